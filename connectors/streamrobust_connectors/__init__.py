@@ -1,0 +1,1 @@
+"""Sources and sinks that drive a processor of Arrow batches."""
