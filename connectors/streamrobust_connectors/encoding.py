@@ -1,0 +1,58 @@
+"""Output rows as JSON."""
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_encode = msgspec.json.Encoder().encode
+
+
+def json_objects(rows: pa.RecordBatch, *, end: str = "") -> pa.Array:
+    """Spell each row as a JSON object followed by `end`, leaving out its nulls.
+
+    The work is done column by column. The first column must have no nulls.
+
+    Examples
+    --------
+    >>> json_objects(pa.record_batch({"row": [0, 1], "score": [0.5, None]})).to_pylist()
+    ['{"row":0,"score":0.5}', '{"row":1}']
+    """
+    pieces: list[pa.Array | str] = []
+    for name, column in zip(rows.schema.names, rows.columns, strict=True):
+        label = ("," if pieces else "{") + _encode(name).decode() + ":"
+        if column.null_count == 0:
+            pieces += [label, json_values(column)]
+        elif column.null_count < len(column):
+            pieces.append(pc.binary_join_element_wise(label, json_values(column), "").fill_null(""))
+    return pc.binary_join_element_wise(*pieces, "}" + end, "")
+
+
+def json_values(column: pa.Array) -> pa.Array:
+    """Spell each value as JSON. Nulls stay null."""
+    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        return column.cast(pa.string())
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_finite(column), column.cast(pa.string()), "null")
+    if pa.types.is_string(column.type):
+        if not pc.any(pc.match_substring_regex(column, r'["\\\x00-\x1f]')).as_py():
+            return pc.binary_join_element_wise('"', column, '"', "")
+        column = column.dictionary_encode()
+    if pa.types.is_dictionary(column.type):
+        return _one_by_one(column.dictionary).take(column.indices)
+    valid = column.is_valid().to_numpy(zero_copy_only=False)
+    return _one_by_one(column.drop_null()).take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+
+
+def _one_by_one(column: pa.Array) -> pa.Array:
+    values = column.to_pylist(maps_as_pydicts="strict")
+    return pa.array(list(map(_encode, values)), pa.binary()).cast(pa.string())
+
+
+def joined(texts: pa.Array) -> pa.Buffer:
+    """Return the bytes of all the texts, end to end, without copying them."""
+    if not len(texts):
+        return pa.py_buffer(b"")
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32)
+    return data[int(bounds[texts.offset]) : int(bounds[texts.offset + len(texts)])]

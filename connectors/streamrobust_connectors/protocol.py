@@ -1,0 +1,116 @@
+"""The one protocol that files, Kafka and Spark drive.
+
+A processor is a deterministic function of its rows and their positions. Nothing it does depends on
+where batches are cut, on the order or Arrow types of a batch's columns, or on the clock.
+
+Its state is a small *head* and any number of named *parts*, one for each model. To save it:
+
+1. Call `snapshot` between two batches, say before position S.
+2. Store `part(name)` for each changed name. This may be spread over time, with more batches
+   processed in between.
+3. Store the head, with S.
+
+To resume, call `restore` on a new processor with the last stored head and all stored parts, then feed
+it the rows from S on. A part that is newer than the head skips the rows it has already learned, so the
+output is right only from the position at which the newest part was taken: discard what comes before.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+__all__ = ["Batch", "Processor", "Reject", "Result", "Snapshot", "StreamError"]
+
+
+class StreamError(Exception):
+    """The run cannot go on. The message is one line that tells the user why."""
+
+
+class Reject(NamedTuple):
+    """A row that was left out, by its position in the stream."""
+
+    position: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a stream.
+
+    Parameters
+    ----------
+    rows
+        Flat columns of any type. Numbers may come as text. An absent column is a column of nulls.
+    positions
+        The row number or offset of each row. They increase along the stream, with or without gaps.
+    rejects
+        Rows of this stretch that could not be decoded, and so are not in `rows`.
+    fixed_columns
+        Whether the stream will never have other columns, so that a misspelt name is known at once.
+    """
+
+    rows: pa.RecordBatch
+    positions: NDArray[np.int64]
+    rejects: Sequence[Reject] = ()
+    fixed_columns: bool = False
+
+
+class Result(NamedTuple):
+    """What a batch gave.
+
+    `output` is in input order. Its first column, `row`, is the position of the row that gave each line.
+    `rejects` holds the batch's own rejects and the processor's, in order of position.
+    """
+
+    output: pa.RecordBatch
+    rejects: Sequence[Reject] = ()
+
+
+class Snapshot(NamedTuple):
+    """The head of the state, and the names of the parts changed or dropped since the last snapshot."""
+
+    head: bytes
+    changed: Sequence[str]
+
+
+class Processor(Protocol):
+    """Arrow batches in, Arrow batches out, with state that can be handed over and taken back."""
+
+    def settings(self) -> dict[str, Any]:
+        """Return, as JSON values, everything that must be the same for saved state to be resumed."""
+
+    def process(self, batch: Batch) -> Result:
+        """Answer each row, then learn it. A bad row is rejected; a hopeless stream raises StreamError."""
+
+    def finish(self) -> Result:
+        """Return the last lines of a stream that has ended, leaving the state as it is.
+
+        Raises StreamError if the stream never held what the settings ask for.
+        """
+
+    def snapshot(self) -> Snapshot:
+        """Hand over the head, and start a new list of changed parts."""
+
+    def part(self, name: str) -> bytes | None:
+        """Hand over a part as it is now, or None if it has been dropped and should be deleted."""
+
+    def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
+        """Take back saved state, before the first batch. Raises StreamError if it is damaged."""
+
+    def summary(self) -> list[str]:
+        """Describe the stream so far, in a few lines for the user."""
+
+
+def check_settings(saved: Mapping[str, Any], current: Mapping[str, Any], place: str) -> None:
+    """Refuse to resume the state kept in `place` under other settings, naming those that differ."""
+    changes = [
+        f"{name} was {saved.get(name)!r} and is now {current.get(name)!r}"
+        for name in sorted({*saved, *current})
+        if saved.get(name) != current.get(name)
+    ]
+    if changes:
+        raise StreamError(f"the settings differ from those saved in {place}: {'; '.join(changes)}")
