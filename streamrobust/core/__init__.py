@@ -1,0 +1,1 @@
+"""The mechanisms that the estimators share. Nothing here is public."""

@@ -1,0 +1,82 @@
+"""Rotating block means: a ring of means of consecutive blocks, combined by a median or a Huber estimate."""
+
+import math
+
+import numpy as np
+
+from .algebra import copy
+from .jit import Floats, compiled, inline
+from .order import median
+from .scores import EFFICIENT_BETA, HUBER, m_estimate
+from .state import State, array, setting
+
+CLEAN_BLOCKS = 0.7  # the share of blocks that should hold no outlier: a safe margin over a half
+EARLY_BLOCKS = 8  # no block holds more than 1/8 of what came before, so that a young stream has several
+
+
+def block_size_for(contamination: float) -> int:
+    """Return the largest size at which `CLEAN_BLOCKS` of the blocks escape that share of outliers."""
+    return max(1, int(math.log(CLEAN_BLOCKS) / math.log1p(-contamination)))
+
+
+class BlockMeans(State):
+    """Built as `BlockMeans(blocks=..., size=...)`. The newest block replaces the oldest."""
+
+    size: int = setting()
+    seen: int
+    closed: int
+    means: Floats = array("blocks")
+    open_count: int
+    open_mean: float
+
+
+@inline
+def _add(blocks: BlockMeans, mean: float, count: int) -> bool:
+    blocks.seen += count
+    blocks.open_count += count
+    share = count / blocks.open_count
+    blocks.open_mean += mean * share - blocks.open_mean * share  # unlike a sum, this cannot overflow
+    if blocks.open_count < min(blocks.size, blocks.seen // EARLY_BLOCKS):
+        return False
+    blocks.means[blocks.closed % len(blocks.means)] = blocks.open_mean
+    blocks.closed += 1
+    blocks.open_count, blocks.open_mean = 0, 0.0
+    return True
+
+
+@inline
+def add_value(blocks: BlockMeans, value: float) -> bool:
+    """Add a finite value to the open block, and say whether that closed it."""
+    return _add(blocks, value, 1)
+
+
+@inline
+def closed_means(blocks: BlockMeans) -> Floats:
+    """Return the means in the ring, in no particular order. There is one from the first value on."""
+    return blocks.means[: min(blocks.closed, len(blocks.means))]
+
+
+@compiled
+def median_of_means(means: Floats, work: Floats) -> float:
+    """MOM. `work` is at least as long as `means`."""
+    copy(work[: len(means)], means)
+    return median(work[: len(means)])
+
+
+@compiled
+def huber_of_means(means: Floats, work: Floats) -> float:
+    """HOME. `work` is at least as long as `means`."""
+    return m_estimate(means, work, EFFICIENT_BETA, HUBER, 0.0)
+
+
+def pool(into: BlockMeans, other: BlockMeans) -> None:
+    """Add another ring's blocks. If they do not all fit, each ring keeps the same share of its newest."""
+    rings = [np.roll(closed_means(blocks), -blocks.closed) for blocks in (into, other)]
+    recency = np.concatenate([np.linspace(0, 1, len(ring) + 1)[1:] for ring in rings])
+    kept = np.concatenate(rings)[np.argsort(recency, kind="stable")][-len(into.means) :]
+    open_mean, open_count = other.open_mean, other.open_count
+    into.means[: len(kept)] = kept
+    into.closed = len(kept)
+    into.seen += other.seen - open_count
+    if open_count:
+        _add(into, open_mean, open_count)

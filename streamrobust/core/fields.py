@@ -1,0 +1,203 @@
+"""Field handling: names become slots, and an event becomes a row of floats with NaN for what is missing."""
+
+import functools
+import math
+import struct
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import repeat
+from typing import Any, Literal
+
+import numpy as np
+
+from .jit import Column, Floats, Ints, inline
+from .state import State, array, scratch, setting
+from .values import Names, as_number, check_choice
+
+Event = Mapping[Any, Any]
+Absent = Literal["auto", "zero", "missing"]
+
+ABSENT = math.inf  # the `fill` of stored events, for the time before a field's name was first seen
+DROPPED_SHARE = 0.125  # of a full table, at once, so that making room costs little for each name
+_AUTO, _ZERO, _MISSING = range(3)
+
+
+class Fields(State):
+    """A capped table of names, and the event at hand.
+
+    It is a member of a model's state, and grows every axis named "fields" of that state. When full,
+    it drops the rarest names. `read` and `plan` lay an event out for a kernel, as `values[:count]` in
+    the `slots` of their names, with −1 for a name that has not been learned.
+
+    The axis is as long as `names`, unless `spare_room` lets it double, for streams of ever new names.
+    """
+
+    limit: int = setting()
+    absent: int = setting()
+    events: int
+    listed: Ints = array("fields")  # in how many events
+    first: Ints = array("fields")
+    last: Ints = array("fields")
+    graded: Ints = array("fields")  # 1 once it has held a value other than 0 and 1
+    row: Floats = scratch("fields")
+    count: int = scratch()
+    slots: Ints = scratch(0)
+    values: Floats = scratch(0)
+
+    def __init__(self, *, limit: int, absent: Absent = "auto", spare_room: bool = False) -> None:
+        choices = ("auto", "zero", "missing")
+        check_choice("absent", absent, choices)
+        super().__init__(limit=limit, absent=choices.index(absent))
+        self._slot_of: dict[Hashable, int] = {}
+        self._spare_room = spare_room
+        self._forget_layout()
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The learned names, by slot."""
+        return list(self._slot_of)
+
+    def read(self, x: Event, learner: State | None = None) -> None:
+        """Lay out one event. Give the model's state as `learner` to admit new names.
+
+        Raises ValueError, before anything has changed, if a value is not a number.
+        """
+        names = tuple(x)
+        if names != self._layout:
+            self._lay_out(names)
+        try:
+            self._pack(self.values, 0, *x.values())
+        except (struct.error, OverflowError):
+            self._pack(self.values, 0, *map(as_number, x.values(), names))
+        if self._has_new and learner is not None:
+            self._admit(learner)
+
+    def plan(
+        self, names: Names, rows: int, learner: State | None, answer: bool, first_lesson: int = 0
+    ) -> Iterator[tuple[slice, bool, bool]]:
+        """Lay out a batch, and yield (rows, whether to answer them, whether to learn them) for its kernel.
+
+        As in a loop over the rows, new names are admitted only after the first row that teaches anything
+        has been answered.
+        """
+        if names != self._layout:
+            self._lay_out(names)
+        if learner is None or first_lesson >= rows:
+            yield slice(0, rows), answer, False
+        elif not self._has_new:
+            yield slice(0, rows), answer, True
+        else:
+            yield slice(0, first_lesson + 1), answer, False
+            self._admit(learner)
+            yield slice(first_lesson, first_lesson + 1), False, True
+            yield slice(first_lesson + 1, rows), answer, True
+
+    def unknown(self) -> list[Hashable]:
+        """Return the names of the event at hand that have not been learned."""
+        return [name for name in self._layout or () if name not in self._slot_of] if self._has_new else []
+
+    def _forget_layout(self) -> None:
+        self._layout: Names | None = None
+        self._has_new = False
+        self._pack = _packer("d", 0)
+
+    def _lay_out(self, names: Names) -> None:
+        count = len(names)
+        if count > self.limit:
+            raise ValueError(f"an event has {count:,} fields, which is over the limit of {self.limit:,}")
+        if count > len(self.slots):
+            self.slots, self.values = np.empty(2 * count, np.int64), np.empty(2 * count)
+        slots = list(map(self._slot_of.get, names, repeat(-1)))
+        _packer("q", count)(self.slots, 0, *slots)
+        self.count, self._pack = count, _packer("d", count)
+        self._layout, self._has_new = names, -1 in slots
+
+    def _admit(self, learner: State) -> None:
+        new = sorted(self.unknown(), key=_sort_key)
+        slot_of, keep = self._slot_of, None
+        if len(slot_of) + len(new) > self.limit:
+            keep, names = self._commonest(len(slot_of) + len(new) - self.limit), self.names
+            slot_of = self._slot_of = {names[slot]: moved for moved, slot in enumerate(keep.tolist())}
+        needed = len(slot_of) + len(new)
+        if keep is not None or needed > len(self.row):
+            learner.resize("fields", min(self.limit, 2 * needed) if self._spare_room else needed, keep)
+        slot_of.update(zip(new, range(len(slot_of), needed), strict=True))
+        self._lay_out(self._layout or ())
+
+    def _commonest(self, excess: int) -> Ints:
+        """Return the slots to keep: those of the event at hand, and those listed most often and last."""
+        known = len(self._slot_of)
+        ranked = np.lexsort((self.last[:known], self.listed[:known]))
+        spare = ranked[~np.isin(ranked, self.slots[: self.count])]
+        return np.setdiff1d(ranked, spare[: max(excess, int(DROPPED_SHARE * self.limit))])
+
+    def _export(self) -> dict[str, Any]:
+        return super()._export() | {"names": self.names}
+
+    def _restore(self, values: dict[str, Any]) -> None:
+        self._slot_of = {name: slot for slot, name in enumerate(values["names"])}
+        if not len(values["names"]) == len(self._slot_of) <= self._sizes["fields"] <= self.limit:
+            raise ValueError("the names of the fields do not match their arrays")
+        super()._restore(values)
+        self._forget_layout()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_layout": None, "_pack": None}
+
+
+@functools.lru_cache(maxsize=1024)
+def _packer(code: str, count: int) -> Any:
+    return struct.Struct(f"{count}{code}").pack_into
+
+
+def _sort_key(name: Hashable) -> tuple[bool, Any]:
+    """Order names of any type, so that slots do not depend on the order of an event's keys."""
+    return (False, name) if isinstance(name, int) else (True, name if isinstance(name, str) else repr(name))
+
+
+@inline
+def pending(fields: Fields) -> Floats:
+    """Return the values that `read` laid out."""
+    return fields.values[: fields.count]
+
+
+@inline
+def absent_value(fields: Fields, slot: int) -> float:
+    """Return 0 for an indicator or a field that is usually absent, and NaN for a reading.
+
+    How usual is judged up to its last appearance, so that a sensor that has died stays a reading.
+    """
+    if fields.absent != _AUTO:
+        return 0.0 if fields.absent == _ZERO else math.nan
+    chances = fields.last[slot] - fields.first[slot] + 1
+    return math.nan if fields.graded[slot] and 2 * fields.listed[slot] > chances + 2 else 0.0
+
+
+@inline
+def spread(fields: Fields, values: Column) -> None:
+    """Put an event's values in `fields.row`, by slot. Every entry is then finite or NaN."""
+    row, slots, known = fields.row, fields.slots, 0
+    for i in range(len(values)):
+        if slots[i] >= 0:
+            row[slots[i]] = values[i] + values[i] * 0.0  # makes NaN of ±inf
+            known += 1
+    if known < len(row):
+        for slot in range(len(row)):
+            row[slot] = absent_value(fields, slot)
+        for i in range(len(values)):
+            if slots[i] >= 0:
+                row[slots[i]] = values[i] + values[i] * 0.0
+
+
+@inline
+def note_usage(fields: Fields, values: Column) -> None:
+    """Record which names a learned event listed. Call it after `spread`."""
+    now = fields.events = fields.events + 1
+    slots, listed, last, graded = fields.slots, fields.listed, fields.last, fields.graded
+    for i in range(len(values)):
+        slot, value = slots[i], values[i]
+        if listed[slot] == 0:
+            fields.first[slot] = now
+        listed[slot] += 1
+        last[slot] = now
+        if not graded[slot] and value != 0.0 and value != 1.0 and math.isfinite(value):
+            graded[slot] = 1

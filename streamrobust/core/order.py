@@ -1,0 +1,90 @@
+"""Medians and other order statistics. Each reorders or overwrites the non-empty array that it is given."""
+
+import math
+
+from .jit import Column, Floats, compiled, inline
+
+MAD_TO_SIGMA = 1.482602218505602  # 1 / Φ⁻¹(3/4): the MAD of normal values, as their deviation
+
+
+@inline
+def _move_to_front(values: Floats, start: int, stop: int, pivot: float, or_equal: bool) -> int:
+    """Partition with no branch that depends on the data, and return where the second part starts."""
+    front = start
+    for i in range(start, stop):
+        value = values[i]
+        values[i] = values[front]
+        values[front] = value
+        front += int(not value > pivot) if or_equal else int(value < pivot)
+    return front
+
+
+@compiled
+def select(values: Floats, rank: int) -> float:
+    """Return the value of that rank, from 0, leaving no larger one before it and no smaller one after."""
+    start, stop = 0, len(values)
+    while stop - start > 1:
+        quarter = (stop - start) // 4
+        a, b, c = values[start + quarter], values[(start + stop) // 2], values[stop - 1 - quarter]
+        pivot = max(min(a, b), min(max(a, b), c))
+        split = _move_to_front(values, start, stop, pivot, False)
+        if split == start:  # the pivot is the least, so set its ties aside
+            split = _move_to_front(values, start, stop, pivot, True)
+            if rank < split:
+                break
+        if rank < split:
+            stop = split
+        else:
+            start = split
+    return values[rank]
+
+
+@compiled
+def quantile(values: Floats, share: float) -> float:
+    """Interpolate between the two nearest ranks, as NumPy does."""
+    position = share * (len(values) - 1)
+    rank = int(position)
+    low = select(values, rank)
+    if position == rank:
+        return low
+    high = math.inf
+    for i in range(rank + 1, len(values)):
+        high = min(high, values[i])
+    return low if high == low else low * (rank + 1 - position) + high * (position - rank)
+
+
+@inline
+def median(values: Floats) -> float:
+    return quantile(values, 0.5)
+
+
+@compiled
+def median_and_mad(values: Floats) -> tuple[float, float]:
+    """Return the median, and the MAD as a normal deviation. `values` become their absolute deviations."""
+    centre = median(values)
+    for i in range(len(values)):
+        values[i] = abs(values[i] - centre)
+    return centre, MAD_TO_SIGMA * median(values)
+
+
+@compiled
+def centre_and_scale(values: Floats) -> tuple[float, float]:
+    """Like `median_and_mad`, with a scale for flags and other values that mostly equal their median.
+
+    Their scale is the typical size of the deviations that are not 0. Only a constant has a scale of 0.
+    """
+    centre, scale = median_and_mad(values)
+    if scale > 0.0:
+        return centre, scale
+    ties = _move_to_front(values, 0, len(values), 0.0, True)
+    return centre, select(values, ties + (len(values) - ties - 1) // 2) if ties < len(values) else 0.0
+
+
+@compiled
+def gather_finite(into: Floats, values: Column) -> int:
+    """Copy the values that are not missing to the start of `into`, and return their count."""
+    count = 0
+    for i in range(len(values)):
+        into[count] = values[i]
+        count += int(math.isfinite(values[i]))
+    return count

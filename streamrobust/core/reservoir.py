@@ -1,0 +1,63 @@
+"""A bounded sample that favours recent events, and its random partitions into blocks.
+
+The reservoir decides which place an event takes. Its owner keeps the events, in arrays of its own
+with one row for each place.
+"""
+
+from .jit import Floats, Ints, compiled, inline
+from .random import Random, integer, permute
+from .state import State, scratch, setting
+
+
+class Reservoir(State):
+    """Built as `Reservoir(capacity=..., reach=..., random=...)`.
+
+    It is a uniform sample of the first `reach` events, and after that `reach` is its events' mean age.
+    With a reach no longer than its capacity it holds exactly the latest events.
+    """
+
+    reach: int = setting()
+    seen: int
+    random: Random
+    order: Ints = scratch("capacity")
+
+
+@inline
+def held(reservoir: Reservoir) -> int:
+    """Return how many places are taken: they are the first ones."""
+    return min(reservoir.seen, len(reservoir.order))
+
+
+@inline
+def admit(reservoir: Reservoir) -> int:
+    """Count an event, and return the place that it takes, or −1 if it is passed over."""
+    capacity, before = len(reservoir.order), reservoir.seen
+    reservoir.seen += 1
+    if before < capacity or reservoir.reach <= capacity:
+        return before % capacity
+    place = integer(reservoir.random, min(reservoir.seen, reservoir.reach))
+    return place if place < capacity else -1
+
+
+@inline
+def partition(reservoir: Reservoir) -> Ints:
+    """Return the taken places in a fresh random order: any consecutive runs of it are random blocks."""
+    order = reservoir.order[: held(reservoir)]
+    permute(reservoir.random, order)
+    return order
+
+
+@inline
+def block(order: Ints, index: int, blocks: int) -> Ints:
+    """Return one of the blocks that cut `order` as evenly as can be."""
+    return order[index * len(order) // blocks : (index + 1) * len(order) // blocks]
+
+
+@compiled
+def block_means(into: Floats, values: Floats, order: Ints) -> None:
+    """Cut `order` into as many blocks as `into` is long, and average the values of each."""
+    for index in range(len(into)):
+        members, mean = block(order, index, len(into)), 0.0
+        for i in range(len(members)):
+            mean += values[members[i]] / len(members)
+        into[index] = mean

@@ -1,0 +1,219 @@
+"""Named numbers and arrays that a kernel receives as a single pointer.
+
+A kernel call pays for each array it is passed, and a model has dozens. So a `State` keeps one block of
+8-byte words, holding its scalars and the address and shape of each array, and compiled code reads
+`state.name` straight from that block. The declarations also say how to grow, save and check a state.
+"""
+
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from .jit import numba_type
+from .pointer import StateType
+
+
+@dataclass(frozen=True)
+class Member:
+    """One declaration of a state, and the descriptor that keeps its words up to date."""
+
+    shape: tuple[int | str, ...] = ()
+    fill: float = 0
+    saved: bool = True
+    limit: str | None = None
+    inclusive: bool = True
+    name: str = ""
+    hint: Any = None
+    word: int = 0
+
+    @property
+    def kind(self) -> types.Type:
+        return numba_type(self.hint)
+
+    def __set__(self, state: "State", value: Any) -> None:
+        words = (value.ctypes.data, *value.shape) if self.shape else (value._address,)
+        state._words[self.word : self.word + len(words)] = words
+        vars(state)[self.name] = value
+
+
+class _Scalar(Member):
+    def __get__(self, state: "State", owner: type) -> Any:
+        return state._floats[self.word] if self.hint is float else self.hint(state._words[self.word])
+
+    def __set__(self, state: "State", value: Any) -> None:
+        (state._floats if self.hint is float else state._words)[self.word] = value
+
+
+def array(*shape: int | str, fill: float = 0, below: str | None = None) -> Any:
+    """Declare an array. An axis is a number, the name of a size, or both, as in `"1+fields"`.
+
+    Integers that index another array name the size that they stay `below`.
+    """
+    return Member(shape, fill, limit=below, inclusive=False)
+
+
+def scratch(*shape: int | str, fill: float = 0) -> Any:
+    """Declare working space, an array or a scalar. It is not saved, and growth empties it."""
+    return Member(shape, fill, saved=False)
+
+
+def setting() -> Any:
+    """Declare a scalar that follows from the estimator's parameters, and so is not saved."""
+    return Member(saved=False)
+
+
+def upto(size: str) -> Any:
+    """Declare a count that never passes a size."""
+    return Member(limit=size)
+
+
+def below(size: str) -> Any:
+    """Declare an index into an axis of that size."""
+    return Member(limit=size, inclusive=False)
+
+
+class State:
+    """Subclasses annotate their members: `int`, `float`, `bool`, an array alias or another `State`.
+
+    The constructor takes members by name, and the sizes that arrays name. A size that is not given
+    starts at 0, and grows through `resize` for the whole tree of states at once. Saved integers are
+    never negative.
+    """
+
+    _members: ClassVar[dict[str, Member]] = {}
+    _numba_type_: ClassVar[StateType]
+
+    def __init_subclass__(cls) -> None:
+        cls._members = members = dict(cls._members)
+        word = sum(1 + len(member.shape) for member in members.values())
+        for name, hint in typing.get_type_hints(cls, include_extras=True).items():
+            if name.startswith("_") or name in members:
+                continue
+            default = vars(cls).get(name, 0)
+            declared = default if isinstance(default, Member) else Member(fill=default)
+            member = replace(declared, name=name, hint=hint, word=word)
+            members[name] = _Scalar(**vars(member)) if hint in (int, float, bool) else member
+            setattr(cls, name, members[name])
+            word += 1 + len(member.shape)
+        layout = tuple((member.name, member.word, member.kind) for member in members.values())
+        cls._numba_type_ = StateType(f"{cls.__module__}.{cls.__qualname__}", layout)
+
+    def __init__(self, **given: Any) -> None:
+        axes = [axis for member in self._members.values() for axis in member.shape if isinstance(axis, str)]
+        names = {axis.rpartition("+")[2] for axis in axes}
+        if unknown := given.keys() - names - self._members.keys():
+            raise TypeError(f"{type(self).__name__} has no {sorted(unknown)}")
+        self._sizes = {
+            name: given.get(name, 0) for name in names if name in given and not self._is_state(name)
+        }
+        self._growing = names - self._sizes.keys()
+        self._sizes |= dict.fromkeys(self._growing, 0)
+        self._words = np.zeros(sum(1 + len(member.shape) for member in self._members.values()), np.int64)
+        self._floats = self._words.view(np.float64)
+        self._address = self._words.ctypes.data
+        for name, member in self._members.items():
+            setattr(self, name, given[name] if name in given else self._fresh(member))
+
+    def _is_state(self, name: str) -> bool:
+        return name in self._members and isinstance(self._members[name].kind, StateType)
+
+    def _shape(self, member: Member) -> tuple[int, ...]:
+        return tuple(lead + self._sizes.get(size, 0) for lead, size in map(_parse, member.shape))
+
+    def _fresh(self, member: Member) -> Any:
+        if member.shape:
+            return np.full(self._shape(member), member.fill, dtype=str(member.kind.dtype))
+        return member.fill if isinstance(member, _Scalar) else member.hint()
+
+    def _tree(self) -> Iterator["State"]:
+        yield self
+        for name in filter(self._is_state, self._members):
+            yield from getattr(self, name)._tree()
+
+    def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
+        """Give each axis of that size a new length, starting with the entries `keep`, or all of them."""
+        for state in self._tree():
+            if size not in state._growing:
+                continue
+            kept = np.arange(min(length, state._sizes[size])) if keep is None else keep
+            state._sizes[size] = length
+            for name, member in state._members.items():
+                axes = [_parse(axis) for axis in member.shape]
+                if all(axis != size for _, axis in axes):
+                    continue
+                old, new = getattr(state, name), state._fresh(member)
+                if member.saved:
+                    for position, (lead, axis) in enumerate(axes):
+                        if axis == size:
+                            old = old.take(np.concatenate([np.arange(lead), lead + kept]), position)
+                    new[tuple(map(slice, old.shape))] = old
+                setattr(state, name, new)
+
+    def export(self) -> dict[str, Any]:
+        """Return what has been learned, as arrays and plain values."""
+        sizes = {size: state._sizes[size] for state in self._tree() for size in sorted(state._growing)}
+        return {"sizes": sizes, "values": self._export()}
+
+    def _export(self) -> dict[str, Any]:
+        values = {}
+        for name, member in self._members.items():
+            value = getattr(self, name)
+            if member.saved and isinstance(value, State):
+                values[name] = value._export()
+            elif member.saved:
+                values[name] = value.copy() if member.shape else member.hint(value)
+        return values
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """Take back an `export`, refusing anything that could send a kernel outside its arrays."""
+        for state in self._tree():
+            state._sizes |= {size: int(saved["sizes"][size]) for size in state._growing}
+        self._restore(saved["values"])
+
+    def _restore(self, values: dict[str, Any]) -> None:
+        for name, member in self._members.items():
+            if self._is_state(name):
+                getattr(self, name)._restore(values[name])
+            elif member.saved:
+                setattr(self, name, self._checked(member, values[name]))
+        for name, member in self._members.items():
+            if member.shape and not member.saved:
+                setattr(self, name, self._fresh(member))
+
+    def _checked(self, member: Member, value: Any) -> Any:
+        found = np.array(value, order="C")
+        dtype = np.dtype(str(member.kind.dtype) if member.shape else member.hint)
+        if found.dtype != dtype or found.shape != self._shape(member):
+            raise ValueError(f"{member.name} has the wrong type or shape")
+        if dtype.kind == "i" and found.size:
+            highest = (
+                max(0, self._sizes[member.limit] - (not member.inclusive)) if member.limit else 2**63 - 1
+            )
+            if found.min() < 0 or found.max() > highest:
+                raise ValueError(f"{member.name} is out of range")
+        return found if member.shape else value
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copy by value: the words hold addresses, which mean nothing to a copy."""
+        members = {name: getattr(self, name) for name in self._members}
+        return vars(self) | members | {"_words": np.zeros_like(self._words), "_floats": None}
+
+    def __setstate__(self, copied: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in copied.items() if name not in self._members})
+        self._floats = self._words.view(np.float64)
+        self._address = self._words.ctypes.data
+        for name in self._members:
+            setattr(self, name, copied[name])
+
+
+def _parse(axis: int | str) -> tuple[int, str]:
+    """Split an axis into its number of leading entries and the name of its size."""
+    if isinstance(axis, int):
+        return axis, ""
+    lead, _, size = axis.rpartition("+")
+    return int(lead or 0), size

@@ -1,0 +1,96 @@
+"""What users pass, as float64: single values, columns, tables and parameters."""
+
+import math
+import numbers
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import numpy as np
+
+from .jit import Column, Table
+
+Names = tuple[Hashable, ...]
+
+
+def as_number(value: Any, name: Hashable) -> float:
+    """Read a number or numeric text. What is missing comes back as NaN or ±inf."""
+    try:
+        return float(value)
+    except OverflowError:
+        return math.nan
+    except (TypeError, ValueError):
+        if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the nulls of pandas
+            return math.nan
+        raise ValueError(f"{name!r} must be a number, not {value!r:.80}") from None
+
+
+def as_column(values: Any, name: Hashable, length: int | None = None) -> Column:
+    """Read a sequence, or a NumPy, Arrow, pandas or polars column, by the rules of `as_number`."""
+    found = np.asarray(values)
+    if found.ndim != 1 or length not in (None, len(found)):
+        wanted = "one dimension" if length is None else f"one value for each of the {length} rows"
+        raise ValueError(f"{name!r} must have {wanted}, but has the shape {found.shape}")
+    if found.dtype.kind in "biuf":
+        return np.require(found, np.float64, "A")
+    if found.dtype.kind in "mM":
+        raise ValueError(f"{name!r} must hold numbers, not times")
+    items = values if isinstance(values, list | tuple) else found.tolist()
+    return np.array([as_number(value, name) for value in items], dtype=np.float64)
+
+
+def as_table(X: Any) -> tuple[Names, Table]:
+    """Read an Arrow table or batch, a pandas or polars frame, or an array, whose names are 0, 1, …"""
+    if hasattr(X, "num_rows"):
+        names = tuple(X.schema.names)
+        table = _from_tensor(X)
+        columns = X.columns if table is None else ()
+    elif hasattr(X, "columns"):
+        names, table = tuple(X.columns), None
+        columns = (X[name] for name in names)
+    else:
+        found = np.asarray(X)
+        if found.ndim != 2:
+            raise ValueError(f"X must be a table of rows and fields, but has the shape {found.shape}")
+        names, columns = tuple(range(found.shape[1])), found.T
+        table = np.require(found, np.float64, "A") if found.dtype.kind in "biuf" else None
+    if len(set(names)) < len(names):
+        raise ValueError(f"two columns are named {next(name for name in names if names.count(name) > 1)!r}")
+    if table is None:
+        table = np.empty((len(X), len(names)), order="F")
+        for j, column in enumerate(columns):
+            table[:, j] = as_column(column, names[j])
+    return names, table
+
+
+def _from_tensor(X: Any) -> Table | None:
+    """Convert one Arrow batch of plain numbers in a single call, or give up."""
+    batches = X.to_batches() if hasattr(X, "to_batches") else [X]
+    if len(batches) != 1 or not X.num_columns or not X.num_rows:
+        return None
+    try:
+        table = batches[0].to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    except (TypeError, NotImplementedError):
+        return None
+    return table if table.dtype == np.float64 else None
+
+
+def check_range(name: str, value: Any, low: float, high: float, *, ends: str = "[]") -> None:
+    """Refuse a parameter outside an interval, whose `ends` are written as in mathematics."""
+    if not (
+        isinstance(value, numbers.Real)
+        and (low <= value if ends[0] == "[" else low < value)  # type: ignore[operator]
+        and (value <= high if ends[1] == "]" else value < high)
+    ):
+        raise ValueError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")
+
+
+def check_count(name: str, value: Any, low: int, high: int) -> None:
+    """Refuse a parameter that is not a whole number from `low` to `high`."""
+    if not (isinstance(value, numbers.Integral) and low <= int(value) <= high):
+        raise ValueError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse a parameter that is not one of the choices."""
+    if value not in list(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -1,0 +1,132 @@
+"""Three robust running means."""
+
+import math
+from typing import Literal
+
+from ..core.blocks import block_size_for, huber_of_means, median_of_means
+from ..core.jit import Floats, kernel
+from ..core.scores import EFFICIENT_BETA, SCORES, m_estimate
+from ..core.values import check_choice, check_range
+from .windowed import Windowed
+
+_median_of_means = kernel(median_of_means)
+_huber_of_means = kernel(huber_of_means)
+_m_estimate = kernel(m_estimate)
+
+
+class _OfMeans(Windowed):
+    def __init__(
+        self, *, contamination: float = 0.05, window: int | None = None, block_size: int | None = None
+    ) -> None:
+        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        super().__init__(window, block_size_for(contamination) if block_size is None else block_size)
+        self.contamination = contamination
+        self.block_size = block_size
+
+
+class MedianOfMeans(_OfMeans):
+    """The median of the means of consecutive blocks (MOM).
+
+    Small blocks resist more outliers, but read skewed data low: at the default contamination, a
+    log-normal mean by 12%. For skewed data, give the smallest contamination that is true.
+
+    Parameters
+    ----------
+    contamination
+        The largest share of outliers to resist. It sets the size of the blocks.
+    window
+        How many of the latest values count. By default 10,000, or 32 blocks if that is more.
+    block_size
+        Overrides the size that `contamination` gives.
+
+    Examples
+    --------
+    >>> mean = MedianOfMeans()
+    >>> mean.update_many([20.0, 21.0, -9999.0, 19.0, 20.0])
+    >>> mean.get()
+    20.0
+
+    References
+    ----------
+    [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.2.
+    """
+
+    def _combine(self, means: Floats, work: Floats) -> float:
+        return _median_of_means(means, work)
+
+
+class HuberOfMeans(_OfMeans):
+    """Huber's estimate of the centre of the means of consecutive blocks (HOME).
+
+    On clean data it is closer to the plain mean than `MedianOfMeans`; outliers move it a little more.
+
+    Parameters
+    ----------
+    contamination
+        The largest share of outliers to resist. It sets the size of the blocks.
+    window
+        How many of the latest values count. By default 10,000, or 32 blocks if that is more.
+    block_size
+        Overrides the size that `contamination` gives.
+
+    Examples
+    --------
+    >>> mean = HuberOfMeans()
+    >>> mean.update_many([20.0, 21.0, -9999.0, 19.0, 20.0])
+    >>> round(mean.get(), 1)
+    19.5
+
+    References
+    ----------
+    [^1]: Minsker and Mathieu (2021), Excess risk bounds in robust empirical risk minimization.
+    """
+
+    def _combine(self, means: Floats, work: Floats) -> float:
+        return _huber_of_means(means, work)
+
+
+class MEstimator(Windowed):
+    """The θ at which the scores ψ(value − θ) of the latest values sum to 0.
+
+    Parameters
+    ----------
+    score
+        Huber's ψ is bounded, so an outlier's size does not matter. Catoni's grows like a logarithm and
+        the polynomial like a `p`-th root: they are less biased on heavy tails, but follow huge outliers.
+    beta
+        Where ψ departs from the identity, in robust deviations of the values.
+    p
+        The order of the polynomial score.
+    window
+        How many of the latest values count; by default 10,000. `get` takes time in proportion.
+
+    Examples
+    --------
+    >>> mean = MEstimator(score="catoni")
+    >>> mean.update_many([20.0, 21.0, 25.0, 19.0, 20.0])
+    >>> round(mean.get(), 1)
+    20.8
+
+    References
+    ----------
+    [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.2.1.
+    """
+
+    def __init__(
+        self,
+        score: Literal["huber", "catoni", "polynomial"] = "huber",
+        *,
+        beta: float = EFFICIENT_BETA,
+        p: float = 5.0,
+        window: int | None = None,
+    ) -> None:
+        check_choice("score", score, SCORES)
+        check_range("beta", beta, 0, math.inf, ends="()")
+        check_range("p", p, 1, math.inf, ends="[)")
+        super().__init__(window, block_size=1)
+        self.score = score
+        self.beta = beta
+        self.p = p
+
+    def _combine(self, means: Floats, work: Floats) -> float:
+        return _m_estimate(means, work, float(self.beta), SCORES[self.score], float(self.p))

@@ -1,0 +1,66 @@
+"""What the univariate statistics share: a window of block means that can be fed and merged."""
+
+import abc
+import math
+from typing import Any, Self
+
+import numpy as np
+from river import stats
+
+from ..core.blocks import BlockMeans, add_value, closed_means, pool
+from ..core.jit import Column, Floats, kernel
+from ..core.saving import Saved
+from ..core.values import as_column, as_number, check_count
+
+DEFAULT_WINDOW = 10_000
+FEWEST_BLOCKS = 32  # in a default window: with fewer, chance alone could spoil half of them
+MOST_BLOCKS = 10_000_000
+
+
+@kernel
+def _update(blocks: BlockMeans, value: float) -> None:
+    if math.isfinite(value):
+        add_value(blocks, value)
+
+
+@kernel
+def _update_many(blocks: BlockMeans, values: Column) -> None:
+    for i in range(len(values)):
+        if math.isfinite(values[i]):
+            add_value(blocks, values[i])
+
+
+class Windowed(Saved, stats.base.Univariate):
+    """A statistic of the latest block means."""
+
+    def __init__(self, window: int | None, block_size: int) -> None:
+        check_count("block_size", block_size, 1, 10**12)
+        length = max(DEFAULT_WINDOW, FEWEST_BLOCKS * block_size) if window is None else window
+        check_count("window", length, block_size, MOST_BLOCKS * block_size)
+        self.window = window
+        self._state = BlockMeans(blocks=-(-length // block_size), size=block_size)
+
+    def update(self, x: Any) -> None:
+        """Add a value. `None`, NaN and ±inf are skipped."""
+        _update(self._state, x if type(x) is float else as_number(x, "x"))
+
+    def update_many(self, X: Any) -> None:
+        """Add the values of a sequence, or of a NumPy, Arrow, pandas or polars column, in order."""
+        _update_many(self._state, as_column(X, "X"))
+
+    def get(self) -> float | None:
+        """Return the statistic, or `None` before the first value."""
+        means = closed_means(self._state)
+        return float(self._combine(means, np.empty_like(means))) if len(means) else None
+
+    def merge(self, other: Self) -> Self:
+        """Pool the blocks of another statistic with the same settings into this one, and return this one."""
+        if type(other) is not type(self):
+            raise TypeError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
+        if other._parameters() != self._parameters():
+            raise ValueError(f"cannot merge the settings {other._parameters()} into {self._parameters()}")
+        pool(self._state, other._state)
+        return self
+
+    @abc.abstractmethod
+    def _combine(self, means: Floats, work: Floats) -> float: ...
