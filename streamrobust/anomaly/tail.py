@@ -1,0 +1,150 @@
+"""Calibration: from a distance, in deviations, to −log10 of the chance that a normal event lies as far.
+
+Recent distances are counted in a fading histogram of log(1 + distance). Its body gives scores directly.
+A separated group at the top is set aside as faults, which would otherwise mask each other, and the rest of
+the tail gets a fitted law that can be anything from Gaussian to a power.
+"""
+
+import math
+
+from ..core.algebra import multiply
+from ..core.jit import Floats, compiled, inline
+from ..core.state import State, array, setting
+
+BINS = 320
+PER_UNIT = 32.0  # bins for each factor of e, so the histogram reaches 22,000 deviations
+WARM_UP = 32  # distances before the first score
+MEMORY = 8000.0  # the mean age of the distances, and at most half of the stream's
+LONGEST_INTERVAL = 512  # distances between fits
+
+TAIL_SHARE, TAIL_COUNT = 0.04, 16.0  # the law is fitted to this share of the distances, or this many
+POWERS = 7  # −log(chance) grows as the distance to a power of 0 (its logarithm), ½, 1, … or 3
+POWER_PENALTY = 0.25  # in log-likelihood for each step, so that little evidence means a heavy tail
+STEEPEST = 1.5  # the most that log(chance) may fall in one bin
+LAST_CURVED = 8.0  # the score from which it grows only with the logarithm of the distance
+
+GAP_FALL = 1.5  # a gap is a stretch over which log(chance) should fall by this much,
+GAP_EVIDENCE = 7.0  # and by this much for all the events above it together,
+GAP_SURVIVORS = 0.75  # but which this share of them outlast
+TIED_SHARE = 0.25  # in one bin: the distances are steps, not a continuum
+
+RUN_SCORE = 2.0  # a run of such scores is one excursion, which must not fill the histogram
+RUN_COUNTED, RUN_LASTING = 16, 1000  # its first events are counted, and all of them once it lasts
+
+_LN_10 = math.log(10.0)
+
+
+class Tail(State):
+    """Built as `Tail(contamination=...)`, the largest share that may be set aside as faults."""
+
+    contamination: float = setting()
+    seen: int
+    fitted: int  # `seen` at the last fit
+    run: int
+    tied: bool
+    counts: Floats = array(BINS)
+    scores: Floats = array(BINS + 1)  # at the lower edge of each bin
+
+
+@inline
+def tail_score(tail: Tail, distance: float) -> float:
+    """Return the score of a finite distance of 0 or more. It is 0 during the warm-up."""
+    position = PER_UNIT * math.log(1.0 + distance)
+    index = int(position) if 0.0 <= position < BINS else BINS - 1
+    low = tail.scores[index]
+    score = low + (tail.scores[index + 1] - low) * (position - index)
+    # Steps leave gaps that say nothing of faults, so there a distance is no rarer than a normal deviation.
+    return min(score, distance * distance / (2.0 * _LN_10)) if tail.tied else score
+
+
+@compiled
+def tail_distance(tail: Tail, score: float) -> float:
+    """Return the distance that gets a positive score. It is infinite during the warm-up."""
+    if tail.fitted == 0:
+        return math.inf
+    index = 0
+    while index < BINS - 1 and tail.scores[index + 1] < score:
+        index += 1
+    low = tail.scores[index]
+    position = index + (score - low) / (tail.scores[index + 1] - low)
+    distance = math.exp(min(position / PER_UNIT, 700.0)) - 1.0
+    return max(distance, math.sqrt(2.0 * _LN_10 * score)) if tail.tied else distance
+
+
+@inline
+def tail_learn(tail: Tail, distance: float, score: float) -> None:
+    """Count the distance of an event that the model had not yet learned, given its `tail_score`."""
+    tail.run = tail.run + 1 if score >= RUN_SCORE else tail.run // 2
+    if RUN_COUNTED < tail.run < RUN_LASTING:
+        return
+    position = PER_UNIT * math.log(1.0 + distance)
+    tail.counts[int(position) if 0.0 <= position < BINS else BINS - 1] += 1.0
+    tail.seen += 1
+    if tail.seen - tail.fitted >= min(max(WARM_UP, tail.fitted // 8), LONGEST_INTERVAL):
+        _fit(tail)
+
+
+@compiled
+def _fit(tail: Tail) -> None:
+    counts, above = tail.counts, tail.scores  # it holds the count from each bin up, until it is overwritten
+    above[BINS], fullest = 0.0, 0.0
+    for index in range(BINS - 1, -1, -1):
+        above[index] = above[index + 1] + counts[index]
+        fullest = max(fullest, counts[index])
+    tail.tied = fullest > TIED_SHARE * above[0]
+    faults = _separated(above, tail.contamination)
+    normal = above[0] - faults
+    start, stop = 0, 0
+    while stop < BINS - 1 and above[stop] > faults:
+        above[stop] -= faults
+        if above[stop] >= max(TAIL_SHARE * normal, TAIL_COUNT):
+            start = stop
+        stop += 1
+    above[stop] = max(0.0, above[stop] - faults)
+    fall, growth = _fit_law(above[start : stop + 1])
+    for index in range(start + 1):
+        tail.scores[index] = math.log(normal / above[index]) / _LN_10
+    for index in range(start, BINS):
+        tail.scores[index + 1] = tail.scores[index] + fall / _LN_10
+        if tail.scores[index] < LAST_CURVED:
+            fall = min(fall * growth, STEEPEST)
+    multiply(counts, math.exp((tail.fitted - tail.seen) / min(MEMORY, 0.5 * tail.seen + WARM_UP)))
+    tail.fitted = tail.seen
+
+
+@inline
+def _separated(above: Floats, contamination: float) -> float:
+    """Return the count above the lowest gap that has no more than `contamination` of the events over it."""
+    lower = 0
+    for index in range(1, BINS):
+        count = above[index]
+        if not count > 0.05:  # all that is left has faded
+            return count
+        if count <= contamination * above[0]:
+            while lower + 1 < index and above[lower + 1] >= 3.0 * count:
+                lower += 1
+            fall = math.log(above[lower] / count) / (index - lower)
+            width = max(GAP_FALL, GAP_EVIDENCE / max(count, 1.0)) / fall
+            end = index + 1 + int(width) if 0.0 <= width < BINS - 2 - index else BINS - 1
+            if above[end] >= GAP_SURVIVORS * count:
+                return above[end]
+    return 0.0
+
+
+@inline
+def _fit_law(above: Floats) -> tuple[float, float]:
+    """Return the fall of log(chance) over the first bin, and its growth for each bin, of most likelihood."""
+    ended = above[0] - above[len(above) - 1] + 1e-3
+    best, best_fall, best_growth = -math.inf, STEEPEST, 1.0
+    for step in range(POWERS):
+        slope = 0.5 * step / PER_UNIT
+        growth, factor, exposure, gain = math.exp(slope), 1.0, 0.0, 0.0
+        for index in range(len(above) - 1):
+            exposure += 0.5 * (above[index] + above[index + 1]) * factor
+            gain += (above[index] - above[index + 1]) * slope * index
+            factor *= growth
+        fall = min(ended / (exposure + 1e-3), STEEPEST)
+        likelihood = ended * math.log(fall) + gain - POWER_PENALTY * step
+        if likelihood > best:
+            best, best_fall, best_growth = likelihood, fall, growth
+    return best_fall, best_growth
