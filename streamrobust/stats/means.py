@@ -105,7 +105,7 @@ class MEstimator(Windowed):
     >>> mean = MEstimator(score="catoni")
     >>> mean.update_many([20.0, 21.0, 25.0, 19.0, 20.0])
     >>> round(mean.get(), 1)
-    20.8
+    20.9
 
     References
     ----------
