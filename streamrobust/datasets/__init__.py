@@ -1,0 +1,6 @@
+"""Seeded streams whose truth is known, and a wrapper that corrupts any river dataset."""
+
+from .corrupted import Corrupted
+from .generated import Classification, Clusters, Regression, Sensors, Text
+
+__all__ = ["Classification", "Clusters", "Corrupted", "Regression", "Sensors", "Text"]
