@@ -1,0 +1,205 @@
+"""Median-of-means and Huber versions of three of river's metrics."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from river.metrics import base
+
+from ..core.blocks import block_size_for
+from ..core.jit import Column, inline, kernel
+from ..core.risk import Losses, is_missing, next_place, robust_mean
+from ..core.saving import Saved
+from ..core.values import as_column, as_number, check_choice, check_range
+
+LEAST_PROBABILITY = 1e-15  # as in river's log loss
+LARGEST_LOSS = 1e300  # leaves room to add and subtract losses
+
+_robust_mean = kernel(robust_mean)
+
+
+@inline
+def _add_error(losses: Losses, true: float, predicted: float, squared: bool) -> None:
+    if math.isfinite(true):
+        error = abs(true - predicted) if math.isfinite(predicted) else math.inf
+        losses.values[0, next_place(losses, 0)] = min(error * error if squared else error, LARGEST_LOSS)
+
+
+_update_error = kernel(_add_error)
+
+
+@kernel
+def _update_errors(losses: Losses, true: Column, predicted: Column, squared: bool) -> None:
+    for i in range(len(true)):
+        _add_error(losses, true[i], predicted[i], squared)
+
+
+@kernel
+def _update_log_loss(losses: Losses, group: int, probability: float) -> None:
+    bounded = min(probability, 1.0) if probability > LEAST_PROBABILITY else LEAST_PROBABILITY
+    losses.values[0, next_place(losses, group)] = 0.0 - math.log(bounded)
+
+
+class _RobustLoss(Saved, base.Metric):
+    _by_class: ClassVar[bool] = False
+    _fmt = ",.6f"
+
+    def __init__(
+        self,
+        *,
+        aggregator: Literal["median", "huber"] = "median",
+        contamination: float = 0.1,
+        window: int = 10_000,
+    ) -> None:
+        check_choice("aggregator", aggregator, ("median", "huber"))
+        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        self.aggregator = aggregator
+        self.contamination = contamination
+        self.window = window
+        self._state = Losses(window=window, by_class=self._by_class)
+
+    @property
+    def bigger_is_better(self) -> bool:
+        return False
+
+    @property
+    def works_with_weights(self) -> bool:
+        """An event with `w=0` is skipped, and any other counts once."""
+        return False
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        raise NotImplementedError(f"{type(self).__name__} forgets by itself: give it window=, not Rolling")
+
+    def get(self) -> float:
+        """Return the loss, or NaN before the first event. It takes time in proportion to `window`."""
+        losses, block_size = self._state, block_size_for(self.contamination)
+        if not losses.seen:
+            return math.nan
+        return float(_robust_mean(losses, losses.values[0], block_size, self.aggregator == "huber"))
+
+
+class _RobustError(_RobustLoss, base.RegressionMetric):
+    _squared: ClassVar[bool]
+
+    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Add an event. A missing target is skipped, and a missing prediction is as wrong as can be."""
+        true, predicted = as_number(y_true, "y_true"), as_number(y_pred, "y_pred")
+        if w:
+            _update_error(self._state, true, predicted, self._squared)
+
+    def update_many(self, y_true: Any, y_pred: Any) -> None:
+        """Add the events of two sequences, or NumPy, Arrow, pandas or polars columns, in order."""
+        true = as_column(y_true, "y_true")
+        _update_errors(self._state, true, as_column(y_pred, "y_pred", len(true)), self._squared)
+
+
+class RobustMSE(_RobustError):
+    """The mean squared error, from the means of consecutive blocks.
+
+    Losses are skewed, so small blocks read low: by default, the MSE of clean normal errors by 21%.
+    Compare it with other values of the same metric, or give the smallest contamination that is true.
+
+    Parameters
+    ----------
+    aggregator
+        Combines the blocks. Huber's estimate is closer to the plain mean, and outliers move it more.
+    contamination
+        The largest share of outliers to resist. It sets the size of the blocks.
+    window
+        How many of the latest events count.
+
+    Examples
+    --------
+    >>> metric = RobustMSE()
+    >>> metric.update_many([20, 21, -9999, 19, 20], [22, 19, 20, 21, 19])
+    >>> metric.get()
+    4.0
+    """
+
+    _squared = True
+
+
+class RobustMAE(_RobustError):
+    """The mean absolute error, from the means of consecutive blocks.
+
+    By default it reads the MAE of clean normal errors 5% low.
+
+    Parameters
+    ----------
+    aggregator
+        Combines the blocks. Huber's estimate is closer to the plain mean, and outliers move it more.
+    contamination
+        The largest share of outliers to resist. It sets the size of the blocks.
+    window
+        How many of the latest events count.
+
+    Examples
+    --------
+    >>> metric = RobustMAE()
+    >>> metric.update_many([20, 21, -9999, 19, 20], [22, 19, 20, 21, 19])
+    >>> metric.get()
+    2.0
+    """
+
+    _squared = False
+
+
+class RobustLogLoss(_RobustLoss, base.MultiClassMetric):
+    """The log loss for any number of classes, from the means of blocks within each class.
+
+    Each class counts by its share, so a rare one is not mistaken for outliers. A good classifier's honest
+    errors look like wrong labels, so this reads well below the plain loss and is kind to overconfidence.
+
+    Parameters
+    ----------
+    aggregator
+        Combines the blocks. Huber's estimate is closer to the plain mean, and outliers move it more.
+    contamination
+        The largest share of wrong labels to resist in a class. It sets the size of the blocks.
+    window
+        How many of the latest events count.
+
+    Examples
+    --------
+    >>> metric = RobustLogLoss()
+    >>> for p in [0.9, 0.9, 1e-9, 0.8, 0.9]:
+    ...     metric.update("spam", {"spam": p, "ham": 1 - p})
+    >>> round(metric.get(), 3)
+    0.105
+    """
+
+    _by_class = True
+
+    @property
+    def requires_labels(self) -> bool:
+        return False
+
+    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Add an event, given each label's probability or that of True. A missing label is skipped."""
+        if w and not is_missing(y_true):
+            probability = _probability(y_true, y_pred)
+            _update_log_loss(self._state, self._state.group(y_true), probability)
+
+    def update_many(self, y_true: Any, y_pred: Any) -> None:
+        """Add a column of labels and a column of what `update` takes, in order."""
+        labels, predictions = _as_list(y_true), _as_list(y_pred)
+        if len(labels) != len(predictions):
+            raise ValueError(f"there are {len(labels):,} labels but {len(predictions):,} predictions")
+        pairs = zip(labels, predictions, strict=True)
+        for label, probability in [(y, _probability(y, p)) for y, p in pairs if not is_missing(y)]:
+            _update_log_loss(self._state, self._state.group(label), probability)
+
+
+def _as_list(column: Any) -> list[Any]:
+    return list(column) if isinstance(column, list | tuple) else np.asarray(column).tolist()
+
+
+def _probability(label: Hashable, predicted: Any) -> float:
+    """Return the probability that a prediction gave to the label."""
+    if isinstance(predicted, Mapping):
+        return as_number(predicted.get(label, 0.0), "y_pred")
+    if label not in (False, True):
+        raise ValueError(f"y_pred must give each label's probability, since {label!r} is not True or False")
+    positive = as_number(predicted, "y_pred")
+    return positive if label else 1.0 - positive
