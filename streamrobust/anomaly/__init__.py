@@ -1,7 +1,9 @@
 """Anomaly detectors. A score is −log10 of the chance that a normal event is as extreme."""
 
 from .explanation import Contribution
+from .robust import RobustDetector
 
 __all__ = [
     "Contribution",
+    "RobustDetector",
 ]

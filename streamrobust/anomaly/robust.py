@@ -1,0 +1,268 @@
+"""Outliers among several fields."""
+
+import math
+from collections.abc import Hashable
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from river import base
+
+from ..core.algebra import multiply
+from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
+from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from ..core.saving import Saved
+from ..core.state import State, scratch, setting
+from ..core.values import Names, as_table, check_count, check_range
+from .blame import blame
+from .cloud import Cloud, absorb, distance, measure, reduce_to_used
+from .explanation import Contribution, MinChange, check_min_change, min_changes, ranked
+from .ruler import EDGE_SHARE
+from .tail import Tail, tail_distance, tail_learn, tail_score
+
+MAX_FIELDS = 512
+USUAL_SCORE = 1.0  # below it an event needs no excuse
+_NO_ROWS = np.empty((0, 0))
+
+
+class _Detector(State):
+    cloud: Cloud
+    tail: Tail
+    lenient: bool = setting()  # whether there is a `min_change`
+    min_change: Floats = scratch("fields", fill=-1.0)
+    expected: Floats = scratch("fields")
+    shares: Floats = scratch("fields")
+
+
+class RobustDetector(Saved, base.AnomalyDetector):
+    """Scores how unusual an event is among the recent ones, on raw units and with no tuning.
+
+    It finds wild values, broken relations between fields, and events that fall between operating modes.
+    Earlier faults do not hide later ones, and a lasting change becomes the new normal. It takes no account
+    of the events' order: for values with a trend or a daily cycle, use `SeriesDetector`.
+
+    A score is −log10 of the chance that a normal event is as extreme, so 3 is one in a thousand. It is 0
+    for the first 64 events. An event is judged on the fields that it has, of which there may be 512.
+
+    Parameters
+    ----------
+    contamination
+        The largest share of the events that may be faults. A group of alike events that is larger than
+        this is an operating mode, and normal.
+    window
+        The mean age, in events, of the sample that says what is normal. A lasting change stops alerting
+        after about `contamination * window` events.
+    min_change
+        The smallest departure from its expected value that is worth an alert, in a field's own unit:
+        one number for all fields, or one for each name. A field that departs by less does not count.
+    absent
+        What an absent key means: "zero", "missing", or "auto" to tell indicators from readings.
+    seed
+        Fixes all randomness.
+
+    Examples
+    --------
+    >>> import random
+    >>> from streamrobust import anomaly
+    >>> noise = random.Random(0).gauss
+    >>> detector = anomaly.RobustDetector(seed=0)
+    >>> for _ in range(2000):
+    ...     load = noise(50, 10)
+    ...     detector.learn_one({"load": load, "rpm": 30 * load + noise(0, 30), "heat": load + noise(20, 1)})
+    >>> detector.score_one({"load": 60, "rpm": 1800, "heat": 80}) < 1
+    True
+
+    A heat of 65 is common, but not at this load.
+
+    >>> event = {"load": 60, "rpm": 1800, "heat": 65}
+    >>> detector.score_one(event) > 3
+    True
+    >>> worst = detector.explain_one(event)[0]
+    >>> worst.field, round(worst.expected, -1)
+    ('heat', 80.0)
+    """
+
+    def __init__(
+        self,
+        *,
+        contamination: float = 0.1,
+        window: int = 2000,
+        min_change: MinChange = None,
+        absent: Absent = "auto",
+        seed: int | None = None,
+    ) -> None:
+        check_range("contamination", contamination, 0, 0.5, ends="(]")
+        check_count("window", window, 100, 10**9)
+        self.contamination = contamination
+        self.window = window
+        self.min_change = check_min_change(min_change)
+        self.absent = absent
+        self.seed = seed
+        self._fields = Fields(limit=MAX_FIELDS, absent=absent)
+        self._state = _Detector(
+            cloud=Cloud(contamination, window, self._fields, seed),
+            tail=Tail(contamination=contamination),
+            lenient=min_change is not None,
+        )
+
+    def learn_one(self, x: Event) -> None:
+        """Learn an event, faulty or not."""
+        self._fields.read(x, self._state)
+        _step(self._state, True)
+
+    def score_one(self, x: Event) -> float:
+        """Return −log10 of the chance that a normal event is as extreme."""
+        self._fields.read(x)
+        if self.min_change is None:
+            return _step(self._state, False)
+        return self._explain_pending()
+
+    def explain_one(self, x: Event) -> list[Contribution]:
+        """Return each judged field's value, expected value and share of the score, largest share first."""
+        self._fields.read(x)
+        self._explain_pending()
+        state, values = self._state, self._fields.row
+        return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
+
+    def learn_many(self, X: Any) -> None:
+        """Learn each row of an Arrow table or batch, a pandas or polars frame, or an array."""
+        self._many(X, answer=False, learn=True)
+
+    def score_many(self, X: Any) -> Floats:
+        """Score each row, and learn none."""
+        return self._many(X, answer=True, learn=False)
+
+    def score_learn_many(self, X: Any) -> Floats:
+        """Score each row, then learn it."""
+        return self._many(X, answer=True, learn=True)
+
+    def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
+        names, table = as_table(X)
+        scores = np.empty(len(table))
+        self._watch(names, table, math.inf, scores, _NO_ROWS, _NO_ROWS, answer, learn)
+        return scores
+
+    def _watch(
+        self,
+        names: Names,
+        table: Table,
+        threshold: float,
+        scores: Floats,
+        expected: Matrix,
+        shares: Matrix,
+        answer: bool = True,
+        learn: bool = True,
+    ) -> None:
+        """Score and learn rows. Those that reach the threshold get their row of `expected` and `shares`."""
+        state = self._state
+        for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
+            if self.min_change is not None:
+                self._align_min_change()
+            _run(state, table, rows.start, rows.stop, answers, learns, threshold, scores, expected, shares)
+
+    def _bands(self, score: float) -> dict[Hashable, tuple[float, float, float]]:
+        """Return (low, centre, high) for each judged field: alone, it leaves them as rarely as that score."""
+        ruler, normal = self._state.cloud.ruler, NormalDist()
+        past = normal.inv_cdf(EDGE_SHARE) - normal.inv_cdf(0.5 * 10.0 ** -min(score, 300))
+        columns = (part.tolist() for part in (ruler.centre, ruler.scale, ruler.low, ruler.high))
+        return {
+            name: (centre + scale * (low - past), centre, centre + scale * (high + past))
+            for name, centre, scale, low, high in zip(self._fields.names, *columns, strict=True)
+            if scale > 0
+        }
+
+    def _explain_pending(self) -> float:
+        self._align_min_change()
+        return _explain_one(self._state)
+
+    def _align_min_change(self) -> None:
+        by_slot = self._state.min_change
+        if len(by_slot) and by_slot[0] < 0:  # a change of the fields has emptied it
+            by_slot[:] = min_changes(self.min_change, self._fields.names)
+
+
+@compiled
+def _score(state: _Detector, values: Column, learn: bool) -> float:
+    """Return an event's score before any `min_change`, and learn it if asked."""
+    spread(state.cloud.fields, values)
+    measured = measure(state.cloud)
+    score = tail_score(state.tail, max(measured, 0.0))
+    if learn:
+        _learn(state, values, measured, score)
+    return score
+
+
+@compiled
+def _learn(state: _Detector, values: Column, measured: float, score: float) -> None:
+    note_usage(state.cloud.fields, values)
+    if measured >= 0.0:
+        tail_learn(state.tail, measured, score)
+    elif not _any_value(state.cloud.fields.row):
+        return
+    absorb(state.cloud, score)
+
+
+@inline
+def _any_value(row: Floats) -> bool:
+    found = False
+    for j in range(len(row)):
+        found |= row[j] == row[j]
+    return found
+
+
+@compiled
+def _explain(state: _Detector, score: float) -> float:
+    """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
+    cloud, shares, row = state.cloud, state.shares, state.cloud.fields.row
+    blame(cloud, tail_distance(state.tail, USUAL_SCORE), state.expected, shares)
+    whole, excused = 0.0, False
+    for j in range(len(row)):
+        cloud.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]
+        excused |= abs(row[j] - state.expected[j]) < state.min_change[j]
+        shares[j] *= cloud.used[j]
+        whole += shares[j]
+    multiply(shares, 1.0 / whole if whole > 1e-12 else 0.0)
+    if not excused or score < USUAL_SCORE:
+        return score
+    reduce_to_used(cloud)
+    return min(score, tail_score(state.tail, distance(cloud, cloud.reduced, cloud.reduced_norms)))
+
+
+@kernel
+def _step(state: _Detector, learn: bool) -> float:
+    return _score(state, pending(state.cloud.fields), learn)
+
+
+@kernel
+def _explain_one(state: _Detector) -> float:
+    return _explain(state, _score(state, pending(state.cloud.fields), False))
+
+
+@kernel
+def _run(
+    state: _Detector,
+    table: Table,
+    start: int,
+    stop: int,
+    answer: bool,
+    learn: bool,
+    threshold: float,
+    scores: Floats,
+    expected: Matrix,
+    shares: Matrix,
+) -> None:
+    fields = state.cloud.fields
+    for i in range(start, stop):
+        spread(fields, table[i])
+        measured = measure(state.cloud)
+        score = tail_score(state.tail, max(measured, 0.0))
+        if answer:
+            explained = score >= threshold or (state.lenient and score >= USUAL_SCORE)
+            scores[i] = _explain(state, score) if explained else score
+            if scores[i] >= threshold:
+                for column in range(table.shape[1]):
+                    slot = fields.slots[column]
+                    expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
+                    shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
+        if learn:
+            _learn(state, table[i], measured, score)

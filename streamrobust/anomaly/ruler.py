@@ -1,0 +1,113 @@
+"""Each field's own ruler: it turns raw values into deviations from the bulk of the recent ones."""
+
+import math
+
+from ..core.algebra import multiply
+from ..core.jit import Floats, compiled, inline
+from ..core.lanes import LANES, load, splat, store, where
+from ..core.order import select
+from ..core.state import State, array
+
+FEWEST_VALUES = 16  # before a field is judged
+ENOUGH_VALUES = 256  # for a median
+EDGE_SHARE = 0.1  # of the values lie beyond each edge of the bulk
+WIDEST = 1e4  # deviations from the centre to an edge: more would cost the distances their precision
+MARGIN = 3.0  # deviations past an edge, from which values count by their logarithm
+SOFTNESS = 4.0  # deviations that each further factor of e then counts for
+
+ROUNDING = 1e-13  # of a value: differences this small are rounding error
+CONSTANT_SCALE = 1e-6  # of a constant's value, which is all that there is to measure a change against
+ZERO_SCALE = 1e-100  # for a constant 0, where there is not even that
+FEWEST_MOVES = 2.5  # more than the one excursion of a lone spike
+MOVES_MEMORY = 20_000.0  # events
+LEAST_NOISE = 1e-4  # as a variance: no relation between fields is trusted to be tighter
+LARGEST = 1e300
+
+
+class Ruler(State):
+    """A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
+
+    It is 0 for a field that is not yet judged. `noise` is the variance that a field's ties hide: with it,
+    a step in a flag is as many deviations as a normal value that is equally rare.
+    """
+
+    centre: Floats = array("fields")
+    scale: Floats = array("fields")
+    low: Floats = array("fields")  # the bulk's edges, in deviations
+    high: Floats = array("fields")
+    noise: Floats = array("fields")
+    # A rare flag is often not in the sample at all, so every event's changes are counted too.
+    previous: Floats = array("fields", fill=math.nan)
+    step: Floats = array("fields")
+    moves: Floats = array("fields")
+    events: float
+
+
+@inline
+def note_moves(ruler: Ruler, row: Floats) -> None:
+    ruler.events += 1.0
+    for i in range(0, len(row), LANES):
+        values = load(row, i)
+        change = abs(values - load(ruler.previous, i))
+        store(ruler.step, i, where(change > 0.0, change, load(ruler.step, i)))
+        store(ruler.moves, i, load(ruler.moves, i) + where(change > 0.0, splat(1.0), splat(0.0)))
+        store(ruler.previous, i, values)
+
+
+@inline
+def fade_moves(ruler: Ruler) -> None:
+    if ruler.events > MOVES_MEMORY:
+        multiply(ruler.moves, MOVES_MEMORY / ruler.events)
+        ruler.events = MOVES_MEMORY
+
+
+@compiled
+def fit_ruler(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
+    """Fit one field to its values, given in random order, and return the share of pairs that differ."""
+    count = len(values)
+    if count < FEWEST_VALUES:
+        ruler.scale[slot] = ruler.noise[slot] = 0.0
+        return 0.0
+    size = min(count, ENOUGH_VALUES)
+    for i in range(size):
+        work[i] = values[i]
+    middle, beyond = size // 2, int(EDGE_SHARE * size)
+    centre = select(work[:size], middle)
+    low, high = select(work[:middle], beyond), select(work[middle:size], size - 1 - middle - beyond)
+    unequal, rounding = 0, ROUNDING * abs(centre)
+    for i in range(1, count):
+        work[unequal] = gap = abs(values[i] - values[i - 1])
+        unequal += int(gap > rounding)
+    share = max(unequal, 1) / (count - 1)
+    if unequal:
+        size = min(unequal, ENOUGH_VALUES)
+        scale = select(work[:size], (size - 1) // 2)
+    elif ruler.moves[slot] > FEWEST_MOVES and ruler.step[slot] > rounding:
+        scale, share = ruler.step[slot], min(share, ruler.moves[slot] / ruler.events)
+    else:
+        scale = CONSTANT_SCALE * abs(centre) or ZERO_SCALE
+    scale = min(scale, LARGEST * 1e8)
+    ruler.centre[slot], ruler.scale[slot] = centre, scale
+    ruler.low[slot] = max((low - centre) / scale, -WIDEST)
+    ruler.high[slot] = min((high - centre) / scale, WIDEST)
+    ruler.noise[slot] = LEAST_NOISE + (1.0 - share) * (1.0 - share) / (2.0 * math.log(2.0 / share))
+    return share
+
+
+@inline
+def deviations(ruler: Ruler, slot: int, value: float) -> float:
+    """Measure a value of a judged field. However wild it is, the result is a modest number."""
+    raw = (value - ruler.centre[slot]) / ruler.scale[slot]
+    if ruler.low[slot] - MARGIN <= raw <= ruler.high[slot] + MARGIN:
+        return raw
+    edge = ruler.high[slot] + MARGIN if raw > 0.0 else ruler.low[slot] - MARGIN
+    return edge + math.copysign(SOFTNESS * math.log(1.0 + min(abs(raw - edge), LARGEST) / SOFTNESS), raw)
+
+
+@compiled
+def raw_value(ruler: Ruler, slot: int, measured: float) -> float:
+    """Undo `deviations`."""
+    edge = min(max(measured, ruler.low[slot] - MARGIN), ruler.high[slot] + MARGIN)
+    past = SOFTNESS * (math.exp(min(abs(measured - edge) / SOFTNESS, 690.0)) - 1.0)
+    value = ruler.centre[slot] + ruler.scale[slot] * (edge + math.copysign(past, measured))
+    return min(max(value, -LARGEST * 1e8), LARGEST * 1e8)

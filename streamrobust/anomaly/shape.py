@@ -1,0 +1,98 @@
+"""The shape of a cloud of events: how its fields vary together within one operating mode.
+
+The events are cut into random blocks of two. The two of a close pair are both normal and of one mode, so
+the scatter of their differences needs no centre, and neither outliers nor other modes can stretch it.
+"""
+
+from ..core.algebra import add_outer_products, cholesky, fill, solve_lower, solve_upper
+from ..core.jit import Floats, Matrix, compiled, inline
+from ..core.lanes import LANES, load, splat, store, total
+from ..core.order import select
+from ..core.state import State, array, scratch
+
+ROUNDS = 4  # of choosing the close pairs by the last round's shape
+CLOSE_SHARE = 0.4  # of the pairs have full weight, which then falls as the 8th power of the distance
+DRAFT_PAIRS, DRAFT_PAIRS_PER_FIELD = 64, 8  # for all but the last round
+SHRINKAGE = 0.3  # times the fields for each pair is added to each variance, as a share of itself
+CHUNK = 16  # differences held at once
+
+
+class Shape(State):
+    """Built as `Shape(capacity=...)`, the most events that it is fitted to."""
+
+    precision: Matrix = array("fields", "fields")  # the inverse of the scatter
+    scatter: Matrix = scratch("fields", "fields")
+    differences: Matrix = scratch(CHUNK, "fields")
+    weights: Floats = scratch("capacity")
+    work: Floats = scratch("capacity")
+
+
+@compiled
+def squared_length(precision: Matrix, vector: Floats) -> float:
+    """Return vᵀ P v."""
+    sums = splat(0.0)
+    for start in range(0, len(vector), LANES):
+        product = splat(0.0)
+        for j in range(len(vector)):
+            product += load(precision[j], start) * vector[j]
+        sums += product * load(vector, start)
+    return total(sums)
+
+
+@compiled
+def fit_shape(shape: Shape, rows: Matrix, noise: Floats, varying: float) -> None:
+    """Fit to standardised events in random order, of which `varying` fields differ in an average pair.
+
+    `noise` is added to each field's variance. A field with none, and no variation, is left out.
+    """
+    width, precision, scatter = len(noise), shape.precision, shape.scatter
+    for j in range(width):
+        fill(precision[j], 0.0)
+        precision[j, j] = 1.0
+    for lag in range(ROUNDS, 0, -1):
+        pairs = len(rows) if lag == 1 else min(len(rows), DRAFT_PAIRS + DRAFT_PAIRS_PER_FIELD * width)
+        weights = shape.weights[:pairs]
+        for i in range(pairs):
+            weights[i] = squared_length(precision, _difference(shape, 0, rows, i, lag))
+        # Close pairs vary less than all the pairs of a mode: for normal data, by about this factor.
+        factor = (1.0 + 4.0 / max(varying, 1.0)) / (2.0 * _weigh(weights, shape.work))
+        for j in range(width):
+            fill(scatter[j], 0.0)
+        for start in range(0, pairs, CHUNK):
+            stop = min(start + CHUNK, pairs)
+            for i in range(start, stop):
+                _difference(shape, i - start, rows, i, lag)
+                weights[i] *= factor
+            add_outer_products(scatter, shape.differences, weights[start:stop])
+        for j in range(width):
+            scatter[j, j] += scatter[j, j] * SHRINKAGE * varying / pairs + noise[j]
+        cholesky(scatter)
+        for j in range(width):
+            fill(precision[j], 0.0)
+            precision[j, j] = 1.0
+            solve_lower(scatter, precision[j])
+            solve_upper(scatter, precision[j])
+
+
+@inline
+def _difference(shape: Shape, place: int, rows: Matrix, index: int, lag: int) -> Floats:
+    into, one, other = shape.differences[place], rows[index], rows[index - lag]
+    for i in range(0, len(into), LANES):
+        store(into, i, load(one, i) - load(other, i))
+    return into
+
+
+@inline
+def _weigh(lengths: Floats, work: Floats) -> float:
+    """Replace squared lengths by weights, and return their sum."""
+    unequal = 0
+    for i in range(len(lengths)):
+        work[unequal] = lengths[i]
+        unequal += int(lengths[i] > 0.0)
+    close = select(work[:unequal], int(CLOSE_SHARE * unequal)) if unequal else 1.0
+    weight = 0.0
+    for i in range(len(lengths)):
+        ratio = close / max(lengths[i], close)
+        lengths[i] = (ratio * ratio) * (ratio * ratio)
+        weight += lengths[i]
+    return weight
