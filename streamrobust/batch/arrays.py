@@ -1,0 +1,102 @@
+"""What the estimators on whole arrays share: seeds, robust scales, block counts and targets."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..core.blocks import block_size_for
+from ..core.jit import Floats, Matrix, kernel
+from ..core.order import centre_and_scale
+from ..core.random import seeded
+from ..core.selection import Selection, weigh_rows
+from ..core.values import check_count, check_range
+
+RandomState = int | np.random.RandomState | None
+
+_FARTHEST = 1e30  # deviations: a step's products of four such values are still finite
+_NEAR = 2.0  # times the median squared distance: three quarters of a Gaussian cloud, or more
+
+_centre_and_scale = kernel(centre_and_scale)
+_weigh_rows = kernel(weigh_rows)
+
+
+class Units(NamedTuple):
+    """The median and robust deviation of each column."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, values: NDArray) -> "Units":
+        columns = values.reshape(len(values), -1).T
+        centre, scale = np.transpose([_centre_and_scale(column.astype(float)) for column in columns])
+        return cls(centre, np.where(scale > 0, scale, 1.0))
+
+    def standardise(self, values: NDArray) -> NDArray[np.float64]:
+        with np.errstate(over="ignore"):
+            return np.clip((values - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
+
+
+def central_weights(table: Matrix, groups: NDArray) -> Floats:
+    """Weigh rows for a first fit, when there is no loss to judge them by: less the farther out they lie.
+
+    A leverage point pulls as its squared distance, so the weight falls as the fourth power.
+    """
+    weights = np.empty(len(table))
+    for group in np.unique(groups):
+        rows = table[groups == group]
+        squares = np.square(Units.of(rows).standardise(rows)).sum(axis=1)
+        near = max(_NEAR * np.median(squares), 1.0)
+        weights[groups == group] = np.square(near / np.maximum(squares, near))
+    return weights
+
+
+def count_blocks(n_blocks: int | None, contamination: float, rows: int) -> int:
+    """Return the number of blocks asked for, or else the one that resists that share of outliers."""
+    check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+    if n_blocks is None:
+        return min(rows, max(3, math.ceil(rows / block_size_for(contamination))))
+    check_count("n_blocks", n_blocks, 1, rows)
+    return n_blocks
+
+
+def new_selection(groups: NDArray, n_blocks: int, random_state: RandomState, **settings: Any) -> Selection:
+    """Return a `Selection` over rows that belong to these groups."""
+    random = seeded(check_random_state(random_state).randint(2**31))
+    sizes = {"rows": len(groups), "classes": int(groups.max()) + 1}
+    return Selection(random=random, groups=groups.astype(np.int64), n_blocks=n_blocks, **sizes, **settings)
+
+
+def select_rows(selection: Selection, losses: ArrayLike) -> float:
+    """Return the robust risk of these losses, and leave the rows' weights in the selection."""
+    selection.losses[:] = losses
+    return _weigh_rows(selection, len(selection.losses))
+
+
+def read_task(estimator: Any, X: ArrayLike, y: ArrayLike) -> tuple[Matrix, Floats]:
+    """Check the arguments of `fit`. A classifier gets its `classes_`, and their indices as targets."""
+    classifies = is_classifier(estimator)
+    rows, targets = validate_data(estimator, X, y, dtype=float, y_numeric=not classifies)
+    if classifies:
+        check_classification_targets(targets)
+        estimator.classes_, targets = np.unique(targets, return_inverse=True)
+        if len(estimator.classes_) < 2:
+            raise ValueError("y holds only one class, and a classifier needs two")
+    return rows, targets.astype(float)
+
+
+def read_rows(estimator: Any, X: ArrayLike) -> Matrix:
+    """Check the argument of a fitted estimator's method."""
+    check_is_fitted(estimator)
+    return validate_data(estimator, X, dtype=float, reset=False)
+
+
+def groups_of(estimator: Any, targets: Floats) -> Floats:
+    """Return the group within which each row's loss is judged."""
+    return targets if getattr(estimator, "per_class", False) else np.zeros_like(targets)

@@ -1,0 +1,135 @@
+"""What the linear models share: standardising, the schedule of steps, and coefficients in raw units."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from ..core.descent import Descent, robust_risk_of, take_step
+from ..core.jit import Floats, Matrix, kernel
+from ..core.losses import CLASS_LOSSES, SQUARED, tolerated_loss
+from ..core.selection import Selection
+from ..core.values import check_choice, check_count, check_range
+from .arrays import RandomState, Units, central_weights, groups_of, read_rows, read_task
+from .decisions import Decisions
+
+_DECAY = 4.0  # the last step is a fifth of the first
+_START_STEPS = 20
+
+_robust_risk_of = kernel(robust_risk_of)
+
+
+@kernel
+def descend(descent: Descent, steps: int, step: float, fixed_blocks: bool, burn_in: int) -> None:
+    """Take steps that shrink as 1/t, and average the second half of the iterates."""
+    selection = descent.selection
+    start = selection.random.counter
+    for t in range(steps):
+        if fixed_blocks:
+            selection.random.counter = start
+        selection.frozen = t >= burn_in
+        averaging = 1.0 / max(1, t + 1 - steps // 2)
+        take_step(descent, len(descent.targets), step / (1.0 + _DECAY * t / steps), averaging)
+
+
+def risk_on_same_blocks(descent: Descent, coefficients: Matrix) -> float:
+    """Return a model's robust risk, and leave the generator as it was, so that models can be compared."""
+    counter = descent.selection.random.counter
+    risk = _robust_risk_of(descent, coefficients, len(descent.targets))
+    descent.selection.random.counter = counter
+    return risk
+
+
+def find_start(descent: Descent) -> None:
+    """Start from the better of two rough fits: to all rows, and to the central ones.
+
+    From zero, a far row whose loss happens to be ordinary is selected, and can then hold the fit in a
+    local minimum.
+    """
+    fits = []
+    for importance in (central_weights(descent.inputs, descent.selection.groups), 1.0):
+        descent.coefficients[:], descent.importance[:] = 0.0, importance
+        descend(descent, _START_STEPS, 1.0, False, _START_STEPS)
+        fits.append(descent.average.copy())
+    descent.coefficients[:] = min(fits, key=lambda fit: risk_on_same_blocks(descent, fit))
+    descent.visits[:] = 0.0
+
+
+class LinearModel(BaseEstimator):
+    """A subclass defines `_minimise`, which works on standardised rows."""
+
+    n_blocks: int | None
+    contamination: float
+    ridge: float
+    step: float
+    max_iter: int
+    random_state: RandomState
+
+    def _minimise(self, inputs: Matrix, targets: Floats, loss_unit: float) -> tuple[Matrix, Floats]:
+        """Return the coefficients, and how many steps each row had a part in."""
+        raise NotImplementedError
+
+    def _loss(self) -> tuple[int, int]:
+        """Return the loss and the number of scores that it takes."""
+        raise NotImplementedError
+
+    def _groups(self, targets: Floats) -> Floats:
+        return groups_of(self, targets)
+
+    def _descent(self, inputs: Matrix, targets: Floats, selection: Selection) -> Descent:
+        (loss, classes), (rows, columns) = self._loss(), inputs.shape
+        selection.tolerated = tolerated_loss(loss)
+        sizes = {"rows": rows, "fields": columns - 1, "classes": classes}
+        return Descent(
+            loss=loss, ridge=self.ridge, selection=selection, inputs=inputs, targets=targets, **sizes
+        )
+
+    def _fit(self, X: Matrix, targets: Floats, loss_unit: float) -> tuple[Floats, Matrix]:
+        """Return the intercept and the slopes of each score, in the units of X."""
+        check_range("ridge", self.ridge, 0, np.inf, ends="[)")
+        check_range("step", self.step, 0, 2, ends="()")
+        check_count("max_iter", self.max_iter, 1, 10**9)
+        units, inputs = Units.of(X), np.ones((len(X), 1 + X.shape[1]))
+        inputs[:, 1:] = units.standardise(X)
+        coefficients, visits = self._minimise(inputs, targets, loss_unit)
+        self.depth_, self.n_iter_ = visits / self.max_iter, self.max_iter
+        slopes = coefficients[:, 1:] / units.scale
+        return coefficients[:, 0] - slopes @ units.centre, slopes
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def _loss(self) -> tuple[int, int]:
+        return SQUARED, 1
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn `coef_`, `intercept_` and each row's `depth_`."""
+        rows, targets = read_task(self, X, y)
+        units = Units.of(targets)
+        intercepts, slopes = self._fit(rows, units.standardise(targets), units.scale[0] ** 2)
+        self.intercept_ = float(units.centre[0] + units.scale[0] * intercepts[0])
+        self.coef_ = units.scale[0] * slopes[0]
+        return self
+
+    def predict(self, X: ArrayLike) -> NDArray[np.float64]:
+        return read_rows(self, X) @ self.coef_ + self.intercept_
+
+
+class LinearClassifier(Decisions, LinearModel):
+    loss: Any
+
+    def _loss(self) -> tuple[int, int]:
+        check_choice("loss", self.loss, CLASS_LOSSES)
+        return CLASS_LOSSES[self.loss], len(self.classes_)
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn `classes_`, `coef_`, `intercept_` and each row's `depth_`."""
+        self.intercept_, self.coef_ = self._fit(*read_task(self, X, y), 1.0)
+        if len(self.classes_) == 2:
+            self.intercept_, self.coef_ = np.diff(self.intercept_), np.diff(self.coef_, axis=0)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Return a score for each class, or with two classes the margin of the second."""
+        scores = read_rows(self, X) @ self.coef_.T + self.intercept_
+        return scores[:, 0] if len(self.classes_) == 2 else scores

@@ -1,0 +1,92 @@
+"""One gradient step on the robust risk of a linear model, for whole arrays and reservoirs alike."""
+
+from .algebra import add_scaled, dot, fill, multiply
+from .jit import Floats, Matrix, compiled, inline
+from .losses import curvature, differentiate, loss_of
+from .selection import Selection, weigh_rows
+from .state import State, array, scratch, setting
+
+
+class Descent(State):
+    """Its owner writes the standardised `inputs`, each after a leading 1, and the `targets`."""
+
+    loss: int = setting()
+    ridge: float = setting()
+    selection: Selection
+    coefficients: Matrix = array("classes", "1+fields")
+    average: Matrix = array("classes", "1+fields")  # of the latest iterates: the model that predicts
+    visits: Floats = array("rows")  # how many steps each row has had a part in
+    inputs: Matrix = scratch("rows", "1+fields")
+    targets: Floats = scratch("rows")
+    importance: Floats = scratch("rows", fill=1)
+    baseline: Floats = scratch("rows")  # taken from each loss before blocks are compared (§6.2.3)
+    gradient: Matrix = scratch("classes", "1+fields")
+    scores: Floats = scratch("classes")
+
+
+@inline
+def score_row(scores: Floats, coefficients: Matrix, row: Floats) -> None:
+    for c in range(len(scores)):
+        scores[c] = dot(row, coefficients[c])
+
+
+@compiled
+def robust_risk_of(descent: Descent, coefficients: Matrix, rows: int) -> float:
+    """Return the robust risk of a model on the first rows, leaving their losses and weights selected."""
+    for i in range(rows):
+        score_row(descent.scores, coefficients, descent.inputs[i])
+        loss = loss_of(descent.loss, descent.scores, descent.targets[i])
+        descent.selection.losses[i] = loss - descent.baseline[i]
+    return weigh_rows(descent.selection, rows)
+
+
+@compiled
+def take_step(descent: Descent, rows: int, step: float, averaging: float) -> None:
+    """Move down the gradient of the selected rows, then move the average that share of the way.
+
+    A step of 1 goes to the bottom of the parabola that bounds their loss along the gradient. So no
+    data can make the descent diverge, and the step has no unit.
+    """
+    robust_risk_of(descent, descent.coefficients, rows)
+    # Two scores share one margin, so each carries half of it and a quarter of its square.
+    ridge = descent.ridge * (2.0 if len(descent.scores) == 2 else 1.0)
+    _find_gradient(descent, rows, ridge)
+    slope, bend = 0.0, _bend_along_gradient(descent, rows)
+    for c in range(len(descent.scores)):
+        gradient = descent.gradient[c]
+        slope += dot(gradient, gradient)
+        bend += 2.0 * ridge * dot(gradient[1:], gradient[1:])
+    for c in range(len(descent.scores)):
+        if bend > 0.0:
+            add_scaled(descent.coefficients[c], descent.gradient[c], -step * slope / bend)
+        multiply(descent.average[c], 1.0 - averaging)
+        add_scaled(descent.average[c], descent.coefficients[c], averaging)
+
+
+@compiled
+def _find_gradient(descent: Descent, rows: int, ridge: float) -> None:
+    weights, slopes, mass = descent.selection.weights, descent.scores, 0.0
+    for i in range(rows):
+        weights[i] *= descent.importance[i]
+        mass += weights[i]
+    for c in range(len(slopes)):
+        fill(descent.gradient[c], 0.0)
+        add_scaled(descent.gradient[c][1:], descent.coefficients[c][1:], 2.0 * ridge)
+    for i in range(rows):
+        if weights[i] > 0.0:
+            weights[i] /= mass
+            descent.visits[i] += 1.0
+            score_row(slopes, descent.coefficients, descent.inputs[i])
+            differentiate(descent.loss, slopes, descent.targets[i])
+            for c in range(len(slopes)):
+                add_scaled(descent.gradient[c], descent.inputs[i], weights[i] * slopes[c])
+
+
+@compiled
+def _bend_along_gradient(descent: Descent, rows: int) -> float:
+    weights, moves, bend = descent.selection.weights, descent.scores, 0.0
+    for i in range(rows):
+        if weights[i] > 0.0:
+            score_row(moves, descent.gradient, descent.inputs[i])
+            bend += weights[i] * dot(moves, moves)
+    return curvature(descent.loss) * bend

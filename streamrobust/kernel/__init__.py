@@ -1,0 +1,17 @@
+"""Kernels, and the robust methods built on them."""
+
+from .discrepancy import TwoSampleResult, mmd, two_sample_test
+from .embedding import Embedding, mean_embedding
+from .functions import RBF, Polynomial
+from .subsequence import Subsequence
+
+__all__ = [
+    "RBF",
+    "Embedding",
+    "Polynomial",
+    "Subsequence",
+    "TwoSampleResult",
+    "mean_embedding",
+    "mmd",
+    "two_sample_test",
+]
