@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .jit import Column, Floats, Ints, inline
-from .state import State, array, scratch, setting
+from .state import State, array, scratch, setting, upto
 from .values import Names, as_number, check_choice
 
 Event = Mapping[Any, Any]
@@ -34,6 +34,7 @@ class Fields(State):
     limit: int = setting()
     absent: int = setting()
     events: int
+    pinned: int = upto("fields")  # the first slots, which are never dropped
     listed: Ints = array("fields")  # in how many events
     first: Ints = array("fields")
     last: Ints = array("fields")
@@ -55,6 +56,10 @@ class Fields(State):
     def names(self) -> list[Hashable]:
         """The learned names, by slot."""
         return list(self._slot_of)
+
+    @property
+    def known(self) -> int:
+        return len(self._slot_of)
 
     def read(self, x: Event, learner: State | None = None) -> None:
         """Lay out one event. Give the model's state as `learner` to admit new names.
@@ -95,6 +100,13 @@ class Fields(State):
         """Return the names of the event at hand that have not been learned."""
         return [name for name in self._layout or () if name not in self._slot_of] if self._has_new else []
 
+    def rearrange(self, order: Ints, learner: State) -> None:
+        """Keep only these slots, in this order."""
+        names = self.names
+        self._slot_of = {names[slot]: moved for moved, slot in enumerate(order.tolist())}
+        learner.resize("fields", len(self.row), order)
+        self._lay_out(self._layout or ())
+
     def _forget_layout(self) -> None:
         self._layout: Names | None = None
         self._has_new = False
@@ -102,8 +114,10 @@ class Fields(State):
 
     def _lay_out(self, names: Names) -> None:
         count = len(names)
-        if count > self.limit:
-            raise ValueError(f"an event has {count:,} fields, which is over the limit of {self.limit:,}")
+        if count > self.limit - self.pinned:
+            raise ValueError(
+                f"an event has {count:,} fields, which is over the limit of {self.limit - self.pinned:,}"
+            )
         if count > len(self.slots):
             self.slots, self.values = np.empty(2 * count, np.int64), np.empty(2 * count)
         slots = list(map(self._slot_of.get, names, repeat(-1)))
@@ -113,21 +127,19 @@ class Fields(State):
 
     def _admit(self, learner: State) -> None:
         new = sorted(self.unknown(), key=_sort_key)
-        slot_of, keep = self._slot_of, None
-        if len(slot_of) + len(new) > self.limit:
-            keep, names = self._commonest(len(slot_of) + len(new) - self.limit), self.names
-            slot_of = self._slot_of = {names[slot]: moved for moved, slot in enumerate(keep.tolist())}
-        needed = len(slot_of) + len(new)
-        if keep is not None or needed > len(self.row):
-            learner.resize("fields", min(self.limit, 2 * needed) if self._spare_room else needed, keep)
-        slot_of.update(zip(new, range(len(slot_of), needed), strict=True))
+        if (excess := self.known + len(new) - self.limit) > 0:
+            self.rearrange(self._commonest(excess), learner)
+        needed = self.known + len(new)
+        if needed > len(self.row) or not self._spare_room:
+            learner.resize("fields", min(self.limit, 2 * needed) if self._spare_room else needed)
+        self._slot_of.update(zip(new, range(self.known, needed), strict=True))
         self._lay_out(self._layout or ())
+        learner.on_new_fields()
 
     def _commonest(self, excess: int) -> Ints:
         """Return the slots to keep: those of the event at hand, and those listed most often and last."""
-        known = len(self._slot_of)
-        ranked = np.lexsort((self.last[:known], self.listed[:known]))
-        spare = ranked[~np.isin(ranked, self.slots[: self.count])]
+        ranked = np.lexsort((self.last[: self.known], self.listed[: self.known]))
+        spare = ranked[~np.isin(ranked, self.slots[: self.count]) & (ranked >= self.pinned)]
         return np.setdiff1d(ranked, spare[: max(excess, int(DROPPED_SHARE * self.limit))])
 
     def _export(self) -> dict[str, Any]:
@@ -173,19 +185,28 @@ def absent_value(fields: Fields, slot: int) -> float:
 
 
 @inline
-def spread(fields: Fields, values: Column) -> None:
-    """Put an event's values in `fields.row`, by slot. Every entry is then finite or NaN."""
-    row, slots, known = fields.row, fields.slots, 0
+def _place(row: Floats, slots: Ints, values: Column) -> int:
+    placed = 0
     for i in range(len(values)):
-        if slots[i] >= 0:
+        if 0 <= slots[i] < len(row):
             row[slots[i]] = values[i] + values[i] * 0.0  # makes NaN of ±inf
-            known += 1
-    if known < len(row):
+            placed += 1
+    return placed
+
+
+@inline
+def spread_over(row: Floats, fields: Fields, values: Column) -> None:
+    """Fill a row for the first slots, as many as it is long. Every entry is then finite or NaN."""
+    if _place(row, fields.slots, values) < len(row):
         for slot in range(len(row)):
             row[slot] = absent_value(fields, slot)
-        for i in range(len(values)):
-            if slots[i] >= 0:
-                row[slots[i]] = values[i] + values[i] * 0.0
+        _place(row, fields.slots, values)
+
+
+@inline
+def spread(fields: Fields, values: Column) -> None:
+    """Put an event's values in `fields.row`, by slot."""
+    spread_over(fields.row, fields, values)
 
 
 @inline

@@ -73,6 +73,11 @@ def any_lane(mask: Lanes) -> bool:
     return bool(mask.any())
 
 
+def all_lanes(mask: Lanes) -> bool:
+    """Say whether a comparison held in every lane."""
+    return bool(mask.all())
+
+
 def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(order))(list(order)))
 
@@ -113,6 +118,10 @@ def _total(builder: Any, lanes: Any) -> Any:
     return builder.extract_element(lanes, _INDEX(0))
 
 
+def _reduction(operation: str) -> Callable[..., Any]:
+    return lambda builder, mask: _call(builder, f"llvm.vector.reduce.{operation}.v8i1", ir.IntType(1), mask)
+
+
 def _define(function: Any, result: types.Type, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> None:
     """Compile calls of `function` with arguments of these types to the instructions of `emit`."""
 
@@ -148,12 +157,8 @@ _define(splat, _lanes, (types.float64,), _splat)
 _define(where, _lanes, (_mask, _lanes, _lanes), lambda builder, *arguments: builder.select(*arguments))
 _define(total, types.float64, (_lanes,), _total)
 _define(abs, _lanes, (_lanes,), lambda builder, lanes: _call(builder, "llvm.fabs.v8f64", _VECTOR, lanes))
-_define(
-    any_lane,
-    types.boolean,
-    (_mask,),
-    lambda builder, mask: _call(builder, "llvm.vector.reduce.or.v8i1", ir.IntType(1), mask),
-)
+_define(any_lane, types.boolean, (_mask,), _reduction("or"))
+_define(all_lanes, types.boolean, (_mask,), _reduction("and"))
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define_operator(getattr(operator, _name), _lanes, _instruction)
     _define_operator(getattr(operator, f"i{_name}"), _lanes, _instruction)

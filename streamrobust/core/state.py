@@ -154,6 +154,9 @@ class State:
                     new[tuple(map(slice, old.shape))] = old
                 setattr(state, name, new)
 
+    def on_new_fields(self) -> None:
+        """Called on a model's state once its `Fields` has admitted new names."""
+
     def export(self) -> dict[str, Any]:
         """Return what has been learned, as arrays and plain values."""
         sizes = {size: state._sizes[size] for state in self._tree() for size in sorted(state._growing)}

@@ -12,6 +12,13 @@ from .jit import Column, Table
 Names = tuple[Hashable, ...]
 
 
+def is_missing(value: Any) -> bool:
+    """Say whether a value is `None`, NaN, ±inf or one of the nulls of pandas."""
+    if isinstance(value, float | np.floating):
+        return not math.isfinite(value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
 def as_number(value: Any, name: Hashable) -> float:
     """Read a number or numeric text. What is missing comes back as NaN or ±inf."""
     try:
@@ -19,7 +26,7 @@ def as_number(value: Any, name: Hashable) -> float:
     except OverflowError:
         return math.nan
     except (TypeError, ValueError):
-        if value is None or type(value).__name__ in ("NAType", "NaTType"):  # the nulls of pandas
+        if is_missing(value):
             return math.nan
         raise ValueError(f"{name!r} must be a number, not {value!r:.80}") from None
 

@@ -1,0 +1,227 @@
+"""The Python side of a compiled learner: river's methods, batches and labels, around three kernels.
+
+A subclass builds `_state`, with a `Fields` member named `fields`, and sets as static methods:
+
+- `_answer(state)`, for the event that `fields.read` laid out. It returns a regressor's prediction; a
+  classifier's fills `state.probabilities`, which has the growing axis "classes".
+- `_learn(state, y, w)`, where `y` is finite (for a classifier, the index of the class) and `w` is above 0.
+- `_run(state, X, y, w, out, answer, learn)`, which does the same for each row of a table, with answers in
+  the first columns of `out`. It must skip learning where `w` is 0.
+"""
+
+import itertools
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from river import base
+
+from ..core.fields import Event
+from ..core.jit import Column, Floats, Matrix, Table
+from ..core.saving import Saved
+from ..core.values import Names, as_column, as_number, as_table, is_missing
+
+MAX_WEIGHT = 1e12  # sums of weights must stay far from overflow
+MAX_CLASSES = 256  # more is nearly always a number or an identifier taken for a label
+_BAD_WEIGHT = f"w must be a number from 0 to {MAX_WEIGHT:g}"
+
+
+class Learner(Saved):
+    _answer: Callable[..., Any]
+    _learn: Callable[..., None]
+    _run: Callable[..., None]
+
+    def _feed(self, names: Names, X: Table, y: Column, w: Column, out: Matrix, answer: bool) -> None:
+        """Answer each row if asked to, and learn those with a weight."""
+        first_lesson = 0 if len(w) and w[0] else int(np.argmax(np.append(w, 1) > 0))
+        for rows, *steps in self._state.fields.plan(names, len(X), self._state, answer, first_lesson):
+            self._run(self._state, X[rows], y[rows], w[rows], out[rows], *steps)
+
+    def _answer_many(self, X: Any, columns: int) -> Matrix:
+        names, table = as_table(X)
+        out, nothing = np.zeros((len(table), columns)), np.zeros(len(table))
+        self._feed(names, table, nothing, nothing, out, answer=True)
+        return out
+
+
+class CompiledRegressor(Learner, base.MiniBatchRegressor):
+    def learn_one(self, x: Event, y: Any, w: float = 1.0) -> None:
+        """Learn one event. A missing target, or a weight of 0, teaches nothing."""
+        state = self._state
+        if type(y) is not float:
+            y = as_number(y, "y")
+        if 0.0 < w <= MAX_WEIGHT and y - y == 0.0:
+            state.fields.read(x, state)
+            self._learn(state, y, w)
+        else:
+            _check_weight(w)
+            state.fields.read(x)
+
+    def predict_one(self, x: Event) -> float:
+        """Predict the target, which is 0 before anything has been learned."""
+        state = self._state
+        state.fields.read(x)
+        return self._answer(state)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """Learn the rows of an Arrow table or batch, a pandas or polars frame or an array, in order."""
+        self._learn_many(X, y, w, answer=False)
+
+    def predict_many(self, X: Any) -> Any:
+        """Predict each row, as a NumPy array, or as a Series for a pandas frame."""
+        return like(X, self._answer_many(X, 1)[:, 0])
+
+    def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
+        """Predict each row, then learn it."""
+        return like(X, self._learn_many(X, y, w, answer=True))
+
+    def _learn_many(self, X: Any, y: Any, w: Any, answer: bool) -> Floats:
+        names, table = as_table(X)
+        targets, out = as_column(y, "y", len(table)), np.empty((len(table), 1))
+        self._feed(names, table, targets, _weights(w, np.isfinite(targets)), out, answer)
+        return out[:, 0]
+
+
+class CompiledClassifier(Learner, base.MiniBatchClassifier):
+    def __init__(self) -> None:
+        self._index_of: dict[Hashable, int] = {}
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @property
+    def classes(self) -> list[Hashable]:
+        """The labels learned so far, in the order in which they first came."""
+        return list(self._index_of)
+
+    def learn_one(self, x: Event, y: Any, w: float = 1.0) -> None:
+        """Learn one event. A missing label, or a weight of 0, teaches nothing."""
+        state, index = self._state, self._index_of.get(y)
+        if not 0.0 < w <= MAX_WEIGHT or (index is None and is_missing(y)):
+            _check_weight(w)
+            state.fields.read(x)
+            return
+        if index is None:
+            _check_classes(len(self._index_of) + 1, y)
+            state.fields.read(x)
+            index = self._add_class(y)
+        state.fields.read(x, state)
+        self._learn(state, index, w)
+
+    def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
+        """Return the probability of each class learned so far."""
+        state = self._state
+        state.fields.read(x)
+        self._answer(state)
+        return dict(zip(self._index_of, state.probabilities.tolist()))  # noqa: B905 (strict is slow)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """Learn the rows of an Arrow table or batch, a pandas or polars frame or an array, in order."""
+        self._learn_many(X, y, w, answer=False)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """Return a column for each of `classes`, as a NumPy array, or as a frame for a pandas frame."""
+        return like(X, self._answer_many(X, len(self._index_of)), self.classes)
+
+    def predict_many(self, X: Any) -> Any:
+        """Predict each row's label, as a NumPy array, or as a Series for a pandas frame."""
+        return like(X, self._likeliest(self._answer_many(X, len(self._index_of))))
+
+    def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
+        """Predict each row's label, then learn the row. The label is `None` until one has been learned."""
+        return like(X, self._likeliest(self._learn_many(X, y, w, answer=True)))
+
+    def predict_proba_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
+        """Like `predict_learn_many`, with a column for each of `classes` as they stand after the batch."""
+        return like(X, self._learn_many(X, y, w, answer=True), self.classes)
+
+    def _add_class(self, label: Hashable) -> int:
+        index = self._index_of[label] = len(self._index_of)
+        self._state.resize("classes", index + 1)
+        return index
+
+    def _learn_many(self, X: Any, y: Any, w: Any, answer: bool) -> Matrix:
+        names, table = as_table(X)
+        labels = _as_labels(y, len(table))
+        present = {label: label in self._index_of or not is_missing(label) for label in set(labels)}
+        weights = _weights(w, np.fromiter(map(present.__getitem__, labels), bool, len(labels)))
+        classes = list(self._index_of | dict.fromkeys(itertools.compress(labels, weights.tolist())))
+        _check_classes(len(classes), classes[-1:])
+        index_of = {label: index for index, label in enumerate(classes)}
+        indices = np.fromiter(map(index_of.get, labels, itertools.repeat(0)), np.float64, len(labels))
+        out = np.zeros((len(table), len(classes)))
+
+        def feed(start: int, stop: int, answer: bool, teach: bool) -> None:
+            rows = slice(start, stop)
+            self._feed(names, table[rows], indices[rows], weights[rows] * teach, out[rows], answer)
+
+        start = 0
+        for index in range(len(self._index_of), len(classes)):  # a class is unknown to its first row's answer
+            first = int(np.argmax((indices == index) & (weights > 0)))
+            feed(start, first, answer, teach=True)
+            feed(first, first + 1, answer, teach=False)
+            self._add_class(classes[index])
+            feed(first, start := first + 1, answer=False, teach=True)
+        feed(start, len(table), answer, teach=True)
+        return out
+
+    def _likeliest(self, probabilities: Matrix) -> Any:
+        labels = np.fromiter([None, *self._index_of], object)
+        chosen = np.column_stack([np.zeros(len(probabilities)), probabilities]).argmax(axis=1)
+        kinds = {np.dtype(type(label)).kind for label in self._index_of if isinstance(label, _PLAIN_LABELS)}
+        if len(kinds) == 1 and chosen.all() and all(isinstance(label, _PLAIN_LABELS) for label in labels[1:]):
+            return np.array(self.classes)[chosen - 1]
+        return labels[chosen]
+
+    def _export(self) -> dict[str, Any]:
+        return super()._export() | {"classes": self.classes}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._index_of = {label: index for index, label in enumerate(saved["classes"])}
+        if not len(self._index_of) == saved["sizes"]["classes"] <= MAX_CLASSES:
+            raise ValueError("the classes do not match their arrays")
+        super()._restore(saved)
+
+
+_PLAIN_LABELS = (int, float, np.bool_, np.number)  # these come back in a typed array, the rest as objects
+
+
+def like(X: Any, values: Any, columns: Any = None) -> Any:
+    """Give results the index of a pandas frame, as river's pipelines expect. Other inputs get the array."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(X, pandas.DataFrame):
+        return values
+    if values.ndim == 1:
+        return pandas.Series(values, index=X.index, dtype=values.dtype)
+    return pandas.DataFrame(values, index=X.index, columns=pandas.Index(columns, tupleize_cols=False))
+
+
+def _as_labels(y: Any, length: int) -> list[Any]:
+    methods = [name for name in ("to_pylist", "to_list", "tolist") if hasattr(y, name)]
+    labels = getattr(y, methods[0])() if methods else list(y)
+    if len(labels) != length:
+        raise ValueError(f"'y' must have one value for each of the {length} rows, but has {len(labels)}")
+    return labels
+
+
+def _check_weight(w: float) -> None:
+    if not 0.0 <= w <= MAX_WEIGHT:
+        raise ValueError(f"{_BAD_WEIGHT}, not {w!r}")
+
+
+def _check_classes(count: int, label: Any) -> None:
+    if count > MAX_CLASSES:
+        raise ValueError(f"the label {label!r:.80} is over the limit of {MAX_CLASSES} classes")
+
+
+def _weights(w: Any, has_target: Any) -> Floats:
+    """Return one weight for each row, which is 0 where there is nothing to learn."""
+    if isinstance(w, int | float | np.number):
+        _check_weight(float(w))
+        return has_target * float(w)
+    weights = as_column(w, "w", len(has_target))
+    for extreme in (weights.min(initial=0), weights.max(initial=0)):
+        _check_weight(float(extreme))
+    return has_target * weights

@@ -1,0 +1,335 @@
+"""The compiled state and steps of `RobustRegressor`.
+
+Each event is weighted by its residual and its leverage, and added to normal equations that forget at three
+speeds; the one that has predicted best is in use. Reweighting cannot leave a bad start or an old regime, so
+now and then a challenger is fitted to the reservoir, and takes over if it is far better.
+
+Targets are held as t = (y − offset − origin) / unit, with an origin and a unit from the last rebuild.
+"""
+
+import math
+
+import numpy as np
+
+from ..core.algebra import add_outer_products, add_scaled, copy, dot, fill, multiply
+from ..core.fields import Absent, note_usage, pending, spread_over
+from ..core.jit import Column, Cube, Floats, Matrix, Table, compiled, inline, kernel
+from ..core.order import MAD_TO_SIGMA, median
+from ..core.reservoir import held
+from ..core.reweighting import FLOOR, TRUSTED, RunningScale, residual_weight, track_scale
+from ..core.schedule import Schedule, is_due, restart
+from ..core.state import array, below, scratch, setting
+from .frame import (
+    CAPACITY,
+    is_outdated,
+    locate,
+    measure,
+    meet_new_values,
+    remember,
+    restate_coefficients,
+    restate_products,
+    standardise,
+    stored_row,
+)
+from .level import Level, choose_gains, correction, track_level
+from .ridge import RESTRAINT, Ridge, solve, tune
+from .sparse import Linear, nudge, observe, sum_offsets
+from .trimmed_fit import TrimmedFit, challenger, fill_losses, fit_weighted, held_out_loss
+from .watch import PATIENCE, Watch, calls_for_challenge
+
+MEMORIES = (20_000.0, 2000.0, 250.0)  # in events
+JUDGING_MEMORY = 2000.0  # events over which the memories are compared
+BATCH = 64  # events between solves, once the stream is mature
+TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
+LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
+SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
+_FARTHEST = 1e150
+
+
+class Regression(Linear):
+    origin: float
+    unit: float  # 0 while the target has been constant
+    products: Cube = array("memories", "2+dense", "2+dense")
+    coefficients: Matrix = array("memories", "1+dense")
+    errors: Floats = array("memories")
+    best: int = below("memories")
+    batch: Matrix = array("batch_size", "2+dense")
+    batch_weights: Floats = array("batch_size")
+    batched: int = below("batch_size")
+    solves: int
+    residuals: Floats = array("capacity")  # of the events in the reservoir, in t
+    noise: RunningScale
+    calm_sigma: float  # σ at the last challenge
+    level: Level
+    ridge: Ridge
+    tuning: Schedule
+    watch: Watch
+    fit: TrimmedFit
+    memory: float = setting()  # 0 to choose among `MEMORIES`
+    design: Floats = scratch("2+dense", fill=1.0)  # of the event at hand
+    leverage: float = scratch()
+
+    def __init__(
+        self, *, block_size: int, l2: float | None, memory: float | None, absent: Absent, seed: int | None
+    ) -> None:
+        super().__init__(
+            seed=seed,
+            absent=absent,
+            prior=SPARSE_PRIOR,
+            memory=memory or 0.0,
+            memories=1 if memory else len(MEMORIES),
+            batch_size=BATCH,
+            noise=RunningScale(memory=CAPACITY),
+            ridge=Ridge(automatic=l2 is None, strength=1.0 if l2 is None else l2),
+            tuning=Schedule(growth=0.3, longest=4096),
+            fit=TrimmedFit(capacity=CAPACITY, block_size=block_size),
+        )
+
+    def dense_terms(self) -> tuple[Matrix, Floats]:
+        frame, coefficients = self.frame, self.coefficients[self.best]
+        varied = frame.scale > 0
+        slopes = np.divide(coefficients[1:] * self.unit, frame.scale, np.zeros(len(varied)), where=varied)
+        at_centre = self.origin + self.unit * (coefficients[0] + correction(self.level))
+        return slopes[:, None], np.array([at_centre - np.sum(slopes[varied] * frame.centre[varied])])
+
+    def absorb(self, intercepts: Floats) -> None:
+        self.origin += intercepts[0]
+        self.rebuild_until = self.frame.reservoir.seen + 1
+        self.watch.schedule.next = 0
+
+
+@inline
+def _sigma(model: Regression) -> float:
+    return max(model.noise.sigma, LEAST_SIGMA)
+
+
+@inline
+def _standard_target(model: Regression, target: float) -> float:
+    return max(-_FARTHEST, min((target - model.origin) / model.unit, _FARTHEST)) if model.unit > 0.0 else 0.0
+
+
+@inline
+def _take(model: Regression, values: Column) -> float:
+    """Make an event the one at hand, and return its fit in t, before the level and the offset."""
+    spread_over(model.frame.row, model.fields, values)
+    model.leverage = standardise(model.frame, model.frame.row, model.design[2:])
+    if model.wide:
+        sum_offsets(model.sparse, model.fields, values)
+    return dot(model.coefficients[model.best], model.design[1:])
+
+
+@inline
+def _prediction(model: Regression, fitted: float) -> float:
+    return model.origin + model.unit * (fitted + correction(model.level)) + model.sparse.offsets[0]
+
+
+@compiled
+def doubt(model: Regression) -> float:
+    """Return the variance of the residual at hand over σ²: a missing field adds what it would explain."""
+    variance, coefficients = 1.0, model.coefficients[model.best]
+    for j in range(len(model.frame.gaps) if model.frame.irregular else 0):
+        effect = model.frame.gaps[j] * coefficients[1 + j] / _sigma(model)
+        variance += effect * effect
+    return variance
+
+
+@inline
+def _learn(model: Regression, values: Column, fitted: float, y: float, w: float) -> None:
+    frame, target = model.frame, y - model.sparse.offsets[0]
+    if frame.irregular or model.unit == 0.0:
+        fitted = _meet_irregular(model, target)
+    t = model.design[0] = _standard_target(model, target)
+    residual, sigma, variance = t - fitted - correction(model.level), _sigma(model), 1.0
+    if frame.irregular:
+        variance = doubt(model)
+    if model.wide:
+        observe(model.sparse, model.fields, values)
+        variance += model.sparse.variance
+    scaled = residual if variance == 1.0 else residual / math.sqrt(variance)
+    weight = residual_weight(abs(scaled) / sigma, FLOOR * model.leverage)
+    if model.wide:
+        place_pull = model.sparse.offsets
+        offset, place_pull[0] = place_pull[0], w * weight * residual * model.unit
+        nudge(model.sparse, model.fields, values, place_pull, w * weight)
+        place_pull[0] = offset
+    note_usage(model.fields, values)
+    track_scale(model.noise, scaled)
+    track_level(model.level, t - fitted, weight * model.leverage)
+    place = remember(frame, y, w, model.leverage)
+    model.offsets[place, 0], model.residuals[place] = model.sparse.offsets[0], scaled
+    copy(model.batch[model.batched], model.design)
+    model.batch_weights[model.batched] = w * weight * model.leverage / variance
+    model.batched += 1
+
+    now = frame.reservoir.seen
+    young = now <= model.rebuild_until
+    challenge = calls_for_challenge(
+        model.watch, 1.0 if abs(scaled) > TRUSTED * model.calm_sigma else 0.0, young
+    )
+    reframe = is_outdated(frame) or challenge
+    if reframe or model.batched >= min(BATCH, now // 32):
+        _maintain(model, reframe, challenge)
+
+
+@compiled
+def _meet_irregular(model: Regression, target: float) -> float:
+    """Extend the frame to the event at hand where it needs that and earns it, and return its fit anew."""
+    frame, z, coefficients = model.frame, model.design[2:], model.coefficients[model.best]
+    if frame.reservoir.seen == 0:
+        model.origin = target
+    if model.unit == 0.0 and target != model.origin:
+        model.unit = min(abs(target - model.origin), 1e308)
+    if meet_new_values(frame):
+        model.leverage = standardise(frame, frame.row, z)
+    guarded = unguarded = dot(coefficients, model.design[1:])
+    for j in range(len(z)):
+        raw = (frame.row[j] - frame.centre[j]) / frame.scale[j]
+        unguarded += coefficients[1 + j] * (raw - z[j]) if math.isfinite(raw) else 0.0
+    t = _standard_target(model, target) - correction(model.level)
+    # A target that follows the line far outside the trusted range shows that the line holds out there.
+    if abs(t - unguarded) + TRUSTED * _sigma(model) < 0.25 * abs(t - guarded) < _FARTHEST**0.1:
+        for j in range(len(z)):
+            raw = (frame.row[j] - frame.centre[j]) / frame.scale[j]
+            if abs(coefficients[1 + j] * (raw - z[j])) > _sigma(model) and math.isfinite(raw):
+                frame.low[j], frame.high[j] = min(frame.low[j], 2.0 * raw), max(frame.high[j], 2.0 * raw)
+        model.leverage = standardise(frame, frame.row, z)
+    return dot(coefficients, model.design[1:])
+
+
+@inline
+def _memory(model: Regression, index: int) -> float:
+    return model.memory if model.memory > 0.0 else MEMORIES[index]
+
+
+@compiled
+def _maintain(model: Regression, reframe: bool, challenge: bool) -> None:
+    _add_batch(model)
+    if reframe:
+        measure(model.frame, model.fields)
+        for index in range(len(model.products)):
+            _restate(model, model.products[index], model.coefficients[index])
+    if challenge:
+        _challenge(model)
+
+
+@compiled
+def _add_batch(model: Regression) -> None:
+    """Judge each memory on the batch, which none has seen, then add it to their equations and solve them."""
+    count, sigma, fresh = model.batched, _sigma(model), model.fit.products
+    model.batched = 0
+    model.solves += 1
+    for j in range(len(fresh)):
+        fill(fresh[j], 0.0)
+    add_outer_products(fresh, model.batch, model.batch_weights[:count])
+    model.ridge.restraint = RESTRAINT * sigma
+    best = 0
+    for index in range(len(model.products)):
+        products, coefficients, error = model.products[index], model.coefficients[index], 0.0
+        for i in range(count):
+            residual = (model.batch[i, 0] - dot(coefficients, model.batch[i, 1:])) / sigma
+            size = min(abs(residual), 4.0 * TRUSTED)
+            error += min(size, TRUSTED) * (2.0 * size - min(size, TRUSTED))  # Huber's loss, capped
+        model.errors[index] = model.errors[index] * JUDGING_MEMORY / (JUDGING_MEMORY + count) + error
+        best = index if model.errors[index] < model.errors[best] else best
+        for j in range(len(fresh)):
+            multiply(products[j, : j + 1], _memory(model, index) / (_memory(model, index) + count))
+            add_scaled(products[j, : j + 1], fresh[j], 1.0)
+    model.best = best
+    for index in range(len(model.products)):
+        solve(model.ridge, model.products[index], model.coefficients[index])
+        if index == best and is_due(model.tuning, model.frame.reservoir.seen):
+            tune(model.ridge, model.products[index], model.coefficients[index], sigma)
+    choose_gains(model.level, count)
+
+
+@compiled
+def _restate(model: Regression, products: Matrix, coefficients: Floats) -> None:
+    restate_products(model.frame, products)
+    restate_coefficients(model.frame, coefficients)
+
+
+@compiled
+def _challenge(model: Regression) -> None:
+    frame, fit, count = model.frame, model.fit, held(model.frame.reservoir)
+    now, incumbent = frame.reservoir.seen, model.coefficients[model.best]
+    for i in range(count):
+        leverage = stored_row(frame, model.fields, i, fit.design[i, 2:])
+        fit.trust[i] = frame.weights[i] * leverage / (doubt(model) if frame.irregular else 1.0)
+        fit.design[i, 0] = _standard_target(model, frame.targets[i] - model.offsets[i, 0])
+        fit.design[i, 1] = 1.0
+    too_few = count < min(CAPACITY, 8 + 3 * len(incumbent))  # half of them could be fitted exactly
+    if not too_few:
+        challenger(fit, model.ridge, frame.reservoir, count)
+        if (
+            held_out_loss(fit, count, fit.best)
+            < TAKEOVER * held_out_loss(fit, count, incumbent) - LEAST_SIGMA
+        ):
+            copy(incumbent, fit.best)
+            if now > CAPACITY:
+                model.rebuild_until = now + CAPACITY // 2
+                restart(model.watch.schedule, model.watch.losses.seen, PATIENCE)
+    if now <= model.rebuild_until:
+        _rebuild(model, count, too_few)
+    model.calm_sigma, model.watch.alarm_level = _sigma(model), 0.5
+
+
+@compiled
+def _rebuild(model: Regression, count: int, from_median: bool) -> None:
+    """Forget all but the reservoir, and fit that by reweighting, from the incumbent or from its median."""
+    frame, fit, coefficients = model.frame, model.fit, model.fit.best
+    for i in range(count):
+        fit.work[i] = frame.targets[i] - model.offsets[i, 0]
+    origin, unit = locate(fit.work[:count])
+    copy(coefficients, model.coefficients[model.best])
+    multiply(coefficients, model.unit / unit)
+    coefficients[0] += (model.origin - origin) / unit
+    if from_median or not dot(coefficients, coefficients) < _FARTHEST:
+        fill(coefficients, 0.0)
+    model.origin, model.unit = origin, unit
+    for i in range(count):
+        fit.design[i, 0] = _standard_target(model, frame.targets[i] - model.offsets[i, 0])
+    optimism = sigma = 1.0
+    for _ in range(5 if from_median else 3):
+        fill_losses(fit, count, coefficients)
+        copy(fit.work[:count], fit.losses)
+        sigma = max(optimism * MAD_TO_SIGMA * median(fit.work[:count]), LEAST_SIGMA)
+        for i in range(count):
+            fit.weights[i] = fit.trust[i] * residual_weight(
+                fit.losses[i] / sigma, FLOOR * min(fit.trust[i], 1.0)
+            )
+        model.ridge.restraint = RESTRAINT * sigma
+        fit_weighted(fit, model.ridge, count, coefficients)
+        optimism = count / max(count - tune(model.ridge, fit.products, coefficients, sigma), 0.1 * count)
+    model.noise.sigma, model.noise.seen = sigma, count
+    for i in range(count):
+        model.residuals[i] = optimism * (fit.design[i, 0] - dot(coefficients, fit.design[i, 1:]))
+    model.level.fast = model.level.slow = 0.0
+    for index in range(len(model.products)):
+        copy(model.coefficients[index], coefficients)
+        for j in range(len(fit.products)):
+            copy(model.products[index, j], fit.products[j])
+            multiply(model.products[index, j], min(1.0, _memory(model, index) / count))
+
+
+@kernel
+def answer_pending(model: Regression) -> float:
+    return _prediction(model, _take(model, pending(model.fields)))
+
+
+@kernel
+def learn_pending(model: Regression, y: float, w: float) -> None:
+    values = pending(model.fields)
+    _learn(model, values, _take(model, values), y, w)
+
+
+@kernel
+def run(model: Regression, X: Table, y: Column, w: Column, out: Matrix, answer: bool, learn: bool) -> None:
+    """A second column of `out` receives each residual's deviation, over σ."""
+    for i in range(len(X)):
+        fitted = _take(model, X[i])
+        if answer:
+            out[i, 0] = _prediction(model, fitted)
+            if out.shape[1] > 1:
+                out[i, 1] = math.sqrt(doubt(model))
+        if learn and w[i] > 0.0:
+            _learn(model, X[i], fitted, y[i], w[i])

@@ -1,0 +1,65 @@
+"""Weighted normal equations: solving them, and choosing their ridge.
+
+A row of a design is (target, 1, z), so the lower triangle of Σ weight · row rowᵀ holds both sides.
+"""
+
+from ..core.algebra import cholesky, copy, dot, fill, solve_lower, solve_upper
+from ..core.jit import Floats, Matrix, compiled, inline
+from ..core.state import State, scratch, setting
+
+LEAST_RIDGE, MOST_RIDGE = 1e-9, 1e3
+# With the floor under event weights, this ridge lets one wild event of a new category move its coefficient
+# by no more than twice the target's scale. It is in units of σ over that scale.
+RESTRAINT = 0.02
+
+
+class Ridge(State):
+    """The penalty on a slope is `strength` times its field's variance: that many events' worth of doubt."""
+
+    automatic: bool = setting()
+    strength: float
+    restraint: float
+    factor: Matrix = scratch("1+dense", "1+dense")
+    penalties: Floats = scratch("1+dense")
+    probe: Floats = scratch("1+dense")
+
+
+@inline
+def _variance(products: Matrix, j: int) -> float:
+    mean = products[j, 1] / products[1, 1]
+    return max(0.0, products[j, j] / products[1, 1] - mean * mean)
+
+
+@compiled
+def solve(ridge: Ridge, products: Matrix, coefficients: Floats) -> None:
+    """Write the penalised least-squares intercept and slopes, unless the equations hold no weight."""
+    if not products[1, 1] > 0.0:
+        return
+    factor = ridge.factor
+    for j in range(len(factor)):
+        copy(factor[j, : j + 1], products[j + 1, 1:])
+        ridge.penalties[j] = ridge.strength * _variance(products, j + 1) + ridge.restraint if j else 0.0
+        factor[j, j] += ridge.penalties[j]
+        coefficients[j] = products[j + 1, 0]
+    cholesky(factor)
+    solve_lower(factor, coefficients)
+    solve_upper(factor, coefficients)
+
+
+@compiled
+def tune(ridge: Ridge, products: Matrix, coefficients: Floats, sigma: float) -> float:
+    """After `solve`, take one step of MacKay's evidence rule, and return the degrees of freedom of the fit.
+
+    The rule sets the strength to σ² over the mean square of the slopes that the data have pinned down.
+    """
+    freedom = size = 0.0
+    for j in range(1, len(coefficients)):
+        if ridge.factor[j, j] > 0.0:
+            fill(ridge.probe, 0.0)
+            ridge.probe[j] = 1.0
+            solve_lower(ridge.factor, ridge.probe)
+            freedom += max(0.0, 1.0 - ridge.penalties[j] * dot(ridge.probe, ridge.probe))
+            size += _variance(products, j + 1) * (coefficients[j] / sigma) * (coefficients[j] / sigma)
+    if ridge.automatic and size > 0.0:
+        ridge.strength = max(LEAST_RIDGE, min(freedom / size, MOST_RIDGE))
+    return freedom + 1.0

@@ -1,0 +1,108 @@
+"""The regression challenger: Algorithm 3 of §6.7 with Newton steps, on the reservoir.
+
+Each step cuts the events into fresh random blocks, keeps the half with the lower mean loss, and jumps
+to their least-squares fit. With blocks of one event this is a trimmed fit.
+"""
+
+from ..core.algebra import add_outer_products, copy, dot, fill
+from ..core.jit import Floats, Ints, Matrix, compiled
+from ..core.order import median
+from ..core.reservoir import Reservoir, block, block_means, partition
+from ..core.state import State, scratch, setting
+from .ridge import Ridge, solve
+
+HELD_OUT = 4  # every fourth place judges the fit, which would flatter itself on its own events
+SCOUTING_STEPS, FINAL_STEPS = 2, 4
+CENTRAL, NEWEST, ALL = range(3)  # the starts: they escape leverage points, an old regime, and bad luck
+
+
+class TrimmedFit(State):
+    """Working space. The caller fills `design` and `trust`, which is each event's weight before any fit."""
+
+    block_size: int = setting()
+    design: Matrix = scratch("capacity", "2+dense")
+    trust: Floats = scratch("capacity")
+    weights: Floats = scratch("capacity")
+    losses: Floats = scratch("capacity")
+    order: Ints = scratch("capacity")
+    means: Floats = scratch("capacity")
+    work: Floats = scratch("capacity")
+    products: Matrix = scratch("2+dense", "2+dense")
+    trial: Floats = scratch("1+dense")
+    best: Floats = scratch("1+dense")
+
+
+@compiled
+def fill_losses(fit: TrimmedFit, count: int, coefficients: Floats) -> None:
+    """Write each event's absolute residual."""
+    for i in range(count):
+        fit.losses[i] = abs(fit.design[i, 0] - dot(coefficients, fit.design[i, 1:]))
+
+
+@compiled
+def fit_weighted(fit: TrimmedFit, ridge: Ridge, count: int, coefficients: Floats) -> None:
+    for j in range(len(fit.products)):
+        fill(fit.products[j], 0.0)
+    add_outer_products(fit.products, fit.design, fit.weights[:count])
+    solve(ridge, fit.products, coefficients)
+
+
+@compiled
+def _keep_better_half(fit: TrimmedFit, reservoir: Reservoir, count: int) -> float:
+    """Give weight only to the blocks whose mean loss is at most the median, and return that median."""
+    order, size = partition(reservoir) if fit.block_size > 1 else fit.order[:count], 0
+    for i in range(count):
+        place = order[i] if fit.block_size > 1 else i
+        fit.order[size] = place
+        size += int(place % HELD_OUT != 0)
+        fit.weights[i] = 0.0
+    blocks = max(1, size // fit.block_size)
+    block_means(fit.means[:blocks], fit.losses, fit.order[:size])
+    copy(fit.work[:blocks], fit.means)
+    middle = median(fit.work[:blocks])
+    for index in range(blocks):
+        members = block(fit.order[:size], index, blocks)
+        for i in range(len(members)):
+            fit.weights[members[i]] = fit.trust[members[i]] if fit.means[index] <= middle else 0.0
+    return middle
+
+
+@compiled
+def _descend(fit: TrimmedFit, ridge: Ridge, reservoir: Reservoir, count: int, steps: int) -> float:
+    """Take steps from the current `losses`, and return the robust loss of the `trial` that they reach."""
+    for _ in range(steps):
+        _keep_better_half(fit, reservoir, count)
+        fit_weighted(fit, ridge, count, fit.trial)
+        fill_losses(fit, count, fit.trial)
+    return _keep_better_half(fit, reservoir, count)
+
+
+@compiled
+def challenger(fit: TrimmedFit, ridge: Ridge, reservoir: Reservoir, count: int) -> None:
+    """Leave in `best` the best fit found to the events that are not held out."""
+    lowest = -1.0
+    for start in (CENTRAL, NEWEST, ALL):
+        for i in range(count):
+            fit.work[i] = fit.design[i, 0]
+        middle = median(fit.work[:count])
+        for i in range(count):
+            z, age = fit.design[i, 2:], (reservoir.seen - 1 - i) % len(fit.losses)
+            distance = dot(z, z) + (len(z) + 1) * (fit.design[i, 0] - middle) ** 2
+            fit.losses[i] = distance if start == CENTRAL else age if start == NEWEST else 0.0
+        loss = _descend(fit, ridge, reservoir, count, 1 + SCOUTING_STEPS)
+        if lowest < 0.0 or loss < lowest:
+            lowest = loss
+            copy(fit.best, fit.trial)
+    fill_losses(fit, count, fit.best)
+    _descend(fit, ridge, reservoir, count, FINAL_STEPS)
+    copy(fit.best, fit.trial)
+
+
+@compiled
+def held_out_loss(fit: TrimmedFit, count: int, coefficients: Floats) -> float:
+    """Return the median absolute residual of the events that the challenger has not seen."""
+    fill_losses(fit, count, coefficients)
+    judges = (count + HELD_OUT - 1) // HELD_OUT
+    for i in range(judges):
+        fit.work[i] = fit.losses[HELD_OUT * i]
+    return median(fit.work[:judges])
