@@ -34,6 +34,8 @@ def json_values(column: pa.Array) -> pa.Array:
         return column.cast(pa.string())
     if pa.types.is_floating(column.type):
         return pc.if_else(pc.is_finite(column), column.cast(pa.string()), "null")
+    if pa.types.is_timestamp(column.type):
+        column = iso_times(column)
     if pa.types.is_string(column.type):
         if not pc.any(pc.match_substring_regex(column, r'["\\\x00-\x1f]')).as_py():
             return pc.binary_join_element_wise('"', column, '"', "")
@@ -42,6 +44,18 @@ def json_values(column: pa.Array) -> pa.Array:
         return _one_by_one(column.dictionary).take(column.indices)
     valid = column.is_valid().to_numpy(zero_copy_only=False)
     return _one_by_one(column.drop_null()).take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+
+
+def iso_times(column: pa.Array) -> pa.Array:
+    """Spell timestamps in ISO 8601, in UTC, with a fraction of a second only where there is one."""
+    texts = column.cast(pa.timestamp("us"), safe=False).cast(pa.string())
+    texts = pc.replace_substring(pc.replace_substring(texts, ".000000", ""), " ", "T")
+    return pc.binary_join_element_wise(texts, "Z", "")
+
+
+def spell_row(rows: pa.RecordBatch, index: int) -> str:
+    """Spell one row of any table as a JSON object."""
+    return msgspec.json.encode(rows.slice(index, 1).to_pylist()[0], enc_hook=str).decode()
 
 
 def _one_by_one(column: pa.Array) -> pa.Array:

@@ -67,7 +67,7 @@ def decode_messages(
     names: set[str] = set()
     for message, position in zip(messages, at.tolist(), strict=True):
         try:
-            event = _flat_event(message, decoder or decode_json)
+            event = flat_event(message, decoder or decode_json)
         except ValueError as error:
             rejects.append(Reject(position, str(error)))
             continue
@@ -95,7 +95,7 @@ def _decode_regular(messages: Sequence[Any], positions: NDArray[np.int64]) -> Ba
         return None
 
 
-def _flat_event(message: bytes | None, decoder: Decoder) -> Event:
+def flat_event(message: bytes | None, decoder: Decoder) -> Event:
     if message is None:
         raise ValueError("the message has no value")
     if len(message) > MAX_MESSAGE_BYTES:

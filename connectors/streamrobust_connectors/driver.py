@@ -1,0 +1,248 @@
+"""Drive a processor from a file, a pipe or Python, with dead letters and checkpoints."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .checkpoints import Checkpoint, StateFolder
+from .dialect import Reading
+from .ports import Bookmark, Chunk, Sink, Source
+from .protocol import Batch, Processor, Reject, StreamError, check_settings
+from .sinks import open_sink
+from .sources import FileSource, flatten, open_source
+from .stopping import Stopper
+
+CHECKPOINT_ROWS = 1_000_000  # a few seconds of work
+CHECKPOINT_SECONDS = 60  # a slow stream would otherwise go unsaved for days
+
+
+@dataclass
+class Progress:
+    """How far a run has come.
+
+    Attributes
+    ----------
+    rows, rejected
+        The rows read, and the bad ones among them.
+    resumed
+        How many of the rows were read by earlier runs.
+    share
+        How much of the source has been read, from 0 to 1, if its size is known.
+    lag
+        How many rows are waiting to be read, if the source can tell.
+    checkpoint_time
+        When state was last saved, in seconds since 1970.
+    stopped
+        Whether a signal ended the run.
+    notes
+        What the reader skipped or guessed.
+    """
+
+    rows: int = 0
+    rejected: int = 0
+    resumed: int = 0
+    share: float | None = None
+    lag: int | None = None
+    checkpoint_time: float | None = None
+    stopped: bool = False
+    notes: Sequence[str] = ()
+
+
+def run(
+    processor: Processor,
+    source: str | Path | Source,
+    out: str | Path | Sink,
+    *,
+    reading: Reading | None = None,
+    dead_letter: str | Path | Sink | None = None,
+    state: str | Path | None = None,
+    checkpoint_every: int = CHECKPOINT_ROWS,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_reject: Callable[[str, str], None] | None = None,
+) -> Progress:
+    """Feed a file or pipe to a new processor, until it ends or Ctrl-C or SIGTERM comes.
+
+    Parameters
+    ----------
+    source, out, dead_letter
+        Paths, or "-" for standard input and output. A bad row goes to `dead_letter` with its line and cause.
+    state
+        A folder for checkpoints. If it holds one, the run goes on from there, and the output files end up
+        as an unbroken run would have left them.
+    checkpoint_every
+        The most rows between two checkpoints.
+    on_progress
+        Called after each batch.
+    on_reject
+        Called with the place and the cause of each bad row.
+    """
+    with ExitStack() as stack:
+        if isinstance(source, str | Path):
+            source = stack.enter_context(open_source(source, reading))
+        outputs = {"out": out} | ({"dead_letter": dead_letter} if dead_letter else {})
+        _check_distinct(source, outputs.values())
+        job = _Job(processor, source, stack.enter_context(StateFolder(state)) if state else None)
+        marks = job.resume(outputs)
+        for role, output in outputs.items():
+            if isinstance(output, str | Path):
+                output = open_sink(output, resumable=state is not None, mark=marks.get(role))
+            job.sinks[role] = output
+            stack.push(_closer(output))
+        stopper = stack.enter_context(Stopper())
+        for chunk in stopper.until_stopped(source.chunks(checkpoint_every)):
+            job.process(chunk, on_reject)
+            if job.checkpoint_is_due(checkpoint_every):
+                job.checkpoint()
+            if on_progress:
+                on_progress(job.progress)
+        job.end(stopped=stopper.requested)
+        return job.progress
+
+
+def transform(
+    processor: Processor,
+    batches: Iterable[pa.RecordBatch] | pa.Table,
+    *,
+    on_reject: Callable[[Reject], None] | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """Feed record batches to a new processor, and yield one batch of output for each.
+
+    One more follows if the end of the stream gives any lines. Bad rows go to `on_reject`, or raise warnings.
+    """
+    position = 0
+    for rows in batches.to_batches() if isinstance(batches, pa.Table) else batches:
+        result = processor.process(Batch(flatten(rows), position + np.arange(len(rows))))
+        position += len(rows)
+        for reject in result.rejects:
+            if on_reject:
+                on_reject(reject)
+            else:
+                warnings.warn(f"row {reject.position} was left out: {reject.cause}", stacklevel=2)
+        yield result.output
+    if len(last := processor.finish().output):
+        yield last
+
+
+class _Job:
+    """The order of writes and checkpoints that makes a crash at any point harmless.
+
+    Output is made durable first, and the checkpoint that records its length second. A resumed run cuts the
+    output back to that length, and the processor, being deterministic, writes the rest again.
+    """
+
+    def __init__(self, processor: Processor, source: Source, folder: StateFolder | None) -> None:
+        self.sinks: dict[str, Sink] = {}
+        self.progress = Progress(notes=source.notes)
+        self._processor = processor
+        self._source = source
+        self._folder = folder
+        self._settings: dict[str, Any] = {}
+        self._bookmark: Bookmark | None = None
+        self._claimed = False
+        self._saved_rows = self._last_chunk_rows = 0
+        self._saved_at = time.monotonic()
+
+    def resume(self, outputs: Mapping[str, str | Path | Sink]) -> dict[str, Any]:
+        """Take back the checkpoint, if there is one, and return the marks of the outputs."""
+        if not self._folder:
+            return {}
+        names = {role: path.name if (path := _file(output)) else None for role, output in outputs.items()}
+        self._settings = self._processor.settings() | self._source.settings() | names
+        with self._folder.load() as (checkpoint, parts):
+            if checkpoint is None:
+                return {}
+            record = checkpoint.record
+            if record["bookmark"] is None:
+                same = [role for role in names if record["settings"].get(role) == names[role]]
+                return {role: record["marks"].get(role) for role in same}
+            check_settings(record["settings"], self._settings, str(self._folder.path))
+            self._source.resume(record["bookmark"])
+            self._processor.restore(checkpoint.head, parts)
+        self._bookmark, self._claimed = record["bookmark"], True
+        self._saved_rows = self.progress.rows = self.progress.resumed = record["rows"]
+        self.progress.rejected = record["rejected"]
+        return dict(record["marks"])
+
+    def process(self, chunk: Chunk, on_reject: Callable[[str, str], None] | None) -> None:
+        self._claim_outputs()
+        self._last_chunk_rows = 0
+        for batch in chunk.batches:
+            output, rejects = self._processor.process(batch)
+            self.sinks["out"].write(output)
+            letters = [chunk.letter(batch, reject) for reject in rejects]
+            self._write_dead_letters([letter.record for letter in letters])
+            if on_reject:
+                for letter, reject in zip(letters, rejects, strict=True):
+                    on_reject(letter.place, reject.cause)
+            self._last_chunk_rows += len(batch.positions) + len(batch.rejects)
+        self._bookmark = chunk.bookmark
+        self.progress.rows += self._last_chunk_rows
+        self.progress.share, self.progress.lag = chunk.share, chunk.lag
+
+    def checkpoint_is_due(self, every: int) -> bool:
+        """Tell whether another chunk like the last would leave too much unsaved."""
+        unsaved = self.progress.rows - self._saved_rows
+        return (
+            unsaved + self._last_chunk_rows > every or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS
+        )
+
+    def checkpoint(self) -> None:
+        if self._folder and self.progress.rows > self._saved_rows:
+            head, changed = self._processor.snapshot()
+            parts = ((name, self._processor.part(name)) for name in changed)
+            self._folder.save(Checkpoint(self._record(), head), parts)
+            self._saved_rows, self._saved_at = self.progress.rows, time.monotonic()
+            self.progress.checkpoint_time = time.time()
+
+    def end(self, *, stopped: bool) -> None:
+        """Save the state, then write the closing lines: a run that goes on from here takes them back."""
+        self.progress.stopped = stopped
+        last = None if stopped else self._processor.finish().output
+        self.checkpoint()
+        if last is not None:
+            self.sinks["out"].write(last)
+            self._write_dead_letters([])
+
+    def _claim_outputs(self) -> None:
+        """Record the empty outputs as this run's own, so that it may cut them back after an early crash."""
+        if self._folder and not self._claimed:
+            self._folder.save(Checkpoint(self._record(), b""))
+            self._claimed = True
+
+    def _write_dead_letters(self, letters: list[dict[str, Any]]) -> None:
+        self.progress.rejected += len(letters)
+        if "dead_letter" in self.sinks:
+            self.sinks["dead_letter"].write(pa.RecordBatch.from_pylist(letters, self._source.dead_letters))
+
+    def _record(self) -> dict[str, Any]:
+        return {
+            "settings": self._settings,
+            "bookmark": self._bookmark,
+            "rows": self.progress.rows,
+            "rejected": self.progress.rejected,
+            "marks": {role: sink.mark() for role, sink in self.sinks.items()},
+        }
+
+
+def _file(output: str | Path | Sink) -> Path | None:
+    return Path(output) if isinstance(output, str | Path) and str(output) != "-" else None
+
+
+def _check_distinct(source: Source, outputs: Iterable[str | Path | Sink]) -> None:
+    paths = [path for path in map(_file, outputs) if path]
+    for path in paths:
+        if isinstance(source, FileSource) and source.is_file(path):
+            raise StreamError(f"{path} is the input, so it cannot be written to")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise StreamError(f"{paths[0]} cannot take both the output and the dead letters")
+
+
+def _closer(sink: Sink) -> Callable[..., None]:
+    return lambda error, *_: sink.close(error is None)
