@@ -1,0 +1,41 @@
+"""The list of commands, and how the program ends."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from streamrobust import __version__
+from streamrobust_connectors import StreamError
+
+from .demo import demo
+from .monitor import monitor
+from .terminal import Display
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (demo, monitor):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"streamrobust {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find anomalies in dirty streams, and learn from them."""
+
+
+def main() -> None:
+    """Run the command line. Whatever the user can put right ends in one line and the status 1."""
+    try:
+        app(prog_name="streamrobust")
+    except StreamError as error:
+        Display().say(f"streamrobust: {error}", style="red")
+        sys.exit(1)

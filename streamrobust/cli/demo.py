@@ -1,0 +1,64 @@
+"""`streamrobust demo`."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import streamrobust_connectors
+from streamrobust_connectors.ports import Sink
+
+from .terminal import Display
+
+LABEL = "anomaly"
+SHOWN = 12  # alerts; there are thousands
+
+
+class _FirstAlerts:
+    """A sink that keeps every score, and passes on the first few alerts."""
+
+    def __init__(self, shown: Sink) -> None:
+        self.batches: list[pa.RecordBatch] = []
+        self._shown = shown
+        self._room = SHOWN
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        self.batches.append(rows)
+        alerts = rows.filter(rows["alert"])[: self._room]
+        self._room -= len(alerts)
+        self._shown.write(alerts)
+
+    def mark(self) -> None:
+        return None
+
+    def close(self, ok: bool) -> None:
+        pass
+
+
+def demo() -> None:
+    """Monitor the space shuttle telemetry that ships with river, and check the alerts against its labels."""
+    from river.datasets import Shuttle
+
+    from streamrobust.monitor import Monitor
+
+    path, monitor = Shuttle().path, Monitor(ignore=[LABEL], emit="all")
+    with Display() as display:
+        display.say("Nine sensors of a NASA space shuttle, a row at a time, with no training and no labels.")
+        display.say(f"streamrobust monitor {path} --ignore {LABEL}", style="dim")
+        display.say(
+            f"The first {SHOWN} alerts. One normal row in a thousand scores 3, and one in a million 6."
+        )
+        sink = _FirstAlerts(display.sink())
+        progress = streamrobust_connectors.run(monitor, path, sink, on_progress=display.progress)
+    scored = pa.Table.from_batches(sink.batches)
+    labels = pyarrow.csv.read_csv(path)[LABEL].to_numpy()[scored["row"].to_numpy()] == 1
+    comparison = _compare(scored["alert"].to_numpy(), labels)
+    display.summary([f"Rows: {progress.rows:,}", *monitor.summary(), *comparison])
+
+
+def _compare(alerts: np.ndarray, labels: np.ndarray) -> list[str]:
+    caught, false = int((alerts & labels).sum()), int((alerts & ~labels).sum())
+    anomalies, normal = int(labels.sum()), int((~labels).sum())
+    return [
+        f"Caught: {caught:,} of the {anomalies:,} rows labelled as anomalies ({caught / anomalies:.1%})",
+        f"Other alerts: {false:,} of the {normal:,} rows labelled as normal ({false / normal:.2%})",
+    ]

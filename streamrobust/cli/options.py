@@ -1,0 +1,141 @@
+"""The flags that several commands share, in groups that each command takes as one parameter."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from streamrobust_connectors import Reading
+from streamrobust_connectors.driver import CHECKPOINT_ROWS
+
+FIELDS, READING, RUNNING = "Fields", "Reading", "Output and state"
+
+
+def option(metavar: str | None, help: str, panel: str | None = None, *names: str, **more: Any) -> Any:
+    """Declare a flag."""
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **more)
+
+
+@dataclass(kw_only=True)
+class ReadingOptions:
+    format: Annotated[
+        Literal["csv", "jsonl", "parquet", "arrow"] | None, option(None, "The source's format.", READING)
+    ] = None
+    encoding: Annotated[str, option("NAME", "The encoding of text.", READING)] = "utf-8"
+    delimiter: Annotated[str | None, option("CHAR", "The character between cells, or tab.", READING)] = None
+    decimal: Annotated[Literal[".", ","] | None, option(None, "The decimal mark.", READING)] = None
+    header_line: Annotated[int | None, option("N", "The line with the column names.", READING, min=1)] = None
+    no_header: Annotated[
+        bool, option(None, "There are no names: use column1, column2...", READING, "--no-header")
+    ] = False
+
+    def reading(self) -> Reading:
+        if self.no_header and self.header_line:
+            raise typer.BadParameter("--no-header and --header-line exclude each other")
+        return Reading(
+            format=self.format,
+            encoding=self.encoding,
+            delimiter="\t" if self.delimiter in ("tab", r"\t") else self.delimiter,
+            decimal=self.decimal,
+            header_line=0 if self.no_header else self.header_line,
+        )
+
+
+@dataclass(kw_only=True)
+class StreamOptions:
+    source: Annotated[
+        str,
+        typer.Argument(metavar="SOURCE", help="A file, - for standard input, or kafka://host:port/topic."),
+    ]
+    out: Annotated[
+        str, option("SINK", "A .jsonl, .csv, .tsv, .parquet or .arrow file, or a topic.", RUNNING)
+    ] = "-"
+    dead_letter: Annotated[str | None, option("SINK", "Keep bad rows here, with their causes.", RUNNING)] = (
+        None
+    )
+    state: Annotated[Path | None, option("DIR", "Keep checkpoints here, and resume from them.", RUNNING)] = (
+        None
+    )
+    checkpoint_every: Annotated[int, option("ROWS", "The most rows between checkpoints.", RUNNING, min=1)] = (
+        CHECKPOINT_ROWS
+    )
+    until_end: Annotated[
+        bool, option(None, "Stop at the end of a topic, as at that of a file.", RUNNING, "--until-end")
+    ] = False
+    reading: ReadingOptions
+
+
+@dataclass(kw_only=True)
+class RowOptions:
+    time: Annotated[
+        str | None, option("FIELD", "The field with the time, or two, as in Date,Time.", FIELDS)
+    ] = None
+    time_format: Annotated[
+        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", FIELDS)
+    ] = None
+    missing: Annotated[
+        list[str] | None, option("VALUE", "A value that stands for a missing one. Repeat for more.", FIELDS)
+    ] = None
+    threads: Annotated[int | None, option("N", "Threads that share the keys.", RUNNING, min=1)] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the flags as a processor's parameters."""
+        return vars(self) | {
+            "time": _names([self.time] if self.time else None),
+            "missing": self.missing or (),
+        }
+
+
+@dataclass(kw_only=True)
+class ModelOptions:
+    key: Annotated[str | None, option("FIELD", "Keep one model for each value of this field.", FIELDS)] = None
+    fields: Annotated[list[str] | None, option("A,B", "Use only these fields.", FIELDS)] = None
+    ignore: Annotated[list[str] | None, option("A,B", "Leave these fields out.", FIELDS)] = None
+    max_keys: Annotated[
+        int | None,
+        option("N", "The most models kept; the stalest go first.", FIELDS, min=1, show_default="10000"),
+    ] = None
+    rows: RowOptions
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the flags as a processor's parameters."""
+        own = {"key": self.key, "fields": _names(self.fields), "ignore": _names(self.ignore)}
+        return own | ({"max_keys": self.max_keys} if self.max_keys else {}) | self.rows.arguments()
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of a command's dataclass parameters as flags of their own."""
+
+    @functools.wraps(command)
+    def call(**flags: Any) -> None:
+        _build(command, flags)
+
+    parameters = list(_flags(command))
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call
+
+
+def _flags(target: Any) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(target).parameters.values():
+        if is_dataclass(parameter.annotation):
+            yield from _flags(parameter.annotation)
+        else:
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+
+
+def _build(target: Any, flags: dict[str, Any]) -> Any:
+    kinds = {name: parameter.annotation for name, parameter in inspect.signature(target).parameters.items()}
+    return target(
+        **{name: _build(kind, flags) if is_dataclass(kind) else flags[name] for name, kind in kinds.items()}
+    )
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    """Split lists of names at their commas. A comma that is part of a name is written twice."""
+    names = (name for text in lists or () for name in text.replace(",,", "\0").split(","))
+    return [name.replace("\0", ",").strip() for name in names if name.strip()]

@@ -1,0 +1,127 @@
+"""Results on a terminal: a table that grows a line at a time."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+GAP = "  "
+WIDEST_CELL = 32
+NARROWEST = {
+    "row": 7,
+    "offset": 9,
+    "score": 6,
+    "kind": 16,
+    "status": 7,
+    "start": 7,
+    "end": 7,
+    "prediction": 10,
+}
+HIDDEN = ("alert", "start_row", "end_row")  # the colour and the other columns say as much
+STRONG_SCORE = 6  # one in a million
+STATUS_STYLES = {"open": "bold red", "ongoing": "yellow", "closed": "green"}
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class TableOutput:
+    """A sink that prints rows as they come. The heading comes again when a column has to widen."""
+
+    def __init__(self, before: Callable[[], None] = lambda: None) -> None:
+        self._console = Console(highlight=False)
+        self._before = before
+        self._widths: dict[str, int] = {}
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        if not len(rows):
+            return
+        self._before()
+        names = [name for name in rows.schema.names if name not in HIDDEN]
+        cells = [[_cell(name, row) for name in names] for row in rows.to_pylist()]
+        widths = {
+            name: max(
+                len(name), NARROWEST.get(name, 0), self._widths.get(name, 0), *(c.cell_len for c in column)
+            )
+            for name, column in zip(names, zip(*cells, strict=True), strict=True)
+            if name != "fields"
+        }
+        if "end" in widths:
+            widths["end"] = widths["start"] = max(widths["start"], widths["end"])
+        if widths != self._widths:
+            self._widths = widths
+            cells.insert(0, [Text(name.replace("_", " "), "bold") for name in names])
+        is_number = [
+            pa.types.is_integer(kind) or pa.types.is_floating(kind)
+            for kind in rows.select(names).schema.types
+        ]
+        for line in cells:
+            for name, cell, right in zip(names, line, is_number, strict=True):
+                if name in widths:
+                    cell.align("right" if right else "left", widths[name])
+            self._console.print(self._fit(line, names[-1] == "fields"), soft_wrap=True)
+
+    def mark(self) -> None:
+        return None
+
+    def close(self, ok: bool) -> None:
+        pass
+
+    def _fit(self, line: list[Text], explained: bool) -> Text:
+        """Join the cells, with as many of the explanation's fields as the terminal has room for."""
+        if not explained:
+            return Text(GAP).join(line)
+        first, *others = line[-1].split("\n")
+        text = Text(GAP).join([*line[:-1], first])
+        for item in others:
+            if text.cell_len + cell_len(GAP + item.plain) >= self._console.width:
+                break
+            text.append_text(Text(GAP) + item)
+        return text
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that data cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Write a number with a few significant digits, and no exponent at everyday sizes."""
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:.{digits}g}"
+
+
+def _cell(name: str, row: dict[str, Any]) -> Text:
+    value = row[name]
+    if value is None:
+        return Text()
+    if name == "fields":
+        return Text("\n").join(map(_reason, value))
+    if name in ("score", "peak_score"):
+        is_alert = row.get("alert", value > 0)
+        return Text(
+            f"{value:.1f}", "dim" if not is_alert else "bold red" if value >= STRONG_SCORE else "yellow"
+        )
+    if isinstance(value, datetime):
+        return Text(value.replace(tzinfo=None).isoformat(" ", "seconds"))
+    text = Text(printable(number(value, 6) if isinstance(value, float) else str(value)))
+    text.style = {"row": "dim", "key": "cyan", "status": STATUS_STYLES.get(text.plain, "")}.get(name, "")
+    text.truncate(WIDEST_CELL, overflow="ellipsis")
+    return text
+
+
+def _reason(item: dict[str, Any]) -> Text:
+    """Write "heat 95 ↑ (expected 60)", with enough digits to tell the two apart."""
+    value, expected = item["value"], item["expected"]
+    text = Text.assemble((printable(item["field"]), "bold"))
+    if value is None:
+        return text
+    if expected is None:
+        return text.append(f" {number(value, 6)}")
+    digits = next((n for n in range(3, 16) if number(value, n) != number(expected, n)), 3) + 1
+    text.append(f" {number(value, digits)} ")
+    text.append(*(("↑", "red") if value > expected else ("↓", "blue") if value < expected else ("=", "dim")))
+    return text.append(f" expected {number(expected, digits)}", "dim")

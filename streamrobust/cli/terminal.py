@@ -1,0 +1,103 @@
+"""What a person sees: progress, warnings and the summary on standard error."""
+
+import sys
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
+
+from streamrobust_connectors import Progress
+from streamrobust_connectors.ports import Sink
+from streamrobust_connectors.sinks import StandardOutput
+
+from .table import TableOutput, printable
+
+REJECTS_SHOWN = 10
+QUIET_SECONDS = 1.0  # a run that ends sooner shows no progress
+LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw one
+
+
+class Display:
+    """Messages, and a progress bar that steps aside for them and for the results."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._bar = Bar(
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.description}"),
+            TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            auto_refresh=False,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._started = self._logged = time.monotonic()
+        self._rejects = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._hide_bar()
+
+    def sink(self) -> Sink:
+        """Return standard output: a table on a terminal, and otherwise JSON lines."""
+        return TableOutput(before=self._hide_bar) if sys.stdout.isatty() else StandardOutput()
+
+    def say(self, text: str, *, style: str = "") -> None:
+        """Write one line. Nothing in it is taken as markup or as a control code."""
+        self._console.print(Text(printable(text), style), soft_wrap=True)
+
+    def reject(self, place: str, cause: str) -> None:
+        self._rejects += 1
+        if self._rejects <= REJECTS_SHOWN:
+            self.say(f"{place}: {cause}", style="yellow")
+        elif self._rejects == REJECTS_SHOWN + 1:
+            self.say("Further bad rows are only counted here.", style="yellow")
+
+    def progress(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if now < self._started + QUIET_SECONDS:
+            return
+        speed = (progress.rows - progress.resumed) / (now - self._started)
+        text = f"{progress.rows:,} rows, {speed:,.0f} a second"
+        text += f", {progress.rejected:,} bad" if progress.rejected else ""
+        text += f", {progress.lag:,} behind" if progress.lag else ""
+        if self._console.is_interactive:
+            total = None if progress.share is None else 1
+            self._bar.update(self._task, description=text, total=total, completed=progress.share)
+            self._bar.start()
+            self._bar.refresh()
+        elif progress.share is not None and now > self._logged + LOG_SECONDS:
+            self._logged = now
+            self.say(f"{progress.share:.0%}: {text}")
+
+    def summary(self, lines: list[str]) -> None:
+        """Write lines of the form "Title: text", in two columns on a terminal."""
+        if not self._console.is_terminal:
+            for line in lines:
+                self.say(line)
+            return
+        self._console.print()
+        self._console.print(two_columns(lines))
+
+    def _hide_bar(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+def two_columns(lines: list[str]) -> Table:
+    """Lay out lines of the form "Title: text"."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", max_width=28, overflow="fold")
+    table.add_column(overflow="fold")
+    for line in lines:
+        title, colon, text = printable(line).partition(": ")
+        table.add_row(*map(Text, (title, text) if colon else ("", title)))
+    return table

@@ -1,0 +1,200 @@
+"""The columns of a batch as numbers and text, with the same result whichever Arrow type carried them."""
+
+import difflib
+import functools
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streamrobust_connectors import Batch, Reject
+from streamrobust_connectors.encoding import iso_times
+from streamrobust_connectors.messages import as_text
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+_NUMBER = r"^[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?$"
+_NO_VALUE = (
+    r"^(?:|\?|\.|-+|–|—|#?n/?a|<na>|null|none|\\n|[-+]?(?:nan(?:\(\w*\))?|inf|infinity)|#[a-z/0]+[!?])$"
+)
+_NO_TEXT = {"", "?", "n/a", "nan", "null"}  # fewer than for numbers: NA is a region, and None a category
+
+
+class Numbers(NamedTuple):
+    """A column's values, NaN where there is no number, and which of those cells hold something else."""
+
+    values: Floats
+    is_text: Mask
+
+
+class Labels(NamedTuple):
+    """A column as indices into its distinct texts, with −1 where it has none."""
+
+    codes: Ints
+    texts: list[str]
+
+    def to_arrow(self, rows: Ints) -> pa.Array:
+        codes = self.codes[rows]
+        return pa.array(self.texts, pa.string()).take(pa.array(codes, mask=codes < 0))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def fold(name: str) -> str:
+    """Drop what people do not see as part of a name: letter case, spare spaces, how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def no_such_field(name: str, known: Iterable[str]) -> str:
+    """Say that a field is not there, and what may have been meant."""
+    names = {fold(other): other for other in known}
+    if close := difflib.get_close_matches(fold(name), names, 1):
+        return f"there is no field {name!r}: did you mean {names[close[0]]!r}?"
+    return f"there is no field {name!r}" + (f", only {listing(list(names.values()))}" if names else "")
+
+
+def listing(names: Sequence[str], most: int = 20) -> str:
+    """Join names for a message, leaving out the tail of a long list."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+class Cells:
+    """One batch, read by name, and the causes for which its rows have been rejected.
+
+    Parameters
+    ----------
+    missing
+        Further spellings of a missing value. A number among them matches however it is written.
+    """
+
+    def __init__(self, batch: Batch, missing: Collection[str] = ()) -> None:
+        self.positions = batch.positions
+        self.fixed = batch.fixed_columns
+        self.columns = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
+        self.good = np.ones(len(self.positions), bool)
+        self._rejects = list(batch.rejects)
+        self._words = sorted({word.strip().lower() for word in missing})
+        self._sentinels = to_numbers(pa.array(self._words, pa.string())).values if missing else ()
+        self._spellings: dict[str, list[str]] = {}
+        for name in sorted(self.columns):
+            self._spellings.setdefault(fold(name), []).append(name)
+
+    def find(self, name: str) -> pa.Array | None:
+        """Return the column that a user means by this name."""
+        found = [self.columns[spelling] for spelling in self._spellings.get(fold(name), ())]
+        if name in self.columns and self.fixed:
+            found = [self.columns[name]]
+        if len(found) > 1:
+            return pc.coalesce(*(to_labels(column).to_arrow(np.arange(len(column))) for column in found))
+        return found[0] if found else None
+
+    def column(self, name: str) -> pa.Array:
+        """Like `find`, with nulls for a column that is absent."""
+        found = self.find(name)
+        return pa.nulls(len(self.positions)) if found is None else found
+
+    def numbers(self, column: pa.Array) -> Numbers:
+        values, is_text = to_numbers(column, self._words)
+        for sentinel in self._sentinels:
+            values = np.where(values == sentinel, np.nan, values)
+        return Numbers(values, is_text)
+
+    def categories(self, column: pa.Array) -> Labels:
+        return to_labels(column, _NO_TEXT.union(self._words))
+
+    def reject(self, rows: Mask, cause: str, column: pa.Array | None = None) -> None:
+        """Leave rows out, each for its first cause only. Its value in `column` is added to the cause."""
+        if len(indices := np.flatnonzero(rows & self.good)):
+            self.good[indices] = False
+            causes = [cause] * len(indices)
+            if column is not None:
+                values = to_labels(column.take(indices)).to_arrow(np.arange(len(indices))).to_pylist()
+                causes = [f"{cause}: {value!r:.60}" for value in values]
+            self._rejects += map(Reject, self.positions[indices].tolist(), causes)
+
+    def rejects(self) -> list[Reject]:
+        return sorted(self._rejects)
+
+
+def to_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Numbers:
+    """Read numbers, numeric text, and true and false as 1 and 0. Infinities are missing values."""
+    column = plain(column)
+    is_text = np.zeros(len(column), bool)
+    if pa.types.is_string(column.type):
+        column, is_text = _parse(column, missing)
+    elif not is_numeric(column.type):
+        return Numbers(np.full(len(column), np.nan), to_mask(column.is_valid()))
+    values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    infinite = np.isinf(values)
+    return Numbers(np.where(infinite, np.nan, values) if infinite.any() else values, is_text)
+
+
+def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
+    """Read any column as text without the spaces around it. Python sees only the distinct values."""
+    column = plain(column)
+    if pa.types.is_timestamp(column.type):
+        column = iso_times(column)
+    elif pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+        column = pa.array(map(as_text, column.to_pylist()), pa.string())
+    encoded = column.dictionary_encode()
+    texts: dict[str, int] = {}
+    codes = []
+    for value in encoded.dictionary.to_pylist():
+        text = unicodedata.normalize("NFC", as_text(value) or "").strip()
+        absent = text.lower() in missing or value != value
+        codes.append(-1 if absent else texts.setdefault(text, len(texts)))
+    return Labels(np.array([*codes, -1])[encoded.indices.fill_null(-1).to_numpy()], list(texts))
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """Undo the ways in which Arrow can store the same values."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return plain(column.dictionary).take(column.indices)
+    if pa.types.is_run_end_encoded(kind):
+        return plain(pc.run_end_decode(column))
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_decimal(kind):
+        return column.cast(pa.string())
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        try:
+            return column.cast(pa.string())
+        except pa.ArrowInvalid:
+            return column
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+
+
+def to_mask(flags: pa.Array) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def _parse(column: pa.Array, missing: Sequence[str]) -> tuple[pa.Array, Mask]:
+    try:
+        column[:100].cast(pa.float64())  # a cast is slow to fail on a long column of words
+        return column.cast(pa.float64()), np.zeros(len(column), bool)
+    except pa.ArrowInvalid:
+        pass
+    is_plain = to_mask(pc.match_substring_regex(column, _NUMBER))
+    odd = column.filter(~is_plain)
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(odd))
+    texts = pc.replace_substring(words, "−", "-")
+    for digit in range(10):
+        texts = pc.replace_substring(texts, chr(ord("\uff10") + digit), str(digit))
+    texts = pc.replace_substring(texts, "\uff0e", ".")
+    texts = pc.if_else(pc.equal(texts, "true"), "1", pc.if_else(pc.equal(texts, "false"), "0", texts))
+    is_number = pc.match_substring_regex(texts, _NUMBER)
+    is_absent = pc.or_(
+        pc.match_substring_regex(words, _NO_VALUE), pc.is_in(words, pa.array(missing, pa.string()))
+    )
+    is_text = np.zeros(len(column), bool)
+    is_text[~is_plain] = to_mask(pc.invert(pc.or_(is_number, is_absent)))
+    mended = pc.replace_with_mask(column, pa.array(~is_plain), pc.if_else(is_number, texts, None))
+    return mended.cast(pa.float64()), is_text

@@ -1,0 +1,39 @@
+"""Why a row was an alert: its leading fields, what each was, and what was expected."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .cells import Floats, Mask
+
+MOST_FIELDS = 5  # of one explanation
+LEAST_SHARE = 0.05  # a field with less is not worth reading, unless it is the first
+
+Item = dict[str, Any]
+_ITEM = pa.struct(
+    {"field": pa.string(), "value": pa.float64(), "expected": pa.float64(), "share": pa.float64()}
+)
+EXPLANATION = pa.list_(_ITEM)
+
+
+def explain(
+    names: tuple[str, ...], values: Floats, expected: Floats, shares: Floats, alerts: Mask
+) -> pa.Array:
+    """Return a column with an explanation where `alerts` is true. The matrices hold those rows only."""
+    ranked = np.argsort(-shares, axis=1, kind="stable")[:, :MOST_FIELDS]
+    told = np.take_along_axis(shares, ranked, 1) >= LEAST_SHARE
+    told[:, :1] = True
+    rows, slots = np.nonzero(told)[0], ranked[told]
+    numbers = [pa.array(matrix[rows, slots], from_pandas=True) for matrix in (values, expected, shares)]
+    items = pa.StructArray.from_arrays(
+        [pa.array(names, pa.string()).take(slots), *numbers], fields=list(_ITEM)
+    )
+    lengths = np.zeros(len(alerts) + 1, np.int32)
+    lengths[1:][alerts] = told.sum(axis=1)
+    return pa.ListArray.from_arrays(lengths.cumsum(dtype=np.int32), items, mask=pa.array(~alerts))
+
+
+def explain_row(names: tuple[str, ...], values: Floats, expected: Floats, shares: Floats) -> list[Item]:
+    """Return one row's explanation as plain values."""
+    return list(explain(names, values[None], expected[None], shares[None], np.ones(1, bool))[0].as_py())

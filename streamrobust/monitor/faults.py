@@ -1,0 +1,108 @@
+"""Faults that no single row shows: a field that is stuck or missing, and a key that falls silent."""
+
+import math
+
+from streamrobust.core.jit import Column, Floats, Ints, Matrix, Table, compiled, kernel
+from streamrobust.core.state import State, array
+
+STUCK, MISSING = range(2)
+SHORTEST_RUN = 10  # rows; a shorter one is nobody's concern
+MARGIN = 3  # a fault lasts this many times the longest ordinary run: about one run in a million, by chance
+EVIDENCE = 50  # runs that must have ended before any is judged
+HABIT = 3  # this many faults of much the same length on end, such as every night, become ordinary
+SIMILAR = 1.25
+
+
+class Runs(State):
+    """For each kind of fault and each field, the current run of dull rows and what is known of earlier ones.
+
+    A row is dull for STUCK if it repeats the value before, and for MISSING if it has none.
+    """
+
+    length: Matrix = array(2, "fields")
+    start_row: Matrix = array(2, "fields")
+    start_time: Matrix = array(2, "fields")
+    faulty: Matrix = array(2, "fields")  # 1 while the run is a fault
+    ended: Matrix = array(2, "fields")
+    longest: Matrix = array(2, "fields")  # of the ordinary runs
+    last_fault: Matrix = array(2, "fields")
+    similar_faults: Matrix = array(2, "fields")
+    value: Floats = array("fields", fill=math.nan)
+
+
+class Silences(State):
+    """The same for the gaps between a key's rows, in seconds."""
+
+    latest: float = math.nan
+    gap: float  # that the last row ended, if it was a fault, or else 0
+    ended: float
+    total: float
+    longest: float
+    last_fault: float
+    similar_faults: float
+
+
+@compiled
+def _count_similar(length: float, last: float, count: float) -> float:
+    return count + 1 if last / SIMILAR <= length <= last * SIMILAR else 1.0
+
+
+@compiled
+def _step(runs: Runs, kind: int, j: int, dull: bool, row: float, time: float) -> bool:
+    """Go on with one run, and tell whether it became a fault or ceased to be one."""
+    length, was_faulty = runs.length[kind, j], runs.faulty[kind, j] > 0
+    if dull:
+        if length == 0:
+            runs.start_row[kind, j], runs.start_time[kind, j] = row, time
+        runs.length[kind, j] = length + 1
+        is_long = length + 1 >= max(SHORTEST_RUN, MARGIN * (runs.longest[kind, j] + 1))
+        if is_long and not was_faulty and runs.ended[kind, j] >= EVIDENCE:
+            runs.faulty[kind, j] = 1
+            return True
+        return False
+    if was_faulty:
+        runs.similar_faults[kind, j] = _count_similar(
+            length, runs.last_fault[kind, j], runs.similar_faults[kind, j]
+        )
+        runs.last_fault[kind, j] = length
+    if runs.ended[kind, j] > 0 and (not was_faulty or runs.similar_faults[kind, j] >= HABIT):
+        runs.longest[kind, j] = max(runs.longest[kind, j], length)
+    runs.ended[kind, j] += 1
+    runs.length[kind, j] = runs.faulty[kind, j] = 0
+    return was_faulty
+
+
+@compiled
+def _ends_silence(silences: Silences, time: float) -> bool:
+    gap, silences.gap = time - silences.latest, 0.0
+    if not gap <= 0:
+        silences.latest = time
+    if not gap > 0:  # the first row, a late one, or one with no time
+        return False
+    if silences.ended >= EVIDENCE and gap >= max(
+        SHORTEST_RUN * silences.total / silences.ended, MARGIN * silences.longest
+    ):
+        silences.similar_faults = _count_similar(gap, silences.last_fault, silences.similar_faults)
+        silences.gap = silences.last_fault = gap
+    if silences.gap == 0 or silences.similar_faults >= HABIT:
+        silences.longest = max(silences.longest, gap)
+    if silences.gap == 0:
+        silences.ended += 1
+        silences.total += gap
+    return silences.gap > 0
+
+
+@kernel
+def advance(runs: Runs, silences: Silences, values: Table, rows: Ints, times: Column, start: int) -> int:
+    """Take in rows from `start` on, until one begins or ends a fault. Return its index, or the length."""
+    for i in range(start, len(values)):
+        changed = _ends_silence(silences, times[i])
+        for j in range(min(values.shape[1], len(runs.value))):
+            value = values[i, j]
+            changed |= _step(runs, MISSING, j, math.isnan(value), rows[i], times[i])
+            if not math.isnan(value):
+                changed |= _step(runs, STUCK, j, value == runs.value[j], rows[i], times[i])
+                runs.value[j] = value
+        if changed:
+            return i
+    return len(values)

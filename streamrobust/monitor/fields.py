@@ -1,0 +1,189 @@
+"""Which columns are fields. It is decided row by row, so it does not depend on where batches are cut."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .cells import Cells, Floats, Labels, Mask, Numbers, fold, listing, to_mask
+
+MAX_FIELDS = 256  # a model costs the square of its fields
+MAX_NAMES = 2_000  # columns of any kind that are kept track of
+TRIAL_VALUES = 100  # a column's kind is settled by this many values
+NUMBERS_PER_TEXT = 4  # a column with more text than this among its numbers holds codes, not readings
+MAX_CATEGORIES = 50  # of one text column; later ones share the intercept
+MAX_CANDIDATES = 200  # distinct texts of one column that are remembered in case they come again
+
+
+@dataclass
+class _Column:
+    """What a column has held on trial, and how often each of its first texts has come, up to twice."""
+
+    numbers: int = 0
+    texts: int = 0
+    sightings: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def settled(self) -> bool:
+        return self.numbers + self.texts >= TRIAL_VALUES
+
+    @property
+    def numeric(self) -> bool:
+        return bool(_is_numeric(self.numbers, self.texts))
+
+
+class Table(NamedTuple):
+    """The fields of a batch in the order in which they joined, each with the row where it did."""
+
+    names: tuple[str, ...]
+    joined: list[int]
+    columns: list[Floats]
+
+
+class FieldChoice:
+    """Finds the fields of a stream.
+
+    A column joins with its first number. Text in a column that has so far been numeric rejects its row.
+    With `categories`, each text that comes twice in another column joins as the flag `column=text`.
+
+    Parameters
+    ----------
+    chosen
+        Use exactly these columns. They are numeric from the start, unless `categories` is set.
+    excluded
+        Columns that are never fields.
+    """
+
+    def __init__(self, chosen: Sequence[str], excluded: Collection[str], *, categories: bool) -> None:
+        if len(chosen) > MAX_FIELDS:
+            raise ValueError(f"{len(chosen):,} fields were chosen, and the limit is {MAX_FIELDS}")
+        self.names: list[str] = []
+        self._chosen = chosen
+        self._excluded = {fold(name) for name in excluded}
+        self._categories = categories
+        self._columns: dict[str, _Column] = {}
+        self._overflow = False
+
+    def read(self, cells: Cells) -> Table:
+        """Return the fields of a batch, and reject its rows that have text in a numeric one."""
+        found: dict[str, Floats] = {}
+        newcomers: list[tuple[int, str]] = []
+        known = set(self.names)
+        for name, column in self._candidates(cells):
+            seen = self._columns[name]
+            is_category = np.ones(len(column), bool)
+            if seen.numeric or not seen.settled:
+                found[name], is_bad, is_category = _try(seen, cells.numbers(column))
+                cells.reject(is_bad, f"{name!r} is not a number", column)
+                if name not in known and (present := ~np.isnan(found[name])).any():
+                    newcomers.append((int(present.argmax()), name))
+            if self._categories and is_category.any():
+                labels = cells.categories(column)
+                labels = labels._replace(codes=np.where(is_category, labels.codes, -1))
+                newcomers += [(row, f"{name}={text}") for row, text in _second_sightings(seen, labels)]
+                repeated = (text for text, count in seen.sightings.items() if count == 2)
+                found |= {f"{name}={text}": flag(labels, text) for text in repeated}
+        newcomers = sorted({name: (row, name) for row, name in newcomers if name not in known}.values())
+        room = MAX_FIELDS - len(self.names)
+        self._overflow |= len(newcomers) > room
+        joined = [0] * len(self.names) + [row for row, _ in newcomers[:room]]
+        self.names += [name for _, name in newcomers[:room]]
+        absent = np.full(len(cells.positions), np.nan)
+        return Table(tuple(self.names), joined, [found.get(name, absent) for name in self.names])
+
+    def _candidates(self, cells: Cells) -> list[tuple[str, pa.Array]]:
+        if self._chosen:
+            for name in self._chosen:
+                self._columns.setdefault(name, _Column(0 if self._categories else TRIAL_VALUES))
+            return [(name, cells.column(name)) for name in sorted(set(self._chosen))]
+        columns = {name: column for name, column in cells.columns.items() if fold(name) not in self._excluded}
+        new = [
+            (0 if cells.fixed else int(to_mask(column.is_valid()).argmax()), name)
+            for name, column in columns.items()
+            if name not in self._columns and (cells.fixed or column.null_count < len(column))
+        ]
+        room = MAX_NAMES - len(self._columns)
+        self._overflow |= len(new) > room
+        self._columns |= {name: _Column() for _, name in sorted(new)[:room]}
+        return [(name, columns[name]) for name in sorted(columns) if name in self._columns]
+
+    def seen(self) -> list[str]:
+        """Return the names of the columns that have been considered."""
+        return list(self._columns)
+
+    def used(self) -> list[str]:
+        """Return the columns that count as numbers now."""
+        return [name for name in self.names if name in self._columns and self._columns[name].numeric]
+
+    def summary(self) -> list[str]:
+        used = self.used()
+        rest = {name: seen for name, seen in self._columns.items() if name not in used}
+        encoded = [name for name, seen in rest.items() if 2 in seen.sightings.values()]
+        groups = {
+            "Fields used": sorted(used, key=fold),
+            "Text encoded": encoded,
+            "Not used (text)": [
+                n for n, seen in rest.items() if seen.texts and not seen.numeric and n not in encoded
+            ],
+            "Not used (no values)": [n for n, seen in rest.items() if not seen.texts and n not in self.names],
+        }
+        if self._overflow:
+            groups[f"Not used (past the limit of {MAX_FIELDS} fields; choose with --fields)"] = [
+                name for name, seen in rest.items() if seen.numeric
+            ] or ["further names"]
+            groups["Not used (no values)"] = [n for n, seen in rest.items() if not seen.texts + seen.numbers]
+        return [f"{title}: {listing(names)}" for title, names in groups.items() if names]
+
+    def export(self) -> dict[str, Any]:
+        columns = {name: astuple(seen) for name, seen in self._columns.items()}
+        return {"names": self.names, "columns": columns, "overflow": self._overflow}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.names, self._overflow = list(saved["names"]), saved["overflow"]
+        self._columns = {name: _Column(*values) for name, values in saved["columns"].items()}
+
+
+def flag(labels: Labels, text: str) -> Floats:
+    """Return 1 where a column holds the text, 0 where it holds another, and NaN where it holds none."""
+    code = labels.texts.index(text) if text in labels.texts else len(labels.texts)
+    return np.where(labels.codes < 0, np.nan, labels.codes == code)
+
+
+def _is_numeric(numbers: Any, texts: Any) -> Any:
+    return numbers >= np.maximum(1, NUMBERS_PER_TEXT * texts)
+
+
+def _try(seen: _Column, cells: Numbers) -> tuple[Floats, Mask, Mask]:
+    """Go on with a column's trial. Return its values, the rows to reject and those that hold a category."""
+    values, is_text = cells
+    if seen.settled:
+        return values, is_text, np.zeros(len(values), bool)
+    on_trial = np.flatnonzero(is_text | ~np.isnan(values))[: TRIAL_VALUES - seen.numbers - seen.texts]
+    texts = seen.texts + np.concatenate([[0], np.cumsum(is_text[on_trial])])
+    numbers = seen.numbers + np.concatenate([[0], np.cumsum(~is_text[on_trial])])
+    before = np.searchsorted(on_trial, np.arange(len(values)))  # how many of those come before each row
+    numeric = _is_numeric(numbers, texts)[before]
+    is_over = ~numeric & ((numbers + texts)[before] == TRIAL_VALUES)
+    seen.numbers, seen.texts = int(numbers[-1]), int(texts[-1])
+    return np.where(is_over, np.nan, values), is_text & numeric, is_over | (is_text & ~numeric)
+
+
+def _second_sightings(seen: _Column, labels: Labels) -> list[tuple[int, str]]:
+    """Count a column's texts, and return those that come for the second time, with the row where they do."""
+    rows = np.flatnonzero(labels.codes >= 0)
+    firsts = rows[np.unique(labels.codes[rows], return_index=True)[1]]
+    rows = np.setdiff1d(rows, firsts, assume_unique=True)
+    seconds = rows[np.unique(labels.codes[rows], return_index=True)[1]]
+    sightings = seen.sightings
+    repeated: list[tuple[int, str]] = []
+    room = MAX_CATEGORIES - list(sightings.values()).count(2)
+    for row in np.union1d(firsts, seconds).tolist():
+        text = labels.texts[labels.codes[row]]
+        if text not in sightings and len(sightings) < MAX_CANDIDATES:
+            sightings[text] = 1
+        elif sightings.get(text) == 1 and len(repeated) < room:
+            sightings[text] = 2
+            repeated.append((row, text))
+    return repeated

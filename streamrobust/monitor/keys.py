@@ -1,0 +1,79 @@
+"""Which keys have a model. Eviction goes by position in the stream, never by the clock or the batch."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .cells import Ints
+
+MAX_KEYS = 10_000
+MAX_KEY_LENGTH = 256
+EVICTED_SHARE = 0.1  # of a full table, at once, so that a stream of new keys is seldom cut
+
+
+class Group(NamedTuple):
+    """The rows of one key, as a slice of a stretch that has been sorted by key."""
+
+    key: str
+    rows: slice
+
+
+class Stretch(NamedTuple):
+    """Consecutive rows among which no key is evicted.
+
+    Attributes
+    ----------
+    order
+        Their indices, sorted by key and then by position.
+    evicted
+        The keys that must go before the first of them.
+    """
+
+    order: Ints
+    groups: list[Group]
+    evicted: list[str]
+
+
+class KeyTable:
+    """The position at which each key was last seen. When a new key finds it full, the stalest tenth goes."""
+
+    def __init__(self, limit: int) -> None:
+        self.last_seen: dict[str, int] = {}
+        self.evictions = 0
+        self._limit = limit
+
+    def stretches(self, codes: Ints, keys: list[str], positions: Ints) -> Iterator[Stretch]:
+        """Cut rows into stretches, and note their keys. `codes` are indices into `keys`."""
+        start, span = 0, len(codes)
+        while start < len(codes):
+            is_full = len(self.last_seen) == self._limit and keys[codes[start]] not in self.last_seen
+            evicted = self._evict() if is_full else []
+            order, groups = _group(codes[start : start + span], keys)
+            arrivals = sorted(order[group.rows.start] for group in groups if group.key not in self.last_seen)
+            if len(arrivals) > (room := self._limit - len(self.last_seen)):
+                order, groups = _group(codes[start : start + arrivals[room]], keys)
+            order += start
+            lasts = positions[order[[group.rows.stop - 1 for group in groups]]]
+            self.last_seen.update(zip((group.key for group in groups), lasts.tolist(), strict=True))
+            yield Stretch(order, groups, evicted)
+            start, span = (
+                start + len(order),
+                2 * len(order),
+            )  # looking further would be wasted on the next cut
+
+    def _evict(self) -> list[str]:
+        stalest = sorted(self.last_seen, key=self.last_seen.__getitem__)
+        evicted = stalest[: max(1, int(EVICTED_SHARE * self._limit))]
+        for key in evicted:
+            del self.last_seen[key]
+        self.evictions += len(evicted)
+        return evicted
+
+
+def _group(codes: Ints, keys: list[str]) -> tuple[Ints, list[Group]]:
+    order = np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable")  # a radix sort, to 16 bits
+    ordered = codes[order]
+    starts = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1])
+    bounds = zip(ordered[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(codes)], strict=True)
+    return order, [Group(keys[code], slice(start, stop)) for code, start, stop in bounds]
