@@ -2,8 +2,10 @@
 
 from .explanation import Contribution
 from .robust import RobustDetector
+from .series import SeriesDetector
 
 __all__ = [
     "Contribution",
     "RobustDetector",
+    "SeriesDetector",
 ]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Column
-from .values import as_column, as_number
+from .jit import Column, Table
+from .values import Names, as_column, as_number, as_table
 
 # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so an epoch time's size gives its unit.
 LATEST = 1e11
@@ -49,6 +49,24 @@ def as_seconds(values: Any, name: Hashable) -> Column:
         return np.array([as_second(value, name) for value in found.tolist()], dtype=np.float64)
     epochs = as_column(found, name)
     return np.where(abs(epochs) < 1e9 * LATEST, epochs / ticks_per_second(epochs), math.nan)
+
+
+def timed_table(X: Any, time: Hashable) -> tuple[Names, Column, Table]:
+    """Like `as_table`, with the column named `time` taken out and read as seconds."""
+    is_arrow, is_frame = hasattr(X, "num_rows"), hasattr(X, "columns")
+    X = X if is_frame else np.asarray(X)
+    names = list(X.schema.names if is_arrow else X.columns if is_frame else range(X.shape[-1]))
+    if (count := names.count(time)) != 1:
+        raise ValueError(f"one column must be named {time!r} and hold the times, but {count} are")
+    at, others = names.index(time), [name for name in names if name != time]
+    if is_arrow:
+        times, rest = X.column(at), X.remove_column(at)
+    elif is_frame:
+        times, rest = X[time], X[others]
+    else:
+        times, rest = X[..., at], np.delete(X, at, axis=-1)
+    table = as_table(rest)[1] if others else np.empty((len(X), 0))
+    return tuple(others), as_seconds(times, time), table
 
 
 def _from_numpy(times: Any) -> Any:

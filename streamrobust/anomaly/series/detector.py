@@ -1,0 +1,172 @@
+"""The estimator: it lays events out, and leaves the rest to the kernels."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from river import base
+
+from ...core.fields import Absent, Event, Fields
+from ...core.jit import Column, Floats, Ints, Matrix, Table
+from ...core.saving import Saved
+from ...core.times import as_second, timed_table
+from ...core.values import Names, as_table, check_range
+from ..explanation import Contribution, MinChange, check_min_change, min_changes, ranked
+from ..tail import Tail
+from .scoring import ALERT, Series, step_many, step_one
+
+MAX_FIELDS = 512
+_NO_ROWS = np.empty((0, 0))
+_NO_KINDS = np.empty(0, np.int64)
+
+
+class SeriesDetector(Saved, base.AnomalyDetector):
+    """Scores how unusual values are for their time, on raw units and with no period to give.
+
+    It learns each field's level, trend and daily and weekly cycles, and finds spikes, dips inside the usual
+    range, level shifts and sensors that get stuck. A counter that only grows is judged by its rate. Times
+    may have gaps, repeat or come late. Fields are judged one by one: `RobustDetector` checks their relations.
+
+    A score is −log10 of the chance that a normal event is as extreme, so 3 is one in a thousand. It is 0
+    for the first 53 events.
+
+    Parameters
+    ----------
+    time
+        The field that holds the time: a datetime, ISO 8601 text, or an epoch number in seconds,
+        milliseconds, microseconds or nanoseconds. Without it, events are taken to be a second apart.
+    contamination
+        The largest share of the events that may be faults.
+    min_change
+        The smallest departure from its expected value that is worth an alert, in a field's own unit:
+        one number for all fields, or one for each name. A field that departs by less does not count.
+    absent
+        What an absent key means: "zero", "missing", or "auto" to tell indicators from readings.
+    seed
+        Taken so that detectors can replace each other. This one draws nothing at random.
+
+    Examples
+    --------
+    >>> import math, random
+    >>> from datetime import datetime, timedelta
+    >>> from streamrobust import anomaly
+    >>> noise = random.Random(0).gauss
+    >>> detector = anomaly.SeriesDetector(time="at")
+    >>> for hour in range(24 * 28):
+    ...     at = datetime(2024, 1, 1) + timedelta(hours=hour)
+    ...     detector.learn_one({"at": at, "orders": 200 if 8 <= at.hour < 20 else 40, "wait": noise(3, 0.2)})
+
+    Shops often take 200 orders an hour, but not at midnight.
+
+    >>> event = {"at": "2024-01-29T00:00", "orders": 200, "wait": 3.1}
+    >>> detector.score_one(event) > 3
+    True
+    >>> worst = detector.explain_one(event)[0]
+    >>> worst.field, round(worst.expected)
+    ('orders', 40)
+    """
+
+    def __init__(
+        self,
+        *,
+        time: Hashable | None = None,
+        contamination: float = 0.1,
+        min_change: MinChange = None,
+        absent: Absent = "auto",
+        seed: int | None = None,
+    ) -> None:
+        check_range("contamination", contamination, 0, 0.5, ends="(]")
+        self.time = time
+        self.contamination = contamination
+        self.min_change = check_min_change(min_change)
+        self.absent = absent
+        self.seed = seed
+        self._fields = Fields(limit=MAX_FIELDS, absent=absent)
+        self._state = Series(
+            fields=self._fields, tail=Tail(contamination=contamination), timed=time is not None
+        )
+
+    def learn_one(self, x: Event) -> None:
+        """Learn an event, faulty or not. One whose time is missing teaches nothing."""
+        self._one(x, learn=True)
+
+    def score_one(self, x: Event) -> float:
+        """Return −log10 of the chance that a normal event is as extreme, or 0 if its time is missing."""
+        return self._one(x, learn=False)
+
+    def explain_one(self, x: Event) -> list[Contribution]:
+        """Return each judged field's value, expected value and share of the score, largest share first."""
+        self._one(x, learn=False)
+        state, values = self._state, self._fields.row
+        return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
+
+    def learn_many(self, X: Any) -> None:
+        """Learn each row of an Arrow table or batch, a pandas or polars frame, or an array."""
+        self._many(X, answer=False, learn=True)
+
+    def score_many(self, X: Any) -> Floats:
+        """Score each row as if it came next, and learn none."""
+        return self._many(X, answer=True, learn=False)
+
+    def score_learn_many(self, X: Any) -> Floats:
+        """Score each row, then learn it."""
+        return self._many(X, answer=True, learn=True)
+
+    def _one(self, x: Event, *, learn: bool) -> float:
+        time = math.nan
+        if self.time is not None:
+            x = dict(x)
+            if self.time not in x:
+                raise ValueError(f"the event has no {self.time!r}, which should hold its time")
+            time = as_second(x.pop(self.time), self.time)
+        self._fields.read(x, self._state if learn else None)
+        if self.min_change is not None:
+            self._align_min_change()
+        return step_one(self._state, time, learn)
+
+    def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
+        if self.time is None:
+            names, table = as_table(X)
+            times = np.zeros(len(table))
+        else:
+            names, times, table = timed_table(X, self.time)
+        scores = np.empty(len(table))
+        self._watch(names, times, table, ALERT, scores, _NO_ROWS, _NO_ROWS, answer=answer, learn=learn)
+        return scores
+
+    def _watch(
+        self,
+        names: Names,
+        times: Column,
+        table: Table,
+        threshold: float,
+        scores: Floats,
+        expected: Matrix,
+        shares: Matrix,
+        margins: Matrix | None = None,
+        kinds: Ints | None = None,
+        *,
+        answer: bool = True,
+        learn: bool = True,
+    ) -> None:
+        """Score and learn rows, at times in seconds, and fill in every row of the arrays that have any.
+
+        A value further than its margin from what is expected reaches the threshold. Kinds index `KINDS`.
+        """
+        state = self._state
+        found = (
+            expected,
+            shares,
+            _NO_ROWS if margins is None else margins,
+            _NO_KINDS if kinds is None else kinds,
+        )
+        for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
+            if self.min_change is not None:
+                self._align_min_change()
+            step_many(state, times, table, rows.start, rows.stop, answers, learns, threshold, scores, *found)
+
+    def _align_min_change(self) -> None:
+        by_slot = self._state.min_change
+        if len(by_slot) and by_slot[0] < 0:  # a change of the fields has emptied it
+            by_slot[:] = min_changes(self.min_change, self._fields.names)
