@@ -1,0 +1,33 @@
+"""Random Fourier features: a fixed number of waves whose inner product approximates the Gaussian kernel."""
+
+import math
+
+from .algebra import add_scaled, fill
+from .jit import Floats, Matrix, compiled
+from .random import Random, normal
+from .state import State, array
+
+
+class Fourier(State):
+    """Built as `Fourier(waves=..., random=...)`. Its owner calls `draw` once new fields have come."""
+
+    random: Random
+    frequencies: Matrix = array("fields", "waves")
+
+    def draw(self) -> None:
+        """Give frequencies to the fields that have none."""
+        for slot in (~self.frequencies.any(axis=1)).nonzero()[0]:
+            self.frequencies[slot] = [normal(self.random) for _ in self.frequencies[slot]]
+
+
+@compiled
+def embed(fourier: Fourier, point: Floats, bandwidth: float, into: Floats) -> None:
+    """Write each wave's cosine, then each wave's sine, as a vector of length 1."""
+    waves = len(into) // 2
+    angles, norm = into[:waves], 1.0 / math.sqrt(waves)
+    fill(angles, 0.0)
+    for j in range(len(point)):
+        add_scaled(angles, fourier.frequencies[j], point[j] / bandwidth)
+    for i in range(waves):
+        angle = angles[i]
+        into[i], into[waves + i] = norm * math.cos(angle), norm * math.sin(angle)
