@@ -6,18 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from ..core.descent import Descent, robust_risk_of, take_step
+from ..core.descent import Descent, robust_risk_of, take_step, whiten
 from ..core.jit import Floats, Matrix, kernel
 from ..core.losses import CLASS_LOSSES, SQUARED, tolerated_loss
-from ..core.selection import Selection
+from ..core.selection import MEDIAN, Selection
 from ..core.values import check_choice, check_count, check_range
 from .arrays import RandomState, Units, central_weights, groups_of, read_rows, read_task
 from .decisions import Decisions
 
 _DECAY = 4.0  # the last step is a fifth of the first
 _START_STEPS = 20
+_DAMPING = 1e-3
+_MOST_WHITENED = 1000  # features, since that costs their square
 
-_robust_risk_of = kernel(robust_risk_of)
+_robust_risk_of, _whiten = kernel(robust_risk_of), kernel(whiten)
 
 
 @kernel
@@ -45,15 +47,16 @@ def find_start(descent: Descent) -> None:
     """Start from the better of two rough fits: to all rows, and to the central ones.
 
     From zero, a far row whose loss happens to be ordinary is selected, and can then hold the fit in a
-    local minimum.
+    local minimum. The median block judges the two, since a wide Δ may prefer the fit that serves outliers.
     """
     fits = []
     for importance in (central_weights(descent.inputs, descent.selection.groups), 1.0):
         descent.coefficients[:], descent.importance[:] = 0.0, importance
         descend(descent, _START_STEPS, 1.0, False, _START_STEPS)
         fits.append(descent.average.copy())
+    aggregator, descent.selection.aggregator = descent.selection.aggregator, MEDIAN
     descent.coefficients[:] = min(fits, key=lambda fit: risk_on_same_blocks(descent, fit))
-    descent.visits[:] = 0.0
+    descent.selection.aggregator, descent.visits[:] = aggregator, 0.0
 
 
 class LinearModel(BaseEstimator):
@@ -80,10 +83,13 @@ class LinearModel(BaseEstimator):
     def _descent(self, inputs: Matrix, targets: Floats, selection: Selection) -> Descent:
         (loss, classes), (rows, columns) = self._loss(), inputs.shape
         selection.tolerated = tolerated_loss(loss)
-        sizes = {"rows": rows, "fields": columns - 1, "classes": classes}
-        return Descent(
-            loss=loss, ridge=self.ridge, selection=selection, inputs=inputs, targets=targets, **sizes
-        )
+        sizes = {"rows": rows, "features": columns - 1, "whitened": min(columns - 1, _MOST_WHITENED)}
+        descent = Descent(loss=loss, ridge=self.ridge, selection=selection, classes=classes, **sizes)
+        descent.inputs[:], descent.targets[:] = inputs, targets
+        descent.importance[:] = central_weights(inputs, selection.groups)
+        _whiten(descent, rows, _DAMPING)
+        descent.importance[:] = 1.0
+        return descent
 
     def _fit(self, X: Matrix, targets: Floats, loss_unit: float) -> tuple[Floats, Matrix]:
         """Return the intercept and the slopes of each score, in the units of X."""

@@ -1,6 +1,16 @@
 """One gradient step on the robust risk of a linear model, for whole arrays and reservoirs alike."""
 
-from .algebra import add_scaled, dot, fill, multiply
+from .algebra import (
+    add_outer_products,
+    add_scaled,
+    cholesky,
+    copy,
+    dot,
+    fill,
+    multiply,
+    solve_lower,
+    solve_upper,
+)
 from .jit import Floats, Matrix, compiled, inline
 from .losses import curvature, differentiate, loss_of
 from .selection import Selection, weigh_rows
@@ -8,19 +18,24 @@ from .state import State, array, scratch, setting
 
 
 class Descent(State):
-    """Its owner writes the standardised `inputs`, each after a leading 1, and the `targets`."""
+    """Its owner writes the standardised `inputs`, each after a leading 1, and the `targets`.
+
+    It calls `whiten` before the first step. That covers the first inputs, as many as the size "whitened".
+    """
 
     loss: int = setting()
     ridge: float = setting()
     selection: Selection
-    coefficients: Matrix = array("classes", "1+fields")
-    average: Matrix = array("classes", "1+fields")  # of the latest iterates: the model that predicts
-    visits: Floats = array("rows")  # how many steps each row has had a part in
-    inputs: Matrix = scratch("rows", "1+fields")
+    coefficients: Matrix = array("classes", "1+features")
+    average: Matrix = array("classes", "1+features")  # of the latest iterates: the model that predicts
+    metric: Matrix = array("1+whitened", "1+whitened")  # the Cholesky factor of the inputs' mean products
+    inputs: Matrix = scratch("rows", "1+features")
     targets: Floats = scratch("rows")
     importance: Floats = scratch("rows", fill=1)
     baseline: Floats = scratch("rows")  # taken from each loss before blocks are compared (§6.2.3)
-    gradient: Matrix = scratch("classes", "1+fields")
+    visits: Floats = scratch("rows")  # how many steps each row has had a part in
+    gradient: Matrix = scratch("classes", "1+features")
+    direction: Matrix = scratch("classes", "1+features")
     scores: Floats = scratch("classes")
 
 
@@ -28,6 +43,25 @@ class Descent(State):
 def score_row(scores: Floats, coefficients: Matrix, row: Floats) -> None:
     for c in range(len(scores)):
         scores[c] = dot(row, coefficients[c])
+
+
+@compiled
+def whiten(descent: Descent, rows: int, damping: float) -> None:
+    """Make later steps those of uncorrelated inputs, weighing the first rows by their `importance`.
+
+    Otherwise correlated fields slow the descent by their condition number. Directions whose variance is
+    under `damping`, in that of one standardised input, stay slow.
+    """
+    metric, mass = descent.metric, 0.0
+    for i in range(rows):
+        mass += descent.importance[i]
+    for j in range(len(metric)):
+        fill(metric[j], 0.0)
+        metric[j, j] = mass * (damping + descent.ridge)
+    add_outer_products(metric, descent.inputs, descent.importance[:rows])
+    for j in range(len(metric)):
+        multiply(metric[j], 1.0 / mass)
+    cholesky(metric)
 
 
 @compiled
@@ -44,21 +78,25 @@ def robust_risk_of(descent: Descent, coefficients: Matrix, rows: int) -> float:
 def take_step(descent: Descent, rows: int, step: float, averaging: float) -> None:
     """Move down the gradient of the selected rows, then move the average that share of the way.
 
-    A step of 1 goes to the bottom of the parabola that bounds their loss along the gradient. So no
+    A step of 1 goes to the bottom of the parabola that bounds their loss in that direction. So no
     data can make the descent diverge, and the step has no unit.
     """
-    robust_risk_of(descent, descent.coefficients, rows)
+    risk = robust_risk_of(descent, descent.coefficients, rows)
     # Two scores share one margin, so each carries half of it and a quarter of its square.
     ridge = descent.ridge * (2.0 if len(descent.scores) == 2 else 1.0)
     _find_gradient(descent, rows, ridge)
-    slope, bend = 0.0, _bend_along_gradient(descent, rows)
+    slope = bend = 0.0
     for c in range(len(descent.scores)):
-        gradient = descent.gradient[c]
-        slope += dot(gradient, gradient)
-        bend += 2.0 * ridge * dot(gradient[1:], gradient[1:])
+        direction = descent.direction[c]
+        copy(direction, descent.gradient[c])
+        solve_lower(descent.metric, direction[: len(descent.metric)])
+        solve_upper(descent.metric, direction[: len(descent.metric)])
+        slope += dot(direction, descent.gradient[c])
+        bend += 2.0 * ridge * dot(direction[1:], direction[1:])
+    bend += curvature(descent.loss, risk) * _squared_move(descent, rows)
     for c in range(len(descent.scores)):
         if bend > 0.0:
-            add_scaled(descent.coefficients[c], descent.gradient[c], -step * slope / bend)
+            add_scaled(descent.coefficients[c], descent.direction[c], -step * slope / bend)
         multiply(descent.average[c], 1.0 - averaging)
         add_scaled(descent.average[c], descent.coefficients[c], averaging)
 
@@ -83,10 +121,11 @@ def _find_gradient(descent: Descent, rows: int, ridge: float) -> None:
 
 
 @compiled
-def _bend_along_gradient(descent: Descent, rows: int) -> float:
-    weights, moves, bend = descent.selection.weights, descent.scores, 0.0
+def _squared_move(descent: Descent, rows: int) -> float:
+    """Return by how much the direction moves the scores of the selected rows, as a mean square."""
+    weights, moves, squares = descent.selection.weights, descent.scores, 0.0
     for i in range(rows):
         if weights[i] > 0.0:
-            score_row(moves, descent.gradient, descent.inputs[i])
-            bend += weights[i] * dot(moves, moves)
-    return curvature(descent.loss) * bend
+            score_row(moves, descent.direction, descent.inputs[i])
+            squares += weights[i] * dot(moves, moves)
+    return squares

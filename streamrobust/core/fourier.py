@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .algebra import add_scaled, fill
 from .jit import Floats, Matrix, compiled
 from .random import Random, normal
@@ -16,7 +18,7 @@ class Fourier(State):
 
     def draw(self) -> None:
         """Give frequencies to the fields that have none."""
-        for slot in (~self.frequencies.any(axis=1)).nonzero()[0]:
+        for slot in np.flatnonzero(~self.frequencies.any(axis=1)):
             self.frequencies[slot] = [normal(self.random) for _ in self.frequencies[slot]]
 
 

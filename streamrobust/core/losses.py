@@ -8,12 +8,14 @@ import math
 from .algebra import fill
 from .jit import Floats, compiled, inline
 
-SQUARED, LOGISTIC, HINGE, PERCEPTRON = range(4)
+SQUARED, ABSOLUTE, LOGISTIC, HINGE, PERCEPTRON = range(5)
+TARGET_LOSSES = {"squared": SQUARED, "absolute": ABSOLUTE}
 CLASS_LOSSES = {"logistic": LOGISTIC, "hinge": HINGE, "perceptron": PERCEPTRON}
 
 # Most losses of a classifier are near 0, so their MAD would make outliers of the rows at the boundary.
 # A logistic loss of 4 is a label that had a chance of 2%: rare, and yet to be learned from.
 PLAUSIBLE_LOSS = 4.0
+_LEAST_RISK = 1e-12  # in deviations of the target: an exact fit
 
 
 @inline
@@ -42,6 +44,8 @@ def loss_of(loss: int, scores: Floats, target: float) -> float:
     """Return the loss of one row. The target of a classification is the index of its class."""
     if loss == SQUARED:
         return (scores[0] - target) * (scores[0] - target)
+    if loss == ABSOLUTE:
+        return abs(scores[0] - target)
     label = int(target)
     if loss != LOGISTIC:
         return max(0.0, _shortfall(loss, scores, label, _top(scores, label)))
@@ -68,6 +72,8 @@ def differentiate(loss: int, scores: Floats, target: float) -> None:
     """Replace the scores by the derivatives of the loss with respect to them."""
     if loss == SQUARED:
         scores[0] = 2.0 * (scores[0] - target)
+    elif loss == ABSOLUTE:
+        scores[0] = 0.0 if scores[0] == target else math.copysign(1.0, scores[0] - target)
     elif loss == LOGISTIC:
         softmax(scores)
         scores[int(target)] -= 1.0
@@ -81,6 +87,12 @@ def differentiate(loss: int, scores: Floats, target: float) -> None:
 
 
 @inline
-def curvature(loss: int) -> float:
-    """Bound the second derivative in the scores. A loss with a kink has none, and borrows the square's."""
+def curvature(loss: int, risk: float) -> float:
+    """Bound the second derivative in the scores.
+
+    A loss with a kink has none. The absolute error takes that of the parabola which touches it at a
+    typical error, and the margin losses borrow the square's.
+    """
+    if loss == ABSOLUTE:
+        return 1.0 / max(risk, _LEAST_RISK)
     return 0.5 if loss == LOGISTIC else 2.0

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from .algebra import copy, fill
+from .groups import members_of, sort_by_group
 from .jit import Floats, Ints, compiled, inline
 from .order import median_and_mad, select
 from .random import Random, permute
@@ -68,7 +69,8 @@ class Selection(State):
     groups: Ints = scratch("rows")
     weights: Floats = scratch("rows")
     windows: Floats = scratch("classes")  # Δ/√n
-    members: Ints = scratch("rows")
+    by_group: Ints = scratch("rows")
+    ends: Ints = scratch("classes")
     member_losses: Floats = scratch("rows")
     order: Ints = scratch("rows")
     means: Floats = scratch("rows")
@@ -81,24 +83,19 @@ def weigh_rows(selection: Selection, rows: int) -> float:
     fill(selection.weights[:rows], 0.0)
     wanted = selection.n_blocks if selection.n_blocks else rows / selection.block_size
     risk = 0.0
-    for group in range(len(selection.windows)):
-        size = _gather(selection, group, rows)
+    sort_by_group(selection.by_group, selection.ends, selection.groups[:rows], 0)
+    for group in range(len(selection.ends)):
+        members = members_of(selection.by_group, selection.ends, group)
+        size = len(members)
+        for i in range(size):
+            selection.member_losses[i] = selection.losses[members[i]]
         if size:
             fewest = FEWEST_BLOCKS if size < rows or not selection.n_blocks else 1
             means = selection.means[: min(size, max(fewest, math.ceil(wanted * size / rows)))]
             centre = _locate(selection, group, means, size)
-            _weigh_blocks(selection, means, size, centre, selection.windows[group], size / rows)
+            _weigh_blocks(selection, means, members, centre, selection.windows[group], size / rows)
             risk += centre * size / rows
     return risk
-
-
-@inline
-def _gather(selection: Selection, group: int, rows: int) -> int:
-    size = 0
-    for row in range(rows):
-        selection.members[size], selection.member_losses[size] = row, selection.losses[row]
-        size += int(selection.groups[row] == group)
-    return size
 
 
 @compiled
@@ -150,7 +147,7 @@ def _pull(aggregator: int, means: Floats, centre: float, window: float) -> tuple
 
 @compiled
 def _weigh_blocks(
-    selection: Selection, means: Floats, size: int, centre: float, window: float, share: float
+    selection: Selection, means: Floats, members: Ints, centre: float, window: float, share: float
 ) -> None:
     """Split a group's share among its blocks by ρ″, or give it to the nearest if none is in the window."""
     nearest, mass, weights = 0, 0.0, selection.work
@@ -166,6 +163,6 @@ def _weigh_blocks(
         weights[nearest] = mass = 1.0
     for j in range(len(means)):
         if weights[j]:
-            places = block(selection.order[:size], j, len(means))
+            places = block(selection.order[: len(members)], j, len(means))
             for i in range(len(places)):
-                selection.weights[selection.members[places[i]]] = share * weights[j] / (mass * len(places))
+                selection.weights[members[places[i]]] = share * weights[j] / (mass * len(places))

@@ -1,5 +1,6 @@
 """Kernels, and the robust methods built on them."""
 
+from .classifier import KernelClassifier
 from .discrepancy import TwoSampleResult, mmd, two_sample_test
 from .embedding import Embedding, mean_embedding
 from .functions import RBF, Polynomial
@@ -8,6 +9,7 @@ from .subsequence import Subsequence
 __all__ = [
     "RBF",
     "Embedding",
+    "KernelClassifier",
     "Polynomial",
     "Subsequence",
     "TwoSampleResult",

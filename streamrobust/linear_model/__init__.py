@@ -1,5 +1,6 @@
 """Linear models that dirty data cannot ruin."""
 
+from .mom import EventDepth, MOMClassifier, MOMRegressor
 from .robust_regressor import RobustRegressor
 
-__all__ = ["RobustRegressor"]
+__all__ = ["EventDepth", "MOMClassifier", "MOMRegressor", "RobustRegressor"]

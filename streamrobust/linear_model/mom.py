@@ -1,0 +1,250 @@
+"""The papers' descents on a stream, with their settings exposed."""
+
+import copy
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..core.blocks import block_size_for
+from ..core.descent import Descent
+from ..core.fields import Absent
+from ..core.losses import CLASS_LOSSES, TARGET_LOSSES, tolerated_loss
+from ..core.random import seeded
+from ..core.reservoir import held
+from ..core.selection import AGGREGATORS, Selection
+from ..core.values import check_choice, check_count, check_range
+from . import reservoir_descent
+from .base import CompiledClassifier, CompiledRegressor, Learner
+from .frame import CAPACITY
+from .reservoir_descent import ReservoirDescent
+
+Aggregator = Literal["median", "huber", "smooth-huber"]
+ClassLoss = Literal["logistic", "hinge", "perceptron"]
+
+
+class EventDepth(NamedTuple):
+    """An event in the reservoir. `position` counts the events learned before it; `x` omits missing values."""
+
+    position: int
+    x: dict[Hashable, float]
+    y: Any
+    depth: float
+
+
+class DescentLearner(Learner):
+    """What the learners on a `ReservoirDescent` share. Each sets its parameters and calls `_start`."""
+
+    aggregator: Aggregator
+    loss: str
+    contamination: float
+    n_blocks: int | None
+    step: float
+    interval: int
+    ridge: float
+    absent: Absent
+    seed: int | None
+
+    _state: ReservoirDescent
+    _answer = staticmethod(reservoir_descent.answer_pending)
+    _learn = staticmethod(reservoir_descent.learn_pending)
+    _run = staticmethod(reservoir_descent.run)
+
+    def _start(self, losses: Mapping[str, int], waves: int = 0, bandwidth: float = 0.0) -> None:
+        check_choice("aggregator", self.aggregator, AGGREGATORS)
+        check_choice("loss", self.loss, losses)
+        check_range("contamination", self.contamination, 1e-9, 0.5, ends="[)")
+        if self.n_blocks is not None:
+            check_count("n_blocks", self.n_blocks, 1, CAPACITY)
+        check_range("step", self.step, 0, 2, ends="()")
+        check_count("interval", self.interval, 1, CAPACITY)
+        check_range("ridge", self.ridge, 0, 1e12)
+        selection = Selection(
+            rows=CAPACITY,
+            aggregator=AGGREGATORS[self.aggregator],
+            block_size=block_size_for(self.contamination),
+            n_blocks=self.n_blocks or 0,
+            tolerated=tolerated_loss(losses[self.loss]),
+            random=seeded(self.seed),
+        )
+        self._state = ReservoirDescent(
+            Descent(rows=CAPACITY, loss=losses[self.loss], ridge=self.ridge, selection=selection),
+            waves=waves,
+            bandwidth=bandwidth,
+            step=self.step,
+            interval=self.interval,
+            absent=self.absent,
+            seed=self.seed,
+        )
+
+    def depths(self, n_partitions: int = 2000) -> list[EventDepth]:
+        """Return the latest 512 events with their depths, lowest first. The model does not change.
+
+        An event's depth is the share of random partitions in which the descent would learn from its block
+        (§5.5.3). Those that disturb the task have the lowest. Compare a classifier's within a class.
+        """
+        check_count("n_partitions", n_partitions, 1, 10**7)
+        state = copy.deepcopy(self._state)
+        reservoir_descent.count_visits(state, n_partitions)
+        frame, names, events = state.frame, state.fields.names, []
+        for position in range(frame.reservoir.seen - held(frame.reservoir), frame.reservoir.seen):
+            place = position % CAPACITY
+            x = {
+                names[j]: float(frame.rows[place, j]) for j in np.flatnonzero(np.isfinite(frame.rows[place]))
+            }
+            depth = float(state.descent.visits[place]) / n_partitions
+            events.append(EventDepth(position, x, self._target(frame.targets[place]), depth))
+        return sorted(events, key=lambda event: event.depth)
+
+    def _target(self, stored: float) -> Any:
+        return self.classes[int(stored)] if isinstance(self, CompiledClassifier) else float(stored)
+
+    def _terms(self) -> tuple[list[dict[Hashable, float]], list[float]]:
+        """Return the slopes and the intercept of each score, in the units of the fields."""
+        state, frame = self._state, self._state.frame
+        varied, average = frame.scale > 0, state.descent.average
+        slopes = np.divide(average[:, 1:], frame.scale, np.zeros_like(average[:, 1:]), where=varied)
+        intercepts = average[:, 0] - np.sum(slopes[:, varied] * frame.centre[varied], axis=1)
+        return [
+            dict(zip(state.fields.names, row, strict=True)) for row in slopes.tolist()
+        ], intercepts.tolist()
+
+
+class MOMRegressor(DescentLearner, CompiledRegressor):
+    """Linear regression by the papers' descents, on raw units.
+
+    Every few events, the latest 512 are cut into random blocks, and the model takes a gradient step on
+    those whose mean loss is typical. `RobustRegressor` is faster and remembers more; this one is the
+    published method, with its settings exposed. It keeps the 256 commonest fields.
+
+    Parameters
+    ----------
+    aggregator
+        `"median"` follows the median block (§5.4.1). `"huber"` follows every block near Huber's estimate of
+        their losses (§6.7), and `"smooth-huber"` fades blocks out by the smoothed function of §6.2.1.
+    loss
+        `"squared"` or `"absolute"` error.
+    contamination
+        The largest share of outliers to resist. It sets the size of the blocks.
+    n_blocks
+        The thesis's K, in place of `contamination`: more than twice the number of outliers in 512 events.
+    step
+        As a share of the step that would fit the chosen blocks best. Below 2.
+    interval
+        Events between steps. The model that predicts is the mean of about the latest 64 steps.
+    ridge
+        Adds `ridge · ‖w‖²` to the risk, with the fields and the target in robust deviations.
+    absent
+        What an absent key means, as in `RobustRegressor`.
+    seed
+        Fixes all randomness.
+
+    Examples
+    --------
+    >>> model = MOMRegressor(seed=0)
+    >>> for i in range(500):
+    ...     hpa = 990 + i % 37
+    ...     model.learn_one({"hpa": hpa}, -9999 if i % 50 == 49 else 2 * hpa + 5)
+    >>> round(model.predict_one({"hpa": 1013})), round(model.weights["hpa"], 2)
+    (2031, 2.0)
+    >>> model.depths()[0].y
+    -9999.0
+
+    References
+    ----------
+    [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.1, §6.7.
+    """
+
+    def __init__(
+        self,
+        *,
+        aggregator: Aggregator = "huber",
+        loss: Literal["squared", "absolute"] = "squared",
+        contamination: float = 0.05,
+        n_blocks: int | None = None,
+        step: float = 1.0,
+        interval: int = 4,
+        ridge: float = 0.0,
+        absent: Absent = "auto",
+        seed: int | None = None,
+    ) -> None:
+        self.aggregator, self.loss, self.contamination, self.n_blocks = (
+            aggregator,
+            loss,
+            contamination,
+            n_blocks,
+        )
+        self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
+        self._start(TARGET_LOSSES)
+
+    @property
+    def weights(self) -> dict[Hashable, float]:
+        """The slope of each field, in the target's units for one of the field's."""
+        return {name: float(self._state.unit * slope) for name, slope in self._terms()[0][0].items()}
+
+    @property
+    def intercept(self) -> float:
+        """The prediction that `weights` give when every field is 0."""
+        return float(self._state.origin + self._state.unit * self._terms()[1][0])
+
+
+class MOMClassifier(DescentLearner, CompiledClassifier):
+    """A linear classifier of two or more classes by the descents of `MOMRegressor`, on raw units.
+
+    Each class is cut into blocks of its own, so a rare one is not taken for outliers, and `contamination`
+    is a share of each class.
+
+    Parameters
+    ----------
+    loss
+        `"logistic"`, `"hinge"` or `"perceptron"`. The probabilities are the softmax of the scores, which
+        only the logistic loss calibrates.
+    aggregator, contamination, n_blocks, step, interval, ridge, absent, seed
+        As in `MOMRegressor`.
+
+    Examples
+    --------
+    >>> model = MOMClassifier(seed=0)
+    >>> for i in range(500):
+    ...     kelvin = 250 + i % 47
+    ...     model.learn_one({"kelvin": 9999 if i % 50 == 49 else kelvin}, "ice" if kelvin < 273 else "water")
+    >>> model.predict_one({"kelvin": 265}), model.predict_one({"kelvin": 280})
+    ('ice', 'water')
+
+    References
+    ----------
+    [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.1, §6.7.
+    """
+
+    def __init__(
+        self,
+        *,
+        aggregator: Aggregator = "huber",
+        loss: ClassLoss = "logistic",
+        contamination: float = 0.05,
+        n_blocks: int | None = None,
+        step: float = 1.0,
+        interval: int = 4,
+        ridge: float = 1e-4,
+        absent: Absent = "auto",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.aggregator, self.loss, self.contamination, self.n_blocks = (
+            aggregator,
+            loss,
+            contamination,
+            n_blocks,
+        )
+        self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
+        self._start(CLASS_LOSSES)
+
+    @property
+    def weights(self) -> dict[Hashable, dict[Hashable, float]]:
+        """For each class, the slope of its score in each field."""
+        return dict(zip(self.classes, self._terms()[0], strict=True))
+
+    @property
+    def intercept(self) -> dict[Hashable, float]:
+        """For each class, the score that `weights` give when every field is 0."""
+        return dict(zip(self.classes, self._terms()[1], strict=True))

@@ -1,0 +1,255 @@
+"""The compiled state and steps of the stream learners that run the papers' descents.
+
+The latest events are kept in a `Frame`. Every few events they are cut into fresh random blocks, and the
+model takes one step on the blocks that their losses select. A row's inputs are its standardised fields,
+or their Fourier features. A regression's targets are held as (y − origin) / unit.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.algebra import copy, fill, multiply
+from ..core.descent import Descent, robust_risk_of, score_row, take_step, whiten
+from ..core.fields import ABSENT, Absent, Fields, absent_value, note_usage, pending, spread_over
+from ..core.fourier import Fourier, embed
+from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from ..core.losses import ABSOLUTE, PERCEPTRON, SQUARED, softmax
+from ..core.random import seeded
+from ..core.reservoir import held
+from ..core.state import State, array, scratch, setting
+from .frame import (
+    CAPACITY,
+    STALE,
+    Frame,
+    is_outdated,
+    locate,
+    measure,
+    meet_new_values,
+    remember,
+    restate_coefficients,
+    standardise,
+)
+
+MAX_FIELDS = CAPACITY // 2  # the reservoir cannot determine more slopes
+YOUNG = 64  # a stream takes one more event between steps for each this many, up to `interval`
+AVERAGED = 64  # steps
+REVIEW = 32  # steps between checks that the model is better than none
+RESTART = 0.5  # of the model's robust risk: a constant that has less shows it to be of another regime
+DAMPING = 0.01
+_FARTHEST = 1e30  # in units of the target: a step's products of such values are still finite
+
+
+class ReservoirDescent(State):
+    """Built around a `Descent` of `CAPACITY` rows. With no `waves`, the model is linear."""
+
+    fields: Fields
+    frame: Frame
+    fourier: Fourier
+    descent: Descent
+    step: float = setting()
+    interval: int = setting()
+    bandwidth: float = setting()  # 0 to follow the number of fields
+    steps: int
+    averaged: int  # steps since the model started again
+    origin: float
+    unit: float  # 0 while the target has been constant
+    stand_ins: Floats = array("fields")  # for a field in the events from before its name was seen
+    laid_out: bool = scratch()  # whether the descent's rows are those of the frame
+    point: Floats = scratch("fields")
+    inputs: Floats = scratch("1+features", fill=1)  # of the event at hand
+    probabilities: Floats = scratch("classes")
+
+    def __init__(
+        self, descent: Descent, *, waves: int, absent: Absent, seed: int | None, **settings: float
+    ) -> None:
+        fourier = Fourier(waves=waves, random=seeded(None if seed is None else seed + 1))
+        fields = Fields(limit=MAX_FIELDS, absent=absent)
+        super().__init__(fields=fields, frame=Frame(seed), fourier=fourier, descent=descent, **settings)
+        self.resize("features", 2 * waves)
+        self.resize("whitened", 2 * waves)
+        self.resize("classes", int(descent.loss in (SQUARED, ABSOLUTE)))
+
+    def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
+        """Keep the axes that run over the fields in step."""
+        linear = () if self.fourier.frequencies.shape[1] else ("features", "whitened")
+        for axis in ("fields", "dense", *linear) if size == "fields" else (size,):
+            super().resize(axis, length, keep)
+        self.laid_out = False
+
+    def on_new_fields(self) -> None:
+        self.fourier.draw()
+
+
+@inline
+def _regresses(model: ReservoirDescent) -> bool:
+    return model.descent.loss in (SQUARED, ABSOLUTE)
+
+
+@inline
+def _is_linear(model: ReservoirDescent) -> bool:
+    return model.fourier.frequencies.shape[1] == 0
+
+
+@compiled
+def _expand(model: ReservoirDescent, inputs: Floats) -> float:
+    """Write the inputs of the frame's row, and return its leverage weight."""
+    inputs[0] = 1.0
+    if _is_linear(model):
+        return standardise(model.frame, model.frame.row, inputs[1:])
+    leverage = standardise(model.frame, model.frame.row, model.point)
+    embed(model.fourier, model.point, model.bandwidth or math.sqrt(0.5 * len(model.point)), inputs[1:])
+    return leverage
+
+
+@inline
+def _standard_target(model: ReservoirDescent, target: float) -> float:
+    return max(-_FARTHEST, min((target - model.origin) / model.unit, _FARTHEST)) if model.unit > 0.0 else 0.0
+
+
+@compiled
+def _describe(model: ReservoirDescent, place: int, leverage: float) -> None:
+    """Give a row of the descent its target, its group and its importance."""
+    descent, target = model.descent, model.frame.targets[place]
+    descent.importance[place] = model.frame.weights[place] * leverage
+    if _regresses(model):
+        descent.targets[place] = _standard_target(model, target)
+    else:  # a label in a damaged file must not lead outside the scores
+        label = int(target) if 0.0 <= target < len(descent.scores) else 0
+        descent.targets[place], descent.selection.groups[place] = label, label
+
+
+@compiled
+def _lay_out(model: ReservoirDescent) -> None:
+    frame = model.frame
+    for place in range(0 if model.laid_out else held(frame.reservoir)):
+        for j in range(len(frame.row)):
+            frame.row[j] = model.stand_ins[j] if frame.rows[place, j] == ABSENT else frame.rows[place, j]
+        _describe(model, place, _expand(model, model.descent.inputs[place]))
+    model.laid_out = True
+
+
+@compiled
+def _reframe(model: ReservoirDescent) -> None:
+    descent = model.descent
+    measure(model.frame, model.fields)
+    for j in range(len(model.stand_ins)):
+        model.stand_ins[j] = absent_value(model.fields, j)
+    for c in range(len(descent.scores) if _is_linear(model) else 0):
+        restate_coefficients(model.frame, descent.coefficients[c])
+        restate_coefficients(model.frame, descent.average[c])
+    model.laid_out = False
+    _lay_out(model)
+    # Fourier features have a total variance of 1, and fields a variance of 1 each.
+    whiten(descent, held(model.frame.reservoir), DAMPING / (1 if _is_linear(model) else len(model.inputs)))
+
+
+@compiled
+def _retarget(model: ReservoirDescent) -> None:
+    """Take the origin and the unit from the reservoir. A model of targets in a far larger unit is void."""
+    frame, descent = model.frame, model.descent
+    targets = frame.work[: held(frame.reservoir)]
+    copy(targets, frame.targets)
+    origin, unit = locate(targets)
+    stretch, shift = model.unit / unit, (model.origin - origin) / unit
+    if not (stretch <= STALE and abs(shift) <= STALE * STALE):
+        stretch = shift = 0.0
+    multiply(descent.coefficients[0], stretch)
+    multiply(descent.average[0], stretch)
+    descent.coefficients[0, 0] += shift
+    descent.average[0, 0] += shift
+    model.origin, model.unit = origin, unit
+    for place in range(len(targets)):
+        descent.targets[place] = _standard_target(model, frame.targets[place])
+
+
+@compiled
+def _review(model: ReservoirDescent, rows: int) -> None:
+    """Start again from 0 if that is far better. By the perceptron loss it always is, and means nothing."""
+    descent, nothing = model.descent, model.descent.direction
+    for c in range(len(nothing)):
+        fill(nothing[c], 0.0)
+    if descent.loss == PERCEPTRON:
+        return
+    if robust_risk_of(descent, nothing, rows) < RESTART * robust_risk_of(descent, descent.average, rows):
+        model.averaged = 0
+        for c in range(len(nothing)):
+            fill(descent.coefficients[c], 0.0)
+
+
+@compiled
+def _learn(model: ReservoirDescent, values: Column, y: float, w: float) -> None:
+    frame = model.frame
+    spread_over(frame.row, model.fields, values)
+    note_usage(model.fields, values)
+    if meet_new_values(frame):
+        model.laid_out = False
+    leverage = _expand(model, model.inputs)
+    place = remember(frame, y, w, leverage)
+    copy(model.descent.inputs[place], model.inputs)
+    _describe(model, place, leverage)
+
+    now, rows = frame.reservoir.seen, held(frame.reservoir)
+    if now % min(model.interval, 1 + now // YOUNG):
+        return
+    if is_outdated(frame):
+        _reframe(model)
+    _lay_out(model)
+    if now <= YOUNG or model.steps % REVIEW == 0:
+        if _regresses(model):
+            _retarget(model)
+        _review(model, rows)
+    model.steps, model.averaged = model.steps + 1, model.averaged + 1
+    take_step(model.descent, rows, model.step, 1.0 / min(1 + model.averaged // 8, AVERAGED))
+
+
+@compiled
+def _answer(model: ReservoirDescent, values: Column) -> float:
+    """Return the prediction of a regression, or fill in the probabilities of the classes."""
+    scores = model.probabilities
+    spread_over(model.frame.row, model.fields, values)
+    _expand(model, model.inputs)
+    score_row(scores, model.descent.average, model.inputs)
+    if _regresses(model):
+        scores[0] = model.origin + model.unit * scores[0]
+    elif len(scores):
+        softmax(scores)
+    return scores[0] if len(scores) else 0.0
+
+
+@kernel
+def answer_pending(model: ReservoirDescent) -> float:
+    return _answer(model, pending(model.fields))
+
+
+@kernel
+def learn_pending(model: ReservoirDescent, y: float, w: float) -> None:
+    _learn(model, pending(model.fields), y, w)
+
+
+@kernel
+def run(
+    model: ReservoirDescent, X: Table, y: Column, w: Column, out: Matrix, answer: bool, learn: bool
+) -> None:
+    values = pending(model.fields)  # copying each row here lets single events and batches share their code
+    for i in range(len(X)):
+        for j in range(len(values)):
+            values[j] = X[i, j]
+        if answer:
+            _answer(model, values)
+            copy(out[i, : len(model.probabilities)], model.probabilities)
+        if learn and w[i] > 0.0:
+            _learn(model, values, y[i], w[i])
+
+
+@kernel
+def count_visits(model: ReservoirDescent, partitions: int) -> None:
+    """Count in `visits` how many of that many partitions select each row. It advances the generator."""
+    descent, rows = model.descent, held(model.frame.reservoir)
+    _lay_out(model)
+    fill(descent.visits, 0.0)
+    for _ in range(partitions if rows else 0):
+        robust_risk_of(descent, descent.average, rows)
+        for i in range(rows):
+            descent.visits[i] += descent.selection.weights[i] > 0.0
