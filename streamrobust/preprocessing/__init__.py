@@ -1,0 +1,5 @@
+"""Transformers that outliers cannot move."""
+
+from .scaler import RobustScaler
+
+__all__ = ["RobustScaler"]
