@@ -1,0 +1,5 @@
+"""Clustering that outliers cannot steer."""
+
+from .k_means import RobustKMeans
+
+__all__ = ["RobustKMeans"]
