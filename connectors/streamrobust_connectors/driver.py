@@ -175,7 +175,7 @@ class _Job:
         self._last_chunk_rows = 0
         for batch in chunk.batches:
             output, rejects = self._processor.process(batch)
-            self.sinks["out"].write(output)
+            self.sinks["out"].write(self._source.locate(output))
             letters = [chunk.letter(batch, reject) for reject in rejects]
             self._write_dead_letters([letter.record for letter in letters])
             if on_reject:
@@ -207,7 +207,7 @@ class _Job:
         last = None if stopped else self._processor.finish().output
         self.checkpoint()
         if last is not None:
-            self.sinks["out"].write(last)
+            self.sinks["out"].write(self._source.locate(last))
             self._write_dead_letters([])
 
     def _claim_outputs(self) -> None:

@@ -53,6 +53,9 @@ class Source(Protocol):
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         """Read on to the end."""
 
+    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
+        """Say where each line's row came from, if its `row` does not. The rows are of the latest chunk."""
+
 
 class Sink(Protocol):
     """A place for output rows."""

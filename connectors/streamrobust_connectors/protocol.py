@@ -51,12 +51,15 @@ class Batch:
         Rows of this stretch that could not be decoded, and so are not in `rows`.
     fixed_columns
         Whether the stream will never have other columns, so that a misspelt name is known at once.
+    partition
+        The partition of a topic in which `positions` count.
     """
 
     rows: pa.RecordBatch
     positions: NDArray[np.int64]
     rejects: Sequence[Reject] = ()
     fixed_columns: bool = False
+    partition: int | None = None
 
 
 class Result(NamedTuple):

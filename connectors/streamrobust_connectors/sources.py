@@ -76,6 +76,9 @@ class FileSource(ABC):
                 raise StreamError("it has changed since the checkpoint was saved")
         self._rows = bookmark["rows"]
 
+    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
+        return output
+
     def _share(self) -> float | None:
         return None if self.live else self._file.tell() / max(os.fstat(self._file.fileno()).st_size, 1)
 

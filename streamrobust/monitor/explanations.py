@@ -34,6 +34,11 @@ def explain(
     return pa.ListArray.from_arrays(lengths.cumsum(dtype=np.int32), items, mask=pa.array(~alerts))
 
 
-def explain_row(names: tuple[str, ...], values: Floats, expected: Floats, shares: Floats) -> list[Item]:
+def explain_row(
+    names: tuple[str, ...], values: list[float], expected: list[float], shares: list[float]
+) -> list[Item]:
     """Return one row's explanation as plain values."""
-    return list(explain(names, values[None], expected[None], shares[None], np.ones(1, bool))[0].as_py())
+    first, *rest = sorted(range(len(names)), key=lambda slot: -shares[slot])[:MOST_FIELDS]
+    told = [first, *(slot for slot in rest if shares[slot] >= LEAST_SHARE)]
+    items = ((names[slot], values[slot], expected[slot], shares[slot]) for slot in told)
+    return [dict(zip(_ITEM.names, (x if x == x else None for x in item), strict=True)) for item in items]

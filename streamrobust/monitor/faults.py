@@ -2,8 +2,8 @@
 
 import math
 
-from streamrobust.core.jit import Column, Floats, Ints, Matrix, Table, compiled, kernel
-from streamrobust.core.state import State, array
+from streamrobust.core.jit import Floats, Ints, Matrix, compiled, kernel
+from streamrobust.core.state import State, array, scratch
 
 STUCK, MISSING = range(2)
 SHORTEST_RUN = 10  # rows; a shorter one is nobody's concern
@@ -28,6 +28,7 @@ class Runs(State):
     last_fault: Matrix = array(2, "fields")
     similar_faults: Matrix = array(2, "fields")
     value: Floats = array("fields", fill=math.nan)
+    changed: bool = scratch()  # whether the last row began or ended a fault
 
 
 class Silences(State):
@@ -93,9 +94,19 @@ def _ends_silence(silences: Silences, time: float) -> bool:
 
 
 @kernel
-def advance(runs: Runs, silences: Silences, values: Table, rows: Ints, times: Column, start: int) -> int:
-    """Take in rows from `start` on, until one begins or ends a fault. Return its index, or the length."""
-    for i in range(start, len(values)):
+def advance(
+    runs: Runs,
+    silences: Silences,
+    values: Matrix,
+    rows: Ints,
+    times: Floats,
+    scores: Floats,
+    threshold: float,
+    start: int,
+    stop: int,
+) -> int:
+    """Take in rows until one is an alert, or begins or ends a fault. Return its index, or else `stop`."""
+    for i in range(start, stop):
         changed = _ends_silence(silences, times[i])
         for j in range(min(values.shape[1], len(runs.value))):
             value = values[i, j]
@@ -103,6 +114,7 @@ def advance(runs: Runs, silences: Silences, values: Table, rows: Ints, times: Co
             if not math.isnan(value):
                 changed |= _step(runs, STUCK, j, value == runs.value[j], rows[i], times[i])
                 runs.value[j] = value
-        if changed:
+        runs.changed = changed
+        if changed or scores[i] >= threshold:
             return i
-    return len(values)
+    return stop

@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .cells import Floats, Ints
+from .cells import Floats
 from .explanations import EXPLANATION, Item, explain_row
 from .faults import MISSING, STUCK, Runs, Silences, advance
 from .keyed import TIME
+from .scorer import Sheet
 
 OUTLIER, REGIME = "outlier", "change of regime"
 FAULTS = {STUCK: "stuck", MISSING: "missing"}
 FEWEST_QUIET, MOST_QUIET = 30, 300  # rows without an alert close an incident: as many as it has lasted
-REGIME_ALERTS = 3  # after fewer, a value that stays near theirs is as likely to be following its cycle
+REGIME_ALERTS = 3  # after fewer, a value that stays near theirs is as likely to be wandering
+NEXT_ROWS = 5  # after the last alert, over which a cycle has not moved far
 REGIME_SHARE = 0.75  # of the quiet rows, nearer to the alerts than to what was expected before them
 
 Record = dict[str, Any]
@@ -28,25 +30,6 @@ def incident_schema(*, keyed: bool, timed: bool) -> pa.Schema:
     columns |= {"incident": pa.int64(), "status": pa.string(), "kind": pa.string()}
     columns |= {"start": moment, "end": moment, "start_row": pa.int64(), "end_row": pa.int64()}
     return pa.schema(columns | {"alerts": pa.int64(), "peak_score": pa.float64(), "fields": EXPLANATION})
-
-
-class Seen(NamedTuple):
-    """The scored rows of one key. Times are in seconds, and NaN if there are none."""
-
-    names: tuple[str, ...]
-    positions: Ints
-    times: Floats
-    values: Floats
-    scores: Floats
-    expected: Floats
-    shares: Floats
-
-    def part(self, at: slice) -> "Seen":
-        arrays = self.values[at], self.scores[at], self.expected[at], self.shares[at]
-        return Seen(self.names, self.positions[at], self.times[at], *arrays)
-
-    def moment(self, i: int) -> tuple[int, float]:
-        return int(self.positions[i]), float(self.times[i])
 
 
 @dataclass
@@ -79,13 +62,41 @@ class _Incident:
 
 @dataclass
 class _Burst:
-    """What tells when a run of alerts is over, and whether its leading field came back."""
+    """What tells when a run of alerts is over, and whether its leading field came back.
+
+    The quiet rows after it are compared with `baseline` and `level`. Without a time, those are the first
+    expected value and the mean of the alerts. With one, the baseline moves, so they are the last alert's
+    own, and only the next few rows are compared.
+    """
 
     baseline: float
-    level: float = 0.0  # the field's mean over the alerts
+    rising: bool
+    level: float = 0.0
     rows: int = 0
     quiet: int = 0
-    quiet_away: int = 0
+    compared: int = 0
+    away: int = 0
+
+    def add_alert(self, value: float, expected: float, count: int, *, timed: bool) -> None:
+        self.rows, self.quiet, self.compared, self.away = self.rows + self.quiet + 1, 0, 0, 0
+        if timed and not math.isnan(value + expected):
+            self.level, self.baseline = value, expected
+        elif not timed and not math.isnan(value):
+            self.level += value / count - self.level / count
+
+    def add_quiet(self, values: Floats, *, timed: bool) -> None:
+        self.quiet += len(values)
+        halves = values[~np.isnan(values)][: NEXT_ROWS - self.compared if timed else None] / 2  # no overflow
+        self.compared += len(halves)
+        self.away += int((abs(halves - self.level / 2) < abs(halves - self.baseline / 2)).sum())
+
+    @property
+    def quiet_needed(self) -> int:
+        return min(max(self.rows, FEWEST_QUIET), MOST_QUIET) - self.quiet
+
+    @property
+    def stayed(self) -> bool:
+        return self.away > REGIME_SHARE * self.compared and self.rising == (self.level > self.baseline)
 
 
 class Incidents:
@@ -98,85 +109,73 @@ class Incidents:
         self._alerting: tuple[_Incident, _Burst] | None = None
         self._last = (0, math.nan)
 
-    def follow(self, seen: Seen, threshold: float, time_name: str) -> list[Record]:
-        """Take in rows, and return a record for each incident that they open or close."""
-        if len(seen.names) > len(self._runs.value):
-            self._runs.resize("fields", len(seen.names))
+    def follow(self, sheet: Sheet, at: slice, time_name: str) -> list[Record]:
+        """Take in a key's rows, and return a record for each incident that they open or close."""
+        runs, start, stop = self._runs, at.start, at.stop
+        if len(sheet.names) > len(runs.value):
+            runs.resize("fields", len(sheet.names))
+        columns = sheet.values, sheet.positions, sheet.times, sheet.scores, sheet.threshold
         records: list[Record] = []
-        start = 0
-        while start < len(seen.scores):
-            change = advance(self._runs, self._silences, seen.values, seen.positions, seen.times, start)
-            records += self._follow_alerts(seen, threshold, start, change)
-            if change < len(seen.scores):
-                records += self._follow_faults(seen, change, time_name)
-                records += self._follow_alerts(seen, threshold, change, change + 1)
-            start = change + 1
-        self._last = seen.moment(-1)
-        return records
+        while (i := advance(runs, self._silences, *columns, start, stop)) < stop:
+            records += self._stay_quiet(sheet, start, i)
+            if runs.changed:
+                before = sheet.moment(i - 1) if i > at.start else self._last
+                records += self._follow_faults(sheet, i, before, time_name)
+            is_alert = sheet.scores[i] >= sheet.threshold
+            records += self._alert(sheet, i) if is_alert else self._stay_quiet(sheet, i, i + 1)
+            start = i + 1
+        self._last = sheet.moment(stop - 1)
+        return records + self._stay_quiet(sheet, start, stop)
 
     def unfinished(self, row: int) -> list[Record]:
-        """Return a last record for each incident that is still open."""
-        records = (
-            [incident.record(row, "ongoing") for incident in self._alerting[:1]] if self._alerting else []
-        )
-        for fault in self._faults:
-            records.append(replace(fault, end=self._last).record(row, "ongoing"))
-        return sorted(records, key=lambda record: record["incident"])
+        """Return a record for each incident that is still open."""
+        if not self._faults and not self._alerting:
+            return []
+        incidents = [replace(fault, end=self._last) for fault in self._faults]
+        incidents += [self._alerting[0]] if self._alerting else []
+        return [incident.record(row, "ongoing") for incident in sorted(incidents, key=lambda i: i.number)]
 
     def _open(self, kind: str, start: tuple[int, float], slots: list[int]) -> _Incident:
         self.count += 1
         return _Incident(self.count, kind, start, start, slots)
 
-    def _follow_alerts(self, seen: Seen, threshold: float, start: int, stop: int) -> list[Record]:
-        records = []
-        for i in (start + np.flatnonzero(seen.scores[start:stop] >= threshold)).tolist():
-            lead = int(seen.shares[i].argmax())
-            fault = next((fault for fault in self._faults if lead in fault.slots), None)
-            if fault:
-                fault.alerts, fault.peak = fault.alerts + 1, max(fault.peak, float(seen.scores[i]))
-            else:
-                records += self._stay_quiet(seen, start, i) + self._alert(seen, i, lead)
-                start = i + 1
-        return records + self._stay_quiet(seen, start, stop)
-
-    def _alert(self, seen: Seen, i: int, lead: int) -> list[Record]:
+    def _alert(self, sheet: Sheet, i: int) -> list[Record]:
+        lead, score = int(sheet.shares[i].argmax()), sheet.scores.item(i)
+        values, expected = sheet.values[i].tolist(), sheet.expected[i].tolist()
+        if fault := next((fault for fault in self._faults if lead in fault.slots), None):
+            fault.alerts, fault.peak = fault.alerts + 1, max(fault.peak, score)
+            return self._stay_quiet(sheet, i, i + 1)
         if self._alerting is None:
-            self._alerting = (
-                self._open(OUTLIER, seen.moment(i), [lead]),
-                _Burst(float(seen.expected[i, lead])),
-            )
+            burst = _Burst(expected[lead], rising=values[lead] > expected[lead])
+            self._alerting = self._open(OUTLIER, sheet.moment(i), [lead]), burst
         incident, burst = self._alerting
-        incident.alerts, incident.end = incident.alerts + 1, seen.moment(i)
-        if seen.scores[i] > incident.peak:
-            incident.peak = float(seen.scores[i])
-            incident.fields = explain_row(seen.names, seen.values[i], seen.expected[i], seen.shares[i])
-        if not math.isnan(value := float(seen.values[i, incident.slots[0]])):
-            burst.level += value / incident.alerts - burst.level / incident.alerts
-        burst.rows, burst.quiet, burst.quiet_away = burst.rows + burst.quiet + 1, 0, 0
+        incident.alerts, incident.end = incident.alerts + 1, sheet.moment(i)
+        if score > incident.peak:
+            incident.peak = score
+            incident.fields = explain_row(sheet.names, values, expected, sheet.shares[i].tolist())
+        slot = incident.slots[0]
+        burst.add_alert(values[slot], expected[slot], incident.alerts, timed=sheet.timed)
         return [incident.record(incident.end[0], "open")] if incident.alerts == 1 else []
 
-    def _stay_quiet(self, seen: Seen, start: int, stop: int) -> list[Record]:
+    def _stay_quiet(self, sheet: Sheet, start: int, stop: int) -> list[Record]:
         if self._alerting is None or start == stop:
             return []
         incident, burst = self._alerting
-        needed = min(max(burst.rows, FEWEST_QUIET), MOST_QUIET)
-        stop = min(stop, start + needed - burst.quiet)
-        halves = seen.values[start:stop, incident.slots[0]] / 2  # whose differences cannot overflow
-        burst.quiet_away += int((abs(halves - burst.level / 2) < abs(halves - burst.baseline / 2)).sum())
-        burst.quiet += stop - start
-        if burst.quiet < needed:
+        stop = min(stop, start + burst.quiet_needed)
+        burst.add_quiet(sheet.values[start:stop, incident.slots[0]], timed=sheet.timed)
+        if burst.quiet_needed:
             return []
-        if incident.alerts >= REGIME_ALERTS and burst.quiet_away >= REGIME_SHARE * burst.quiet:
+        if burst.stayed and incident.alerts >= REGIME_ALERTS:
             incident.kind = REGIME
         self._alerting = None
-        return [incident.record(int(seen.positions[stop - 1]), "closed")]
+        return [incident.record(sheet.positions.item(stop - 1), "closed")]
 
-    def _follow_faults(self, seen: Seen, i: int, time_name: str) -> list[Record]:
-        row, before = int(seen.positions[i]), seen.moment(i - 1) if i else self._last
+    def _follow_faults(self, sheet: Sheet, i: int, before: tuple[int, float], time_name: str) -> list[Record]:
+        row = sheet.positions.item(i)
         records = []
         if self._silences.gap:
-            silence = self._open(FAULTS[MISSING], (before[0], float(seen.times[i] - self._silences.gap)), [])
-            silence.end, silence.fields = seen.moment(i), [{"field": time_name}]
+            silence = self._open(FAULTS[MISSING], (before[0], float(sheet.times[i] - self._silences.gap)), [])
+            silence.end, silence.fields = sheet.moment(i), [{"field": time_name}]
             records += [silence.record(row, "open"), silence.record(row, "closed")]
         for kind, name in FAULTS.items():
             faulty = set(np.flatnonzero(self._runs.faulty[kind]).tolist())
@@ -188,10 +187,10 @@ class Incidents:
                     fault.end = before
                     records.append(fault.record(row, "closed"))
             if faulty:
-                records += self._begin_fault(seen, row, kind, sorted(faulty))
+                records += self._begin_fault(sheet, row, kind, sorted(faulty))
         return records
 
-    def _begin_fault(self, seen: Seen, row: int, kind: int, slots: list[int]) -> list[Record]:
+    def _begin_fault(self, sheet: Sheet, row: int, kind: int, slots: list[int]) -> list[Record]:
         """Open a fault. Alerts that a stuck field has already set off turn out to have been its start."""
         runs = self._runs
         first = min(slots, key=lambda slot: runs.start_row[kind, slot])
@@ -203,8 +202,8 @@ class Incidents:
             fault.start = start if start[0] < fault.start[0] else fault.start
         else:
             fault = self._open(FAULTS[kind], start, slots)
-        values = runs.value.tolist() if kind == STUCK else [None] * len(seen.names)
-        fault.fields = [{"field": seen.names[slot], "value": values[slot]} for slot in slots]
+        values = runs.value.tolist() if kind == STUCK else [None] * len(sheet.names)
+        fault.fields = [{"field": sheet.names[slot], "value": values[slot]} for slot in slots]
         self._faults.append(fault)
         return [] if fault is known else [fault.record(row, "open")]
 

@@ -55,6 +55,7 @@ class Rows(NamedTuple):
     times: Ints | None
     names: tuple[str, ...]
     values: Floats
+    partition: int | None
 
     def in_input_order(self, wanted: Mask | None = None) -> Ints:
         """Return the indices of the wanted rows, by default all, in the order in which they came."""
@@ -133,7 +134,7 @@ class KeyedProcessor(ABC, Generic[M]):
                 values = _gather(table.columns[:width], indices)
                 stamps = None if times is None else times[indices]
                 labels = Labels(keys.codes[indices], keys.texts)
-                rows = Rows(indices, positions, labels, stamps, table.names[:width], values)
+                rows = Rows(indices, positions, labels, stamps, table.names[:width], values, batch.partition)
                 outputs.append(self._answer(rows, self._work(stretch.groups, positions), extras))
         rejects = cells.rejects()
         self._rows += len(batch.positions)

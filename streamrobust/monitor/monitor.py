@@ -10,28 +10,34 @@ import pyarrow as pa
 from streamrobust.core.values import check_choice, check_range
 from streamrobust_connectors import Result
 
+from .cells import Mask
 from .explanations import EXPLANATION, explain
-from .incidents import Incidents, Record, Seen, incident_schema
+from .incidents import Incidents, Record, incident_schema
 from .keyed import KeyedProcessor, Rows
 from .keys import MAX_KEYS, Group
 from .scored import Scored
-from .scorer import Scorer
+from .scorer import Detectors, Sheet
 
 
 class _Watch:
-    """All that is kept for one key."""
+    """All that is kept for one key. Incidents are followed only if they are written or observed."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
-        self.incidents = Incidents()
+    def __init__(self, detectors: Detectors, incidents: Incidents | None) -> None:
+        self.detectors = detectors
+        self.incidents = incidents
         self.alerts = 0
 
+    def counts(self) -> list[int]:
+        return [self.alerts, self.incidents.count if self.incidents else 0]
+
     def export(self) -> dict[str, Any]:
-        return {"scorer": self.scorer.export(), "incidents": self.incidents.export(), "alerts": self.alerts}
+        incidents = self.incidents and self.incidents.export()
+        return {"detectors": self.detectors.export(), "incidents": incidents, "alerts": self.alerts}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self.scorer.restore(saved["scorer"])
-        self.incidents.restore(saved["incidents"])
+        self.detectors.restore(saved["detectors"])
+        if self.incidents and saved["incidents"]:
+            self.incidents.restore(saved["incidents"])
         self.alerts = saved["alerts"]
 
 
@@ -117,7 +123,8 @@ class Monitor(KeyedProcessor[_Watch]):
         self._new_model()  # refuses bad parameters now
 
     def _new_model(self) -> _Watch:
-        return _Watch(Scorer(timed=self._clock is not None, min_change=self._settings["min_change"]))
+        detectors = Detectors(timed=self._clock is not None, min_change=self._settings["min_change"] or None)
+        return _Watch(detectors, Incidents() if self._emit == "incidents" or self._observers else None)
 
     def _schema(self) -> pa.Schema:
         if self._emit == "incidents":
@@ -127,78 +134,80 @@ class Monitor(KeyedProcessor[_Watch]):
         )
 
     def _answer(self, rows: Rows, work: list[tuple[_Watch, Group]], extras: None) -> pa.RecordBatch:
-        names, values, threshold = rows.names, rows.values, self._threshold
-        times = np.full(len(values), np.nan) if rows.times is None else rows.times / 1e6
-        scores, expected, shares = np.zeros(len(values)), np.full_like(values, np.nan), np.zeros(values.shape)
+        times = None if rows.times is None else rows.times / 1e6
+        sheet = Sheet(
+            rows.names, rows.positions, times, rows.values, self._threshold, margins=bool(self._observers)
+        )
+        if rows.names:
+            self._spread(lambda watch, group: sheet.fill(watch.detectors, group.rows), work)
+        sheet.close()
+        is_alert = sheet.scores >= self._threshold
+        starts = [group.rows.start for _, group in work]
+        for index in (np.searchsorted(starts, np.flatnonzero(is_alert), "right") - 1).tolist():
+            work[index][0].alerts += 1
+        records = self._follow(sheet, work)
+        if self._observers:
+            self._show(rows, sheet, work, records)
+        return self._incidents(records) if self._emit == "incidents" else self._lines(rows, sheet, is_alert)
 
-        def score(watch: _Watch, group: Group) -> None:
-            at = group.rows
-            watch.scorer.run(names, times[at], values[at], threshold, scores[at], expected[at], shares[at])
-
-        if names:
-            self._spread(score, work)
-        alerts_before = np.concatenate([[0], np.cumsum(scores >= threshold)])
-        for watch, (_, at) in work:
-            watch.alerts += int(alerts_before[at.stop] - alerts_before[at.start])
-        seen = Seen(names, rows.positions, times, values, scores, expected, shares)
-        if self._emit != "incidents" and not self._observers:
-            return self._lines(rows, seen)
-        incidents = self._follow(seen, work)
-        for observer in self._observers:
-            shown: dict[str, Any] = seen._asdict() | {"times": times if self._clock else None}
-            observer(Scored(**shown, groups=[g for _, g in work], threshold=threshold, incidents=incidents))
-        return incidents if self._emit == "incidents" else self._lines(rows, seen)
-
-    def _lines(self, rows: Rows, seen: Seen) -> pa.RecordBatch:
-        is_alert = seen.scores >= self._threshold
+    def _lines(self, rows: Rows, sheet: Sheet, is_alert: Mask) -> pa.RecordBatch:
         chosen = rows.in_input_order(None if self._emit == "all" else is_alert)
         flags = is_alert[chosen]
-        alerts = chosen[flags]
-        fields = explain(seen.names, seen.values[alerts], seen.expected[alerts], seen.shares[alerts], flags)
-        columns = {"score": seen.scores[chosen], "alert": flags, "fields": fields}
+        at = chosen[flags]
+        fields = explain(sheet.names, sheet.values[at], sheet.expected[at], sheet.shares[at], flags)
+        columns = {"score": sheet.scores[chosen], "alert": flags, "fields": fields}
         return pa.record_batch(self._identify(rows, chosen) | columns)
 
-    def _follow(self, seen: Seen, work: list[tuple[_Watch, Group]]) -> pa.RecordBatch:
+    def _follow(self, sheet: Sheet, work: list[tuple[_Watch, Group]]) -> list[Record]:
         time_name = ",".join(self._settings["time"])
-        records = []
-        for watch, (key, at) in work:
-            own = seen.part(at)
-            records += [
-                record | {"key": key} for record in watch.incidents.follow(own, self._threshold, time_name)
-            ]
-        return self._incidents(sorted(records, key=lambda record: record["row"]))
+        records = [
+            record | {"key": key}
+            for watch, (key, at) in work
+            if watch.incidents
+            for record in watch.incidents.follow(sheet, at, time_name)
+        ]
+        return sorted(records, key=lambda record: record["row"])
+
+    def _show(
+        self, rows: Rows, sheet: Sheet, work: list[tuple[_Watch, Group]], records: list[Record]
+    ) -> None:
+        ongoing = _unfinished({group.key: watch for watch, group in work}, int(rows.positions.max()))
+        scored = Scored(
+            groups=[group for _, group in work],
+            positions=rows.positions,
+            partition=rows.partition,
+            times=sheet.times if sheet.timed else None,
+            names=sheet.names,
+            values=sheet.values,
+            expected=sheet.expected,
+            shares=sheet.shares,
+            margins=sheet.margins,
+            scores=sheet.scores,
+            threshold=self._threshold,
+            incidents=records + ongoing,
+        )
+        for observer in self._observers:
+            observer(scored)
 
     def _incidents(self, records: list[Record]) -> pa.RecordBatch:
         return pa.RecordBatch.from_pylist(records, self._incident_schema)
 
     def _retire(self, key: str, model: _Watch, position: int) -> pa.RecordBatch | None:
-        self._retired = [self._retired[0] + model.alerts, self._retired[1] + model.incidents.count]
-        return self._unfinished({key: model}, position) if self._emit == "incidents" else None
-
-    def _unfinished(self, watches: dict[str, _Watch], row: int) -> pa.RecordBatch:
-        return self._incidents(
-            [
-                record | {"key": key}
-                for key, watch in watches.items()
-                for record in watch.incidents.unfinished(row)
-            ]
-        )
+        self._retired = np.add(self._retired, model.counts()).tolist()
+        return self._incidents(_unfinished({key: model}, position)) if self._emit == "incidents" else None
 
     def finish(self) -> Result:
         """Return a last record for each incident that is still open."""
         nothing = super().finish()
         if self._emit != "incidents":
             return nothing
-        return Result(self._unfinished(self._models(), max(self._keys.last_seen.values())))
+        return Result(self._incidents(_unfinished(self._models(), max(self._keys.last_seen.values()))))
 
     def summary(self) -> list[str]:
-        watches = self._models().values()
-        alerts = self._retired[0] + sum(watch.alerts for watch in watches)
+        alerts, incidents = np.sum([self._retired, *map(_Watch.counts, self._models().values())], axis=0)
         share = alerts / max(self._accepted, 1)
         line = f"Alerts: {alerts:,} ({share:.2%} of rows) with a score of {self._threshold:.3g} or more"
-        if self._emit == "incidents":
-            line += f"; incidents: {self._retired[1] + sum(watch.incidents.count for watch in watches):,}"
-        return [line, *super().summary()]
+        return [line, *[f"Incidents: {incidents:,}"] * (self._emit == "incidents"), *super().summary()]
 
     def _export(self) -> dict[str, Any]:
         return super()._export() | {"retired": self._retired}
@@ -206,3 +215,12 @@ class Monitor(KeyedProcessor[_Watch]):
     def _restore(self, saved: dict[str, Any]) -> None:
         super()._restore(saved)
         self._retired = saved["retired"]
+
+
+def _unfinished(watches: dict[str, _Watch], row: int) -> list[Record]:
+    return [
+        record | {"key": key}
+        for key, watch in watches.items()
+        if watch.incidents
+        for record in watch.incidents.unfinished(row)
+    ]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from .cells import Floats, Ints
+from .incidents import Record
 from .keys import Group
 
 
@@ -18,6 +17,8 @@ class Scored:
         Each key, with the slice of the arrays that holds its rows. Without a key there is one, named "".
     positions
         The row number or offset of each row.
+    partition
+        The partition of a topic in which the positions count, or None.
     times
         In seconds since 1970, or None if the monitor has no time.
     names
@@ -25,21 +26,26 @@ class Scored:
     values
         NaN where missing.
     expected, shares
-        What each value should have been, and its share of the score. They are sure to be filled in only
-        for alerts. Elsewhere `expected` is NaN, unless it came at no cost, as it does with a time.
+        What each value should have been, and its share of the score. Without a time, they mean
+        something only for alerts.
+    margins
+        With a time, how far each value may be from the expected one before it sets off an alert.
     scores, threshold
         A row is an alert if its score is at least the threshold.
     incidents
-        The records of the incidents that these rows opened or closed.
+        The records of the incidents that these rows opened or closed, and then an "ongoing" one for each
+        that these keys still have open. Their times are in microseconds since 1970.
     """
 
     groups: list[Group]
     positions: Ints
+    partition: int | None
     times: Floats | None
     names: tuple[str, ...]
     values: Floats
     expected: Floats
     shares: Floats
+    margins: Floats | None
     scores: Floats
     threshold: float
-    incidents: pa.RecordBatch
+    incidents: list[Record]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamrobust.core.times import ticks_per_second
 from streamrobust_connectors import StreamError
 
 from .cells import Cells, Ints, is_numeric, plain, to_labels, to_mask, to_numbers
@@ -102,8 +103,7 @@ class Clock:
         rows = np.flatnonzero(~np.isnan(values))
         if len(rows) and not self.started and (written is None or (written[: rows[0]] == NO_TIME).all()):
             _check_epoch(values[rows[0]])
-        size = np.abs(values)  # 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973
-        return _whole(values * np.select([size < 1e11, size < 1e14, size < 1e17, True], list(TICKS.values())))
+        return _whole(values * (SECOND / ticks_per_second(values)))
 
     def export(self) -> dict[str, Any]:
         return {"order": self._order, "started": self.started}
