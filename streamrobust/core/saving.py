@@ -76,7 +76,11 @@ def loads(data: bytes) -> Any:
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write `dumps(model)` to a file. If that fails, what the file held before is still there."""
-    data, target = dumps(model), Path(path)
+    write_whole(Path(path), dumps(model))
+
+
+def write_whole(target: Path, data: bytes) -> None:
+    """Replace a file in one step, so that it is never seen half written."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
         with (draft := Path(folder, target.name)).open("wb") as file:
             file.write(data)
