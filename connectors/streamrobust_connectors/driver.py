@@ -98,8 +98,8 @@ def run(
         stopper = stack.enter_context(Stopper())
         for chunk in stopper.until_stopped(source.chunks(checkpoint_every)):
             job.process(chunk, on_reject)
-            if job.checkpoint_is_due(checkpoint_every):
-                job.checkpoint()
+            if chunk.save or job.checkpoint_is_due(checkpoint_every):
+                job.checkpoint(always=chunk.save)
             if on_progress:
                 on_progress(job.progress)
         job.end(stopped=stopper.requested)
@@ -112,11 +112,11 @@ def transform(
     *,
     on_reject: Callable[[Reject], None] | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Feed record batches to a new processor, and yield one batch of output for each.
+    """Feed record batches to a new processor, and yield its output as soon as there is any.
 
-    One more follows if the end of the stream gives any lines. Bad rows go to `on_reject`, or raise warnings.
+    A stream that gives no lines yields one empty batch. Bad rows go to `on_reject`, or raise warnings.
     """
-    position = 0
+    position = lines = 0
     for rows in batches.to_batches() if isinstance(batches, pa.Table) else batches:
         result = processor.process(Batch(flatten(rows), position + np.arange(len(rows))))
         position += len(rows)
@@ -125,8 +125,10 @@ def transform(
                 on_reject(reject)
             else:
                 warnings.warn(f"row {reject.position} was left out: {reject.cause}", stacklevel=2)
-        yield result.output
-    if len(last := processor.finish().output):
+        if len(result.output):
+            lines += len(result.output)
+            yield result.output
+    if len(last := processor.finish().output) or not lines:
         yield last
 
 
@@ -193,8 +195,8 @@ class _Job:
             unsaved + self._last_chunk_rows > every or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS
         )
 
-    def checkpoint(self) -> None:
-        if self._folder and self.progress.rows > self._saved_rows:
+    def checkpoint(self, *, always: bool = False) -> None:
+        if self._folder and (always or self.progress.rows > self._saved_rows):
             head, changed = self._processor.snapshot()
             parts = ((name, self._processor.part(name)) for name in changed)
             self._folder.save(Checkpoint(self._record(), head), parts)

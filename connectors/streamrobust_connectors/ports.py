@@ -29,6 +29,8 @@ class Chunk(NamedTuple):
         Describes a row that was rejected from one of the batches.
     share, lag
         How much of the source has been read, from 0 to 1, and how many rows wait; None if it cannot tell.
+    save
+        Whether a checkpoint must follow, rows or none, since this place could not be found again.
     """
 
     batches: Iterable[Batch]
@@ -36,6 +38,7 @@ class Chunk(NamedTuple):
     letter: Callable[[Batch, Reject], Letter]
     share: float | None = None
     lag: int | None = None
+    save: bool = False
 
 
 class Source(Protocol):
@@ -61,7 +64,7 @@ class Sink(Protocol):
     """A place for output rows."""
 
     def write(self, rows: pa.RecordBatch) -> None:
-        """Add rows. Empty batches come too, so that even an empty output has its columns."""
+        """Add rows. Empty batches come too, and the last of them gives an empty output its columns."""
 
     def mark(self) -> Mark | None:
         """Make all that was written durable, and return what a resumed run needs to go on from here."""

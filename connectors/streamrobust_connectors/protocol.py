@@ -65,7 +65,8 @@ class Batch:
 class Result(NamedTuple):
     """What a batch gave.
 
-    `output` is in input order. Its first column, `row`, is the position of the row that gave each line.
+    `output` is in input order. Its first column, `row`, is the position of the row that gave each line,
+    which may be in an earlier batch. The columns of an empty output may still change.
     `rejects` holds the batch's own rejects and the processor's, in order of position.
     """
 

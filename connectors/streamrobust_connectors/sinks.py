@@ -5,7 +5,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +52,11 @@ class _TextFile:
         if mark and self._size and self._tail() != mark["checksum"]:
             raise StreamError(f"{path} has changed or gone since the checkpoint was saved")
 
-    def write(self, rows: pa.RecordBatch) -> None:
+    def write(self, rows: pa.RecordBatch, *, last: bool = False) -> None:
         if self._file is None:
             self._file = io.FileIO(self._path, "ab")
             self._file.truncate(self._size)
-        data = memoryview(self._spell(rows, self._size == 0))
+        data = memoryview(self._spell(rows, self._size == 0) if len(rows) or last else b"")
         self._size += len(data)
         while data:
             data = data[self._file.write(data) :]
@@ -88,8 +88,9 @@ class _TableFile:
         self._held: list[pa.RecordBatch] = []
         self._held_rows = 0
 
-    def write(self, rows: pa.RecordBatch) -> None:
-        self._writer = self._writer or self._open(str(self._path), rows.schema)
+    def write(self, rows: pa.RecordBatch, *, last: bool = False) -> None:
+        if self._writer is None and (len(rows) or last):
+            self._writer = self._open(str(self._path), rows.schema)
         self._held += [rows] if len(rows) else []
         self._held_rows += len(rows)
         if self._held_rows >= GROUP_ROWS:
@@ -117,7 +118,7 @@ class _FileSink:
     def __init__(self, path: Path, resumable: bool, mark: Mark | None) -> None:
         self._path = path
         self._schema: pa.Schema | None = None
-        self._suffix = suffix = path.suffix.lower()
+        suffix = path.suffix.lower()
         earlier = mark is None and path.exists() and path.stat().st_size > 0
         if resumable and suffix in _TABLES:
             raise StreamError(f"{path} could not be resumed after a crash: with --state, use .jsonl or .csv")
@@ -136,10 +137,6 @@ class _FileSink:
             raise StreamError(f"cannot tell the format of {path}: use .jsonl, .csv, .tsv, .parquet or .arrow")
 
     def write(self, rows: pa.RecordBatch) -> None:
-        if self._schema not in (None, rows.schema) and self._suffix not in _JSON_LINES:
-            raise StreamError(
-                f"the columns of the output changed, which {self._path} cannot hold: use .jsonl"
-            )
         self._schema = rows.schema
         with writing_to(self._path):
             self._file.write(rows)
@@ -150,7 +147,9 @@ class _FileSink:
 
     def close(self, ok: bool) -> None:
         with writing_to(self._path) if ok else suppress(OSError):
-            self._file.close()
+            with closing(self._file):
+                if ok and self._schema is not None:
+                    self._file.write(pa.RecordBatch.from_pylist([], self._schema), last=True)
             if ok and self._schema is not None:
                 self._draft.replace(self._path)
 
