@@ -31,8 +31,8 @@ class Progress:
     ----------
     rows, rejected
         The rows read, and the bad ones among them.
-    resumed
-        How many of the rows were read by earlier runs.
+    resumed, resumed_rejected
+        How many of each were read by earlier runs.
     share
         How much of the source has been read, from 0 to 1, if its size is known.
     lag
@@ -53,6 +53,7 @@ class Progress:
     checkpoint_time: float | None = None
     stopped: bool = False
     notes: Sequence[str] = ()
+    resumed_rejected: int = 0
 
 
 def run(
@@ -169,7 +170,7 @@ class _Job:
             self._processor.restore(checkpoint.head, parts)
         self._bookmark, self._claimed = record["bookmark"], True
         self._saved_rows = self.progress.rows = self.progress.resumed = record["rows"]
-        self.progress.rejected = record["rejected"]
+        self.progress.rejected = self.progress.resumed_rejected = record["rejected"]
         return dict(record["marks"])
 
     def process(self, chunk: Chunk, on_reject: Callable[[str, str], None] | None) -> None:

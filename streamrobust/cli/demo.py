@@ -1,5 +1,7 @@
 """`streamrobust demo`."""
 
+from typing import Annotated
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -7,6 +9,8 @@ import pyarrow.csv
 import streamrobust_connectors
 from streamrobust_connectors.ports import Sink
 
+from .options import option
+from .page import DEMO_PORT, serve_demo
 from .terminal import Display
 
 LABEL = "anomaly"
@@ -34,8 +38,16 @@ class _FirstAlerts:
         pass
 
 
-def demo() -> None:
+def demo(
+    serve: Annotated[
+        bool, option(None, "Replay simulated pumps on a live page instead.", None, "--serve")
+    ] = False,
+    port: Annotated[int, option("N", "The port of that page.", min=0, max=65535)] = DEMO_PORT,
+) -> None:
     """Monitor the space shuttle telemetry that ships with river, and check the alerts against its labels."""
+    if serve:
+        serve_demo(port)
+        return
     from river.datasets import Shuttle
 
     from streamrobust.monitor import Monitor

@@ -1,10 +1,12 @@
 """`streamrobust monitor`."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
 
 from .options import ModelOptions, StreamOptions, grouped, option
+from .page import PageOptions, watch
 from .running import leave, run
 
 
@@ -19,12 +21,24 @@ def monitor(
     ] = None,
     model: ModelOptions,
     stream: StreamOptions,
+    page: PageOptions,
 ) -> None:
     """Find and explain anomalies in a file, a pipe or a topic."""
     from streamrobust.monitor import Monitor
 
     changes = _parse_changes(min_change or [])
-    leave(run(lambda: Monitor(emit=emit, rate=rate, min_change=changes, **model.arguments()), stream))
+    make = partial(Monitor, emit=emit, rate=rate, min_change=changes, **model.arguments())
+    if not page.wanted:
+        return leave(run(make, stream))
+    progress = watch(
+        lambda board: run(partial(make, observers=[board.on_scored]), stream, observers=[board.on_progress]),
+        page,
+        source=stream.source,
+        key=model.key,
+        max_keys=model.max_keys,
+        linger=not stream.until_end,
+    )
+    return leave(progress)
 
 
 def _parse_changes(flags: list[str]) -> float | dict[str, float]:

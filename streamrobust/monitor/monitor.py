@@ -120,6 +120,7 @@ class Monitor(KeyedProcessor[_Watch]):
         self._observers = observers
         self._incident_schema = incident_schema(keyed=bool(key), timed=bool(time))
         self._retired = [0, 0]  # the alerts and incidents of evicted models
+        self._evicted: list[str] = []  # since the observers were last called
         self._new_model()  # refuses bad parameters now
 
     def _new_model(self) -> _Watch:
@@ -185,7 +186,9 @@ class Monitor(KeyedProcessor[_Watch]):
             scores=sheet.scores,
             threshold=self._threshold,
             incidents=records + ongoing,
+            evicted=self._evicted,
         )
+        self._evicted = []
         for observer in self._observers:
             observer(scored)
 
@@ -194,6 +197,8 @@ class Monitor(KeyedProcessor[_Watch]):
 
     def _retire(self, key: str, model: _Watch, position: int) -> pa.RecordBatch | None:
         self._retired = np.add(self._retired, model.counts()).tolist()
+        if self._observers:
+            self._evicted.append(key)
         return self._incidents(_unfinished({key: model}, position)) if self._emit == "incidents" else None
 
     def finish(self) -> Result:

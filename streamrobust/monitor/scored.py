@@ -35,6 +35,8 @@ class Scored:
     incidents
         The records of the incidents that these rows opened or closed, and then an "ongoing" one for each
         that these keys still have open. Their times are in microseconds since 1970.
+    evicted
+        The keys whose models were dropped just before these rows.
     """
 
     groups: list[Group]
@@ -49,3 +51,4 @@ class Scored:
     scores: Floats
     threshold: float
     incidents: list[Record]
+    evicted: list[str]

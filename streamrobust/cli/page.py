@@ -1,0 +1,123 @@
+"""`--serve` and `--report`: from flags to a board that watches a run."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamrobust_connectors import Progress, StreamError
+from streamrobust_connectors.sinks import check_writable, writing_to
+from streamrobust_connectors.stopping import Stopper
+
+from .options import option
+from .terminal import Display
+
+if TYPE_CHECKING:
+    from streamrobust.dashboard.board import Board
+    from streamrobust.dashboard.server import Server
+
+PAGE = "Page and report"
+LOOPBACK = "127.0.0.1"
+DEMO_PORT = 8050
+DEMO_STEP_SECONDS = 0.1  # for ten minutes of the fleet's time
+DEMO_HEAD_START = 1_900  # steps that are not waited for, so that the page opens with some history
+
+
+@dataclass(kw_only=True)
+class PageOptions:
+    serve: Annotated[
+        int | None, option("PORT", "Serve a live page, /metrics and /healthz.", PAGE, min=0, max=65535)
+    ] = None
+    host: Annotated[
+        str | None, option("ADDRESS", "Where to listen. The page has no login.", PAGE, show_default=LOOPBACK)
+    ] = None
+    report: Annotated[Path | None, option("FILE.html", "Write the whole run as one page.", PAGE)] = None
+
+    def __post_init__(self) -> None:
+        if self.host and self.serve is None:
+            raise typer.BadParameter("it needs --serve", param_hint="--host")
+        if self.report and self.report.suffix.lower() not in (".html", ".htm"):
+            raise typer.BadParameter("the name must end in .html", param_hint="--report")
+
+    @property
+    def wanted(self) -> bool:
+        return self.serve is not None or self.report is not None
+
+
+def watch(
+    run: Callable[["Board"], Progress],
+    options: PageOptions,
+    *,
+    source: str,
+    key: str | None,
+    max_keys: int | None = None,
+    linger: bool = False,
+) -> Progress:
+    """Call `run` with a board to keep informed, serve the board meanwhile, and then write its report.
+
+    With `linger`, the page of a stream that has ended stays up until Ctrl-C.
+    """
+    try:
+        from streamrobust.dashboard.board import MAX_KEYS, Board
+        from streamrobust.dashboard.report import write_report
+    except ModuleNotFoundError as error:
+        raise StreamError(str(error)) from None
+    if options.report:
+        check_writable(options.report)
+    title = "standard input" if source == "-" else source if "://" in source else Path(source).name
+    board = Board(title, key, live=options.serve is not None, max_keys=max_keys or MAX_KEYS)
+    say = Display().say
+    with ExitStack() as stack:
+        server = None
+        if options.serve is not None:
+            server = stack.enter_context(_listen(board, options.host or LOOPBACK, options.serve))
+            say(f"Live page: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
+        board.end(progress := run(board))
+        if options.report:
+            with writing_to(options.report):
+                write_report(board, options.report)
+            say(f"Report: {options.report}")
+        if server and linger and not progress.stopped:
+            with Stopper() as stopper:
+                say(f"The stream has ended. The page stays at {server.url} until Ctrl-C.")
+                for _ in stopper.until_stopped(map(time.sleep, repeat(60))):
+                    pass
+    return progress
+
+
+def serve_demo(port: int) -> None:
+    """Monitor a simulated fleet at a pace that people can follow, until Ctrl-C."""
+
+    def run(board: "Board") -> Progress:
+        import numpy as np
+
+        from streamrobust.dashboard.fleet import readings
+        from streamrobust.monitor import Monitor
+        from streamrobust_connectors import Batch
+
+        monitor = Monitor(key="pump", time="time", rate=1e-4, emit="incidents", observers=[board.on_scored])
+        progress = Progress(stopped=True)  # the only way in which it ends
+        with Display() as display, Stopper() as stopper:
+            display.say("Twelve simulated pumps, with a fault every few seconds. Ctrl-C stops them.")
+            sink = display.sink()
+            for rows in stopper.until_stopped(readings(DEMO_HEAD_START, DEMO_STEP_SECONDS)):
+                sink.write(monitor.process(Batch(rows, progress.rows + np.arange(len(rows)))).output)
+                progress.rows += len(rows)
+                board.on_progress(progress)
+        return progress
+
+    watch(run, PageOptions(serve=port), source="Simulated pumps", key="pump")
+
+
+def _listen(board: "Board", host: str, port: int) -> "Server":
+    from streamrobust.dashboard.server import Server
+
+    try:
+        return Server(board, host, port)
+    except OSError as error:
+        raise StreamError(f"cannot listen on port {port} of {host}: {error.strerror}") from None

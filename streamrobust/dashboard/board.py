@@ -1,0 +1,151 @@
+"""All that the page and the metrics know of a run. The stream's thread writes it, and others read it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Literal
+
+import numpy as np
+
+from streamrobust_connectors import Progress
+
+from ..core.jit import Floats, Ints, Matrix
+from ..monitor import Scored
+from ..monitor.fields import MAX_FIELDS
+from ..monitor.keys import MAX_KEYS, Group
+from .history import History
+from .ledger import Ledger
+from .roster import Name, Roster
+from .traces import Stretch
+
+OPEN_WEIGHT = 2  # an open incident's severity counts this many times, and does not fade
+
+
+class Board:
+    """Observes monitors and their progress. Readers hold `lock`, and only for as long as it takes to copy.
+
+    Parameters
+    ----------
+    source, key
+        What to call the stream and its keys.
+    live
+        Whether to keep the latest rows one by one, besides the whole run in buckets.
+    """
+
+    def __init__(
+        self, source: str, key: str | None = None, *, live: bool = True, max_keys: int = MAX_KEYS
+    ) -> None:
+        self.source, self.key = source, key
+        self.lock = threading.Lock()
+        self.status: Literal["running", "finished", "stopped"] = "running"
+        self.started = time.time()
+        self.progress = Progress()
+        self.last_row_time: float | None = None
+        self.timed, self.threshold = False, 0.0
+        self.fields: tuple[str, ...] = ()
+        self.alerts = 0
+        self.alerts_by_field: Counter[str] = Counter()
+        self.roster, self.history, self.ledger = Roster(max_keys), History(live=live), Ledger()
+        self._stretch = Stretch()
+
+    def on_progress(self, progress: Progress) -> None:
+        if progress.rows > max(self.progress.rows, progress.resumed):
+            self.last_row_time = time.time()
+        self.progress = replace(progress)
+
+    def end(self, progress: Progress) -> None:
+        self.on_progress(progress)
+        self.status = "stopped" if progress.stopped else "finished"
+
+    def on_scored(self, scored: Scored) -> None:
+        if not scored.names:
+            return
+        with self.lock:
+            self.timed, self.threshold = scored.times is not None, scored.threshold
+            self._load(scored)
+            evicted = (Name(key, scored.partition).id for key in scored.evicted)
+            self.ledger.suspend(self.roster.slots[id] for id in evicted if id in self.roster.slots)
+            for first in range(0, len(scored.groups), self.roster.limit):
+                self._add(scored, scored.groups[first : first + self.roster.limit])
+
+    def trouble(self, *, lately: bool) -> Floats:
+        """Return what ranks the slots: the worst they have had, or else what is fresh or still open."""
+        trouble = self.roster.tally["lately" if lately else "worst"][: len(self.roster.names)].copy()
+        for slot, incidents in self.ledger.open.items() if lately else ():
+            trouble[slot] = max(trouble[slot], *(OPEN_WEIGHT * each.severity for each in incidents.values()))
+        return trouble
+
+    def _load(self, scored: Scored) -> None:
+        """Hand the rows to the kernel, with their fields in the board's order."""
+        names, stretch = scored.names, self._stretch
+        if names != self.fields:
+            self.fields = tuple(dict.fromkeys(self.fields + names))[:MAX_FIELDS]
+            stretch.resize("fields", len(self.fields))
+        stretch.threshold = scored.threshold
+        stretch.at = np.ascontiguousarray(scored.positions if scored.times is None else scored.times, float)
+        stretch.scores = np.ascontiguousarray(scored.scores, float)
+        stretch.values = _aligned(scored.values, names, self.fields, np.nan)
+        stretch.expected = _aligned(scored.expected, names, self.fields, np.nan)
+        stretch.shares = _aligned(scored.shares, names, self.fields, 0.0)
+        margins = scored.values[:0] if scored.margins is None else scored.margins
+        stretch.margins = _aligned(margins, names, self.fields, np.nan)
+
+    def _add(self, scored: Scored, groups: Sequence[Group]) -> None:
+        roster = self.roster
+        room = len(roster.tally)
+        slots, emptied = roster.admit([group.key for group in groups], scored.partition)
+        self.history.resize(len(roster.tally), len(self.fields))
+        if len(roster.tally) > room:
+            self.ledger.resize(len(roster.tally))
+        self.history.forget(emptied)
+        for slot in emptied.tolist():
+            self.ledger.forget(slot)
+        starts = np.array([group.rows.start for group in groups], np.int64)
+        stops = np.array([group.rows.stop for group in groups], np.int64)
+        known = roster.tally["position"][slots]  # after a rebalance, a topic's rows may come a second time
+        for i in np.flatnonzero(scored.positions[starts] <= known).tolist():
+            starts[i] += np.searchsorted(scored.positions[groups[i].rows], known[i], "right")
+        roster.fade(int((stops - starts).sum()))
+        moved = compress(zip((group.key for group in groups), slots.tolist(), strict=True), starts < stops)
+        self._note_incidents(scored, dict(moved))
+        self._note_alerts(slots, starts, stops)
+        roster.tally["rows"][slots] += stops - starts
+        roster.tally["position"][slots] = np.maximum(known, scored.positions[stops - 1])
+        if not self.history.follows_all(len(roster.names)):
+            self.history.follow(self.trouble(lately=True))
+        self.history.add(self._stretch, slots, starts, stops)
+
+    def _note_alerts(self, slots: Ints, starts: Ints, stops: Ints) -> None:
+        scores, tally = self._stretch.scores, self.roster.tally
+        rows = np.flatnonzero(scores >= self.threshold)
+        groups = np.searchsorted(starts, rows, "right") - 1
+        is_ours = (groups >= 0) & (rows < stops[groups])
+        rows, owners = rows[is_ours], slots[groups[is_ours]]
+        self.alerts += len(rows)
+        np.add.at(tally["alerts"], owners, 1)
+        np.maximum.at(tally["peak"], owners, scores[rows])
+        self.roster.blame(owners, scores[rows])
+        leads, counts = np.unique(self._stretch.shares[rows].argmax(axis=1), return_counts=True)
+        self.alerts_by_field.update({self.fields[j]: n for j, n in zip(leads, counts.tolist(), strict=True)})
+
+    def _note_incidents(self, scored: Scored, slots: dict[str, int]) -> None:
+        """Take in the records of these keys. What is open is told anew with each stretch."""
+        self.ledger.suspend(slots.values())
+        known, owners, severities = self.roster.tally["position"], [], []
+        for record in scored.incidents:
+            slot = slots.get(record["key"])
+            if slot is not None and record["row"] > known[slot]:
+                owners.append(slot)
+                severities.append(self.ledger.note(slot, self.roster.names[slot], record, scored.threshold))
+        self.roster.blame(np.array(owners, np.int64), np.array(severities, float))
+
+
+def _aligned(matrix: Matrix, names: tuple[str, ...], fields: tuple[str, ...], absent: float) -> Matrix:
+    """Reorder columns. Only the partitions of a topic can disagree on their order."""
+    if names == fields:
+        return np.ascontiguousarray(matrix, float)
+    padded = np.pad(matrix, ((0, 0), (0, 1)), constant_values=absent)
+    return padded.take([names.index(name) if name in names else -1 for name in fields], axis=1)

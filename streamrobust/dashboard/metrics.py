@@ -1,0 +1,71 @@
+"""A board's totals for Prometheus. No label holds a key, so the number of series is bounded."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from .board import Board
+from .ledger import KINDS
+
+
+class BoardCollector(Collector):
+    """Reads the board when it is scraped, so the stream pays nothing for metrics."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def collect(self) -> Iterator[Metric]:
+        board = self._board
+        with board.lock:
+            progress, alerts, keys = board.progress, board.alerts, len(board.roster.slots)
+            by_field = {name: board.alerts_by_field[name] for name in board.fields}
+            opened, closed, still_open = (
+                board.ledger.opened,
+                board.ledger.closed.copy(),
+                board.ledger.open_now(),
+            )
+        open_kinds = Counter(incident.record["kind"] for incident in still_open)
+        rejected = progress.rejected - progress.resumed_rejected
+        yield _counter("events", "Rows read, good or bad.", progress.rows - progress.resumed)
+        yield _counter("dead_letters", "Bad rows that were left out.", rejected)
+        yield _counter("alerts", "Rows whose score reached the threshold.", alerts)
+        yield _labelled(CounterMetricFamily, "field_alerts", "Alerts by leading field.", "field", by_field)
+        yield _counter("incidents_opened", "Incidents that have opened.", opened)
+        for family, name, text, counts in (
+            (CounterMetricFamily, "incidents_closed", "Incidents that have closed.", closed),
+            (GaugeMetricFamily, "incidents_open", "Incidents that are open now.", open_kinds),
+        ):
+            yield _labelled(family, name, text, "kind", {kind: counts[kind] for kind in KINDS})
+        yield _gauge("keys", "Keys on the page.", keys)
+        yield _gauge("lag_events", "Rows waiting to be read, if the source can tell.", progress.lag)
+        yield _gauge("checkpoint_age_seconds", "Time since state was saved.", _age(progress.checkpoint_time))
+        yield _gauge("last_event_age_seconds", "Time since a row was read.", _age(board.last_row_time))
+
+
+def _counter(name: str, text: str, value: int) -> Metric:
+    return CounterMetricFamily(f"streamrobust_{name}", text, value)
+
+
+def _gauge(name: str, text: str, value: float | None) -> Metric:
+    """With None the gauge has no sample: an unknown lag is not a lag of 0."""
+    return GaugeMetricFamily(f"streamrobust_{name}", text, value)
+
+
+def _labelled(
+    family: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    text: str,
+    label: str,
+    values: dict[str, int],
+) -> Metric:
+    metric = family(f"streamrobust_{name}", text, labels=[label])
+    for label_value, value in values.items():
+        metric.add_metric([label_value], value)
+    return metric
+
+
+def _age(moment: float | None) -> float | None:
+    return None if moment is None else max(0.0, time.time() - moment)

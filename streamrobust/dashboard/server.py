@@ -1,0 +1,142 @@
+"""The page, `/metrics` and `/healthz` over HTTP, from threads that only read the board."""
+
+import ipaddress
+import socket
+import socketserver
+import sys
+import threading
+import time
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Self
+from urllib.parse import parse_qsl, urlsplit
+
+import msgspec
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.exposition import choose_encoder
+
+from . import assets, views
+from .board import Board
+from .metrics import BoardCollector
+
+VIEW_SHARE = 0.04  # of the time, at most, goes into views, however many people are looking
+PATIENCE = 10.0  # seconds for a client to send or take data, and for a view to get its turn
+POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
+JSON, SCRIPT, TEXT = "application/json", "text/javascript; charset=utf-8", "text/plain; charset=utf-8"
+_SCRIPT_TAGS = '<script src="_page/plotly.js"></script><script src="_page/app.js"></script>'
+
+Answer = tuple[HTTPStatus, str, bytes]
+
+
+class Server(socketserver.ThreadingTCPServer):
+    """Listens from when it is made, and answers while it is entered. Port 0 picks a free one."""
+
+    allow_reuse_address = sys.platform != "win32"  # where it would let two servers share a port
+    daemon_threads = True
+
+    def __init__(self, board: Board, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+        address, port = self.socket.getsockname()[:2]
+        self.url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
+        self.is_private = _is_loopback(address)
+        self._board = board
+        self._registry = CollectorRegistry()
+        self._registry.register(BoardCollector(board))
+        ProcessCollector(registry=self._registry)
+        self._turn, self._next_view = threading.Lock(), 0.0
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a client that goes away is no news
+            super().handle_error(request, client_address)
+
+    def answer(self, target: str, accept: str) -> Answer:
+        path, _, query = target.partition("?")
+        match path:
+            case "/":
+                return HTTPStatus.OK, "text/html; charset=utf-8", assets.html(scripts=_SCRIPT_TAGS).encode()
+            case "/healthz":
+                return HTTPStatus.OK, JSON, msgspec.json.encode({"status": self._board.status})
+            case "/metrics":
+                encode, kind = choose_encoder(accept)
+                return HTTPStatus.OK, kind, encode(self._registry)
+            case "/_page/plotly.js":
+                return HTTPStatus.OK, SCRIPT, assets.plotly()
+            case "/_page/app.js":
+                return HTTPStatus.OK, SCRIPT, assets.script().encode()
+            case "/_page/view":
+                return self._paced_view(dict(parse_qsl(query, keep_blank_values=True)))
+        return HTTPStatus.NOT_FOUND, TEXT, b"There is only /, /metrics and /healthz.\n"
+
+    def _paced_view(self, query: dict[str, str]) -> Answer:
+        """Make one view at a time, and rest after each: Python's threads take their time from the stream."""
+        if not self._turn.acquire(timeout=PATIENCE):
+            return HTTPStatus.SERVICE_UNAVAILABLE, TEXT, b"Too many people are looking.\n"
+        try:
+            time.sleep(max(0.0, self._next_view - time.monotonic()))
+            began = time.thread_time()
+            body = msgspec.json.encode(_view(self._board, query))
+            if self._board.status == "running":
+                self._next_view = time.monotonic() + (time.thread_time() - began) / VIEW_SHARE
+            return HTTPStatus.OK, JSON, body
+        finally:
+            self._turn.release()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = PATIENCE
+
+    def do_GET(self) -> None:
+        self.wfile.write(self._begin())
+
+    def do_HEAD(self) -> None:
+        self._begin()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Keep standard error for the run."""
+
+    def _begin(self) -> bytes:
+        if self.server.is_private and not _names_loopback(self.headers.get("Host", "localhost")):
+            # A web site could otherwise read the page, by pointing its own name at this machine.
+            status, kind, body = HTTPStatus.FORBIDDEN, TEXT, b"Use the name localhost, or see --host.\n"
+        else:
+            status, kind, body = self.server.answer(self.path, self.headers.get("Accept", ""))
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", POLICY)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        return body
+
+
+def _view(board: Board, query: dict[str, str]) -> views.View:
+    """Return the overview, with the charts of the chosen key or else of the one in most trouble."""
+    recent = query.get("span", "recent" if board.status == "running" else "whole") == "recent"
+    view = views.overview(board, recent=recent, search=query.get("search", ""))
+    chosen = query.get("key", view["keys"][0]["id"] if view["keys"] else "")
+    return view | {"recent": recent, "detail": views.detail(board, chosen, recent=recent)}
+
+
+def _names_loopback(host_header: str) -> bool:
+    try:
+        return _is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    except ValueError:
+        return False
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")

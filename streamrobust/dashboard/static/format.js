@@ -1,0 +1,66 @@
+// Numbers, times and elements. Data reaches the page only as text nodes, never as markup.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+/** A user's text, kept from changing the direction of what is around it. */
+const quoted = (text) => element("bdi", "", text);
+
+const whole = (value) => Math.round(value).toLocaleString("en-US");
+const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const scoreText = (score) => (score < 100 ? score.toFixed(1) : number(score, 3));
+
+function number(value, digits = 4) {
+  const size = Math.abs(value);
+  if (size >= 1e15 || (size > 0 && size < 1e-4)) {
+    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e").replace("-", "−");
+  }
+  const text = size >= 10 ** digits ? whole(value) : value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+  return text.replace("-", "−");
+}
+
+/** How many digits it takes to tell two numbers apart, and one more. */
+function digitsBetween(a, b) {
+  let digits = 3;
+  while (digits < 15 && a !== b && a.toPrecision(digits) === b.toPrecision(digits)) digits++;
+  return digits + 1;
+}
+
+function duration(seconds) {
+  const units = [[86400, "days"], [3600, "h"], [60, "min"]];
+  const [size, name] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${number(Math.max(seconds, 0) / size, 2)} ${name}`;
+}
+
+const isoTime = (seconds) => new Date(seconds * 1000).toISOString().replace("T", " ").replace("Z", "");
+const timeText = (seconds) => isoTime(seconds).slice(0, -4).replace(/:00$/, "");
+
+/** The inverse of `isoTime`, for the times of a zoomed axis, which may be cut short. */
+function secondsOf(text) {
+  const [year, month = 1, day = 1, hour = 0, minute = 0, second = 0] = text.split(/[- :]/).map(Number);
+  return Date.UTC(year, month - 1, day, hour, minute) / 1000 + second;
+}
+
+/** Say where a stretch of a key lies: between two times, rows or offsets. */
+function placeText(timed, partition, start, end) {
+  if (timed) {
+    const [first, last] = [start, end].map(timeText);
+    const sameDay = first.slice(0, 10) === last.slice(0, 10);
+    return `${first}${first === last ? "" : ` to ${sameDay ? last.slice(11) : last}`} UTC`;
+  }
+  const unit = partition === null ? "row" : "offset";
+  return start === end ? `${unit} ${whole(start)}` : `${unit}s ${whole(start)} to ${whole(end)}`;
+}
+
+/** Where an incident lies on the axis. The end of one that is open is Infinity. */
+function extentOf(incident, timed) {
+  const [start, end] = timed ? [incident.start / 1e6, incident.end / 1e6] : [incident.start_row, incident.end_row];
+  return [start, incident.open ? Infinity : end];
+}
