@@ -22,6 +22,8 @@ from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from .linking import FragmentCompiler, KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 Floats = Annotated[NDArray[np.float64], types.float64[::1]]
@@ -32,7 +34,7 @@ Ints = Annotated[NDArray[np.int64], types.int64[::1]]
 Column = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A", readonly=True)]
 Table = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "A", readonly=True)]
 
-_FLAGS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_FLAGS = {"error_model": "numpy", "_nrt": False, "forceinline": False, "no_cfunc_wrapper": True}
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
 _dispatchers: list[Any] = []  # each owns the machine code behind an entry
 _compiling = threading.RLock()
@@ -47,14 +49,15 @@ def numba_type(annotation: Any) -> types.Type:
 
 def compiled(function: Function) -> Function:
     """Let kernels call a function. From Python it stays plain Python."""
-    return register_jitable(**_FLAGS)(function)
+    return register_jitable(pipeline_class=FragmentCompiler, **_FLAGS)(function)
 
 
 def inline(function: Function) -> Function:
     """Like `compiled`, for a short function that is copied into its callers. Only these may return a view."""
     # numba lets a view be returned only with its runtime on; no array here has a count for it to keep
     returns_view = typing.get_origin(function.__annotations__.get("return")) is Annotated
-    return register_jitable(forceinline=True, **_FLAGS | {"_nrt": returns_view})(function)
+    flags = _FLAGS | {"_nrt": returns_view, "forceinline": True}
+    return register_jitable(pipeline_class=FragmentCompiler, **flags)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -80,7 +83,7 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     annotations = typing.get_type_hints(function, include_extras=True)
     signature = tuple(numba_type(hint) for name, hint in annotations.items() if name != "return")
     takes_arrays = any(isinstance(argument, types.Array) for argument in signature)
-    dispatcher = numba.njit(function, nogil=takes_arrays, **_FLAGS)
+    dispatcher = numba.njit(function, nogil=takes_arrays, pipeline_class=KernelCompiler, **_FLAGS)
     with contextlib.suppress(RuntimeError):  # no folder is writable, so each run compiles
         dispatcher._cache = _Cache(function)
     entry = dispatcher.compile(signature)
