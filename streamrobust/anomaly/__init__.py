@@ -1,10 +1,12 @@
 """Anomaly detectors. A score is −log10 of the chance that a normal event is as extreme."""
 
+from .alarm import AlarmFilter
 from .explanation import Contribution
 from .robust import RobustDetector
 from .series import SeriesDetector
 
 __all__ = [
+    "AlarmFilter",
     "Contribution",
     "RobustDetector",
     "SeriesDetector",

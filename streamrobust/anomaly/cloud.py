@@ -6,16 +6,15 @@ the blocks cannot make itself look normal, while each larger one is an operating
 """
 
 import math
-from typing import Any
 
 from ..core.algebra import add_scaled, copy, dot, multiply
-from ..core.fields import ABSENT, Fields, absent_value
+from ..core.fields import ABSENT, Fields
 from ..core.jit import Floats, Ints, Matrix, compiled, inline
 from ..core.lanes import LANES, load, splat, store, where
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit, partition
 from ..core.state import State, array, scratch, setting
-from .ruler import Ruler, deviations, fade_moves, fit_ruler, note_moves
+from .ruler import Ruler, deviations, fit_ruler, note_moves
 from .shape import Shape, fit_shape, squared_length
 
 CAPACITY = 512  # events in the reservoir
@@ -23,8 +22,10 @@ BLOCKS = 3 * LANES
 STRATA = 64  # shells around the centre, from which the anchors are drawn in proportion
 
 FIRST_FIT = 32  # events
-EARLY_GROWTH = 0.4  # a young stream is fitted again when it has grown by this share
-FIT_INTERVAL = 0.75  # of the window, in urgency: an event adds 1, and more if it is surprising
+# Fits are spaced by urgency. An event adds 1, and `HASTE` times the square of its surprise, which is a score.
+FIT_INTERVAL = 0.75  # of the window
+EARLY_INTERVAL = 0.6  # of a young stream's length
+HASTE, MOST_SURPRISE = 1.5, 3.0
 
 
 class Cloud(State):
@@ -40,7 +41,7 @@ class Cloud(State):
     norms: Floats = array("dealt")  # aᵀ P a
     urgency: float
     fitted: int  # events at the last fit
-    stale: bool
+    stale: bool  # the fit leans on fields that have been dropped
     # The event at hand: its deviations, 1 for each field in use, and its squared distance to each anchor.
     point: Floats = scratch("fields")
     used: Floats = scratch("fields")
@@ -62,12 +63,9 @@ class Cloud(State):
             rank=math.ceil(contamination * BLOCKS * block_size - 1e-9),
             fields=fields,
             reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
+            ruler=Ruler(capacity=capacity),
             shape=Shape(capacity=capacity),
         )
-
-    def resize(self, size: str, length: int, keep: Any = None) -> None:
-        super().resize(size, length, keep)
-        self.stale |= keep is not None  # the fit leans on the fields that were dropped
 
 
 @compiled
@@ -176,40 +174,25 @@ def _ranked(values: Floats, rank: float) -> float:
 
 
 @inline
-def absorb(cloud: Cloud, score: float) -> None:
+def absorb(cloud: Cloud, surprise: float) -> None:
     """Learn `fields.row`. Surprising events bring the next fit forward, since they may be a new regime."""
     reservoir, row = cloud.reservoir, cloud.fields.row
     note_moves(cloud.ruler, row)
     place = admit(reservoir)
     if place >= 0:
         copy(cloud.events[place], row)
-    surprise = min(score, 3.0)
-    cloud.urgency += 1.0 + 1.5 * surprise * surprise
-    due = min(FIT_INTERVAL * reservoir.reach, 1.5 * EARLY_GROWTH * cloud.fitted)
+    cloud.urgency += 1.0 + HASTE * min(surprise * surprise, MOST_SURPRISE * MOST_SURPRISE)
+    due = min(FIT_INTERVAL * reservoir.reach, EARLY_INTERVAL * cloud.fitted)
     if reservoir.seen >= FIRST_FIT and (cloud.urgency >= due or cloud.stale):
         _fit(cloud)
 
 
 @compiled
 def _fit(cloud: Cloud) -> None:
-    order, ruler = partition(cloud.reservoir), cloud.ruler
-    rows, values, varying = cloud.rows[: len(order)], cloud.shape.weights, 0.0
-    fade_moves(ruler)
-    for j in range(len(ruler.scale)):
-        absent, count = absent_value(cloud.fields, j), 0
-        for i in range(len(order)):
-            value = cloud.events[order[i], j]
-            rows[i, j] = values[count] = absent if value == ABSENT else value
-            count += int(values[count] == values[count])
-        varying += fit_ruler(ruler, j, values[:count], cloud.shape.work)
-        judged, donor = ruler.scale[j] > 0.0, count // 2
-        for i in range(len(order)):
-            value = rows[i, j]
-            if judged and value != value:  # another event's value keeps the field's spread
-                donor = (donor + 1) % count
-                value = values[donor]
-            rows[i, j] = deviations(ruler, j, value) if judged else 0.0
-    fit_shape(cloud.shape, rows, ruler.noise, varying)
+    order = partition(cloud.reservoir)
+    rows = cloud.rows[: len(order)]
+    varying = fit_ruler(cloud.ruler, cloud.fields, cloud.events, order, rows)
+    fit_shape(cloud.shape, rows, cloud.ruler.noise, varying)
     _deal_anchors(cloud, rows, order)
     cloud.urgency, cloud.fitted, cloud.stale = 0.0, cloud.reservoir.seen, False
 

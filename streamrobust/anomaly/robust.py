@@ -17,8 +17,8 @@ from ..core.values import Names, as_table, check_count, check_range
 from .blame import blame
 from .cloud import Cloud, absorb, distance, measure, reduce_to_used
 from .explanation import Contribution, MinChange, check_min_change, min_changes, ranked
+from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
 from .ruler import EDGE_SHARE
-from .tail import Tail, tail_distance, tail_learn, tail_score
 
 MAX_FIELDS = 512
 USUAL_SCORE = 1.0  # below it an event needs no excuse
@@ -27,11 +27,15 @@ _NO_ROWS = np.empty((0, 0))
 
 class _Detector(State):
     cloud: Cloud
-    tail: Tail
+    gauge: Gauge
     lenient: bool = setting()  # whether there is a `min_change`
     min_change: Floats = scratch("fields", fill=-1.0)
     expected: Floats = scratch("fields")
     shares: Floats = scratch("fields")
+
+    def resize(self, size: str, length: int, keep: Any = None) -> None:
+        super().resize(size, length, keep)
+        self.cloud.stale |= keep is not None
 
 
 class RobustDetector(Saved, base.AnomalyDetector):
@@ -101,7 +105,7 @@ class RobustDetector(Saved, base.AnomalyDetector):
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
         self._state = _Detector(
             cloud=Cloud(contamination, window, self._fields, seed),
-            tail=Tail(contamination=contamination),
+            gauge=Gauge(contamination, patience=contamination * window),
             lenient=min_change is not None,
         )
 
@@ -186,7 +190,7 @@ def _score(state: _Detector, values: Column, learn: bool) -> float:
     """Return an event's score before any `min_change`, and learn it if asked."""
     spread(state.cloud.fields, values)
     measured = measure(state.cloud)
-    score = tail_score(state.tail, max(measured, 0.0))
+    score = gauge_score(state.gauge, max(measured, 0.0))
     if learn:
         _learn(state, values, measured, score)
     return score
@@ -196,10 +200,10 @@ def _score(state: _Detector, values: Column, learn: bool) -> float:
 def _learn(state: _Detector, values: Column, measured: float, score: float) -> None:
     note_usage(state.cloud.fields, values)
     if measured >= 0.0:
-        tail_learn(state.tail, measured, score)
+        gauge_learn(state.gauge, measured, score)
     elif not _any_value(state.cloud.fields.row):
         return
-    absorb(state.cloud, score)
+    absorb(state.cloud, score + (state.gauge.inflation - 1.0))
 
 
 @inline
@@ -214,7 +218,7 @@ def _any_value(row: Floats) -> bool:
 def _explain(state: _Detector, score: float) -> float:
     """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
     cloud, shares, row = state.cloud, state.shares, state.cloud.fields.row
-    blame(cloud, tail_distance(state.tail, USUAL_SCORE), state.expected, shares)
+    blame(cloud, gauge_distance(state.gauge, USUAL_SCORE), state.expected, shares)
     whole, excused = 0.0, False
     for j in range(len(row)):
         cloud.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]
@@ -225,7 +229,7 @@ def _explain(state: _Detector, score: float) -> float:
     if not excused or score < USUAL_SCORE:
         return score
     reduce_to_used(cloud)
-    return min(score, tail_score(state.tail, distance(cloud, cloud.reduced, cloud.reduced_norms)))
+    return min(score, gauge_score(state.gauge, distance(cloud, cloud.reduced, cloud.reduced_norms)))
 
 
 @kernel
@@ -255,7 +259,7 @@ def _run(
     for i in range(start, stop):
         spread(fields, table[i])
         measured = measure(state.cloud)
-        score = tail_score(state.tail, max(measured, 0.0))
+        score = gauge_score(state.gauge, max(measured, 0.0))
         if answer:
             explained = score >= threshold or (state.lenient and score >= USUAL_SCORE)
             scores[i] = _explain(state, score) if explained else score

@@ -3,16 +3,17 @@
 import math
 
 from ..core.algebra import multiply
-from ..core.jit import Floats, compiled, inline
+from ..core.fields import ABSENT, Fields, absent_value
+from ..core.jit import Floats, Ints, Matrix, compiled, inline
 from ..core.lanes import LANES, load, splat, store, where
 from ..core.order import select
-from ..core.state import State, array
+from ..core.state import State, array, scratch
 
 FEWEST_VALUES = 16  # before a field is judged
 ENOUGH_VALUES = 256  # for a median
 EDGE_SHARE = 0.1  # of the values lie beyond each edge of the bulk
 WIDEST = 1e4  # deviations from the centre to an edge: more would cost the distances their precision
-MARGIN = 3.0  # deviations past an edge, from which values count by their logarithm
+MARGIN = 2.0  # deviations past an edge, from which values count by their logarithm
 SOFTNESS = 4.0  # deviations that each further factor of e then counts for
 
 ROUNDING = 1e-13  # of a value: differences this small are rounding error
@@ -25,7 +26,9 @@ LARGEST = 1e300
 
 
 class Ruler(State):
-    """A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
+    """Built as `Ruler(capacity=...)`, the most events that it is fitted to.
+
+    A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
 
     It is 0 for a field that is not yet judged. `noise` is the variance that a field's ties hide: with it,
     a step in a flag is as many deviations as a normal value that is equally rare.
@@ -41,6 +44,8 @@ class Ruler(State):
     step: Floats = array("fields")
     moves: Floats = array("fields")
     events: float
+    values: Floats = scratch("capacity")
+    work: Floats = scratch("capacity")
 
 
 @inline
@@ -55,14 +60,39 @@ def note_moves(ruler: Ruler, row: Floats) -> None:
 
 
 @inline
-def fade_moves(ruler: Ruler) -> None:
+def _fade_moves(ruler: Ruler) -> None:
     if ruler.events > MOVES_MEMORY:
         multiply(ruler.moves, MOVES_MEMORY / ruler.events)
         ruler.events = MOVES_MEMORY
 
 
 @compiled
-def fit_ruler(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
+def fit_ruler(ruler: Ruler, fields: Fields, events: Matrix, order: Ints, rows: Matrix) -> float:
+    """Fit to stored events in a random order, and write their deviations to `rows`, in that order.
+
+    Returns how many fields differ between two events, on average.
+    """
+    values, varying = ruler.values, 0.0
+    _fade_moves(ruler)
+    for j in range(len(ruler.scale)):
+        absent, count = absent_value(fields, j), 0
+        for i in range(len(order)):
+            value = events[order[i], j]
+            rows[i, j] = values[count] = absent if value == ABSENT else value
+            count += int(values[count] == values[count])
+        varying += _fit_field(ruler, j, values[:count], ruler.work)
+        judged, donor = ruler.scale[j] > 0.0, count // 2
+        for i in range(len(order)):
+            value = rows[i, j]
+            if judged and value != value:  # another event's value keeps the field's spread
+                donor = (donor + 1) % count
+                value = values[donor]
+            rows[i, j] = deviations(ruler, j, value) if judged else 0.0
+    return varying
+
+
+@inline
+def _fit_field(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
     """Fit one field to its values, given in random order, and return the share of pairs that differ."""
     count = len(values)
     if count < FEWEST_VALUES:
@@ -90,7 +120,8 @@ def fit_ruler(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
     ruler.centre[slot], ruler.scale[slot] = centre, scale
     ruler.low[slot] = max((low - centre) / scale, -WIDEST)
     ruler.high[slot] = min((high - centre) / scale, WIDEST)
-    ruler.noise[slot] = LEAST_NOISE + (1.0 - share) * (1.0 - share) / (2.0 * math.log(2.0 / share))
+    tied = (1.0 - share) * (1.0 - share)
+    ruler.noise[slot] = LEAST_NOISE + tied * tied / (2.0 * math.log(2.0 / share))
     return share
 
 

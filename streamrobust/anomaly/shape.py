@@ -13,7 +13,7 @@ from ..core.state import State, array, scratch
 ROUNDS = 4  # of choosing the close pairs by the last round's shape
 CLOSE_SHARE = 0.4  # of the pairs have full weight, which then falls as the 8th power of the distance
 DRAFT_PAIRS, DRAFT_PAIRS_PER_FIELD = 64, 8  # for all but the last round
-SHRINKAGE = 0.3  # times the fields for each pair is added to each variance, as a share of itself
+SHRINKAGE = 0.5  # times the fields for each pair is added to each variance, as a share of itself
 CHUNK = 16  # differences held at once
 
 

@@ -26,10 +26,13 @@ LAST_CURVED = 8.0  # the score from which it grows only with the logarithm of th
 GAP_FALL = 1.5  # a gap is a stretch over which log(chance) should fall by this much,
 GAP_EVIDENCE = 7.0  # and by this much for all the events above it together,
 GAP_SURVIVORS = 0.75  # but which this share of them outlast
+VALLEY_BINS, VALLEY_DEPTH = 4, 10.0  # a short gap has this many times fewer events than the group above it
 TIED_SHARE = 0.25  # in one bin: the distances are steps, not a continuum
 
-RUN_SCORE = 2.0  # a run of such scores is one excursion, which must not fill the histogram
-RUN_COUNTED, RUN_LASTING = 16, 1000  # its first events are counted, and all of them once it lasts
+# A run of high scores is one excursion, which must not fill the histogram.
+RUN_SCORE, RUN_MEMORY = 2.0, 16.0  # the running mean of the scores that marks a run, and its memory
+RUN_CAP = 4.0  # no score adds more to that mean, so a lone spike is no run
+RUN_LASTING = 1000  # events, after which a run is counted after all
 
 _LN_10 = math.log(10.0)
 
@@ -40,6 +43,7 @@ class Tail(State):
     contamination: float = setting()
     seen: int
     fitted: int  # `seen` at the last fit
+    level: float  # the running mean of the scores
     run: int
     tied: bool
     counts: Floats = array(BINS)
@@ -74,8 +78,9 @@ def tail_distance(tail: Tail, score: float) -> float:
 @inline
 def tail_learn(tail: Tail, distance: float, score: float) -> None:
     """Count the distance of an event that the model had not yet learned, given its `tail_score`."""
-    tail.run = tail.run + 1 if score >= RUN_SCORE else tail.run // 2
-    if RUN_COUNTED < tail.run < RUN_LASTING:
+    tail.level += (min(score, RUN_CAP) - tail.level) / RUN_MEMORY
+    tail.run = tail.run + 1 if tail.level > RUN_SCORE else 0
+    if 0 < tail.run < RUN_LASTING:
         return
     position = PER_UNIT * math.log(1.0 + distance)
     tail.counts[int(position) if 0.0 <= position < BINS else BINS - 1] += 1.0
@@ -92,7 +97,7 @@ def _fit(tail: Tail) -> None:
         above[index] = above[index + 1] + counts[index]
         fullest = max(fullest, counts[index])
     tail.tied = fullest > TIED_SHARE * above[0]
-    faults = _separated(above, tail.contamination)
+    faults = max(_above_gap(above, tail.contamination), _above_valley(above, tail.contamination))
     normal = above[0] - faults
     start, stop = 0, 0
     while stop < BINS - 1 and above[stop] > faults:
@@ -113,7 +118,7 @@ def _fit(tail: Tail) -> None:
 
 
 @inline
-def _separated(above: Floats, contamination: float) -> float:
+def _above_gap(above: Floats, contamination: float) -> float:
     """Return the count above the lowest gap that has no more than `contamination` of the events over it."""
     lower = 0
     for index in range(1, BINS):
@@ -129,6 +134,21 @@ def _separated(above: Floats, contamination: float) -> float:
             if above[end] >= GAP_SURVIVORS * count:
                 return above[end]
     return 0.0
+
+
+@inline
+def _above_valley(above: Floats, contamination: float) -> float:
+    """Like `_above_gap`, for a large group that lies close to the rest."""
+    faults, peak, bottom = 0.0, 0.0, math.inf
+    for index in range(BINS - VALLEY_BINS, 0, -1):
+        if above[index] > contamination * above[0]:
+            break
+        count = above[index] - above[index + VALLEY_BINS]
+        if count > peak:
+            peak, bottom = count, math.inf
+        elif count < bottom and VALLEY_DEPTH * (count + 1.0) <= peak:
+            faults, bottom = above[index + VALLEY_BINS // 2], count
+    return faults
 
 
 @inline
