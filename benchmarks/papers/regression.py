@@ -98,14 +98,25 @@ def coefficients(values):
     return ", ".join(f"{value:.3f}" for value in values)
 
 
+def flag_and_refit(X, y):
+    """End as ltsReg does: flag rows past 2.5 deviations of a robust fit, and fit the rest by least squares.
+
+    The deviation has Rousseeuw and Leroy's factor for small samples, and a far row is allowed the error of
+    extrapolating to it.
+    """
+    residuals = y - RobustRiskRegressor(contamination=0.3, random_state=0).fit(X, y).predict(X)
+    design = np.column_stack([np.ones(len(X)), X])
+    sigma = (1 + 5 / (len(X) - design.shape[1])) * np.median(np.abs(residuals)) / stats.norm.ppf(0.75)
+    near = design[np.abs(residuals) <= 2.5 * sigma]
+    leverage = np.sum(design @ np.linalg.inv(near.T @ near) * design, axis=1)
+    outlying = np.abs(residuals) > 2.5 * sigma * np.sqrt(1 + leverage)
+    return outlying, LinearRegression().fit(X[~outlying], y[~outlying])
+
+
 def classics(folder):
     for name, (fits, flagged) in R_FITS.items():
         X, y = data.read_task(folder, name)
-        robust = RobustRiskRegressor(contamination=0.3, max_iter=2000, random_state=0).fit(X, y)
-        residuals = y - robust.predict(X)
-        # ltsReg ends in the same way: least squares without the rows that its first fit flags.
-        outlying = np.abs(residuals) > 2.5 * np.median(np.abs(residuals)) / stats.norm.ppf(0.75)
-        refit = LinearRegression().fit(X[~outlying], y[~outlying])
+        outlying, refit = flag_and_refit(X, y)
         rows = (", ".join(map(str, numbers)) for numbers in (flagged, np.flatnonzero(outlying) + 1))
         yield f"{name}: rows flagged", *rows
         for method, published in fits.items():

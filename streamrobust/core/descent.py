@@ -78,8 +78,8 @@ def robust_risk_of(descent: Descent, coefficients: Matrix, rows: int) -> float:
 def take_step(descent: Descent, rows: int, step: float, averaging: float) -> None:
     """Move down the gradient of the selected rows, then move the average that share of the way.
 
-    A step of 1 goes to the bottom of the parabola that bounds their loss in that direction. So no
-    data can make the descent diverge, and the step has no unit.
+    A step of 1 goes to the bottom of the parabola that bounds their loss in that direction. So the
+    step has no unit, and needs no tuning to the data.
     """
     risk = robust_risk_of(descent, descent.coefficients, rows)
     # Two scores share one margin, so each carries half of it and a quarter of its square.
@@ -93,7 +93,7 @@ def take_step(descent: Descent, rows: int, step: float, averaging: float) -> Non
         solve_upper(descent.metric, direction[: len(descent.metric)])
         slope += dot(direction, descent.gradient[c])
         bend += 2.0 * ridge * dot(direction[1:], direction[1:])
-    bend += curvature(descent.loss, risk) * _squared_move(descent, rows)
+    bend += _bend_along_direction(descent, rows, risk)
     for c in range(len(descent.scores)):
         if bend > 0.0:
             add_scaled(descent.coefficients[c], descent.direction[c], -step * slope / bend)
@@ -121,11 +121,11 @@ def _find_gradient(descent: Descent, rows: int, ridge: float) -> None:
 
 
 @compiled
-def _squared_move(descent: Descent, rows: int) -> float:
-    """Return by how much the direction moves the scores of the selected rows, as a mean square."""
-    weights, moves, squares = descent.selection.weights, descent.scores, 0.0
+def _bend_along_direction(descent: Descent, rows: int, risk: float) -> float:
+    weights, moves, bend = descent.selection.weights, descent.scores, 0.0
     for i in range(rows):
         if weights[i] > 0.0:
             score_row(moves, descent.direction, descent.inputs[i])
-            squares += weights[i] * dot(moves, moves)
-    return squares
+            own = descent.selection.losses[i] + descent.baseline[i]
+            bend += weights[i] * curvature(descent.loss, own, risk) * dot(moves, moves)
+    return bend

@@ -15,6 +15,7 @@ CLASS_LOSSES = {"logistic": LOGISTIC, "hinge": HINGE, "perceptron": PERCEPTRON}
 # Most losses of a classifier are near 0, so their MAD would make outliers of the rows at the boundary.
 # A logistic loss of 4 is a label that had a chance of 2%: rare, and yet to be learned from.
 PLAUSIBLE_LOSS = 4.0
+_LEAST_CURVATURE = 0.05  # a tenth of the largest: a step may carry a row to where its loss bends more
 _LEAST_RISK = 1e-12  # in deviations of the target: an exact fit
 
 
@@ -49,6 +50,9 @@ def loss_of(loss: int, scores: Floats, target: float) -> float:
     label = int(target)
     if loss != LOGISTIC:
         return max(0.0, _shortfall(loss, scores, label, _top(scores, label)))
+    if len(scores) == 2:  # the same, with no branch that depends on the data
+        error = (scores[1] - scores[0]) * (1.0 - 2.0 * target)
+        return 0.5 * (error + abs(error)) + math.log(1.0 + math.exp(-abs(error)))
     top, others = _top(scores, -1), 0.0
     for c in range(len(scores)):
         if c != top:
@@ -87,12 +91,12 @@ def differentiate(loss: int, scores: Floats, target: float) -> None:
 
 
 @inline
-def curvature(loss: int, risk: float) -> float:
-    """Bound the second derivative in the scores.
+def curvature(loss: int, own: float, risk: float) -> float:
+    """Bound the second derivative in the scores, for a row whose loss is `own` where `risk` is typical.
 
     A loss with a kink has none. The absolute error takes that of the parabola which touches it at a
     typical error, and the margin losses borrow the square's.
     """
     if loss == ABSOLUTE:
         return 1.0 / max(risk, _LEAST_RISK)
-    return 0.5 if loss == LOGISTIC else 2.0
+    return max(_LEAST_CURVATURE, min(2.0 * own, 0.5)) if loss == LOGISTIC else 2.0

@@ -10,10 +10,10 @@ MAX_WAVES = 512
 
 
 class KernelClassifier(DescentLearner, CompiledClassifier):
-    """A classifier with curved boundaries: `linear_model.MOMClassifier` on random Fourier features.
+    """A classifier with curved boundaries: `linear_model.MOMClassifier`, with a Gaussian kernel added.
 
-    The features approximate the Gaussian kernel on the fields, in robust deviations. They suit a few
-    fields; with dozens, a linear model usually does as well.
+    Random Fourier features of the fields, in robust deviations, stand in for the kernel. They resolve
+    the shape of a few fields; with dozens, the linear part does most of the work.
 
     Parameters
     ----------

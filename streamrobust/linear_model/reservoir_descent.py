@@ -1,8 +1,8 @@
 """The compiled state and steps of the stream learners that run the papers' descents.
 
 The latest events are kept in a `Frame`. Every few events they are cut into fresh random blocks, and the
-model takes one step on the blocks that their losses select. A row's inputs are its standardised fields,
-or their Fourier features. A regression's targets are held as (y − origin) / unit.
+model takes one step on the blocks that their losses select. A row's inputs are a 1, any Fourier features,
+and its standardised fields. A regression's targets are held as (y − origin) / unit.
 """
 
 import math
@@ -18,6 +18,7 @@ from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.losses import ABSOLUTE, PERCEPTRON, SQUARED, softmax
 from ..core.random import seeded
 from ..core.reservoir import held
+from ..core.selection import MEDIAN, SHARP_HUBER
 from ..core.state import State, array, scratch, setting
 from .frame import (
     CAPACITY,
@@ -35,9 +36,11 @@ from .frame import (
 MAX_FIELDS = CAPACITY // 2  # the reservoir cannot determine more slopes
 YOUNG = 64  # a stream takes one more event between steps for each this many, up to `interval`
 AVERAGED = 64  # steps
-REVIEW = 32  # steps between checks that the model is better than none
-RESTART = 0.5  # of the model's robust risk: a constant that has less shows it to be of another regime
-DAMPING = 0.01
+REVIEW = 32  # steps between challenges
+CHALLENGER_STEPS = 6
+CENTRAL = 8  # the power of its leverage weight that an event has for a challenger: 5% at six deviations
+TAKEOVER = 0.6  # of the model's risk: a rough fit that has less shows it to be in a local minimum, or stale
+DAMPING = 0.01  # keeps the noise of a few blocks out of the directions in which the fields hardly vary
 _FARTHEST = 1e30  # in units of the target: a step's products of such values are still finite
 
 
@@ -57,7 +60,7 @@ class ReservoirDescent(State):
     unit: float  # 0 while the target has been constant
     stand_ins: Floats = array("fields")  # for a field in the events from before its name was seen
     laid_out: bool = scratch()  # whether the descent's rows are those of the frame
-    point: Floats = scratch("fields")
+    leverages: Floats = scratch(CAPACITY)
     inputs: Floats = scratch("1+features", fill=1)  # of the event at hand
     probabilities: Floats = scratch("classes")
 
@@ -67,15 +70,18 @@ class ReservoirDescent(State):
         fourier = Fourier(waves=waves, random=seeded(None if seed is None else seed + 1))
         fields = Fields(limit=MAX_FIELDS, absent=absent)
         super().__init__(fields=fields, frame=Frame(seed), fourier=fourier, descent=descent, **settings)
-        self.resize("features", 2 * waves)
-        self.resize("whitened", 2 * waves)
+        self.resize("fields", 0)
         self.resize("classes", int(descent.loss in (SQUARED, ABSOLUTE)))
 
     def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
         """Keep the axes that run over the fields in step."""
-        linear = () if self.fourier.frequencies.shape[1] else ("features", "whitened")
-        for axis in ("fields", "dense", *linear) if size == "fields" else (size,):
-            super().resize(axis, length, keep)
+        super().resize(size, length, keep)
+        if size == "fields":
+            super().resize("dense", length, keep)
+            curved = _curved(self)
+            kept = None if keep is None else np.concatenate([np.arange(curved), curved + keep])
+            for axis in ("features", "whitened"):
+                super().resize(axis, curved + length, kept)
         self.laid_out = False
 
     def on_new_fields(self) -> None:
@@ -88,18 +94,18 @@ def _regresses(model: ReservoirDescent) -> bool:
 
 
 @inline
-def _is_linear(model: ReservoirDescent) -> bool:
-    return model.fourier.frequencies.shape[1] == 0
+def _curved(model: ReservoirDescent) -> int:
+    """Return the number of Fourier features."""
+    return 2 * model.fourier.frequencies.shape[1]
 
 
 @compiled
 def _expand(model: ReservoirDescent, inputs: Floats) -> float:
     """Write the inputs of the frame's row, and return its leverage weight."""
-    inputs[0] = 1.0
-    if _is_linear(model):
-        return standardise(model.frame, model.frame.row, inputs[1:])
-    leverage = standardise(model.frame, model.frame.row, model.point)
-    embed(model.fourier, model.point, model.bandwidth or math.sqrt(0.5 * len(model.point)), inputs[1:])
+    inputs[0], curved, z = 1.0, inputs[1 : 1 + _curved(model)], inputs[1 + _curved(model) :]
+    leverage = standardise(model.frame, model.frame.row, z)
+    if len(curved):
+        embed(model.fourier, z, model.bandwidth or math.sqrt(0.5 * len(z)), curved)
     return leverage
 
 
@@ -112,7 +118,7 @@ def _standard_target(model: ReservoirDescent, target: float) -> float:
 def _describe(model: ReservoirDescent, place: int, leverage: float) -> None:
     """Give a row of the descent its target, its group and its importance."""
     descent, target = model.descent, model.frame.targets[place]
-    descent.importance[place] = model.frame.weights[place] * leverage
+    model.leverages[place], descent.importance[place] = leverage, model.frame.weights[place] * leverage
     if _regresses(model):
         descent.targets[place] = _standard_target(model, target)
     else:  # a label in a damaged file must not lead outside the scores
@@ -130,19 +136,27 @@ def _lay_out(model: ReservoirDescent) -> None:
     model.laid_out = True
 
 
+@inline
+def _restate(model: ReservoirDescent, coefficients: Floats) -> None:
+    """Carry the linear part through a change of frame. The steps that follow adjust the curved part."""
+    linear = coefficients[_curved(model) :]
+    displaced, linear[0] = linear[0], coefficients[0]
+    restate_coefficients(model.frame, linear)
+    linear[0], coefficients[0] = displaced, linear[0]
+
+
 @compiled
 def _reframe(model: ReservoirDescent) -> None:
     descent = model.descent
     measure(model.frame, model.fields)
     for j in range(len(model.stand_ins)):
         model.stand_ins[j] = absent_value(model.fields, j)
-    for c in range(len(descent.scores) if _is_linear(model) else 0):
-        restate_coefficients(model.frame, descent.coefficients[c])
-        restate_coefficients(model.frame, descent.average[c])
+    for c in range(len(descent.scores)):
+        _restate(model, descent.coefficients[c])
+        _restate(model, descent.average[c])
     model.laid_out = False
     _lay_out(model)
-    # Fourier features have a total variance of 1, and fields a variance of 1 each.
-    whiten(descent, held(model.frame.reservoir), DAMPING / (1 if _is_linear(model) else len(model.inputs)))
+    whiten(descent, held(model.frame.reservoir), DAMPING)
 
 
 @compiled
@@ -165,17 +179,25 @@ def _retarget(model: ReservoirDescent) -> None:
 
 
 @compiled
-def _review(model: ReservoirDescent, rows: int) -> None:
-    """Start again from 0 if that is far better. By the perceptron loss it always is, and means nothing."""
-    descent, nothing = model.descent, model.descent.direction
-    for c in range(len(nothing)):
-        fill(nothing[c], 0.0)
-    if descent.loss == PERCEPTRON:
-        return
-    if robust_risk_of(descent, nothing, rows) < RESTART * robust_risk_of(descent, descent.average, rows):
+def _challenge(model: ReservoirDescent, rows: int) -> None:
+    """Fit the central events roughly from 0, and start again from there if its median block is far better."""
+    descent, weights, aggregator = model.descent, model.frame.weights, model.descent.selection.aggregator
+    for c in range(len(descent.scores)):
+        fill(descent.coefficients[c], 0.0)
+    for i in range(rows):
+        descent.importance[i] = weights[i] * model.leverages[i] ** CENTRAL
+    descent.selection.aggregator = SHARP_HUBER
+    for _ in range(CHALLENGER_STEPS):
+        take_step(descent, rows, 1.0, 0.0)
+    descent.selection.aggregator = MEDIAN
+    to_beat = TAKEOVER * robust_risk_of(descent, descent.average, rows)
+    if robust_risk_of(descent, descent.coefficients, rows) < to_beat:
         model.averaged = 0
-        for c in range(len(nothing)):
-            fill(descent.coefficients[c], 0.0)
+    for c in range(len(descent.scores) if model.averaged else 0):
+        copy(descent.coefficients[c], descent.average[c])
+    descent.selection.aggregator = aggregator
+    for i in range(rows):
+        descent.importance[i] = weights[i] * model.leverages[i]
 
 
 @compiled
@@ -196,10 +218,10 @@ def _learn(model: ReservoirDescent, values: Column, y: float, w: float) -> None:
     if is_outdated(frame):
         _reframe(model)
     _lay_out(model)
-    if now <= YOUNG or model.steps % REVIEW == 0:
-        if _regresses(model):
-            _retarget(model)
-        _review(model, rows)
+    if _regresses(model) and (now <= YOUNG or model.steps % REVIEW == 0):
+        _retarget(model)
+    if model.steps % REVIEW == 0 and model.descent.loss != PERCEPTRON:  # whose risk is least for no model
+        _challenge(model, rows)
     model.steps, model.averaged = model.steps + 1, model.averaged + 1
     take_step(model.descent, rows, model.step, 1.0 / min(1 + model.averaged // 8, AVERAGED))
 
