@@ -1,4 +1,8 @@
-"""The expected band of a stream with no time: the range of the latest rows that its model found normal."""
+"""The expected band of a stream with no time, from the latest rows that its model found normal.
+
+Those rows are cut into blocks, and the band reaches the second most extreme block on each side, so a wild
+value that slips past the model does not stretch it.
+"""
 
 import math
 
@@ -6,14 +10,14 @@ from ..core.algebra import fill
 from ..core.jit import Cube, Floats, Ints, Matrix, compiled, inline
 from ..core.state import State, array
 
-BLOCKS, BLOCK_ROWS = 4, 128  # so the band forgets a value after about 500 rows
-FEWEST_ROWS = 30  # the range of fewer says little
+BLOCKS, BLOCK_ROWS = 8, 64
+PADDING = 0.1  # of the width, on each side: with it, one Gaussian value in a few hundred lies outside
 
 
 class Bands(State):
-    """For each key, the extremes of each block of normal rows, and of all the blocks together."""
+    """For each key, the extremes of each block, and the band as it was when the last block closed."""
 
-    rows: Ints = array("keys")
+    rows: Ints = array("keys")  # with 0 here, a key has no band and starts afresh
     low: Matrix = array("keys", "fields", fill=math.inf)
     high: Matrix = array("keys", "fields", fill=-math.inf)
     block_low: Cube = array("keys", BLOCKS, "fields", fill=math.inf)
@@ -25,7 +29,6 @@ def widen(low: Floats, high: Floats, lows: Floats, highs: Floats) -> None:
     """Stretch ranges to cover others. NaN leaves them as they are."""
     for j in range(len(lows)):
         low[j] = lows[j] if lows[j] < low[j] else low[j]
-    for j in range(len(highs)):
         high[j] = highs[j] if highs[j] > high[j] else high[j]
 
 
@@ -36,21 +39,38 @@ def empty(low: Floats, high: Floats) -> None:
 
 
 @inline
+def has_band(bands: Bands, key: int) -> bool:
+    return bands.rows[key] >= BLOCK_ROWS
+
+
+@inline
 def accept(bands: Bands, key: int, values: Floats) -> None:
-    """Take in a normal row. With `rows` set to 0, a key starts afresh."""
-    rows = bands.rows[key]
-    block = rows // BLOCK_ROWS % BLOCKS
-    if rows % BLOCK_ROWS == 0:
-        _rotate(bands, key, block)
-    widen(bands.block_low[key, block], bands.block_high[key, block], values, values)
-    widen(bands.low[key], bands.high[key], values, values)
-    bands.rows[key] = rows + 1
+    """Take in a normal row."""
+    block = bands.rows[key] // BLOCK_ROWS % BLOCKS
+    low, high = bands.block_low[key, block], bands.block_high[key, block]
+    if bands.rows[key] % BLOCK_ROWS == 0:
+        empty(low, high)
+    widen(low, high, values, values)
+    bands.rows[key] += 1
+    if bands.rows[key] % BLOCK_ROWS == 0:
+        _renew(bands, key, min(bands.rows[key] // BLOCK_ROWS, BLOCKS))
 
 
 @compiled
-def _rotate(bands: Bands, key: int, oldest: int) -> None:
-    empty(bands.low[key], bands.high[key])
-    for block in range(BLOCKS):
-        if block == oldest or bands.rows[key] == 0:
-            empty(bands.block_low[key, block], bands.block_high[key, block])
-        widen(bands.low[key], bands.high[key], bands.block_low[key, block], bands.block_high[key, block])
+def _renew(bands: Bands, key: int, blocks: int) -> None:
+    for j in range(bands.low.shape[1]):
+        low = -_runner_up(bands.block_low[key], blocks, j, -1.0)
+        high = _runner_up(bands.block_high[key], blocks, j, 1.0)
+        padding = max(0.0, PADDING * high - PADDING * low)
+        bands.low[key, j], bands.high[key, j] = low - padding, high + padding
+
+
+@compiled
+def _runner_up(extremes: Matrix, blocks: int, j: int, sign: float) -> float:
+    """Return the second largest of a field's signed extremes, or the largest while there are too few."""
+    first, second, count = -math.inf, -math.inf, 0
+    for block in range(blocks):
+        value = sign * extremes[block, j]
+        first, second = max(first, value), max(second, min(first, value))
+        count += value > -math.inf
+    return second if count > 2 else first

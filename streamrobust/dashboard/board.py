@@ -21,8 +21,6 @@ from .ledger import Ledger
 from .roster import Name, Roster
 from .traces import Stretch
 
-OPEN_WEIGHT = 2  # an open incident's severity counts this many times, and does not fade
-
 
 class Board:
     """Observes monitors and their progress. Readers hold `lock`, and only for as long as it takes to copy.
@@ -72,10 +70,11 @@ class Board:
                 self._add(scored, scored.groups[first : first + self.roster.limit])
 
     def trouble(self, *, lately: bool) -> Floats:
-        """Return what ranks the slots: the worst they have had, or else what is fresh or still open."""
+        """Return what ranks the slots: the worst they have had, or else what is open and then what is fresh."""
         trouble = self.roster.tally["lately" if lately else "worst"][: len(self.roster.names)].copy()
+        above_all = trouble.max(initial=0.0)
         for slot, incidents in self.ledger.open.items() if lately else ():
-            trouble[slot] = max(trouble[slot], *(OPEN_WEIGHT * each.severity for each in incidents.values()))
+            trouble[slot] = above_all + max(incident.severity for incident in incidents.values())
         return trouble
 
     def _load(self, scored: Scored) -> None:
@@ -111,14 +110,14 @@ class Board:
         roster.fade(int((stops - starts).sum()))
         moved = compress(zip((group.key for group in groups), slots.tolist(), strict=True), starts < stops)
         self._note_incidents(scored, dict(moved))
-        self._note_alerts(slots, starts, stops)
+        self._note_alerts(scored.positions, slots, starts, stops)
         roster.tally["rows"][slots] += stops - starts
         roster.tally["position"][slots] = np.maximum(known, scored.positions[stops - 1])
         if not self.history.follows_all(len(roster.names)):
             self.history.follow(self.trouble(lately=True))
         self.history.add(self._stretch, slots, starts, stops)
 
-    def _note_alerts(self, slots: Ints, starts: Ints, stops: Ints) -> None:
+    def _note_alerts(self, positions: Ints, slots: Ints, starts: Ints, stops: Ints) -> None:
         scores, tally = self._stretch.scores, self.roster.tally
         rows = np.flatnonzero(scores >= self.threshold)
         groups = np.searchsorted(starts, rows, "right") - 1
@@ -127,20 +126,22 @@ class Board:
         self.alerts += len(rows)
         np.add.at(tally["alerts"], owners, 1)
         np.maximum.at(tally["peak"], owners, scores[rows])
-        self.roster.blame(owners, scores[rows])
+        self.roster.blame(owners, scores[rows], positions.max() - positions[rows])
         leads, counts = np.unique(self._stretch.shares[rows].argmax(axis=1), return_counts=True)
         self.alerts_by_field.update({self.fields[j]: n for j, n in zip(leads, counts.tolist(), strict=True)})
 
     def _note_incidents(self, scored: Scored, slots: dict[str, int]) -> None:
         """Take in the records of these keys. What is open is told anew with each stretch."""
         self.ledger.suspend(slots.values())
-        known, owners, severities = self.roster.tally["position"], [], []
+        known, owners, severities, rows = self.roster.tally["position"], [], [], []
         for record in scored.incidents:
             slot = slots.get(record["key"])
             if slot is not None and record["row"] > known[slot]:
                 owners.append(slot)
                 severities.append(self.ledger.note(slot, self.roster.names[slot], record, scored.threshold))
-        self.roster.blame(np.array(owners, np.int64), np.array(severities, float))
+                rows.append(record["row"])
+        if owners:
+            self.roster.blame(np.array(owners), np.array(severities), scored.positions.max() - np.array(rows))
 
 
 def _aligned(matrix: Matrix, names: tuple[str, ...], fields: tuple[str, ...], absent: float) -> Matrix:

@@ -65,13 +65,16 @@ class Roster:
         return slots, emptied
 
     def fade(self, rows: int) -> None:
-        lately = self.tally["lately"]
-        lately *= 0.5 ** (rows / (HALF_LIFE * len(self.slots)))
-        lately[lately < FORGOTTEN] = 0
+        self.tally["lately"] = self._faded(self.tally["lately"], rows)
 
-    def blame(self, slots: Ints, severities: Floats) -> None:
-        for column in ("worst", "lately"):
-            np.maximum.at(self.tally[column], slots, severities)
+    def blame(self, slots: Ints, severities: Floats, ages: Ints) -> None:
+        """Note trouble that came so many rows of the stream ago."""
+        np.maximum.at(self.tally["worst"], slots, severities)
+        np.maximum.at(self.tally["lately"], slots, self._faded(severities, ages))
+
+    def _faded(self, trouble: Floats, rows: int | Ints) -> Floats:
+        faded = trouble * 0.5 ** (rows / (HALF_LIFE * len(self.slots)))
+        return np.where(faded < FORGOTTEN, 0.0, faded)
 
     def _evict(self, needed: int) -> Ints:
         if needed <= 0:

@@ -2,10 +2,10 @@
 
 import math
 
-from ..core.algebra import fill
+from ..core.algebra import copy, fill
 from ..core.jit import Cube, Floats, Ints, Matrix, compiled, inline, kernel
 from ..core.state import State, array, scratch
-from .bands import FEWEST_ROWS, Bands, accept, empty, widen
+from .bands import Bands, accept, empty, has_band, widen
 
 MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which another field is marked too
 
@@ -86,9 +86,11 @@ def _find_band(stretch: Stretch, i: int, bands: Bands, key: int) -> None:
         for j in range(len(expected)):
             low[j], high[j] = expected[j] - margins[j], expected[j] + margins[j]
         return
-    empty(low, high)
-    if bands.rows[key] >= FEWEST_ROWS:
-        widen(low, high, bands.low[key], bands.high[key])
+    if has_band(bands, key):
+        copy(low, bands.low[key])
+        copy(high, bands.high[key])
+    else:
+        empty(low, high)
     is_judged = score > 0 or bands.rows[key] > 0  # in the warm-up even a wild row scores 0
     if is_judged and score < stretch.threshold:
         accept(bands, key, stretch.values[i])

@@ -20,7 +20,7 @@ const scoreText = (score) => (score < 100 ? score.toFixed(1) : number(score, 3))
 function number(value, digits = 4) {
   const size = Math.abs(value);
   if (size >= 1e15 || (size > 0 && size < 1e-4)) {
-    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e").replace("-", "−");
+    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e").replaceAll("-", "−");
   }
   const text = size >= 10 ** digits ? whole(value) : value.toLocaleString("en-US", { maximumSignificantDigits: digits });
   return text.replace("-", "−");

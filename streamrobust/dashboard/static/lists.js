@@ -1,5 +1,6 @@
 // The totals, the keys and the incidents.
 
+const FIELDS_TOLD = 3;
 const KINDS = {
   outlier: { tone: "outlier", title: "Outlier" },
   "change of regime": { tone: "regime", title: "Change of regime" },
@@ -99,9 +100,8 @@ function showIncidents(incidents, { summary, recent }, focused, focus) {
     button.className = `card ${tone}`;
     button.replaceChildren(
       element("span", "row", element("span", "kind", title), name, incident.open && element("span", "open", "Open")),
-      ...incident.fields.slice(0, 3).map((item) => reason(incident, item)),
-      incident.fields.length > 3 ? element("small", "", `and ${plural(incident.fields.length - 3, "more field")}`) : "",
-      element("small", "", incidentFacts(incident, summary.timed)),
+      ...explanation(incident),
+      element("small", "facts", ...incidentFacts(incident, summary.timed).map((fact) => element("span", "", fact))),
     );
   });
 }
@@ -111,13 +111,21 @@ function incidentFacts(incident, timed) {
   const place = placeText(timed, incident.partition, start, incident.open ? start : end);
   const peak = scoreText(incident.peak_score);
   const alerts = incident.alerts > 1 ? `${whole(incident.alerts)} alerts, peak ${peak}` : incident.alerts && `score ${peak}`;
-  return [incident.open ? `Since ${place}` : place[0].toUpperCase() + place.slice(1), alerts].filter(Boolean).join(" · ");
+  return [incident.open ? `Since ${place}` : place[0].toUpperCase() + place.slice(1), alerts].filter(Boolean);
+}
+
+function explanation(incident) {
+  const told = incident.fields.slice(0, FIELDS_TOLD);
+  const others = incident.fields.length - told.length;
+  const rest = others ? [element("small", "", ` and ${plural(others, "more field")}`)] : [];
+  if (incident.kind !== "missing") return [...told.map((item) => reason(incident, item)), ...rest];
+  const names = told.flatMap(({ field }, i) => [i > 0 && ", ", element("b", "", quoted(field))]);
+  return [element("span", "reason", incident.open ? "No values of " : "A gap in ", ...names, ...rest)];
 }
 
 /** One line of an explanation, such as "heat 95 ↑ expected 60". */
 function reason(incident, { field, value = null, expected = null }) {
   const line = (...parts) => element("span", "reason", element("b", "", quoted(field)), ...parts);
-  if (incident.kind === "missing") return line(incident.open ? " has no values" : " had a gap");
   if (value === null) return line();
   if (incident.kind === "stuck") return line(` ${incident.open ? "stays" : "stayed"} at ${number(value, 6)}`);
   if (expected === null) return line(` ${number(value, 6)}`);

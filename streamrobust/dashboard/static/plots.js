@@ -1,6 +1,6 @@
 // What one chart shows, in the terms of the chart library. No user's text is ever passed to it.
 
-const MARGIN = { l: 58, r: 16, t: 7, b: 22 };
+const MARGIN = { l: 58, r: 22, t: 7, b: 24 };
 const GAP = 5; // usual steps between two points, past which the line breaks
 const REACH = 1.5; // usual ranges beyond the usual range, past which a value is pinned to the chart's edge
 const LARGEST = 1e300; // the difference of two values within this cannot overflow
@@ -70,7 +70,7 @@ class Axis {
   /** Shade incidents. A lone weak alert has its dot, and shading it too would bury the others. */
   shades(concerns) {
     const least = (this.range[1] - this.range[0]) / 400;
-    const notable = (incident) => incident.open || incident.severity >= 2 * this.threshold;
+    const notable = (incident) => incident.open || incident.alerts >= 3 || incident.severity >= 2 * this.threshold;
     return this.detail.incidents
       .filter((incident) => notable(incident) && concerns(incident))
       .map((incident) => extentOf(incident, this.timed))
@@ -83,7 +83,7 @@ class Axis {
   }
 
   layout(width, height, yaxis, shapes) {
-    const plain = { zeroline: false, gridcolor: colour("grid"), automargin: false };
+    const plain = { zeroline: false, gridcolor: colour("grid"), automargin: false, ticklabelstandoff: 5 };
     const ticks = this.timed ? { type: "date", tickformatstops: TIME_TICKS } : { type: "linear", tickformat: ",~f" };
     return {
       width, height, shapes, margin: MARGIN, showlegend: false, hovermode: false,
@@ -91,7 +91,7 @@ class Axis {
       paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)",
       font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
       xaxis: { ...plain, ...ticks, range: this.range.map(this.label), nticks: Math.max(4, Math.round(width / 100)), tickangle: 0 },
-      yaxis: { ...plain, type: "linear", fixedrange: true, ticklabelstandoff: 6, ...yaxis },
+      yaxis: { ...plain, type: "linear", fixedrange: true, ...yaxis },
     };
   }
 }
@@ -108,11 +108,11 @@ const TIME_TICKS = [
 /** Dots that grow and darken with the score, so that the worst stand out among thousands. */
 function alertDots(axis, indices, y, scores, symbol = "circle") {
   const strength = scores.map((score) => clamp(score / axis.threshold - 1, 0, 1));
-  const crowded = indices.length > 60;
+  const crowded = indices.length > 40;
   const marker = {
-    symbol, color: colour("alert"), line: { width: crowded ? 0 : 1, color: colour("panel") },
-    size: strength.map((s) => (crowded ? 3 + 3 * s : 7 + 2 * s)),
-    opacity: strength.map((s) => (crowded ? 0.4 + 0.6 * s : 1)),
+    symbol, color: colour("alert"), line: { width: 0 },
+    size: strength.map((s) => (crowded ? 3.5 + 2 * s : 5.5 + 2 * s)),
+    opacity: strength.map((s) => (crowded ? 0.5 + 0.5 * s : 1)),
   };
   return { name: "alerts", x: axis.at(indices), y, mode: "markers", marker, cliponaxis: false };
 }
@@ -144,7 +144,7 @@ class ScoreChart {
         alertDots(axis, alerted, scores.map(squash), scores),
       ],
       yaxis: { range: [0, top], tickvals: ticks.map(squash), ticktext: ticks.map((tick) => number(tick, 2)) },
-      shapes: [...axis.shades(() => true), threshold],
+      shapes: [...axis.shades((incident) => incident.alerts > 0), threshold],
     };
   }
 
@@ -180,7 +180,7 @@ class FieldChart {
         this.#beyond(high, top, 1),
         this.#beyond(field.low, bottom, -1),
       ],
-      yaxis: { range: [bottom - margin, top + margin], nticks: 4, exponentformat: "SI", minexponent: 4 },
+      yaxis: { range: [bottom - margin, top + margin], nticks: 4, exponentformat: "SI", minexponent: 4, separatethousands: true },
       shapes: axis.shades((incident) => incident.fields.some((item) => item.field === field.name)),
     };
   }
@@ -214,7 +214,9 @@ class FieldChart {
     const [low, top] = [0.02, 0.98].map((share) => bounded(quantile(usual, share)));
     const reach = top > low ? REACH * (top - low) : Infinity;
     const near = values.filter((value) => low - reach <= value && value <= top + reach);
-    const [least, most] = [Math.min(low, near[0] ?? low), Math.max(top, near.at(-1) ?? top)];
+    const [first, last] = [near[0] ?? low, near.at(-1) ?? top];
+    const slack = last > first ? (last - first) / 2 : Infinity; // a very wide band is cut off instead
+    const [least, most] = [clamp(low, first - slack, first), clamp(top, last, last + slack)];
     const room = 0.4 * (most - least); // for what is pinned to stand clear of the rest
     return [values[0] < least ? least - room : least, values.at(-1) > most ? most + room : most].map(bounded);
   }
