@@ -77,6 +77,14 @@ def add_outer_products(gram: Matrix, rows: Matrix, weights: Floats) -> None:
 
 
 @compiled
+def times_symmetric(into: Floats, matrix: Matrix, vector: Floats) -> None:
+    """Multiply a vector by the symmetric matrix that has this lower triangle."""
+    for j in range(len(into)):
+        into[j] = dot(matrix[j, : j + 1], vector)
+        add_scaled(into[:j], matrix[j], vector[j])
+
+
+@compiled
 def cholesky(matrix: Matrix) -> None:
     """Replace the lower triangle of a positive semi-definite matrix by L, where L Lᵀ is the matrix.
 

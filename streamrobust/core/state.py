@@ -105,7 +105,8 @@ class State:
 
     def __init__(self, **given: Any) -> None:
         axes = [axis for member in self._members.values() for axis in member.shape if isinstance(axis, str)]
-        names = {axis.rpartition("+")[2] for axis in axes}
+        limits = {member.limit for member in self._members.values() if member.limit}
+        names = {axis.rpartition("+")[2] for axis in axes} | limits
         if unknown := given.keys() - names - self._members.keys():
             raise TypeError(f"{type(self).__name__} has no {sorted(unknown)}")
         self._sizes = {

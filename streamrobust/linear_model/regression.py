@@ -9,37 +9,30 @@ Targets are held as t = (y − offset − origin) / unit, with an origin and a u
 
 import math
 
-import numpy as np
-
-from ..core.algebra import add_outer_products, add_scaled, copy, dot, fill, multiply
-from ..core.fields import Absent, note_usage, pending, spread_over
+from ..core.algebra import add_outer_products, copy, dot, fill, multiply
+from ..core.fields import Absent, pending
 from ..core.jit import Column, Cube, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.order import MAD_TO_SIGMA, median
 from ..core.reservoir import held
 from ..core.reweighting import FLOOR, TRUSTED, RunningScale, residual_weight, track_scale
-from ..core.schedule import Schedule, is_due, restart
-from ..core.state import array, below, scratch, setting
+from ..core.schedule import Schedule, is_due
+from ..core.state import array, scratch
 from .frame import (
     CAPACITY,
-    is_outdated,
     locate,
     measure,
     meet_new_values,
-    remember,
     restate_coefficients,
     restate_products,
     standardise,
     stored_row,
 )
 from .level import Level, choose_gains, correction, track_level
+from .linear import Linear, fade_in, judge, keep, memory_of, start_afresh, take, upkeep_due
 from .ridge import RESTRAINT, Ridge, solve, tune
-from .sparse import Linear, nudge, observe, sum_offsets
+from .sparse import nudge, observe
 from .trimmed_fit import TrimmedFit, challenger, fill_losses, fit_weighted, held_out_loss
-from .watch import PATIENCE, Watch, calls_for_challenge
 
-MEMORIES = (20_000.0, 2000.0, 250.0)  # in events
-JUDGING_MEMORY = 2000.0  # events over which the memories are compared
-BATCH = 64  # events between solves, once the stream is mature
 TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
 SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
@@ -51,23 +44,16 @@ class Regression(Linear):
     unit: float  # 0 while the target has been constant
     products: Cube = array("memories", "2+dense", "2+dense")
     coefficients: Matrix = array("memories", "1+dense")
-    errors: Floats = array("memories")
-    best: int = below("memories")
     batch: Matrix = array("batch_size", "2+dense")
     batch_weights: Floats = array("batch_size")
-    batched: int = below("batch_size")
-    solves: int
     residuals: Floats = array("capacity")  # of the events in the reservoir, in t
     noise: RunningScale
     calm_sigma: float  # σ at the last challenge
     level: Level
     ridge: Ridge
     tuning: Schedule
-    watch: Watch
     fit: TrimmedFit
-    memory: float = setting()  # 0 to choose among `MEMORIES`
     design: Floats = scratch("2+dense", fill=1.0)  # of the event at hand
-    leverage: float = scratch()
 
     def __init__(
         self, *, block_size: int, l2: float | None, memory: float | None, absent: Absent, seed: int | None
@@ -76,9 +62,7 @@ class Regression(Linear):
             seed=seed,
             absent=absent,
             prior=SPARSE_PRIOR,
-            memory=memory or 0.0,
-            memories=1 if memory else len(MEMORIES),
-            batch_size=BATCH,
+            memory=memory,
             noise=RunningScale(memory=CAPACITY),
             ridge=Ridge(automatic=l2 is None, strength=1.0 if l2 is None else l2),
             tuning=Schedule(growth=0.3, longest=4096),
@@ -86,16 +70,11 @@ class Regression(Linear):
         )
 
     def dense_terms(self) -> tuple[Matrix, Floats]:
-        frame, coefficients = self.frame, self.coefficients[self.best]
-        varied = frame.scale > 0
-        slopes = np.divide(coefficients[1:] * self.unit, frame.scale, np.zeros(len(varied)), where=varied)
-        at_centre = self.origin + self.unit * (coefficients[0] + correction(self.level))
-        return slopes[:, None], np.array([at_centre - np.sum(slopes[varied] * frame.centre[varied])])
+        slopes, intercepts = self.in_raw_units(self.unit * self.coefficients[self.best, :, None])
+        return slopes, intercepts + (self.origin + self.unit * correction(self.level))
 
-    def absorb(self, intercepts: Floats) -> None:
-        self.origin += intercepts[0]
-        self.rebuild_until = self.frame.reservoir.seen + 1
-        self.watch.schedule.next = 0
+    def add_to_intercepts(self, amounts: Floats) -> None:
+        self.origin += amounts[0]
 
 
 @inline
@@ -111,10 +90,7 @@ def _standard_target(model: Regression, target: float) -> float:
 @inline
 def _take(model: Regression, values: Column) -> float:
     """Make an event the one at hand, and return its fit in t, before the level and the offset."""
-    spread_over(model.frame.row, model.fields, values)
-    model.leverage = standardise(model.frame, model.frame.row, model.design[2:])
-    if model.wide:
-        sum_offsets(model.sparse, model.fields, values)
+    take(model, values, model.design[2:])
     return dot(model.coefficients[model.best], model.design[1:])
 
 
@@ -148,26 +124,15 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
     scaled = residual if variance == 1.0 else residual / math.sqrt(variance)
     weight = residual_weight(abs(scaled) / sigma, FLOOR * model.leverage)
     if model.wide:
-        place_pull = model.sparse.offsets
-        offset, place_pull[0] = place_pull[0], w * weight * residual * model.unit
-        nudge(model.sparse, model.fields, values, place_pull, w * weight)
-        place_pull[0] = offset
-    note_usage(model.fields, values)
+        model.sparse.pulls[0] = w * weight * residual * model.unit
+        nudge(model.sparse, model.fields, values, w * weight)
     track_scale(model.noise, scaled)
     track_level(model.level, t - fitted, weight * model.leverage)
-    place = remember(frame, y, w, model.leverage)
-    model.offsets[place, 0], model.residuals[place] = model.sparse.offsets[0], scaled
     copy(model.batch[model.batched], model.design)
     model.batch_weights[model.batched] = w * weight * model.leverage / variance
-    model.batched += 1
-
-    now = frame.reservoir.seen
-    young = now <= model.rebuild_until
-    challenge = calls_for_challenge(
-        model.watch, 1.0 if abs(scaled) > TRUSTED * model.calm_sigma else 0.0, young
-    )
-    reframe = is_outdated(frame) or challenge
-    if reframe or model.batched >= min(BATCH, now // 32):
+    model.residuals[keep(model, values, y, w)] = scaled
+    due, reframe, challenge = upkeep_due(model, abs(scaled) > TRUSTED * model.calm_sigma)
+    if due:
         _maintain(model, reframe, challenge)
 
 
@@ -196,18 +161,14 @@ def _meet_irregular(model: Regression, target: float) -> float:
     return dot(coefficients, model.design[1:])
 
 
-@inline
-def _memory(model: Regression, index: int) -> float:
-    return model.memory if model.memory > 0.0 else MEMORIES[index]
-
-
 @compiled
 def _maintain(model: Regression, reframe: bool, challenge: bool) -> None:
     _add_batch(model)
     if reframe:
         measure(model.frame, model.fields)
         for index in range(len(model.products)):
-            _restate(model, model.products[index], model.coefficients[index])
+            restate_products(model.frame, model.products[index])
+            restate_coefficients(model.frame, model.coefficients[index])
     if challenge:
         _challenge(model)
 
@@ -217,35 +178,24 @@ def _add_batch(model: Regression) -> None:
     """Judge each memory on the batch, which none has seen, then add it to their equations and solve them."""
     count, sigma, fresh = model.batched, _sigma(model), model.fit.products
     model.batched = 0
-    model.solves += 1
     for j in range(len(fresh)):
         fill(fresh[j], 0.0)
     add_outer_products(fresh, model.batch, model.batch_weights[:count])
     model.ridge.restraint = RESTRAINT * sigma
-    best = 0
     for index in range(len(model.products)):
-        products, coefficients, error = model.products[index], model.coefficients[index], 0.0
+        loss, memory = 0.0, memory_of(model, index)
         for i in range(count):
-            residual = (model.batch[i, 0] - dot(coefficients, model.batch[i, 1:])) / sigma
-            size = min(abs(residual), 4.0 * TRUSTED)
-            error += min(size, TRUSTED) * (2.0 * size - min(size, TRUSTED))  # Huber's loss, capped
-        model.errors[index] = model.errors[index] * JUDGING_MEMORY / (JUDGING_MEMORY + count) + error
-        best = index if model.errors[index] < model.errors[best] else best
-        for j in range(len(fresh)):
-            multiply(products[j, : j + 1], _memory(model, index) / (_memory(model, index) + count))
-            add_scaled(products[j, : j + 1], fresh[j], 1.0)
-    model.best = best
+            residual = model.batch[i, 0] - dot(model.coefficients[index], model.batch[i, 1:])
+            size = min(abs(residual) / sigma, 4.0 * TRUSTED)
+            loss += min(size, TRUSTED) * (2.0 * size - min(size, TRUSTED))  # Huber's loss, capped
+        model.losses[index] = loss
+        fade_in(model.products[index], fresh, memory / (memory + count))
+    judge(model, count)
     for index in range(len(model.products)):
         solve(model.ridge, model.products[index], model.coefficients[index])
-        if index == best and is_due(model.tuning, model.frame.reservoir.seen):
+        if index == model.best and is_due(model.tuning, model.frame.reservoir.seen):
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
     choose_gains(model.level, count)
-
-
-@compiled
-def _restate(model: Regression, products: Matrix, coefficients: Floats) -> None:
-    restate_products(model.frame, products)
-    restate_coefficients(model.frame, coefficients)
 
 
 @compiled
@@ -265,9 +215,7 @@ def _challenge(model: Regression) -> None:
             < TAKEOVER * held_out_loss(fit, count, incumbent) - LEAST_SIGMA
         ):
             copy(incumbent, fit.best)
-            if now > CAPACITY:
-                model.rebuild_until = now + CAPACITY // 2
-                restart(model.watch.schedule, model.watch.losses.seen, PATIENCE)
+            start_afresh(model)
     if now <= model.rebuild_until:
         _rebuild(model, count, too_few)
     model.calm_sigma, model.watch.alarm_level = _sigma(model), 0.5
@@ -308,7 +256,7 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
         copy(model.coefficients[index], coefficients)
         for j in range(len(fit.products)):
             copy(model.products[index, j], fit.products[j])
-            multiply(model.products[index, j], min(1.0, _memory(model, index) / count))
+            multiply(model.products[index, j], min(1.0, memory_of(model, index) / count))
 
 
 @kernel

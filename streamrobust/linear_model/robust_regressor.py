@@ -73,8 +73,6 @@ class RobustRegressor(CompiledRegressor):
         check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
         if l2 is not None:
             check_range("l2", l2, 0, 1e12)
-        if memory is not None:
-            check_range("memory", memory, 10, 1e12)
         self.contamination = contamination
         self.l2 = l2
         self.memory = memory

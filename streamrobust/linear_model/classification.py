@@ -1,0 +1,298 @@
+"""The compiled state and steps of `RobustClassifier`.
+
+Each batch of events gives one Newton step to models that forget at three speeds; the one that has predicted
+best is in use. Steps cannot leave a bad start or an old regime when its events pass for flips, so now and
+then a challenger is fitted to the reservoir, and takes over if it is right far more often.
+"""
+
+import math
+
+from ..core.algebra import add_scaled, copy, dot, fill, multiply, times_symmetric
+from ..core.fields import Absent, pending
+from ..core.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
+from ..core.order import median
+from ..core.reservoir import held
+from ..core.state import array, scratch
+from .frame import CAPACITY, measure, meet_new_values, restate_coefficients, restate_products, stored_row
+from .linear import MEMORIES, Linear, fade_in, judge, keep, memory_of, start_afresh, take, upkeep_due
+from .logistic import (
+    FIRST_THETA,
+    INTERCEPT,
+    Logistic,
+    first_fitted,
+    flip_rates,
+    softmax,
+    step,
+    sum_evidence,
+    surprise,
+)
+from .sparse import nudge, observe
+from .trimmed_fit import HELD_OUT
+
+SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to its logit
+CENTRAL_STEPS, FULL_STEPS = 3, 7  # of a refit, which starts from the half of the events nearest the centre
+DAMPING = 0.75  # of a refit's steps among three or more classes, where two rivals both correct one error
+TAKEOVER = 3.0  # standard errors by which a challenger must be right more often
+JUMP = 0.12  # a rise in the share of errors that calls for a challenge
+OUTCLASSED = 15.0  # nats by which a long memory must trail, after losing a reservoir's worth of batches
+
+
+class Classification(Linear):
+    logistic: Logistic
+    parameters: Cube = array("memories", "classes", "3+dense")
+    information: Cubes = array("memories", "classes", "3+dense", "3+dense")
+    losing_for: Floats = array("memories")  # events
+    probabilities: Floats = scratch("classes")  # of the event at hand
+    design: Floats = scratch("1+dense", fill=1.0)
+    trial: Matrix = scratch("classes", "3+dense")
+    gap: Floats = scratch("3+dense")
+    pull: Floats = scratch("3+dense")
+    leverages: Floats = scratch("capacity")
+    distances: Floats = scratch("capacity")
+
+    def __init__(
+        self, *, most_flips: float, l2: float, memory: float | None, absent: Absent, seed: int | None
+    ) -> None:
+        logistic = Logistic(capacity=CAPACITY, most_flips=most_flips, l2=l2)
+        super().__init__(seed=seed, absent=absent, prior=SPARSE_PRIOR, memory=memory, logistic=logistic)
+
+    def dense_terms(self) -> tuple[Matrix, Floats]:
+        return self.in_raw_units(self.parameters[self.best, :, INTERCEPT:].T)
+
+    def add_to_intercepts(self, amounts: Floats) -> None:
+        self.parameters[:, :, INTERCEPT] += amounts
+
+    def on_new_class(self) -> None:
+        """Start the newest class with the odds of one event in all so far."""
+        parameters, information = self.parameters, self.information
+        parameters[:, -1, :INTERCEPT] = FIRST_THETA
+        if parameters.shape[1] > 1:
+            parameters[:, -1, INTERCEPT] = parameters[:, :-1, INTERCEPT].max(axis=1) - math.log1p(
+                self.logistic.total
+            )
+        if parameters.shape[1] == 3:  # the first class is now fitted, and is as well known as the second
+            parameters[:, 0, :INTERCEPT] = parameters[:, 1, INTERCEPT - 1 :: -1]
+            information[:, 0, INTERCEPT:, INTERCEPT:] = information[:, 1, INTERCEPT:, INTERCEPT:]
+            information[:, 0, [0, 1], [0, 1]] = information[:, 1, [1, 0], [1, 0]]
+
+
+@inline
+def _take(model: Classification, values: Column) -> int:
+    """Make an event the one at hand, fill its `probabilities`, and return the likeliest class."""
+    take(model, values, model.design[1:])
+    if len(model.probabilities) == 0:
+        return 0
+    return softmax(model.probabilities, model.parameters[model.best], model.design, model.sparse.offsets)
+
+
+@inline
+def _learn(model: Classification, values: Column, likeliest: int, label: int, w: float) -> None:
+    if model.frame.irregular:
+        meet_new_values(model.frame)
+    model.logistic.counts[label] += 1.0
+    model.logistic.total += 1.0
+    if model.wide:
+        _learn_sparse(model, values, label, w)
+    keep(model, values, label, w)
+    due, reframe, challenge = upkeep_due(model, likeliest != label)
+    if due:
+        _maintain(model, reframe, challenge)
+
+
+@compiled
+def _learn_sparse(model: Classification, values: Column, label: int, w: float) -> None:
+    observe(model.sparse, model.fields, values)
+    chances, precision = model.probabilities, 0.0
+    for k in range(first_fitted(len(chances)), len(chances)):
+        a, b, _, _ = flip_rates(model.logistic, k, model.parameters[model.best, k])
+        score, slope, curvature = surprise(chances[k], a, b, k == label)
+        model.sparse.pulls[k], precision = w * score * slope, max(precision, w * curvature)
+    nudge(model.sparse, model.fields, values, precision)
+
+
+@compiled
+def _maintain(model: Classification, reframe: bool, challenge: bool) -> None:
+    _add_batch(model)
+    if reframe:
+        measure(model.frame, model.fields)
+        for index in range(len(model.parameters)):
+            for k in range(len(model.probabilities)):
+                restate_products(model.frame, model.information[index, k])
+                restate_coefficients(model.frame, model.parameters[index, k, INTERCEPT:])
+    if challenge and len(model.probabilities) > 1:
+        _challenge(model)
+
+
+@inline
+def _place(model: Classification, age: int) -> int:
+    return (model.frame.reservoir.seen - 1 - age) % CAPACITY
+
+
+@compiled
+def _gather(model: Classification, count: int) -> None:
+    """Lay out the latest events for scoring, newest first."""
+    frame, logistic = model.frame, model.logistic
+    for age in range(count):
+        place = _place(model, age)
+        leverage = stored_row(frame, model.fields, place, logistic.design[age, INTERCEPT + 1 :])
+        logistic.trust[age] = model.leverages[age] = leverage * frame.weights[place]
+        logistic.labels[age] = frame.targets[place]
+
+
+@inline
+def _is_right(model: Classification, age: int, parameters: Matrix) -> bool:
+    """Fill a gathered event's `chances`, and say whether its label is the likeliest."""
+    logistic, offsets = model.logistic, model.offsets[_place(model, age)]
+    return (
+        softmax(logistic.chances[age], parameters, logistic.design[age, INTERCEPT:], offsets)
+        == logistic.labels[age]
+    )
+
+
+@compiled
+def _predict(model: Classification, count: int, parameters: Matrix) -> int:
+    """Fill the gathered events' `chances`, and count the errors."""
+    errors = 0
+    for age in range(count):
+        errors += int(not _is_right(model, age, parameters))
+    return errors
+
+
+@compiled
+def _add_batch(model: Classification) -> None:
+    """Judge and step each memory by the likelihood's quadratic form around the model in use."""
+    count, logistic, gap, pull = model.batched, model.logistic, model.gap, model.pull
+    model.batched = 0
+    _gather(model, count)
+    _predict(model, count, model.parameters[model.best])
+    fill(model.losses, 0.0)
+    for k in range(first_fitted(len(model.trial)), len(model.trial)):
+        copy(model.trial[k], model.parameters[model.best, k])
+        sum_evidence(logistic, count, k, model.trial[k])
+        for index in range(len(model.parameters)):
+            copy(gap, model.trial[k])
+            add_scaled(gap, model.parameters[index, k], -1.0)
+            times_symmetric(pull, logistic.information, gap)
+            model.losses[index] += dot(gap, logistic.gradient) + 0.5 * dot(gap, pull)
+            add_scaled(pull, logistic.gradient, 1.0)
+            kept = memory_of(model, index) / (memory_of(model, index) + count)
+            fade_in(model.information[index, k], logistic.information, kept)
+            step(logistic, model.information[index, k], pull, 1.0 - kept, model.parameters[index, k], 1.0)
+    judge(model, count)
+    _retire_outclassed(model, count)
+    multiply(logistic.counts, MEMORIES[0] / (MEMORIES[0] + count))
+    logistic.total *= MEMORIES[0] / (MEMORIES[0] + count)
+
+
+@compiled
+def _retire_outclassed(model: Classification, events: int) -> None:
+    """Let a long memory that only ever loses start again from the one in use."""
+    best = model.best
+    for index in range(len(model.parameters)):
+        losing = index < best and model.losses[index] > model.losses[best]
+        model.losing_for[index] = max(0.0, model.losing_for[index] + (events if losing else -2 * events))
+        if (
+            losing
+            and model.losing_for[index] > CAPACITY
+            and model.errors[index] > model.errors[best] + OUTCLASSED
+        ):
+            model.errors[index], model.losing_for[index] = model.errors[best], 0.0
+            _copy_memory(model, best, index)
+
+
+@compiled
+def _copy_memory(model: Classification, source: int, into: int) -> None:
+    for k in range(len(model.trial)):
+        copy(model.parameters[into, k], model.parameters[source, k])
+        fade_in(model.information[into, k], model.information[source, k], 0.0)
+
+
+@compiled
+def _challenge(model: Classification) -> None:
+    count = held(model.frame.reservoir)
+    _gather(model, count)
+    if model.frame.reservoir.seen > model.rebuild_until and _challenger_wins(model, count):
+        start_afresh(model)
+    if model.frame.reservoir.seen <= model.rebuild_until:
+        _rebuild(model, count)
+    model.watch.alarm_level = _predict(model, count, model.parameters[model.best]) / count + JUMP
+
+
+@compiled
+def _challenger_wins(model: Classification, count: int) -> bool:
+    """McNemar's test, on events that the challenger has not seen."""
+    _refit(model, count, True)
+    lead = disagreements = 0
+    for age in range(0, count, HELD_OUT):
+        edge = int(_is_right(model, age, model.trial)) - int(
+            _is_right(model, age, model.parameters[model.best])
+        )
+        lead += edge
+        disagreements += abs(edge)
+    return lead > TAKEOVER * math.sqrt(disagreements)
+
+
+@compiled
+def _refit(model: Classification, count: int, hold_out: bool) -> None:
+    """Fit `trial` to the gathered events, from nothing."""
+    logistic, trial, classes = model.logistic, model.trial, len(model.trial)
+    for age in range(count):
+        row = logistic.design[age, INTERCEPT:]
+        logistic.weights[age] = model.distances[age] = dot(row, row)
+    central = median(logistic.weights[:count])
+    for k in range(classes):
+        fill(trial[k], 0.0)
+        fill(trial[k, :INTERCEPT], FIRST_THETA)
+    for taken in range(CENTRAL_STEPS + FULL_STEPS):
+        for age in range(count):
+            left_out = (hold_out and age % HELD_OUT == 0) or (
+                taken < CENTRAL_STEPS and model.distances[age] > central
+            )
+            logistic.trust[age] = 0.0 if left_out else model.leverages[age]
+        _predict(model, count, trial)
+        for k in range(first_fitted(classes), classes):
+            sum_evidence(logistic, count, k, trial[k])
+            step(
+                logistic,
+                logistic.information,
+                logistic.gradient,
+                1.0,
+                trial[k],
+                1.0 if classes == 2 else DAMPING,
+            )
+
+
+@compiled
+def _rebuild(model: Classification, count: int) -> None:
+    """Forget all but the reservoir."""
+    _refit(model, count, False)
+    _predict(model, count, model.trial)
+    for k in range(len(model.trial)):
+        sum_evidence(model.logistic, count, k, model.trial[k])
+        for index in range(len(model.parameters)):
+            copy(model.parameters[index, k], model.trial[k])
+            fade_in(model.information[index, k], model.logistic.information, 0.0)
+    fill(model.errors, 0.0)
+
+
+@kernel
+def answer_pending(model: Classification) -> int:
+    return _take(model, pending(model.fields))
+
+
+@kernel
+def learn_pending(model: Classification, label: int, w: float) -> None:
+    values = pending(model.fields)
+    _learn(model, values, _take(model, values), label, w)
+
+
+@kernel
+def run(
+    model: Classification, X: Table, y: Column, w: Column, out: Matrix, answer: bool, learn: bool
+) -> None:
+    for i in range(len(X)):
+        likeliest = _take(model, X[i])
+        if answer:
+            copy(out[i], model.probabilities)
+        if learn and w[i] > 0.0:
+            _learn(model, X[i], likeliest, int(y[i]), w[i])

@@ -1,0 +1,186 @@
+"""What the default learners share: a dense and a sparse part, and the rhythm of their upkeep.
+
+Normal equations cost the square of the fields. So past `DENSE_LIMIT` names they keep only the steady
+readings, and every other name goes to the sparse part.
+"""
+
+import numpy as np
+
+from ..core.algebra import add_scaled, copy, multiply
+from ..core.fields import Absent, Fields, note_usage, spread_over
+from ..core.jit import Column, Floats, Ints, Matrix, compiled, inline
+from ..core.schedule import restart
+from ..core.state import State, array, below, scratch, setting
+from ..core.values import check_range
+from .frame import CAPACITY, GUARD, Frame, is_outdated, remember, standardise
+from .sparse import PROVEN, STEADY, Sparse, sum_offsets
+from .watch import PATIENCE, Watch, calls_for_challenge
+
+DENSE_LIMIT = 256
+MAX_FIELDS = 1 << 17
+MEMORIES = (20_000.0, 2000.0, 250.0)  # in events
+JUDGING_MEMORY = 2000.0  # events over which the memories are compared
+BATCH = 64  # events between solves, once the stream is mature
+
+
+class Linear(State):
+    """What the linear learners share. The first `fields.pinned` slots are dense, and the rest sparse."""
+
+    fields: Fields
+    frame: Frame
+    sparse: Sparse
+    offsets: Matrix = array("capacity", "1+classes")  # of the events in the reservoir
+    wide: bool
+    next_election: int
+    rebuild_until: int  # up to this event the dense part is fitted to the reservoir alone
+    watch: Watch
+    memory: float = setting()  # 0 to choose among `MEMORIES`
+    errors: Floats = array("memories")
+    best: int = below("memories")
+    losses: Floats = scratch("memories")  # on the last batch
+    batched: int = below("batch_size")  # the latest events, which the dense part has yet to learn
+    leverage: float = scratch()  # the weight that the fields of the event at hand allow it
+
+    def __init__(
+        self, *, seed: int | None, absent: Absent, prior: float, memory: float | None, **given: object
+    ) -> None:
+        if memory is not None:
+            check_range("memory", memory, 10, 1e12)
+        super().__init__(
+            fields=Fields(limit=MAX_FIELDS, absent=absent, spare_room=True),
+            frame=Frame(seed),
+            sparse=Sparse(prior=prior),
+            capacity=CAPACITY,
+            rebuild_until=CAPACITY,
+            memory=memory or 0.0,
+            memories=1 if memory else len(MEMORIES),
+            batch_size=BATCH,
+            **given,
+        )
+
+    def dense_terms(self) -> tuple[Matrix, Floats]:
+        """Return the dense part's slopes, as (field, output), and its intercepts, in raw units."""
+        raise NotImplementedError
+
+    def add_to_intercepts(self, amounts: Floats) -> None:
+        raise NotImplementedError
+
+    def in_raw_units(self, coefficients: Matrix) -> tuple[Matrix, Floats]:
+        """Turn an intercept and slopes on z, as (coefficient, output), into slopes and intercepts."""
+        scale, centre = self.frame.scale[:, None], np.nan_to_num(self.frame.centre)[:, None]
+        slopes = np.divide(coefficients[1:], scale, np.zeros_like(coefficients[1:]), where=scale > 0)
+        return slopes, coefficients[0] - (slopes * centre).sum(axis=0)
+
+    def terms(self) -> tuple[Matrix, Floats]:
+        """Like `dense_terms`, for all fields."""
+        (slopes, intercepts), rest = self.dense_terms(), slice(self.fields.pinned, self.fields.known)
+        weights = self.sparse.weights[rest, : len(intercepts)]
+        return np.vstack([slopes, weights]), intercepts - (weights * self.sparse.centre[rest, None]).sum(
+            axis=0
+        )
+
+    def on_new_fields(self) -> None:
+        fields = self.fields
+        if not self.wide and fields.known <= DENSE_LIMIT:
+            self._set_dense(fields.known)
+        elif fields.events >= self.next_election:
+            self.wide, self.next_election = True, fields.events + min(fields.events + 1, 1024)
+            self._elect(self._readings()[:DENSE_LIMIT])
+
+    def _set_dense(self, count: int, keep: Ints | None = None) -> None:
+        self.resize("dense", count, keep)
+        self.fields.pinned = count
+
+    def _readings(self) -> Ints:
+        fields, known = self.fields, slice(self.fields.known)
+        if fields.events == 0:
+            return np.arange(fields.known)
+        listed, chances = fields.listed[known], fields.events - fields.first[known] + 1
+        proven = listed >= min(PROVEN, fields.events)
+        return np.flatnonzero(proven & (listed >= STEADY * chances) & (fields.graded[known] > 0))
+
+    def _elect(self, chosen: Ints) -> None:
+        """Make these slots the dense ones. The others take what was learned about them to the sparse part."""
+        frame, sparse, dense = self.frame, self.sparse, np.arange(self.fields.pinned)
+        if np.array_equal(chosen, dense):
+            return
+        leaving = np.setdiff1d(dense, chosen)
+        slopes = self.dense_terms()[0][leaving]
+        outputs = slice(slopes.shape[1])
+        sparse.weights[leaving, outputs], sparse.centre[leaving] = slopes, 0.0
+        sparse.scale[leaving] = np.maximum(frame.scale[leaving], np.abs(np.nan_to_num(frame.centre[leaving])))
+        sparse.known[leaving] = self.fields.listed[leaving] / (self.fields.listed[leaving] + PROVEN)
+        intercepts = np.zeros(slopes.shape[1])
+        for slot, slope in zip(leaving, slopes, strict=True):
+            stored = np.nan_to_num(frame.rows[:, slot], posinf=0.0)
+            bound = GUARD * sparse.scale[slot]
+            self.offsets[:, outputs] += stored.clip(-bound, bound)[:, None] * slope
+            intercepts -= np.nan_to_num(frame.centre[slot]) * slope
+        self._set_dense(len(chosen), chosen[chosen < len(dense)])
+        self.fields.rearrange(
+            np.concatenate([chosen, np.setdiff1d(np.arange(self.fields.known), chosen)]), self
+        )
+        self.add_to_intercepts(intercepts)
+        self.rebuild_until, self.watch.schedule.next = max(self.rebuild_until, frame.reservoir.seen + 1), 0
+
+
+@inline
+def take(model: Linear, values: Column, z: Floats) -> None:
+    """Make an event the one at hand: fill its `z`, its leverage weight and its offsets."""
+    spread_over(model.frame.row, model.fields, values)
+    model.leverage = standardise(model.frame, model.frame.row, z)
+    if model.wide:
+        sum_offsets(model.sparse, model.fields, values)
+
+
+@inline
+def keep(model: Linear, values: Column, y: float, w: float) -> int:
+    """Put the event at hand in the reservoir and count it in the batch. Return its place."""
+    note_usage(model.fields, values)
+    place = remember(model.frame, y, w, model.leverage)
+    if model.wide:
+        copy(model.offsets[place], model.sparse.offsets)
+    model.batched += 1
+    return place
+
+
+@inline
+def upkeep_due(model: Linear, missed: bool) -> tuple[bool, bool, bool]:
+    """Say whether to learn the batch, to measure the frame and to challenge. Each implies those before."""
+    now = model.frame.reservoir.seen
+    challenge = calls_for_challenge(model.watch, 1.0 if missed else 0.0, now <= model.rebuild_until)
+    reframe = is_outdated(model.frame) or challenge
+    return reframe or model.batched >= min(BATCH, now // 32), reframe, challenge
+
+
+@inline
+def start_afresh(model: Linear) -> None:
+    """After a takeover, go on refitting until the old regime has left the reservoir."""
+    now = model.frame.reservoir.seen
+    if now > CAPACITY:
+        model.rebuild_until = now + CAPACITY // 2
+        restart(model.watch.schedule, model.watch.losses.seen, PATIENCE)
+
+
+@inline
+def memory_of(model: Linear, index: int) -> float:
+    return model.memory if model.memory > 0.0 else MEMORIES[index]
+
+
+@compiled
+def fade_in(sums: Matrix, fresh: Matrix, kept: float) -> None:
+    """Keep a share of a lower triangle, and add another to it."""
+    for j in range(len(fresh)):
+        multiply(sums[j, : j + 1], kept)
+        add_scaled(sums[j, : j + 1], fresh[j], 1.0)
+
+
+@compiled
+def judge(model: Linear, events: int) -> None:
+    """Add up the `losses` on a batch that no memory had seen, and use the one with the lowest total."""
+    multiply(model.errors, JUDGING_MEMORY / (JUDGING_MEMORY + events))
+    add_scaled(model.errors, model.losses, 1.0)
+    model.best = 0
+    for index in range(len(model.errors)):
+        if model.errors[index] < model.errors[model.best]:
+            model.best = index
