@@ -9,11 +9,12 @@ from streamrobust import __version__
 from streamrobust_connectors import StreamError
 
 from .demo import demo
+from .kafka_commands import broker, replay
 from .monitor import monitor
 from .terminal import Display
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, monitor):
+for command in (demo, monitor, replay, broker):
     app.command()(command)
 
 

@@ -12,7 +12,7 @@ import typer
 from streamrobust_connectors import Reading
 from streamrobust_connectors.driver import CHECKPOINT_ROWS
 
-FIELDS, READING, RUNNING = "Fields", "Reading", "Output and state"
+FIELDS, READING, RUNNING, KAFKA = "Fields", "Reading", "Output and state", "Kafka"
 
 
 def option(metavar: str | None, help: str, panel: str | None = None, *names: str, **more: Any) -> Any:
@@ -46,6 +46,25 @@ class ReadingOptions:
 
 
 @dataclass(kw_only=True)
+class ClientOptions:
+    kafka_config: Annotated[Path | None, option("FILE", "Client settings, such as TLS and SASL.", KAFKA)] = (
+        None
+    )
+    kafka_client: Annotated[
+        Literal["kafka-python", "confluent"], option(None, "The client library.", KAFKA)
+    ] = "kafka-python"
+
+
+@dataclass(kw_only=True)
+class KafkaOptions:
+    group: Annotated[str | None, option("NAME", "The consumer group that shares the work.", KAFKA)] = None
+    start: Annotated[
+        str, option("WHERE", "Where a first run starts: earliest, latest, an offset or a time.", KAFKA)
+    ] = "earliest"
+    client: ClientOptions
+
+
+@dataclass(kw_only=True)
 class StreamOptions:
     source: Annotated[
         str,
@@ -67,6 +86,7 @@ class StreamOptions:
         bool, option(None, "Stop at the end of a topic, as at that of a file.", RUNNING, "--until-end")
     ] = False
     reading: ReadingOptions
+    kafka: KafkaOptions
 
 
 @dataclass(kw_only=True)

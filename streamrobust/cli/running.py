@@ -9,15 +9,11 @@ import streamrobust_connectors
 from streamrobust_connectors import Processor, Progress, StreamError
 from streamrobust_connectors.ports import Source
 
+from . import kafka
 from .options import StreamOptions
 from .terminal import Display
 
 STOPPED, PIPE_CLOSED = 130, 141  # the statuses by which shells know Ctrl-C and a closed pipe
-
-
-def is_kafka(*places: str | None) -> bool:
-    """Tell whether any of the sources or sinks is a topic."""
-    return any(place and place.startswith("kafka://") for place in places)
 
 
 def run(
@@ -26,8 +22,12 @@ def run(
     *,
     observers: Sequence[Callable[[Progress], None]] = (),
     source: Source | None = None,
+    on_end: Callable[[list[Processor]], None] | None = None,
 ) -> Progress:
-    """Run a stream to its end, with progress and then a summary. Give `source` if it is already open."""
+    """Run a stream to its end, with progress and then a summary. Give `source` if it is already open.
+
+    `on_end` gets the processors: one, or from topic to topic one for each partition held at the end.
+    """
     try:
         processor = make_processor()
     except ValueError as error:
@@ -39,23 +39,29 @@ def run(
             for observer in (display.progress, *observers):
                 observer(progress)
 
+        out = display.sink() if options.out == "-" else options.out
         try:
-            if is_kafka(options.source, options.out, options.dead_letter):
-                raise StreamError("Kafka is not supported")
-            progress = streamrobust_connectors.run(
-                processor,
-                source or options.source,
-                display.sink() if options.out == "-" else options.out,
-                reading=options.reading.reading(),
-                dead_letter=options.dead_letter,
-                state=options.state,
-                checkpoint_every=options.checkpoint_every,
-                on_progress=observe,
-                on_reject=display.reject,
-            )
+            if kafka.is_used(options):
+                progress, processors = kafka.run(make_processor, options, out, display, observe)
+            else:
+                progress = streamrobust_connectors.run(
+                    processor,
+                    source or options.source,
+                    out,
+                    reading=options.reading.reading(),
+                    dead_letter=options.dead_letter,
+                    state=options.state,
+                    checkpoint_every=options.checkpoint_every,
+                    on_progress=observe,
+                    on_reject=display.reject,
+                )
+                processors = [processor]
         except BrokenPipeError:
             raise typer.Exit(PIPE_CLOSED) from None
-    display.summary([*_describe(progress, time.monotonic() - started, options), *processor.summary()])
+    summaries = [line for held in processors for line in held.summary()]
+    display.summary([*_describe(progress, time.monotonic() - started, options), *summaries])
+    if on_end:
+        on_end(processors)
     return progress
 
 
@@ -70,7 +76,8 @@ def _describe(progress: Progress, seconds: float, options: StreamOptions) -> lis
     if progress.resumed:
         line += f", after {progress.resumed:,} in earlier runs"
     if progress.stopped:
-        line += "; stopped, and the same command resumes" if options.state else "; stopped"
+        resumes = options.state or kafka.is_between_topics(options)
+        line += "; stopped, and the same command resumes" if resumes else "; stopped"
     lines = [line, *(f"Note: {note}" for note in progress.notes)]
     if progress.rejected:
         fate = (

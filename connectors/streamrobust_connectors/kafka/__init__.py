@@ -1,0 +1,9 @@
+"""Kafka topics as sources and sinks: exactly once from topic to topic, and an iterator for river's loops."""
+
+from .broker import Broker
+from .iterate import iter_topic
+from .pairings import Outcome, run
+from .replaying import replay
+from .topic import Topic
+
+__all__ = ["Broker", "Outcome", "Topic", "iter_topic", "replay", "run"]

@@ -1,0 +1,111 @@
+"""Topics as the sources and sinks of the driver that files use."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ..ports import Bookmark, Chunk, Letter
+from ..protocol import Batch, Reject
+from .client import Fetched
+from .cursor import NOTHING, Cursor
+from .link import Link
+from .reading import Decoding, Span, located
+from .records import LETTERS, letter_about, letter_record, output_records
+from .sender import Sender
+
+START_AFRESH = "use a new folder for --state"
+MAX_RUNS = 20_000  # more messages than a processor holds its lines back for
+
+
+class TopicSource:
+    """All partitions of a topic as one stream, whose positions count the messages in the order read."""
+
+    dead_letters = LETTERS
+
+    def __init__(self, link: Link, decoding: Decoding, span: Span, group: str | None) -> None:
+        self.notes: list[str] = []
+        self._link = link
+        self._decoding = decoding
+        self._span = span
+        self._cursor = Cursor(link, span, group)
+        self._count = 0
+        self._resumed = False
+        # The first position, the partition and the first offset of each run of consecutive messages,
+        # back to the last line of output. Anything older is given the partition −1.
+        self._runs = [[-1, -1, -1]]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is None:  # so all that was handed out has been written
+            self._cursor.commit_at_exit()
+
+    def settings(self) -> dict[str, Any]:
+        return {"input topic": self._link.topic.name}
+
+    def resume(self, bookmark: Bookmark) -> None:
+        self._cursor.resume(dict(enumerate(bookmark["offsets"])), START_AFRESH)
+        self._count, self._runs, self._resumed = bookmark["count"], bookmark["runs"], True
+
+    def chunks(self, max_rows: int) -> Iterator[Chunk]:
+        if not self._resumed and self._span.start != "earliest":  # a later run might resolve it otherwise
+            yield self._chunk(NOTHING)._replace(save=True)
+        for fetched in self._cursor:
+            if len(fetched.offsets):
+                fetched = fetched.between(0, int(fetched.offsets[:max_rows][-1]) + 1)
+                self._cursor.offsets[fetched.partition] = int(fetched.offsets[-1]) + 1
+            yield self._chunk(fetched)
+
+    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
+        """Name the message behind each line, in place of its position."""
+        if not len(output):
+            return located(output, 0)
+        positions, runs = output["row"].to_numpy(), np.array(self._runs)
+        found = np.searchsorted(runs[:, 0], positions, "right") - 1
+        first, partitions, offsets = runs[found].T
+        self._runs = self._runs[:1] + self._runs[max(found.min(), 1) :]
+        offsets = np.where(partitions < 0, -1, offsets + positions - first)
+        return located(output.set_column(0, "row", pa.array(offsets)), partitions)
+
+    def _chunk(self, fetched: Fetched) -> Chunk:
+        first, offsets = self._count, fetched.offsets
+        self._count += len(offsets)
+        starts = np.flatnonzero(np.diff(offsets, prepend=-2) != 1).tolist()
+        new = [[first + at, fetched.partition, int(offsets[at])] for at in starts]
+        self._runs = self._runs[:1] + self._runs[1:][-MAX_RUNS:] + new
+
+        def letter(batch: Batch, reject: Reject) -> Letter:
+            offset = int(offsets[reject.position - first])
+            return letter_about(self._link.topic.name, fetched, Reject(offset, reject.cause))
+
+        batches = self._decoding.batches(replace(fetched, offsets=np.arange(first, self._count)))
+        reached = [offset for _, offset in sorted(self._cursor.offsets.items())]
+        bookmark = {"offsets": reached, "count": self._count, "runs": self._runs}
+        return Chunk(batches, bookmark, letter, lag=self._cursor.lag)
+
+
+class TopicSink:
+    """A JSON message for each row, stored before `write` returns."""
+
+    def __init__(self, sender: Sender) -> None:
+        self._sender = sender
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        self._sender.send(output_records(rows, self._sender.destination, 0))
+
+    def mark(self) -> None:
+        return None
+
+    def close(self, ok: bool) -> None:
+        pass
+
+
+class LetterSink(TopicSink):
+    """Dead letters, shortened to fit."""
+
+    def write(self, rows: pa.RecordBatch) -> None:
+        self._sender.send([letter_record(self._sender.destination, row) for row in rows.to_pylist()])

@@ -1,0 +1,190 @@
+"""The small interface that both client libraries are put behind.
+
+Reading and group membership are kept apart. A `Member` only learns which partitions are its own, and a
+`Reader` reads from exactly the offsets it is told, so a rebalance can never move a position unseen.
+
+No call blocks for ever. One that may work later raises `Interrupted`; any other failure is a StreamError.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..protocol import StreamError
+from .topic import Topic
+
+CONNECT_SECONDS = 7  # leaves room to start up and still report a bad address within 15 seconds
+QUESTION_SECONDS = 4  # for what a broker knows by heart
+REQUEST_SECONDS = 10
+CLOSE_SECONDS = 3
+POLL_MESSAGES = 20_000  # enough to make the cost of a batch negligible
+MAX_RECORDS = 10_000  # sent at a time, so that they are stored well within any timeout
+MAX_SEND_BYTES = 64 << 20  # out of the way: each topic's own limit is checked before sending
+
+Edge = Literal["first", "stable", "last"]  # stable: the end, or where the oldest open transaction begins
+T = TypeVar("T")
+
+
+class Interrupted(StreamError):
+    """The broker is away or turned down a request. It is worth connecting again."""
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """Consecutive messages of one partition. Few callers want the keys, so they are taken on demand."""
+
+    partition: int
+    offsets: NDArray[np.int64]
+    values: Sequence[bytes | None]
+    keys: Callable[[], Sequence[bytes | None]]
+
+    def between(self, start: int, end: int | None) -> "Fetched":
+        """Keep the messages from offset `start` up to, but not including, `end`."""
+        low, high = np.searchsorted(self.offsets, [start, sys.maxsize if end is None else end])
+        kept = slice(low, high)
+        return Fetched(self.partition, self.offsets[kept], self.values[kept], lambda: self.keys()[kept])
+
+
+class Record(NamedTuple):
+    """A message to send. With no partition, its key chooses one as in Kafka's Java client."""
+
+    topic: str
+    partition: int | None
+    key: bytes | None
+    value: bytes | None
+
+
+class Commit(NamedTuple):
+    """A group's next offset in a partition, and the text stored with it."""
+
+    offset: int
+    metadata: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The partitions of one generation of a group, and the proof of membership that fences a zombie."""
+
+    partitions: Sequence[int]
+    membership: Any
+
+
+class Reader(Protocol):
+    """Reads the committed messages of one topic."""
+
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        """Read just these partitions from now on, from these offsets."""
+
+    def poll(self, seconds: float) -> list[Fetched]:
+        """Return the messages at hand, waiting only if there are none."""
+
+    def position(self, partition: int) -> int:
+        """Return the next offset to be read, which passes over transaction markers too."""
+
+    def close(self) -> None: ...
+
+
+class Member(Protocol):
+    """A place in a consumer group."""
+
+    def poll(self) -> Assignment | None:
+        """Stay in the group. Return the same object until it rebalances, and None while it does."""
+
+    def committed(self, partitions: Collection[int]) -> dict[int, Commit]:
+        """Return the group's offsets, once no open transaction can change them."""
+
+    def commit(self, offsets: Mapping[int, int]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    """Sends messages, in order and without duplicates of its own making."""
+
+    def send(self, records: Sequence[Record]) -> None:
+        """Send, and wait until all are stored."""
+
+    def transact(
+        self, records: Sequence[Record], topic: str, commits: Mapping[int, Commit], assignment: Assignment
+    ) -> None:
+        """Store the records and the group's offsets in `topic`, all or none."""
+
+    def close(self) -> None: ...
+
+
+class Client(Protocol):
+    """A connection to a cluster."""
+
+    def partitions(self, topic: str) -> int:
+        """Count a topic's partitions: 0 if it does not exist."""
+
+    def config(self, topic: str) -> dict[str, str]: ...
+
+    def create(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        """Ask for a topic, unless it exists. It may take a moment to appear."""
+
+    def offsets(self, topic: str, partitions: Collection[int], edge: Edge | int) -> dict[int, int]:
+        """Return each partition's edge, or its first offset since a time in milliseconds (else -1)."""
+
+    def reader(self, topic: str) -> Reader: ...
+
+    def member(self, topic: str, group: str) -> Member: ...
+
+    def writer(self, transactional_id: str | None = None) -> Writer: ...
+
+    def close(self) -> None: ...
+
+
+def connect(topic: Topic) -> Client:
+    """Connect to the topic's cluster with the client library that it names."""
+    if topic.client == "kafka-python":
+        from .client_python import PythonClient
+
+        return PythonClient(topic.servers, topic._settings)
+    try:
+        from .client_confluent import ConfluentClient
+    except ModuleNotFoundError:
+        raise StreamError('confluent-kafka is not installed: run pip install ".[confluent]"') from None
+    return ConfluentClient(topic.servers, topic._settings)
+
+
+def unreachable(servers: str, cause: str) -> Interrupted:
+    return Interrupted(
+        f"cannot reach a Kafka broker at {servers} ({cause or 'no answer'}): "
+        "check the address and security.protocol"
+    )
+
+
+def bad_credentials(servers: str, kind: type[StreamError] = StreamError) -> StreamError:
+    return kind(f"{servers} refused the login: check sasl.username, sasl.password and sasl.mechanism")
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """Make a call that has no timeout of its own, and abandon it when the time is up."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not future.done():
+        raise Interrupted(f"the broker did not answer within {seconds:g} seconds")
+    return future.result()
+
+
+def close_quietly(close: Callable[[], object]) -> None:
+    """Close a client that may have lost its broker. Nothing depends on a clean goodbye."""
+    with suppress(Exception):
+        within(CLOSE_SECONDS, close)

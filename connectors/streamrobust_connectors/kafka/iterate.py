@@ -1,0 +1,70 @@
+"""A topic as the `(x, y)` pairs that river's loops expect."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+from ..messages import Decoder, Event, decode_json, flat_event
+from ..protocol import Reject
+from .cursor import Cursor
+from .link import Link, log
+from .reading import Span, Start
+from .records import letter_about, letter_record
+from .sender import Sender
+from .topic import Topic, as_topic, check_beside
+
+
+def iter_topic(
+    topic: Topic | str,
+    *,
+    target: str | None = None,
+    group: str | None = None,
+    start: Start = "earliest",
+    until_end: bool = False,
+    decoder: Decoder | None = None,
+    dead_letter: Topic | str | None = None,
+) -> Iterator[tuple[Event, Any]]:
+    """Iterate over a topic's messages as `(x, y)`, like the functions of `river.stream`.
+
+    Parameters
+    ----------
+    topic
+        The topic to read.
+    target
+        The field that becomes `y`. Without it, and where it is absent, `y` is None.
+    group
+        The consumer group to share the partitions with and to commit to. A message is committed only once
+        the loop has asked for the next, so after a `break`, an exception or a crash none is lost, and the
+        last may come again. Without a group, all partitions are read and nothing is committed.
+    start
+        Where to start if the group has no offset: `earliest`, `latest`, an offset or a time.
+    until_end
+        Stop at what was the end of the topic when the iteration began.
+    decoder
+        Turns a message's value into a dict, in place of JSON. Nested fields get dotted names.
+    dead_letter
+        A topic for the messages that cannot be decoded. They are also logged as warnings.
+    """
+    topic = as_topic(topic)
+    with ExitStack() as stack:
+        cursor = Cursor(stack.enter_context(Link(topic)), Span(start, until_end), group)
+        stack.callback(cursor.commit_at_exit)
+        letters = None
+        if dead_letter:
+            letters = stack.enter_context(closing(Sender(check_beside(topic, as_topic(dead_letter, topic)))))
+        for fetched in cursor:
+            partition = fetched.partition
+            for offset, value in zip(fetched.offsets.tolist(), fetched.values, strict=True):
+                try:
+                    x = flat_event(value, decoder or decode_json)
+                except ValueError as error:
+                    place, letter = letter_about(topic.name, fetched, Reject(offset, str(error)))
+                    log.warning("left out %s of %s: %s", place, topic.name, error)
+                    if letters:
+                        letters.send([letter_record(letters.destination, letter)])
+                else:
+                    y = x.pop(target, None) if target else None
+                    yield x, y
+                cursor.offsets[partition] = offset + 1
+                if cursor.needs_turn:
+                    break

@@ -1,0 +1,150 @@
+"""Run a processor between a source and a sink of which at least one is a topic."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple, TypeGuard, cast
+
+from .. import driver
+from ..dialect import Reading
+from ..driver import CHECKPOINT_ROWS, Progress
+from ..messages import Decoder
+from ..ports import Sink
+from ..protocol import Processor, StreamError
+from ..stopping import Stopper
+from .adapters import LetterSink, TopicSink, TopicSource
+from .link import Link
+from .reading import Decoding, Span, Start
+from .sender import Sender
+from .topic import Topic, as_topic, check_beside
+from .worker import Plan, Worker
+
+File = str | Path
+Place = Topic | File
+
+
+class Outcome(NamedTuple):
+    """How a run ended. Between topics there is a processor for each partition it held, and otherwise one."""
+
+    progress: Progress
+    processors: list[Processor]
+
+
+def run(
+    make_processor: Callable[[], Processor],
+    source: Place,
+    out: Place | Sink,
+    *,
+    dead_letter: Place | None = None,
+    group: str | None = None,
+    state: str | Path | None = None,
+    start: Start = "earliest",
+    until_end: bool = False,
+    decoder: Decoder | None = None,
+    reading: Reading | None = None,
+    checkpoint_every: int = CHECKPOINT_ROWS,
+    stop: threading.Event | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_reject: Callable[[str, str], None] | None = None,
+) -> Outcome:
+    """Process a stream until Ctrl-C or SIGTERM comes. From topic to topic this is exactly once.
+
+    Parameters
+    ----------
+    make_processor
+        Makes a new processor. If the `key` in its settings is `@key`, each message's key becomes that field.
+    source, out, dead_letter
+        Topics, paths, or "-". A topic that is written to is created if it is missing, and takes the source's
+        client settings if it is given as a URL. Between topics, dead letters go to `OUT.dead-letters`
+        by default.
+    group
+        The consumer group that shares the partitions. Between topics it also names the topic of models,
+        `GROUP.state`, and is `streamrobust.SOURCE.OUT` by default.
+    state
+        A folder for checkpoints, unless both ends are topics.
+    start
+        Where a first run starts: "earliest", "latest", an offset, or a time (UTC if it has no zone).
+    until_end
+        Return once all that the topic held at the start has been processed.
+    decoder
+        Turns a message's value into a dict, in place of JSON.
+    reading
+        How to read a source that is a file.
+    checkpoint_every
+        The most rows between two checkpoints; between topics, of each partition.
+    stop
+        Set it from another thread to save the models and stop reading a topic.
+    on_progress
+        Called after each poll, idle ones too.
+    on_reject
+        Called with the place and the cause of each bad row.
+    """
+    processor = make_processor()
+    decoding, span = Decoding(processor.settings().get("key"), decoder), Span(start, until_end)
+    origin = as_topic(source) if is_topic(source) else None
+    halted = (stop or threading.Event()).is_set
+
+    if origin and is_topic(out):
+        if state or (dead_letter and not is_topic(dead_letter)):
+            raise StreamError(
+                "from topic to topic, models and dead letters are kept in Kafka: "
+                + ("leave out --state" if state else "give --dead-letter a kafka:// address")
+            )
+        output = check_beside(origin, as_topic(out, origin))
+        letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output), origin)
+        group = group or f"streamrobust.{origin.name}.{output.name}"
+        plan = Plan(output.name, check_beside(origin, letters).name, group, span, checkpoint_every)
+        with Stopper() as stopper, Link(origin, lambda: stopper.requested or halted()) as link:
+            worker = Worker(link, plan, make_processor, decoding, on_progress, on_reject)
+            processors = worker.run()
+            return Outcome(worker.progress, processors)
+
+    _check_flags(origin, out, group, state, span)
+    with ExitStack() as stack:
+
+        def topic_to_write(place: Topic | str) -> Sender:
+            topic = as_topic(place, origin)
+            if str(topic) == str(origin):
+                raise StreamError(f"{topic} is the input, so it cannot be written to")
+            return stack.enter_context(closing(Sender(topic, halted)))
+
+        rows: TopicSource | str = str(source)
+        if origin:
+            link = stack.enter_context(Link(origin, halted))
+            rows = stack.enter_context(TopicSource(link, decoding, span, group))
+        progress = driver.run(
+            processor,
+            rows,
+            TopicSink(topic_to_write(out)) if is_topic(out) else cast(File | Sink, out),
+            reading=reading,
+            dead_letter=LetterSink(topic_to_write(dead_letter))
+            if is_topic(dead_letter)
+            else cast(File | None, dead_letter),
+            state=state,
+            checkpoint_every=checkpoint_every,
+            on_progress=on_progress,
+            on_reject=on_reject,
+        )
+    progress.stopped |= halted()
+    return Outcome(progress, [processor])
+
+
+def is_topic(place: object) -> TypeGuard[Topic | str]:
+    return isinstance(place, Topic) or (isinstance(place, str) and place.startswith("kafka://"))
+
+
+def default_dead_letters(out: Topic) -> str:
+    return f"{out}.dead-letters"
+
+
+def _check_flags(
+    origin: Topic | None, out: Place | Sink, group: str | None, state: str | Path | None, span: Span
+) -> None:
+    if not origin and (group or span.start != "earliest"):
+        raise StreamError("--group and --start are for a source that is a topic")
+    if group and (state or (isinstance(out, str | Path) and str(out) != "-")):
+        raise StreamError(
+            "--group goes with output to a topic, or to standard output without --state: "
+            "for a file that is resumed, use --state alone"
+        )

@@ -1,0 +1,155 @@
+"""One input partition: its processor, and what waits to go into the next transaction."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..ports import Letter
+from ..protocol import Batch, Processor, Reject, Result, StreamError, check_settings
+from .client import Commit, Fetched, Record
+from .link import Destination, Timer
+from .reading import located, plain_settings
+from .records import letter_about, letter_record, output_records, size
+from .state import START_AFRESH, VERSION, Head, Saved, StateTopic, metadata
+
+
+class Route(NamedTuple):
+    """The topics of a run."""
+
+    source: str
+    output: Destination
+    dead_letters: Destination
+    state: StateTopic
+
+
+class _Snapshot(NamedTuple):
+    head: Head
+    unsent: list[str]
+
+
+class Partition:
+    """Runs a processor from its last snapshot, silently as far as the group's committed offset.
+
+    Parameters
+    ----------
+    saved, committed
+        What the state topic and the group hold. They must agree.
+    start
+        Where to start if they hold nothing.
+    """
+
+    def __init__(
+        self,
+        number: int,
+        processor: Processor,
+        route: Route,
+        saved: Saved | None,
+        committed: Commit | None,
+        start: int,
+    ) -> None:
+        self.number = number
+        self.processor = processor
+        self.committed = committed
+        self.records: list[Record] = []
+        self.since_snapshot = Timer()
+        self._route = route
+        self._snapshot: _Snapshot | None = None
+        self._settings = plain_settings(processor) | {"input topic": route.source}
+        self._silent_before = committed.offset if committed else start
+        self.position = self.snapshot_offset = saved.head.offset if saved else self._silent_before
+        self._blank = not saved or saved.head.blank
+        if saved and (not self._blank or self.replaying or saved.head.settings == self._settings):
+            self._restore(saved)
+        else:  # nothing has been learned, so a mistyped flag can still be put right
+            self._begin_snapshot()  # the first transaction pins the start and the settings
+
+    def _restore(self, saved: Saved) -> None:
+        try:
+            check_settings(saved.head.settings, self._settings, f"the topic {self._route.state.name}")
+        except StreamError as error:
+            raise StreamError(f"{error}; {START_AFRESH}") from None
+        self.processor.restore(saved.head.state, saved.parts.items())
+
+    @property
+    def replaying(self) -> bool:
+        return self.position < self._silent_before
+
+    @property
+    def snapshotting(self) -> bool:
+        return self._snapshot is not None
+
+    @property
+    def uncommitted(self) -> bool:
+        return self.snapshotting or self.position > self._silent_before
+
+    @property
+    def saved_as_of(self) -> float:
+        """When the state topic last held all that was learned, in seconds since 1970."""
+        return time.time() - (self.since_snapshot.seconds if self.position > self.snapshot_offset else 0)
+
+    def feed(
+        self, fetched: Fetched, decode: Callable[[Fetched], Iterable[Batch]]
+    ) -> tuple[int, list[Letter]]:
+        """Process messages. Return how many were not just replayed, and the dead letters among those."""
+        for batch in decode(fetched.between(0, self._silent_before)):
+            self._process(batch)
+        route, new, letters = self._route, fetched.between(self._silent_before, None), []
+        for batch in decode(new):
+            output, rejects = self._process(batch)
+            rejects = list(rejects)
+            for at, record in enumerate(
+                output_records(located(output, self.number), route.output, self.number)
+            ):
+                if size(record) <= route.output.max_bytes:
+                    self.records.append(record)
+                else:
+                    cause = f"its result is too large for {route.output.name}"
+                    rejects.append(Reject(output["row"][at].as_py(), cause))
+            letters += [letter_about(route.source, new, reject) for reject in rejects]
+        self.records += [letter_record(route.dead_letters, letter.record) for letter in letters]
+        return len(new.offsets), letters
+
+    def _process(self, batch: Batch) -> Result:
+        result = self.processor.process(replace(batch, partition=self.number))
+        self._blank &= len(result.rejects) == len(batch.rejects) + len(batch.positions)
+        return result
+
+    def advance(self, position: int) -> None:
+        if self.position == self.snapshot_offset:
+            self.since_snapshot.reset()  # a snapshot ages only once there is something it lacks
+        self.position = max(self.position, position)
+
+    def request_snapshot(self) -> None:
+        """Begin a snapshot, if there is anything new to save."""
+        if self.position > self.snapshot_offset and not self.replaying and not self.snapshotting:
+            self._begin_snapshot()
+
+    def _begin_snapshot(self) -> None:
+        head, changed = self.processor.snapshot()
+        self._snapshot = _Snapshot(
+            Head(VERSION, self.position, self._settings, self._blank, head), list(changed)
+        )
+
+    def take_state(self, budget: int) -> list[Record]:
+        """Hand over the next models of the snapshot, as they are now, and last of all its head."""
+        if self._snapshot is None or (self._snapshot.unsent and budget <= 0):
+            return []
+        state, snapshot = self._route.state, self._snapshot
+        records = [state.newest(self.number, self.position)]
+        while snapshot.unsent and budget > 0:
+            name = snapshot.unsent.pop()
+            records.append(state.part(self.number, name, self.processor.part(name)))
+            budget -= size(records[-1])
+        if not snapshot.unsent:
+            records.append(state.head(self.number, snapshot.head))
+            self.snapshot_offset, self._snapshot = snapshot.head.offset, None
+            self.since_snapshot.reset()
+        return records
+
+    def take_output(self) -> tuple[list[Record], Commit]:
+        """Hand over the output and the offset that goes with it. If they fail to commit, discard `self`."""
+        records, self.records = self.records, []
+        self._silent_before = self.position
+        self.committed = Commit(self.position, metadata(self.snapshot_offset))
+        return records, self.committed

@@ -1,0 +1,104 @@
+"""Send the rows of a file to a topic, for trying things out."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..dialect import Reading
+from ..driver import Progress
+from ..messages import as_text
+from ..protocol import Batch, StreamError
+from ..sources import open_source
+from ..stopping import Stopper
+from .client import MAX_RECORDS, Record
+from .link import Destination
+from .records import keyed
+from .sender import Sender
+from .topic import Topic, as_topic
+
+SENDS_A_SECOND = 20  # at a given rate: smooth to the eye, and few enough for any broker
+
+_is_json_number = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?").fullmatch
+_encode = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def replay(
+    source: str | Path,
+    topic: Topic | str,
+    *,
+    key: str | None = None,
+    rate: float | None = None,
+    reading: Reading | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_reject: Callable[[str, str], None] | None = None,
+) -> Progress:
+    """Send each row of a file or pipe as a JSON message, until it ends or Ctrl-C or SIGTERM comes.
+
+    Text that spells a number is sent as a number, and empty cells are left out.
+
+    Parameters
+    ----------
+    topic
+        It is created if it is missing.
+    key
+        The field that becomes the message key, and so chooses the partition. Without it, all rows go to
+        partition 0, which keeps them in order.
+    rate
+        Rows a second. By default, as many as the broker takes.
+    on_progress
+        Called after each send.
+    on_reject
+        Called with the place and the cause of each row that cannot be read.
+    """
+    if rate is not None and not 0 < rate < float("inf"):
+        raise StreamError(f"the rate must be a positive number of rows a second, not {rate}")
+    step = min(max(int(rate / SENDS_A_SECOND), 1), MAX_RECORDS) if rate else MAX_RECORDS
+    with open_source(source, reading) as file, closing(Sender(as_topic(topic))) as sender:
+        progress = Progress(notes=file.notes)
+
+        def lots() -> Iterator[list[Record]]:
+            due = time.monotonic()
+            for chunk in file.chunks(MAX_RECORDS):
+                progress.share = chunk.share
+                for batch in chunk.batches:
+                    progress.rows += len(batch.rejects)
+                    progress.rejected += len(batch.rejects)
+                    for reject in batch.rejects:
+                        if on_reject:
+                            on_reject(chunk.letter(batch, reject).place, reject.cause)
+                    records = _records(batch, key, sender.destination)
+                    for first in range(0, len(records), step):
+                        time.sleep(max(due - time.monotonic(), 0))
+                        yield (lot := records[first : first + step])
+                        # Time that was lost, as to an outage, is not made up for in a burst.
+                        due = max(due, time.monotonic() - 1) + (len(lot) / rate if rate else 0)
+
+        with Stopper() as stopper:
+            for lot in stopper.until_stopped(lots()):
+                sender.send(lot)
+                progress.rows += len(lot)
+                if on_progress:
+                    on_progress(progress)
+        progress.stopped = stopper.requested
+        return progress
+
+
+def _records(batch: Batch, key: str | None, destination: Destination) -> list[Record]:
+    names = batch.rows.schema.names
+    if key and key not in names and len(batch.rows) and (batch.fixed_columns or batch.positions[0] == 0):
+        raise StreamError(f"there is no field {key!r} to key the messages by, only {', '.join(names):.200}")
+    records = []
+    for row in batch.rows.to_pylist():
+        label = as_text(row.get(key))
+        event = {name: it if name == key else _typed(it) for name, it in row.items() if it not in (None, "")}
+        records.append(keyed(destination, label.encode() if label else None, _encode(event)))
+    return records
+
+
+def _typed(value: Any) -> Any:
+    return msgspec.Raw(value) if isinstance(value, str) and _is_json_number(value) else value

@@ -1,0 +1,261 @@
+"""Kafka to Kafka, exactly once.
+
+Output, dead letters and input offsets are committed together, often. Models are too large for that, so
+they join a transaction only now and then. Whoever is given a partition loads its last snapshot and
+replays the input up to the committed offset, which rebuilds the models exactly, as they are deterministic.
+"""
+
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..driver import Progress
+from ..ports import Letter
+from ..protocol import Batch, Processor, StreamError
+from .client import MAX_RECORDS, Commit, Fetched, Interrupted, Record
+from .link import Link, Timer, log
+from .partition import Partition, Route
+from .reading import Decoding, KeyWatch, Span, check_held, start_offsets
+from .records import size
+from .state import START_AFRESH, StateTopic
+
+SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
+PROMPT_SECONDS = 0.025  # the least time between transactions, when results are waiting
+BUSY_SECONDS = 0.5  # the time between transactions with a backlog, or with only offsets to commit
+BACKLOG_MESSAGES = 2_000  # in one poll
+MEMBERSHIP_SECONDS = 0.1
+MAX_STATE_BYTES = 4 << 20  # in one transaction, so that a snapshot does not hold up alerts
+OFFSET_ATTEMPTS = 6  # each waits some seconds for a dead worker's transaction to time out
+
+
+class Plan(NamedTuple):
+    """The names of the topics to write and of the group, what to read, and how often to save models."""
+
+    output: str
+    dead_letters: str
+    group: str
+    span: Span
+    checkpoint_every: int
+
+
+class _Reassigned(Exception):
+    """The group has rebalanced, or the worker was told to stop in the middle of a restore."""
+
+
+class Worker:
+    """One member of a group."""
+
+    def __init__(
+        self,
+        link: Link,
+        plan: Plan,
+        make_processor: Callable[[], Processor],
+        decoding: Decoding,
+        on_progress: Callable[[Progress], None] | None,
+        on_reject: Callable[[str, str], None] | None,
+    ) -> None:
+        self.progress = Progress()
+        self._link, self._plan, self._make_processor, self._decoding = link, plan, make_processor, decoding
+        self._on_progress, self._on_reject = on_progress, on_reject
+        self._watch = KeyWatch(decoding.key)
+        # Kept across connections, so that each new one aborts what the last left open.
+        self._transactional_id = f"{plan.group}.{uuid.uuid4().hex}"
+        self._partitions: dict[int, Partition] = {}
+        self._ends: dict[int, int] = {}
+        self._since_commit = Timer()
+
+    def run(self) -> list[Processor]:
+        """Work until the end or until stopped, and return the processors of the partitions then held."""
+        while True:
+            try:
+                self._open()
+                self._serve()
+                break
+            except Interrupted as cause:
+                self._partitions.clear()  # what was committed is uncertain, so trust only the broker
+                if not self._link.recover(cause):
+                    break
+        self._report()
+        self.progress.stopped = self._link.stopped()
+        processors = [held.processor for _, held in sorted(self._partitions.items())]
+        if self.progress.rows and not self.progress.stopped:
+            _check_any_useful(processors)
+        return processors
+
+    def _open(self) -> None:
+        link, plan, source = self._link, self._plan, self._link.topic.name
+        self._all = link.partitions()
+        if "compact" in link.config(source)["cleanup.policy"]:
+            raise StreamError(f"the topic {source} is compacted, so a replay could not rebuild the models")
+        if plan.span.until_end and not self._ends:
+            self._ends = link.client.offsets(source, self._all, "stable")
+        state = StateTopic(link, plan.group, len(self._all))
+        output = link.destination(plan.output, len(self._all))
+        self._route = Route(source, output, link.destination(plan.dead_letters, 1), state)
+        self._writer = link.writer(self._transactional_id)
+        self._reader = link.reader()
+        self._member = link.member(plan.group)
+
+    def _serve(self) -> None:
+        while not self._link.stopped():
+            if assignment := self._member.poll():
+                self._assignment = assignment
+                with suppress(_Reassigned):
+                    self._restore()
+                    self._work()
+                    return
+            else:
+                self._link.probe()
+
+    def _keep_alive(self) -> None:
+        if self._member.poll() is not self._assignment:
+            raise _Reassigned
+        self._link.probe()
+        if self._link.ends:
+            self._route.state.check_partitions(len(self._link.ends))
+
+    def _keep_waiting(self) -> None:
+        if self._link.stopped():
+            raise _Reassigned
+        self._keep_alive()
+
+    def _committed(self, partitions: Collection[int]) -> dict[int, Commit]:
+        if not partitions:
+            return {}
+        for _ in range(OFFSET_ATTEMPTS - 1):
+            with suppress(Interrupted):
+                return self._member.committed(partitions)
+            self._keep_waiting()
+        return self._member.committed(partitions)
+
+    def _restore(self) -> None:
+        """Take up the assigned partitions. One that nobody else has touched meanwhile is kept as it is."""
+        assigned, state = self._assignment.partitions, self._route.state
+        state.check_partitions(len(self._link.partitions()))
+        commits = self._committed(assigned)
+        self._partitions = {
+            number: held
+            for number, held in self._partitions.items()
+            if number in assigned and held.committed and held.committed == commits.get(number)
+        }
+        if new := [number for number in assigned if number not in self._partitions]:
+            saved = state.load(new, self._keep_waiting)
+            starts = start_offsets(self._link, new, self._plan.span.start)
+            for number in new:
+                found, commit = saved.pop(number, None), commits.get(number)
+                state.check_agrees(number, found, commit)
+                self._partitions[number] = Partition(
+                    number, self._make_processor(), self._route, found, commit, starts[number]
+                )
+        positions = {number: held.position for number, held in self._partitions.items()}
+        check_held(self._link, positions, START_AFRESH)
+        check_held(self._link, {number: commit.offset for number, commit in commits.items()}, START_AFRESH)
+        self._reader.assign(positions)
+        listed = ", ".join(map(str, assigned)) or "none"
+        log.info("partitions of this worker in the group %s: %s", self._plan.group, listed)
+
+    def _work(self) -> None:
+        membership = Timer()
+        while not self._link.stopped():
+            if membership.every(MEMBERSHIP_SECONDS):
+                self._keep_alive()
+            count = self._read()
+            if self._commit_is_due(backlog=count >= BACKLOG_MESSAGES):
+                self._commit()
+            self._report()
+            if self._at_end():
+                self._save()
+                if self._group_at_end():
+                    return
+                self._link.wait(MEMBERSHIP_SECONDS)
+        self._save()
+
+    def _read(self) -> int:
+        held = self._partitions.values()
+        urgent = any(partition.records or partition.snapshotting for partition in held)
+        count = 0
+        for fetched in self._reader.poll(PROMPT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS):
+            partition = self._partitions[fetched.partition]
+            fetched = fetched.between(partition.position, self._ends.get(partition.number))
+            self._note(*partition.feed(fetched, self._decode))
+            count += len(fetched.offsets)
+        for partition in held:
+            reached = self._reader.position(partition.number)
+            partition.advance(min(reached, self._ends.get(partition.number, reached)))
+            unsaved = partition.position - partition.snapshot_offset
+            if unsaved >= self._plan.checkpoint_every or partition.since_snapshot.seconds >= SNAPSHOT_SECONDS:
+                partition.request_snapshot()
+        return count
+
+    def _decode(self, fetched: Fetched) -> Iterator[Batch]:
+        return self._watch(self._decoding.batches(fetched), fetched.partition)
+
+    def _note(self, rows: int, letters: list[Letter]) -> None:
+        self.progress.rows += rows
+        self.progress.rejected += len(letters)
+        if self._on_reject:
+            for place, record in letters:
+                self._on_reject(place, record["cause"])
+
+    def _commit_is_due(self, *, backlog: bool) -> bool:
+        waiting = sum(len(partition.records) for partition in self._partitions.values())
+        if waiting >= MAX_RECORDS or any(partition.snapshotting for partition in self._partitions.values()):
+            return True
+        return self._since_commit.seconds >= (PROMPT_SECONDS if waiting and not backlog else BUSY_SECONDS)
+
+    def _commit(self) -> None:
+        """Write output, dead letters, some models and the offsets in one transaction.
+
+        Every partition that writes anything also commits its offset, which is what fences a zombie.
+        """
+        records: list[Record] = []
+        commits: dict[int, Commit] = {}
+        budget = MAX_STATE_BYTES
+        for number, partition in self._partitions.items():
+            if partition.uncommitted:
+                state = partition.take_state(budget)
+                budget -= sum(map(size, state))
+                output, commits[number] = partition.take_output()
+                records += output + state
+        if commits:
+            self._writer.transact(records, self._route.source, commits, self._assignment)
+            self._since_commit.reset()
+
+    def _save(self) -> None:
+        """Commit everything, models included, so that the next owner has nothing to replay."""
+        while True:
+            for partition in self._partitions.values():
+                partition.request_snapshot()
+            if not any(partition.uncommitted for partition in self._partitions.values()):
+                return
+            self._commit()
+
+    def _at_end(self) -> bool:
+        ends = self._ends
+        return bool(ends) and all(held.position >= ends[number] for number, held in self._partitions.items())
+
+    def _group_at_end(self) -> bool:
+        """Tell whether the other workers are done too. If one of them dies, its work falls to the rest."""
+        others = [number for number in self._all if number not in self._partitions]
+        commits = self._committed(others)
+        return all(number in commits and commits[number].offset >= self._ends[number] for number in others)
+
+    def _report(self) -> None:
+        held, ends = self._partitions.values(), self._ends or self._link.ends
+        self.progress.lag = sum(max(0, ends.get(it.number, 0) - it.position) for it in held)
+        self.progress.checkpoint_time = min((it.saved_as_of for it in held), default=None)
+        if self._on_progress:
+            self._on_progress(self.progress)
+
+
+def _check_any_useful(processors: list[Processor]) -> None:
+    """Raise what the processors have to say, such as a misspelt field, if none of them is content."""
+    complaints = []
+    for processor in processors:
+        try:
+            processor.finish()  # its closing lines are not sent, since a later run could not take them back
+        except StreamError as complaint:
+            complaints.append(complaint)
+    if complaints and len(complaints) == len(processors):
+        raise max(complaints, key=lambda complaint: len(str(complaint)))  # an idle partition has least to say

@@ -1,0 +1,89 @@
+"""From flags to a run that reads or writes a topic."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+import typer
+
+from streamrobust_connectors import Processor, Progress, kafka
+from streamrobust_connectors.kafka.pairings import default_dead_letters, is_topic
+from streamrobust_connectors.kafka.reading import Start
+from streamrobust_connectors.ports import Sink
+
+from .options import ClientOptions, StreamOptions
+from .terminal import Display
+
+
+def is_used(options: StreamOptions) -> bool:
+    """Tell whether the flags name a topic, or anything that needs one."""
+    places = (options.source, options.out, options.dead_letter)
+    return any(map(is_topic, places)) or bool(options.kafka.group) or options.kafka.start != "earliest"
+
+
+def is_between_topics(options: StreamOptions) -> bool:
+    return is_topic(options.source) and is_topic(options.out)
+
+
+def run(
+    make_processor: Callable[[], Processor],
+    options: StreamOptions,
+    out: str | Sink,
+    display: Display,
+    on_progress: Callable[[Progress], None],
+) -> kafka.Outcome:
+    """Run a stream, and fill in `options.dead_letter` where it has a default."""
+    client = options.kafka.client
+    if is_between_topics(options) and not options.dead_letter:
+        options.dead_letter = default_dead_letters(topic(options.out, client))
+
+    def place(text: str) -> kafka.Topic | str:
+        return topic(text, client) if is_topic(text) else text
+
+    with messages_on(display):
+        return kafka.run(
+            make_processor,
+            place(options.source),
+            place(out) if isinstance(out, str) else out,
+            dead_letter=place(options.dead_letter) if options.dead_letter else None,
+            group=options.kafka.group,
+            state=options.state,
+            start=_parse_start(options.kafka.start),
+            until_end=options.until_end,
+            reading=options.reading.reading(),
+            checkpoint_every=options.checkpoint_every,
+            on_progress=on_progress,
+            on_reject=display.reject,
+        )
+
+
+def topic(url: str, client: ClientOptions) -> kafka.Topic:
+    return kafka.Topic(url, config=client.kafka_config, client=client.kafka_client)
+
+
+@contextmanager
+def messages_on(display: Display) -> Iterator[None]:
+    """Show what the connector logs."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            display.say(record.getMessage(), style="yellow" if record.levelno > logging.INFO else "dim")
+
+    logger, handler = logging.getLogger(kafka.__name__), Handler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _parse_start(text: str) -> Start:
+    if text in ("earliest", "latest"):
+        return "latest" if text == "latest" else "earliest"
+    try:
+        return int(text) if text.isdecimal() else datetime.fromisoformat(text)
+    except ValueError:
+        advice = "give earliest, latest, an offset, or a time such as 2026-03-01T08:00"
+        raise typer.BadParameter(advice, param_hint="--start") from None
