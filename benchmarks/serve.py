@@ -82,7 +82,9 @@ def monitor(path: Path, *flags: str) -> Run:
 
 def compare(name: str, path: Path, flags: list[str], rows: int, pairs: int) -> None:
     runs = [(monitor(path, *flags), monitor(path, *flags, "--serve", "0")) for _ in range(pairs)]
-    plain, served = (Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
+    plain, served = (
+        Run(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True)
+    )
     drop = statistics.median(1 - without.seconds / serving.seconds for without, serving in runs)
     print(
         f"| {name} | {rows / plain.seconds:,.0f} | {rows / served.seconds:,.0f} | {drop:.0%} "

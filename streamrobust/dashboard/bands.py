@@ -8,6 +8,7 @@ import math
 
 from ..core.algebra import fill
 from ..core.jit import Cube, Floats, Ints, Matrix, compiled, inline
+from ..core.lanes import LANES, Lanes, load, store, where
 from ..core.state import State, array
 
 BLOCKS, BLOCK_ROWS = 8, 64
@@ -25,11 +26,22 @@ class Bands(State):
 
 
 @inline
+def lower(low: Lanes, values: Lanes) -> Lanes:
+    """Take the smaller in each lane. Here and in `higher`, a value that is NaN changes nothing."""
+    return where(values < low, values, low)
+
+
+@inline
+def higher(high: Lanes, values: Lanes) -> Lanes:
+    return where(values > high, values, high)
+
+
+@inline
 def widen(low: Floats, high: Floats, lows: Floats, highs: Floats) -> None:
-    """Stretch ranges to cover others. NaN leaves them as they are."""
-    for j in range(len(lows)):
-        low[j] = lows[j] if lows[j] < low[j] else low[j]
-        high[j] = highs[j] if highs[j] > high[j] else high[j]
+    """Stretch ranges to cover others."""
+    for j in range(0, len(low), LANES):
+        store(low, j, lower(load(low, j), load(lows, j)))
+        store(high, j, higher(load(high, j), load(highs, j)))
 
 
 @inline
@@ -44,14 +56,19 @@ def has_band(bands: Bands, key: int) -> bool:
 
 
 @inline
-def accept(bands: Bands, key: int, values: Floats) -> None:
-    """Take in a normal row."""
+def block_room(bands: Bands, key: int) -> int:
+    return BLOCK_ROWS - bands.rows[key] % BLOCK_ROWS
+
+
+@compiled
+def accept(bands: Bands, key: int, lows: Floats, highs: Floats, rows: int) -> None:
+    """Take in the extremes of some normal rows, for which the block has room."""
     block = bands.rows[key] // BLOCK_ROWS % BLOCKS
     low, high = bands.block_low[key, block], bands.block_high[key, block]
     if bands.rows[key] % BLOCK_ROWS == 0:
         empty(low, high)
-    widen(low, high, values, values)
-    bands.rows[key] += 1
+    widen(low, high, lows, highs)
+    bands.rows[key] += rows
     if bands.rows[key] % BLOCK_ROWS == 0:
         _renew(bands, key, min(bands.rows[key] // BLOCK_ROWS, BLOCKS))
 

@@ -99,8 +99,8 @@ class Board:
         self.history.resize(len(roster.tally), len(self.fields))
         if len(roster.tally) > room:
             self.ledger.resize(len(roster.tally))
-        self.history.forget(emptied)
         for slot in emptied.tolist():
+            self.history.forget(slot)
             self.ledger.forget(slot)
         starts = np.array([group.rows.start for group in groups], np.int64)
         stops = np.array([group.rows.stop for group in groups], np.int64)
@@ -119,7 +119,8 @@ class Board:
 
     def _note_alerts(self, positions: Ints, slots: Ints, starts: Ints, stops: Ints) -> None:
         scores, tally = self._stretch.scores, self.roster.tally
-        rows = np.flatnonzero(scores >= self.threshold)
+        if not len(rows := np.flatnonzero(scores >= self.threshold)):
+            return
         groups = np.searchsorted(starts, rows, "right") - 1
         is_ours = (groups >= 0) & (rows < stops[groups])
         rows, owners = rows[is_ours], slots[groups[is_ours]]

@@ -37,7 +37,7 @@ class History:
     def __init__(self, *, live: bool) -> None:
         self._live = live
         self._bands, self._whole = Bands(), Traces()
-        self._recent = Traces(rolling=True, buckets=RECENT_ROWS)
+        self._recent = Traces(buckets=RECENT_ROWS)
         self._recent_slots = np.zeros(0, np.int64)  # for each key, or −1
         self._size = (0, 0)
 
@@ -79,10 +79,10 @@ class History:
             stretch, starts, stops, self._bands, self._whole, slots, self._recent, self._recent_slots[slots]
         )
 
-    def forget(self, slots: Ints) -> None:
-        self._bands.rows[slots] = self._whole.begun[slots] = 0
-        self._whole.stride[slots] = 1
-        self._recent_slots[slots] = -1
+    def forget(self, slot: int) -> None:
+        self._bands.rows[slot] = self._whole.begun[slot] = 0
+        self._whole.stride[slot] = 1
+        self._recent_slots[slot] = -1
 
     def has_recent(self, slot: int) -> bool:
         return bool(self._recent_slots[slot] >= 0 and self._recent.begun[self._recent_slots[slot]])

@@ -2,10 +2,11 @@
 
 import math
 
-from ..core.algebra import copy, fill
+from ..core.algebra import fill
 from ..core.jit import Cube, Floats, Ints, Matrix, compiled, inline, kernel
+from ..core.lanes import LANES, load, splat, store
 from ..core.state import State, array, scratch
-from .bands import Bands, accept, empty, has_band, widen
+from .bands import Bands, accept, block_room, empty, has_band, higher, lower, widen
 
 MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which another field is marked too
 
@@ -13,11 +14,10 @@ MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which anoth
 class Traces(State):
     """The buckets of each key.
 
-    When a key's buckets are full, neighbours are merged and each then takes twice the rows. In `rolling`
-    traces the oldest bucket is used again instead, so each holds one of the latest rows.
+    When a key's buckets are full, neighbours are merged and each then takes twice the rows. A trace of
+    recent rows has a bucket for each row, and uses the oldest again instead.
     """
 
-    rolling: bool
     begun: Ints = array("keys")  # buckets; with 0 here and 1 in `stride`, a key starts afresh
     stride: Ints = array("keys", fill=1)
     rows: Matrix = array("keys", "buckets")
@@ -35,7 +35,7 @@ class Traces(State):
 
 
 class Stretch(State):
-    """Scored rows, and the band of the one in hand. `margins` has no rows if the model gives no band."""
+    """Scored rows, and the extremes of the run in hand. `margins` has no rows if the model gives no band."""
 
     threshold: float
     at: Floats = array(0)
@@ -44,6 +44,9 @@ class Stretch(State):
     expected: Matrix = array(0, 0)
     margins: Matrix = array(0, 0)
     shares: Matrix = array(0, 0)
+    peak: float = scratch()
+    low: Floats = scratch("fields")
+    high: Floats = scratch("fields")
     band_low: Floats = scratch("fields")
     band_high: Floats = scratch("fields")
 
@@ -59,15 +62,27 @@ def record(
     recent: Traces,
     recent_keys: Ints,
 ) -> None:
-    """Add each group of rows to its key's traces. A key with no recent trace has −1 in `recent_keys`."""
+    """Add each group of rows to its key's traces. A key with no recent trace has −1 in `recent_keys`.
+
+    Rows go in by runs, which costs little more than reading them. A run is one alert, or rows with none
+    that share a bucket and a block of the band.
+    """
     for group in range(len(keys)):
-        key, stop = keys[group], stops[group]
+        key, start, stop = keys[group], starts[group], stops[group]
         first_recent = stop - recent.rows.shape[1] if recent_keys[group] >= 0 else stop
-        for i in range(starts[group], stop):
-            _find_band(stretch, i, bands, key)
-            _add(whole, key, stretch, i)
-            if i >= first_recent:
-                _add(recent, recent_keys[group], stretch, i)
+        while start < stop:
+            is_judged = stretch.scores[start] > 0 or bands.rows[key] > 0  # in the warm-up all rows score 0
+            room = min(stop - start, _make_room(whole, key, stretch.at[start]), block_room(bands, key))
+            end = _run_end(stretch.scores, start, start + room, stretch.threshold, is_judged)
+            for i in range(max(start, first_recent), end):
+                _gather(stretch, i, i + 1, bands, key)
+                _begin(recent, recent_keys[group], stretch.at[i])
+                _add(recent, recent_keys[group], stretch, i, i + 1)
+            _gather(stretch, start, end, bands, key)
+            _add(whole, key, stretch, start, end)
+            if is_judged and stretch.peak < stretch.threshold and not len(stretch.margins):
+                accept(bands, key, stretch.low, stretch.high, end - start)
+            start = end
 
 
 @kernel
@@ -79,45 +94,69 @@ def squeeze(traces: Traces, buckets: int) -> None:
 
 
 @inline
-def _find_band(stretch: Stretch, i: int, bands: Bands, key: int) -> None:
-    low, high, score = stretch.band_low, stretch.band_high, stretch.scores[i]
-    if len(stretch.margins):
-        expected, margins = stretch.expected[i], stretch.margins[i]
-        for j in range(len(expected)):
-            low[j], high[j] = expected[j] - margins[j], expected[j] + margins[j]
-        return
-    if has_band(bands, key):
-        copy(low, bands.low[key])
-        copy(high, bands.high[key])
-    else:
-        empty(low, high)
-    is_judged = score > 0 or bands.rows[key] > 0  # in the warm-up even a wild row scores 0
-    if is_judged and score < stretch.threshold:
-        accept(bands, key, stretch.values[i])
-
-
-@inline
-def _add(traces: Traces, key: int, stretch: Stretch, i: int) -> None:
-    last = traces.begun[key] - 1
-    if traces.rolling or last < 0 or traces.rows[key, last] >= traces.stride[key]:
-        last = _begin(traces, key, stretch.at[i])
-    traces.rows[key, last] += 1
-    traces.end[key, last] = stretch.at[i]
-    traces.peak[key, last] = max(traces.peak[key, last], stretch.scores[i])
-    widen(traces.low[key, last], traces.high[key, last], stretch.values[i], stretch.values[i])
-    widen(traces.band_low[key, last], traces.band_high[key, last], stretch.band_low, stretch.band_high)
-    if stretch.scores[i] >= stretch.threshold:
-        _mark(traces, key, last, stretch, i)
+def _run_end(scores: Floats, start: int, stop: int, threshold: float, is_judged: bool) -> int:
+    end = start + 1
+    if scores[start] < threshold:
+        while end < stop and scores[end] < threshold and (is_judged or scores[end] == 0):
+            end += 1
+    return end
 
 
 @compiled
-def _begin(traces: Traces, key: int, at: float) -> int:
-    if traces.begun[key] == traces.rows.shape[1] and not traces.rolling:
-        _halve(traces, key)
-    bucket = traces.begun[key] % traces.rows.shape[1]
+def _gather(stretch: Stretch, start: int, stop: int, bands: Bands, key: int) -> None:
+    """Find the extremes of a run's scores, values and band."""
+    peak = 0.0
+    for i in range(start, stop):
+        peak = max(peak, stretch.scores[i])
+    stretch.peak = peak
+    for j in range(0, len(stretch.low), LANES):
+        low, high = splat(math.inf), splat(-math.inf)
+        band_low, band_high = low, high
+        for i in range(start, stop):
+            values = load(stretch.values[i], j)
+            low, high = lower(low, values), higher(high, values)
+        if len(stretch.margins):
+            for i in range(start, stop):
+                expected, margins = load(stretch.expected[i], j), load(stretch.margins[i], j)
+                band_low, band_high = (
+                    lower(band_low, expected - margins),
+                    higher(band_high, expected + margins),
+                )
+        elif has_band(bands, key):
+            band_low, band_high = load(bands.low[key], j), load(bands.high[key], j)
+        store(stretch.low, j, low)
+        store(stretch.high, j, high)
+        store(stretch.band_low, j, band_low)
+        store(stretch.band_high, j, band_high)
+
+
+@compiled
+def _add(traces: Traces, key: int, stretch: Stretch, start: int, stop: int) -> None:
+    """Put the run that has been gathered into the key's last bucket."""
+    last = (traces.begun[key] - 1) % traces.rows.shape[1]
+    traces.rows[key, last] += stop - start
+    traces.end[key, last] = stretch.at[stop - 1]
+    traces.peak[key, last] = max(traces.peak[key, last], stretch.peak)
+    widen(traces.low[key, last], traces.high[key, last], stretch.low, stretch.high)
+    widen(traces.band_low[key, last], traces.band_high[key, last], stretch.band_low, stretch.band_high)
+    if stretch.peak >= stretch.threshold:
+        _mark(traces, key, last, stretch, start)
+
+
+@inline
+def _make_room(traces: Traces, key: int, at: float) -> int:
+    """Return how many more rows the last bucket takes, after beginning a new one if it is full."""
+    if traces.begun[key] == 0 or traces.rows[key, traces.begun[key] - 1] >= traces.stride[key]:
+        if traces.begun[key] == traces.rows.shape[1]:
+            _halve(traces, key)
+        _begin(traces, key, at)
+    return traces.stride[key] - int(traces.rows[key, traces.begun[key] - 1])
+
+
+@inline
+def _begin(traces: Traces, key: int, at: float) -> None:
+    _clear(traces, key, traces.begun[key] % traces.rows.shape[1], at)
     traces.begun[key] += 1
-    _clear(traces, key, bucket, at)
-    return bucket
 
 
 @compiled
