@@ -3,17 +3,23 @@
 Most blocks hold no example of a rare class, so blocks that mixed the classes would ignore it.
 """
 
-from collections.abc import Hashable
+import math
+import sys
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from .blocks import EARLY_BLOCKS, huber_of_means, median_of_means
+from .groups import members_of, sort_by_group
 from .jit import Floats, Ints, Matrix, compiled, inline
 from .reservoir import block_means
 from .state import State, array, scratch
-from .values import check_count
+from .values import as_number, check_count
 
 MOST_CLASSES = 1000  # the classes that appear after these are judged as one
 LONGEST_WINDOW = 10_000_000
+LEAST_PROBABILITY = 1e-15  # as in river's log loss
+LARGEST_LOSS = 1e300  # leaves room to add and subtract losses
+_LARGEST = sys.float_info.max
 
 
 class Losses(State):
@@ -49,11 +55,46 @@ class Losses(State):
         super()._restore(values)
 
 
-def is_missing(label: Any) -> bool:
-    """Say whether a label is `None`, NaN, ±inf or a null of pandas."""
-    if label is None or type(label).__name__ in ("NAType", "NaTType"):
-        return True
-    return bool(label != label or label in (float("inf"), float("-inf")))
+def probability_of(label: Hashable, predicted: Any) -> float:
+    """Return what a prediction, of each label's probability or that of True, gave to the label."""
+    if isinstance(predicted, Mapping):
+        return as_number(predicted.get(label, 0.0), "y_pred")
+    if label not in (False, True):
+        raise ValueError(f"y_pred must give each label's probability, since {label!r} is not True or False")
+    positive = as_number(predicted, "y_pred")
+    return positive if label else 1.0 - positive
+
+
+@inline
+def log_loss(probability: float) -> float:
+    return 0.0 - math.log(min(probability, 1.0) if probability > LEAST_PROBABILITY else LEAST_PROBABILITY)
+
+
+@inline
+def absolute_error(true: float, predicted: float) -> float:
+    """A missing prediction is as wrong as can be."""
+    return min(abs(true - predicted), _LARGEST) if math.isfinite(predicted) else _LARGEST
+
+
+def error_on(model: Any, x: Any, y: float) -> float:
+    """Return a river regressor's absolute error on an event."""
+    return absolute_error(y, as_number(model.predict_one(x), "the prediction"))
+
+
+def probability_on(model: Any, x: Any, y: Hashable) -> float:
+    """Return the probability that a river classifier gives to an event's label. NaN counts as 0."""
+    try:
+        probability = probability_of(y, model.predict_proba_one(x))
+    except NotImplementedError:
+        raise TypeError(f"{model} gives no probabilities, so it has no loss to be judged by") from None
+    return min(probability, 1.0) if probability > 0.0 else 0.0
+
+
+@inline
+def relative_loss(error: float, unit: float) -> float:
+    """Square an error in a unit above 0. Squared in its own unit, it might overflow or vanish."""
+    ratio = error / unit
+    return min(ratio * ratio, LARGEST_LOSS)
 
 
 @inline
@@ -72,33 +113,17 @@ def next_place(losses: Losses, group: int) -> int:
 
 
 @compiled
-def _sort_by_class(losses: Losses) -> None:
-    """List the places in `order`, by class and then by age, and where each class stops in `ends`."""
-    count, ends, groups = recorded(losses), losses.ends, losses.groups
-    for group in range(len(ends)):
-        ends[group] = 0
-    for place in range(count):
-        ends[groups[place]] += 1
-    start = 0
-    for group in range(len(ends)):
-        ends[group], start = start, start + ends[group]
-    for event in range(losses.seen - count, losses.seen):
-        place = event % len(groups)
-        losses.order[ends[groups[place]]] = place
-        ends[groups[place]] += 1
-
-
-@compiled
 def robust_mean(losses: Losses, values: Floats, block_size: int, huber: bool) -> float:
     """Average one value for each place: by MOM or HOME within each class, then by the classes' shares."""
-    _sort_by_class(losses)
-    result, start = 0.0, 0
+    count, result = recorded(losses), 0.0
+    sort_by_group(
+        losses.order, losses.ends, losses.groups[:count], (losses.seen - count) % len(losses.groups)
+    )
     for group in range(len(losses.ends)):
-        members = losses.order[start : losses.ends[group]]
-        start += len(members)
+        members = members_of(losses.order, losses.ends, group)
         if len(members):
             means = losses.means[: max(len(members) // block_size, min(len(members), EARLY_BLOCKS))]
             block_means(means, values, members)
             mean = huber_of_means(means, losses.work) if huber else median_of_means(means, losses.work)
-            result += mean * (len(members) / recorded(losses))
+            result += mean * (len(members) / count)
     return result

@@ -1,7 +1,6 @@
 """Median-of-means and Huber versions of three of river's metrics."""
 
 import math
-from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -9,12 +8,17 @@ from river.metrics import base
 
 from ..core.blocks import block_size_for
 from ..core.jit import Column, inline, kernel
-from ..core.risk import Losses, is_missing, next_place, robust_mean
+from ..core.risk import (
+    LARGEST_LOSS,
+    Losses,
+    absolute_error,
+    log_loss,
+    next_place,
+    probability_of,
+    robust_mean,
+)
 from ..core.saving import Saved
-from ..core.values import as_column, as_number, check_choice, check_range
-
-LEAST_PROBABILITY = 1e-15  # as in river's log loss
-LARGEST_LOSS = 1e300  # leaves room to add and subtract losses
+from ..core.values import as_column, as_number, check_choice, check_range, is_missing
 
 _robust_mean = kernel(robust_mean)
 
@@ -22,7 +26,7 @@ _robust_mean = kernel(robust_mean)
 @inline
 def _add_error(losses: Losses, true: float, predicted: float, squared: bool) -> None:
     if math.isfinite(true):
-        error = abs(true - predicted) if math.isfinite(predicted) else math.inf
+        error = absolute_error(true, predicted)
         losses.values[0, next_place(losses, 0)] = min(error * error if squared else error, LARGEST_LOSS)
 
 
@@ -37,8 +41,7 @@ def _update_errors(losses: Losses, true: Column, predicted: Column, squared: boo
 
 @kernel
 def _update_log_loss(losses: Losses, group: int, probability: float) -> None:
-    bounded = min(probability, 1.0) if probability > LEAST_PROBABILITY else LEAST_PROBABILITY
-    losses.values[0, next_place(losses, group)] = 0.0 - math.log(bounded)
+    losses.values[0, next_place(losses, group)] = log_loss(probability)
 
 
 class _RobustLoss(Saved, base.Metric):
@@ -178,7 +181,7 @@ class RobustLogLoss(_RobustLoss, base.MultiClassMetric):
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Add an event, given each label's probability or that of True. A missing label is skipped."""
         if w and not is_missing(y_true):
-            probability = _probability(y_true, y_pred)
+            probability = probability_of(y_true, y_pred)
             _update_log_loss(self._state, self._state.group(y_true), probability)
 
     def update_many(self, y_true: Any, y_pred: Any) -> None:
@@ -187,19 +190,9 @@ class RobustLogLoss(_RobustLoss, base.MultiClassMetric):
         if len(labels) != len(predictions):
             raise ValueError(f"there are {len(labels):,} labels but {len(predictions):,} predictions")
         pairs = zip(labels, predictions, strict=True)
-        for label, probability in [(y, _probability(y, p)) for y, p in pairs if not is_missing(y)]:
+        for label, probability in [(y, probability_of(y, p)) for y, p in pairs if not is_missing(y)]:
             _update_log_loss(self._state, self._state.group(label), probability)
 
 
 def _as_list(column: Any) -> list[Any]:
     return list(column) if isinstance(column, list | tuple) else np.asarray(column).tolist()
-
-
-def _probability(label: Hashable, predicted: Any) -> float:
-    """Return the probability that a prediction gave to the label."""
-    if isinstance(predicted, Mapping):
-        return as_number(predicted.get(label, 0.0), "y_pred")
-    if label not in (False, True):
-        raise ValueError(f"y_pred must give each label's probability, since {label!r} is not True or False")
-    positive = as_number(predicted, "y_pred")
-    return positive if label else 1.0 - positive
