@@ -1,0 +1,170 @@
+"""Reweighting around any river regressor or classifier."""
+
+import inspect
+import math
+from typing import Any, Literal
+
+import numpy as np
+from river import base, compose
+
+from ..core.blocks import block_size_for
+from ..core.fields import Event
+from ..core.random import seeded
+from ..core.risk import Losses, error_on, log_loss, probability_on
+from ..core.saving import Saved
+from ..core.values import as_number, check_choice, check_count, check_range, is_missing
+from .weights import FEWEST, LEAST_ROOT_LOG_LOSS, Weighing, draw, record, weigh
+
+LONGEST_WINDOW = 100_000  # each event takes time in proportion
+
+
+class Reweighted(Saved, base.Wrapper, base.Estimator):
+    """Make a regressor or a classifier robust, by weighing each event by the model's own loss on it.
+
+    The loss is the squared error, or the log loss, judged among the latest ones of the same class. The
+    weight goes to the model as `w` if its `learn_one` declares that, and is otherwise the chance that
+    the event is learned. A regressor gets its first 10 events together, once they can be compared.
+
+    Fields are passed through as they are. Against spikes in them, put a `RobustScaler` before this.
+
+    Parameters
+    ----------
+    model
+        A river regressor, a classifier that gives probabilities, or a pipeline that ends in one.
+    weighting
+        "huber" gives full weight up to 9 times the median loss, and bounds the weighted loss beyond.
+        "mom" gives the chance that the event's block has a loss near the median block's, or below it:
+        outliers then count for nothing, and hard events are learned more slowly.
+    contamination
+        The largest share of outliers that "mom" resists. It sets the size of the blocks.
+    window
+        How many of the latest losses are kept. Large ones are a new regime once they fill half of it,
+        or with "mom" half of the blocks.
+    seed
+        Fixes the blocks, and which events are skipped.
+
+    Examples
+    --------
+    >>> from river import tree
+    >>> model = Reweighted(tree.HoeffdingTreeRegressor(leaf_prediction="mean"), seed=0)
+    >>> for celsius in [-9999] + [19, 20, 21] * 20:
+    ...     model.learn_one({"hour": 12}, celsius)
+    >>> round(model.predict_one({"hour": 12}))
+    20
+
+    References
+    ----------
+    [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.6.3.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        weighting: Literal["huber", "mom"] = "huber",
+        contamination: float = 0.1,
+        window: int = 500,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(model, (base.Regressor, base.Classifier)):
+            raise TypeError(f"model must be a river regressor or classifier, not {model!r:.80}")
+        check_choice("weighting", weighting, ("huber", "mom"))
+        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_count("window", window, FEWEST, LONGEST_WINDOW)
+        self.model: Any = model
+        self.weighting = weighting
+        self.contamination = contamination
+        self.window = window
+        self.seed = seed
+        self._classifier = isinstance(model, base.Classifier)
+        self._takes_weights = "w" in inspect.signature(self._last_step.learn_one).parameters
+        self._held: list[tuple[Event, Any, float, dict[str, Any], float]] = []
+        self._state = Weighing(
+            losses=Losses(window=window, by_class=self._classifier),
+            random=seeded(seed),
+            window=window,
+            block_size=block_size_for(contamination) if weighting == "mom" else 0,
+            least_unit=LEAST_ROOT_LOG_LOSS * self._classifier,
+        )
+
+    @property
+    def _wrapped_model(self) -> Any:
+        return self.model
+
+    @property
+    def _last_step(self) -> Any:
+        """river takes an estimator to be of the same kind as this: a regressor, or a classifier."""
+        step = self.model
+        while isinstance(step, compose.Pipeline):
+            step = step._last_step
+        return step
+
+    @classmethod
+    def _unit_test_params(cls) -> Any:
+        from river import tree
+
+        yield {"model": tree.HoeffdingTreeRegressor(leaf_prediction="mean")}
+
+    def learn_one(self, x: Event, y: Any, w: float = 1.0, **kwargs: Any) -> None:
+        """Learn one event, with `w` times its weight. A missing target, or `w=0`, teaches nothing."""
+        check_range("w", w, 0, math.inf, ends="[)")
+        state, y = self._state, y if self._classifier else as_number(y, "y")
+        if not w or is_missing(y):
+            return
+        if self._classifier:
+            root = math.sqrt(log_loss(probability_on(self.model, x, y)))
+        else:
+            root = error_on(self.model, x, y)
+        group = state.losses.group(y)
+        record(state, group, root)
+        if not self._classifier and state.losses.seen < FEWEST:
+            self._held.append((dict(x), y, w, kwargs, root))
+            return
+        self._held.append((x, y, w, kwargs, root))
+        while self._held:
+            x, y, w, kwargs, root = self._held.pop(0)
+            self._teach(x, y, w * weigh(state, group, root), kwargs)
+
+    def _teach(self, x: Event, y: Any, weight: float, kwargs: dict[str, Any]) -> None:
+        if self._takes_weights and weight > 0.0:
+            self.model.learn_one(x, y, w=weight, **kwargs)
+        elif not self._takes_weights and draw(self._state) < weight:
+            self.model.learn_one(x, y, **kwargs)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0, **kwargs: Any) -> None:
+        """Learn the rows of an Arrow table or batch, a pandas or polars frame, or an array, one by one."""
+        events, targets = _events(X), np.asarray(y, dtype=object).tolist()
+        if len(targets) != len(events):
+            raise ValueError(f"there are {len(events):,} rows but {len(targets):,} targets")
+        for x, target, weight in zip(events, targets, np.broadcast_to(w, len(events)).tolist(), strict=True):
+            self.learn_one(x, target, weight, **kwargs)
+
+    def predict_one(self, x: Event, **kwargs: Any) -> Any:
+        return self.model.predict_one(x, **kwargs)
+
+    def predict_proba_one(self, x: Event, **kwargs: Any) -> Any:
+        return self.model.predict_proba_one(x, **kwargs)
+
+    def predict_many(self, X: Any, **kwargs: Any) -> Any:
+        """Call the model's `predict_many`, where it has one."""
+        return self.model.predict_many(X, **kwargs)
+
+    def predict_proba_many(self, X: Any, **kwargs: Any) -> Any:
+        """Call the model's `predict_proba_many`, where it has one."""
+        return self.model.predict_proba_many(X, **kwargs)
+
+    def _export(self) -> dict[str, Any]:
+        return super()._export() | {"held": list(self._held)}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        super()._restore(saved)
+        self._held = [(dict(x), y, w, dict(kwargs), float(root)) for x, y, w, kwargs, root in saved["held"]]
+
+
+def _events(X: Any) -> list[Event]:
+    """Return the rows with their values as they are, since the model may take text."""
+    if hasattr(X, "num_rows"):  # Arrow
+        return X.to_pylist()
+    if hasattr(X, "columns"):  # pandas or polars
+        return X.to_dict("records") if hasattr(X, "iloc") else X.to_dicts()
+    return [dict(enumerate(row)) for row in np.asarray(X).tolist()]
