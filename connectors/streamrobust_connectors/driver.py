@@ -15,7 +15,7 @@ from .checkpoints import Checkpoint, StateFolder
 from .dialect import Reading
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError, check_settings
-from .sinks import open_sink
+from .sinks import check_apart, open_sink
 from .sources import FileSource, flatten, open_source
 from .stopping import Stopper
 
@@ -243,8 +243,8 @@ def _check_distinct(source: Source, outputs: Iterable[str | Path | Sink]) -> Non
     for path in paths:
         if isinstance(source, FileSource) and source.is_file(path):
             raise StreamError(f"{path} is the input, so it cannot be written to")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise StreamError(f"{paths[0]} cannot take both the output and the dead letters")
+    if paths:
+        check_apart(*paths)
 
 
 def _closer(sink: Sink) -> Callable[..., None]:

@@ -176,6 +176,14 @@ def check_writable(path: Path) -> None:
         raise StreamError(f"cannot write {path}: Permission denied")
 
 
+def check_apart(path: str | Path, *others: str | Path | None) -> None:
+    """Refuse to use one file for two things, by whichever names."""
+    path = Path(path)
+    for other in (Path(other) for other in others if other and str(other) != "-"):
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise StreamError(f"{other} is named twice, and one use would overwrite the other")
+
+
 @contextmanager
 def writing_to(place: str | Path) -> Iterator[None]:
     """Turn a failure to write into one line that names the place."""

@@ -9,12 +9,14 @@ from streamrobust import __version__
 from streamrobust_connectors import StreamError
 
 from .demo import demo
+from .inspect import inspect
 from .kafka_commands import broker, replay
+from .learn import learn, predict
 from .monitor import monitor
 from .terminal import Display
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (demo, monitor, replay, broker):
+for command in (demo, monitor, learn, predict, inspect, replay, broker):
     app.command()(command)
 
 

@@ -1,11 +1,11 @@
 """`streamrobust monitor`."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from .options import ModelOptions, StreamOptions, grouped, option
+from .options import FIELDS, ModelOptions, StreamOptions, grouped, option, split_names
 from .page import PageOptions, watch
 from .running import leave, run
 
@@ -19,6 +19,12 @@ def monitor(
         list[str] | None,
         option("[FIELD=]SIZE", "The smallest change worth an alert. Repeat for more fields."),
     ] = None,
+    time: Annotated[
+        str | None, option("FIELD", "The field with the time, or two, as in Date,Time.", FIELDS)
+    ] = None,
+    time_format: Annotated[
+        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", FIELDS)
+    ] = None,
     model: ModelOptions,
     stream: StreamOptions,
     page: PageOptions,
@@ -27,7 +33,8 @@ def monitor(
     from streamrobust.monitor import Monitor
 
     changes = _parse_changes(min_change or [])
-    make = partial(Monitor, emit=emit, rate=rate, min_change=changes, **model.arguments())
+    clock: dict[str, Any] = {"time": split_names([time or ""]), "time_format": time_format}
+    make = partial(Monitor, emit=emit, rate=rate, min_change=changes, **clock, **model.arguments())
     if not page.wanted:
         return leave(run(make, stream))
     progress = watch(

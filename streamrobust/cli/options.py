@@ -91,12 +91,6 @@ class StreamOptions:
 
 @dataclass(kw_only=True)
 class RowOptions:
-    time: Annotated[
-        str | None, option("FIELD", "The field with the time, or two, as in Date,Time.", FIELDS)
-    ] = None
-    time_format: Annotated[
-        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", FIELDS)
-    ] = None
     missing: Annotated[
         list[str] | None, option("VALUE", "A value that stands for a missing one. Repeat for more.", FIELDS)
     ] = None
@@ -104,10 +98,7 @@ class RowOptions:
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a processor's parameters."""
-        return vars(self) | {
-            "time": _names([self.time] if self.time else None),
-            "missing": self.missing or (),
-        }
+        return {"missing": self.missing or (), "threads": self.threads}
 
 
 @dataclass(kw_only=True)
@@ -123,7 +114,7 @@ class ModelOptions:
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a processor's parameters."""
-        own = {"key": self.key, "fields": _names(self.fields), "ignore": _names(self.ignore)}
+        own = {"key": self.key, "fields": split_names(self.fields), "ignore": split_names(self.ignore)}
         return own | ({"max_keys": self.max_keys} if self.max_keys else {}) | self.rows.arguments()
 
 
@@ -155,7 +146,7 @@ def _build(target: Any, flags: dict[str, Any]) -> Any:
     )
 
 
-def _names(lists: list[str] | None) -> list[str]:
+def split_names(lists: list[str] | None) -> list[str]:
     """Split lists of names at their commas. A comma that is part of a name is written twice."""
     names = (name for text in lists or () for name in text.replace(",,", "\0").split(","))
     return [name.replace("\0", ",").strip() for name in names if name.strip()]

@@ -39,7 +39,7 @@ class Labels(NamedTuple):
     codes: Ints
     texts: list[str]
 
-    def to_arrow(self, rows: Ints) -> pa.Array:
+    def to_arrow(self, rows: Ints | slice = slice(None)) -> pa.Array:
         codes = self.codes[rows]
         return pa.array(self.texts, pa.string()).take(pa.array(codes, mask=codes < 0))
 
@@ -74,12 +74,13 @@ class Cells:
 
     def __init__(self, batch: Batch, missing: Collection[str] = ()) -> None:
         self.positions = batch.positions
+        self.partition = batch.partition
         self.fixed = batch.fixed_columns
         self.columns = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
         self.good = np.ones(len(self.positions), bool)
         self._rejects = list(batch.rejects)
-        self._words = sorted({word.strip().lower() for word in missing})
-        self._sentinels = to_numbers(pa.array(self._words, pa.string())).values if missing else ()
+        self.missing = sorted({word.strip().lower() for word in missing})
+        self._sentinels = to_numbers(pa.array(self.missing, pa.string())).values if missing else ()
         self._spellings: dict[str, list[str]] = {}
         for name in sorted(self.columns):
             self._spellings.setdefault(fold(name), []).append(name)
@@ -90,7 +91,7 @@ class Cells:
         if name in self.columns and self.fixed:
             found = [self.columns[name]]
         if len(found) > 1:
-            return pc.coalesce(*(to_labels(column).to_arrow(np.arange(len(column))) for column in found))
+            return pc.coalesce(*(to_labels(column).to_arrow() for column in found))
         return found[0] if found else None
 
     def column(self, name: str) -> pa.Array:
@@ -99,13 +100,13 @@ class Cells:
         return pa.nulls(len(self.positions)) if found is None else found
 
     def numbers(self, column: pa.Array) -> Numbers:
-        values, is_text = to_numbers(column, self._words)
+        values, is_text = to_numbers(column, self.missing)
         for sentinel in self._sentinels:
             values = np.where(values == sentinel, np.nan, values)
         return Numbers(values, is_text)
 
     def categories(self, column: pa.Array) -> Labels:
-        return to_labels(column, _NO_TEXT.union(self._words))
+        return to_labels(column, _NO_TEXT.union(self.missing))
 
     def reject(self, rows: Mask, cause: str, column: pa.Array | None = None) -> None:
         """Leave rows out, each for its first cause only. Its value in `column` is added to the cause."""
@@ -113,7 +114,7 @@ class Cells:
             self.good[indices] = False
             causes = [cause] * len(indices)
             if column is not None:
-                values = to_labels(column.take(indices)).to_arrow(np.arange(len(indices))).to_pylist()
+                values = to_labels(column.take(indices)).to_arrow().to_pylist()
                 causes = [f"{cause}: {value!r:.60}" for value in values]
             self._rejects += map(Reject, self.positions[indices].tolist(), causes)
 

@@ -52,9 +52,9 @@ def _count_similar(length: float, last: float, count: float) -> float:
 def _step(runs: Runs, kind: int, j: int, dull: bool, row: float, time: float) -> bool:
     """Go on with one run, and tell whether it became a fault or ceased to be one."""
     length, was_faulty = runs.length[kind, j], runs.faulty[kind, j] > 0
+    if (dull and length == 0) if kind == MISSING else not dull:  # a stuck value dates from its first row
+        runs.start_row[kind, j], runs.start_time[kind, j] = row, time
     if dull:
-        if length == 0:
-            runs.start_row[kind, j], runs.start_time[kind, j] = row, time
         runs.length[kind, j] = length + 1
         is_long = length + 1 >= max(SHORTEST_RUN, MARGIN * (runs.longest[kind, j] + 1))
         if is_long and not was_faulty and runs.ended[kind, j] >= EVIDENCE:

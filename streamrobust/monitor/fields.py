@@ -31,7 +31,7 @@ class _Column:
 
     @property
     def numeric(self) -> bool:
-        return bool(_is_numeric(self.numbers, self.texts))
+        return bool(is_mostly_numbers(self.numbers, self.texts))
 
 
 class Table(NamedTuple):
@@ -59,6 +59,8 @@ class FieldChoice:
     def __init__(self, chosen: Sequence[str], excluded: Collection[str], *, categories: bool) -> None:
         if len(chosen) > MAX_FIELDS:
             raise ValueError(f"{len(chosen):,} fields were chosen, and the limit is {MAX_FIELDS}")
+        if clash := [name for name in chosen if fold(name) in map(fold, excluded)]:
+            raise ValueError(f"{clash[0]!r} cannot be a field, since it is ignored or has another role")
         self.names: list[str] = []
         self._chosen = chosen
         self._excluded = {fold(name) for name in excluded}
@@ -85,7 +87,9 @@ class FieldChoice:
                 newcomers += [(row, f"{name}={text}") for row, text in _second_sightings(seen, labels)]
                 repeated = (text for text, count in seen.sightings.items() if count == 2)
                 found |= {f"{name}={text}": flag(labels, text) for text in repeated}
-        newcomers = sorted({name: (row, name) for row, name in newcomers if name not in known}.values())
+        newcomers = sorted(
+            {n: (row, n) for row, n in newcomers if n not in known}.values(), key=_by_row_and_name
+        )
         room = MAX_FIELDS - len(self.names)
         self._overflow |= len(newcomers) > room
         joined = [0] * len(self.names) + [row for row, _ in newcomers[:room]]
@@ -117,10 +121,17 @@ class FieldChoice:
         """Return the columns that count as numbers now."""
         return [name for name in self.names if name in self._columns and self._columns[name].numeric]
 
+    def encoded(self) -> dict[str, list[str]]:
+        """Return the columns of text that have flags, with the values that do."""
+        names = set(self.names)
+        texts = ((name, seen.sightings) for name, seen in self._columns.items() if not seen.numeric)
+        flagged = {name: [text for text in seen if f"{name}={text}" in names] for name, seen in texts}
+        return {name: values for name, values in flagged.items() if values}
+
     def summary(self) -> list[str]:
         used = self.used()
         rest = {name: seen for name, seen in self._columns.items() if name not in used}
-        encoded = [name for name, seen in rest.items() if 2 in seen.sightings.values()]
+        encoded = list(self.encoded())
         groups = {
             "Fields used": sorted(used, key=fold),
             "Text encoded": encoded,
@@ -151,7 +162,13 @@ def flag(labels: Labels, text: str) -> Floats:
     return np.where(labels.codes < 0, np.nan, labels.codes == code)
 
 
-def _is_numeric(numbers: Any, texts: Any) -> Any:
+def _by_row_and_name(newcomer: tuple[int, str]) -> tuple[int, str, str]:
+    row, name = newcomer
+    return row, fold(name), name
+
+
+def is_mostly_numbers(numbers: Any, texts: Any) -> Any:
+    """Tell whether a column with these counts holds readings."""
     return numbers >= np.maximum(1, NUMBERS_PER_TEXT * texts)
 
 
@@ -164,7 +181,7 @@ def _try(seen: _Column, cells: Numbers) -> tuple[Floats, Mask, Mask]:
     texts = seen.texts + np.concatenate([[0], np.cumsum(is_text[on_trial])])
     numbers = seen.numbers + np.concatenate([[0], np.cumsum(~is_text[on_trial])])
     before = np.searchsorted(on_trial, np.arange(len(values)))  # how many of those come before each row
-    numeric = _is_numeric(numbers, texts)[before]
+    numeric = is_mostly_numbers(numbers, texts)[before]
     is_over = ~numeric & ((numbers + texts)[before] == TRIAL_VALUES)
     seen.numbers, seen.texts = int(numbers[-1]), int(texts[-1])
     return np.where(is_over, np.nan, values), is_text & numeric, is_over | (is_text & ~numeric)

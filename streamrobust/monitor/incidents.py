@@ -7,18 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .cells import Floats
+from .bursts import Burst
 from .explanations import EXPLANATION, Item, explain_row
 from .faults import MISSING, STUCK, Runs, Silences, advance
-from .keyed import TIME
 from .scorer import Sheet
+from .times import TIME
 
 OUTLIER, REGIME = "outlier", "change of regime"
 FAULTS = {STUCK: "stuck", MISSING: "missing"}
-FEWEST_QUIET, MOST_QUIET = 30, 300  # rows without an alert close an incident: as many as it has lasted
-REGIME_ALERTS = 3  # after fewer, a value that stays near theirs is as likely to be wandering
-NEXT_ROWS = 5  # after the last alert, over which a cycle has not moved far
-REGIME_SHARE = 0.75  # of the quiet rows, nearer to the alerts than to what was expected before them
 
 Record = dict[str, Any]
 
@@ -60,45 +56,6 @@ class _Incident:
         }
 
 
-@dataclass
-class _Burst:
-    """What tells when a run of alerts is over, and whether its leading field came back.
-
-    The quiet rows after it are compared with `baseline` and `level`. Without a time, those are the first
-    expected value and the mean of the alerts. With one, the baseline moves, so they are the last alert's
-    own, and only the next few rows are compared.
-    """
-
-    baseline: float
-    rising: bool
-    level: float = 0.0
-    rows: int = 0
-    quiet: int = 0
-    compared: int = 0
-    away: int = 0
-
-    def add_alert(self, value: float, expected: float, count: int, *, timed: bool) -> None:
-        self.rows, self.quiet, self.compared, self.away = self.rows + self.quiet + 1, 0, 0, 0
-        if timed and not math.isnan(value + expected):
-            self.level, self.baseline = value, expected
-        elif not timed and not math.isnan(value):
-            self.level += value / count - self.level / count
-
-    def add_quiet(self, values: Floats, *, timed: bool) -> None:
-        self.quiet += len(values)
-        halves = values[~np.isnan(values)][: NEXT_ROWS - self.compared if timed else None] / 2  # no overflow
-        self.compared += len(halves)
-        self.away += int((abs(halves - self.level / 2) < abs(halves - self.baseline / 2)).sum())
-
-    @property
-    def quiet_needed(self) -> int:
-        return min(max(self.rows, FEWEST_QUIET), MOST_QUIET) - self.quiet
-
-    @property
-    def stayed(self) -> bool:
-        return self.away > REGIME_SHARE * self.compared and self.rising == (self.level > self.baseline)
-
-
 class Incidents:
     """The open incidents of one key: at most one run of alerts, and any number of faults."""
 
@@ -106,7 +63,7 @@ class Incidents:
         self.count = 0
         self._runs, self._silences = Runs(), Silences()
         self._faults: list[_Incident] = []
-        self._alerting: tuple[_Incident, _Burst] | None = None
+        self._alerting: tuple[_Incident, Burst] | None = None
         self._last = (0, math.nan)
 
     def follow(self, sheet: Sheet, at: slice, time_name: str) -> list[Record]:
@@ -118,11 +75,12 @@ class Incidents:
         records: list[Record] = []
         while (i := advance(runs, self._silences, *columns, start, stop)) < stop:
             records += self._stay_quiet(sheet, start, i)
+            is_news = sheet.scores[i] >= sheet.threshold and not self._blame_fault(sheet, i)
             if runs.changed:
                 before = sheet.moment(i - 1) if i > at.start else self._last
                 records += self._follow_faults(sheet, i, before, time_name)
-            is_alert = sheet.scores[i] >= sheet.threshold
-            records += self._alert(sheet, i) if is_alert else self._stay_quiet(sheet, i, i + 1)
+                is_news = is_news and not self._blame_fault(sheet, i)
+            records += self._alert(sheet, i) if is_news else self._stay_quiet(sheet, i, i + 1)
             start = i + 1
         self._last = sheet.moment(stop - 1)
         return records + self._stay_quiet(sheet, start, stop)
@@ -139,14 +97,19 @@ class Incidents:
         self.count += 1
         return _Incident(self.count, kind, start, start, slots)
 
+    def _blame_fault(self, sheet: Sheet, i: int) -> bool:
+        """Count an alert towards the open fault of its leading field, if there is one."""
+        for fault in self._faults:
+            if fault.kind == FAULTS[STUCK] and sheet.shares[i].argmax() in fault.slots:
+                fault.alerts, fault.peak = fault.alerts + 1, max(fault.peak, sheet.scores.item(i))
+                return True
+        return False
+
     def _alert(self, sheet: Sheet, i: int) -> list[Record]:
         lead, score = int(sheet.shares[i].argmax()), sheet.scores.item(i)
         values, expected = sheet.values[i].tolist(), sheet.expected[i].tolist()
-        if fault := next((fault for fault in self._faults if lead in fault.slots), None):
-            fault.alerts, fault.peak = fault.alerts + 1, max(fault.peak, score)
-            return self._stay_quiet(sheet, i, i + 1)
         if self._alerting is None:
-            burst = _Burst(expected[lead], rising=values[lead] > expected[lead])
+            burst = Burst(sheet.timed, expected[lead], rising=values[lead] > expected[lead])
             self._alerting = self._open(OUTLIER, sheet.moment(i), [lead]), burst
         incident, burst = self._alerting
         incident.alerts, incident.end = incident.alerts + 1, sheet.moment(i)
@@ -154,7 +117,8 @@ class Incidents:
             incident.peak = score
             incident.fields = explain_row(sheet.names, values, expected, sheet.shares[i].tolist())
         slot = incident.slots[0]
-        burst.add_alert(values[slot], expected[slot], incident.alerts, timed=sheet.timed)
+        burst.add_alert(values[slot], expected[slot], leads=slot == lead)
+        incident.kind = REGIME if burst.is_lasting else OUTLIER
         return [incident.record(incident.end[0], "open")] if incident.alerts == 1 else []
 
     def _stay_quiet(self, sheet: Sheet, start: int, stop: int) -> list[Record]:
@@ -162,11 +126,10 @@ class Incidents:
             return []
         incident, burst = self._alerting
         stop = min(stop, start + burst.quiet_needed)
-        burst.add_quiet(sheet.values[start:stop, incident.slots[0]], timed=sheet.timed)
+        burst.add_quiet(sheet.values[start:stop, incident.slots[0]])
         if burst.quiet_needed:
             return []
-        if burst.stayed and incident.alerts >= REGIME_ALERTS:
-            incident.kind = REGIME
+        incident.kind = REGIME if burst.stayed else OUTLIER
         self._alerting = None
         return [incident.record(sheet.positions.item(stop - 1), "closed")]
 
@@ -196,10 +159,9 @@ class Incidents:
         first = min(slots, key=lambda slot: runs.start_row[kind, slot])
         start = int(runs.start_row[kind, first]), float(runs.start_time[kind, first])
         known = self._alerting[0] if kind == STUCK and self._alerting else None
-        if known and known.slots[0] in slots:
+        if known and known.slots[0] in slots and known.start[0] >= start[0]:
             fault, self._alerting = known, None
-            fault.kind, fault.slots = FAULTS[kind], slots
-            fault.start = start if start[0] < fault.start[0] else fault.start
+            fault.kind, fault.slots, fault.start = FAULTS[kind], slots, start
         else:
             fault = self._open(FAULTS[kind], start, slots)
         values = runs.value.tolist() if kind == STUCK else [None] * len(sheet.names)
@@ -223,4 +185,4 @@ class Incidents:
         self._silences.restore(saved["silences"])
         self._faults = [_Incident(**fault) for fault in saved["faults"]]
         if alerting := saved["alerting"]:
-            self._alerting = _Incident(**alerting[0]), _Burst(**alerting[1])
+            self._alerting = _Incident(**alerting[0]), Burst(**alerting[1])

@@ -8,7 +8,6 @@ import numpy as np
 from .cells import Ints
 
 MAX_KEYS = 10_000
-MAX_KEY_LENGTH = 256
 EVICTED_SHARE = 0.1  # of a full table, at once, so that a stream of new keys is seldom cut
 
 

@@ -10,13 +10,16 @@ import pyarrow as pa
 from streamrobust.core.values import check_choice, check_range
 from streamrobust_connectors import Result
 
-from .cells import Mask
+from .cells import Cells, Mask
 from .explanations import EXPLANATION, explain
+from .fields import FieldChoice
 from .incidents import Incidents, Record, incident_schema
-from .keyed import KeyedProcessor, Rows
+from .keyed import KeyedProcessor, Rows, texts
 from .keys import MAX_KEYS, Group
+from .reader import Parsed
 from .scored import Scored
 from .scorer import Detectors, Sheet
+from .times import TIME, Clock
 
 
 class _Watch:
@@ -107,14 +110,17 @@ class Monitor(KeyedProcessor[_Watch]):
     ) -> None:
         check_range("rate", rate, 0, 1, ends="()")
         check_choice("emit", emit, ("alerts", "incidents", "all"))
-        settings: dict[str, Any] = {
-            "processor": "monitor",
-            "key": key,
-            "time": time,
-            "time_format": time_format,
-        }
-        settings |= {"fields": fields, "ignore": ignore, "missing": missing, "max_keys": max_keys}
-        super().__init__(settings | {"rate": rate, "min_change": min_change, "emit": emit}, threads=threads)
+        if time_format and not time:
+            raise ValueError("a time format was given, but no field with the time")
+        settings: dict[str, Any] = {"processor": "monitor", "key": key, "time": texts(time)}
+        settings |= {"time_format": time_format, "fields": texts(fields), "ignore": texts(ignore)}
+        settings |= {"missing": texts(missing), "max_keys": max_keys}
+        settings |= {"rate": rate, "min_change": min_change, "emit": emit}
+        excluded = [*texts(key), *texts(time), *texts(ignore)]
+        choice = FieldChoice(texts(fields), excluded, categories=False)
+        sized = list(min_change) if isinstance(min_change, dict) else []
+        super().__init__(settings, choice, [*excluded, *texts(fields), *sized], threads)
+        self._clock = Clock(texts(time), time_format) if time else None
         self._threshold = -math.log10(rate)
         self._emit = emit
         self._observers = observers
@@ -123,6 +129,11 @@ class Monitor(KeyedProcessor[_Watch]):
         self._evicted: list[str] = []  # since the observers were last called
         self._new_model()  # refuses bad parameters now
 
+    def _parse(self, cells: Cells) -> list[Parsed]:
+        keys = self._reader.keys(cells)
+        extras = {"time": self._clock.read(cells)} if self._clock else {}
+        return [self._reader.good_rows(cells, keys, self._reader.fields.read(cells), extras)]
+
     def _new_model(self) -> _Watch:
         detectors = Detectors(timed=self._clock is not None, min_change=self._settings["min_change"] or None)
         return _Watch(detectors, Incidents() if self._emit == "incidents" or self._observers else None)
@@ -130,17 +141,18 @@ class Monitor(KeyedProcessor[_Watch]):
     def _schema(self) -> pa.Schema:
         if self._emit == "incidents":
             return self._incident_schema
+        time = {"time": TIME} if self._clock else {}
         return pa.schema(
-            self._identity() | {"score": pa.float64(), "alert": pa.bool_(), "fields": EXPLANATION}
+            self._identity() | time | {"score": pa.float64(), "alert": pa.bool_(), "fields": EXPLANATION}
         )
 
-    def _answer(self, rows: Rows, work: list[tuple[_Watch, Group]], extras: None) -> pa.RecordBatch:
-        times = None if rows.times is None else rows.times / 1e6
+    def _answer(self, rows: Rows, work: list[tuple[_Watch, Group]]) -> pa.RecordBatch:
+        times = rows.extras["time"] / 1e6 if self._clock else None
         sheet = Sheet(
             rows.names, rows.positions, times, rows.values, self._threshold, margins=bool(self._observers)
         )
         if rows.names:
-            self._spread(lambda watch, group: sheet.fill(watch.detectors, group.rows), work)
+            self._spread(lambda watch, at: sheet.fill(watch.detectors, at), work)
         sheet.close()
         is_alert = sheet.scores >= self._threshold
         starts = [group.rows.start for _, group in work]
@@ -157,7 +169,8 @@ class Monitor(KeyedProcessor[_Watch]):
         at = chosen[flags]
         fields = explain(sheet.names, sheet.values[at], sheet.expected[at], sheet.shares[at], flags)
         columns = {"score": sheet.scores[chosen], "alert": flags, "fields": fields}
-        return pa.record_batch(self._identify(rows, chosen) | columns)
+        time = {"time": pa.array(rows.extras["time"][chosen], TIME)} if self._clock else {}
+        return pa.record_batch(self._identify(rows, chosen) | time | columns)
 
     def _follow(self, sheet: Sheet, work: list[tuple[_Watch, Group]]) -> list[Record]:
         time_name = ",".join(self._settings["time"])
@@ -195,11 +208,11 @@ class Monitor(KeyedProcessor[_Watch]):
     def _incidents(self, records: list[Record]) -> pa.RecordBatch:
         return pa.RecordBatch.from_pylist(records, self._incident_schema)
 
-    def _retire(self, key: str, model: _Watch, position: int) -> pa.RecordBatch | None:
+    def _retire(self, key: str, model: _Watch, position: int) -> list[pa.RecordBatch]:
         self._retired = np.add(self._retired, model.counts()).tolist()
         if self._observers:
             self._evicted.append(key)
-        return self._incidents(_unfinished({key: model}, position)) if self._emit == "incidents" else None
+        return [self._incidents(_unfinished({key: model}, position))] if self._emit == "incidents" else []
 
     def finish(self) -> Result:
         """Return a last record for each incident that is still open."""
@@ -210,16 +223,18 @@ class Monitor(KeyedProcessor[_Watch]):
 
     def summary(self) -> list[str]:
         alerts, incidents = np.sum([self._retired, *map(_Watch.counts, self._models().values())], axis=0)
-        share = alerts / max(self._accepted, 1)
+        share = alerts / max(self._reader.accepted, 1)
         line = f"Alerts: {alerts:,} ({share:.2%} of rows) with a score of {self._threshold:.3g} or more"
         return [line, *[f"Incidents: {incidents:,}"] * (self._emit == "incidents"), *super().summary()]
 
     def _export(self) -> dict[str, Any]:
-        return super()._export() | {"retired": self._retired}
+        return super()._export() | {"retired": self._retired, "clock": self._clock and self._clock.export()}
 
     def _restore(self, saved: dict[str, Any]) -> None:
         super()._restore(saved)
         self._retired = saved["retired"]
+        if self._clock:
+            self._clock.restore(saved["clock"])
 
 
 def _unfinished(watches: dict[str, _Watch], row: int) -> list[Record]:

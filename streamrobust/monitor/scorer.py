@@ -1,6 +1,7 @@
 """Each key's detectors, and how their scores become one."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from streamrobust.anomaly import RobustDetector, SeriesDetector
 from streamrobust.anomaly.explanation import MinChange
 
-from .cells import Floats, Ints
+from .cells import Floats, Ints, fold
 
 SEED = 0  # a resumed or replayed run must give the same scores
 TWO_CHANCES = math.log10(2)  # two detectors raise twice the false alarms of one
@@ -18,6 +19,8 @@ class Detectors:
     """One key's check across fields and, if there is a time, its check of each field along time."""
 
     def __init__(self, *, timed: bool, min_change: MinChange) -> None:
+        if isinstance(min_change, Mapping):
+            min_change = {fold(name): size for name, size in min_change.items()}
         self.across = RobustDetector(min_change=min_change, absent="missing", seed=SEED)
         self.along = SeriesDetector(time="time", min_change=min_change, absent="missing") if timed else None
 
@@ -59,6 +62,7 @@ class Sheet:
         self.timed = times is not None
         self.times = np.full(len(values), np.nan) if times is None else times
         self.margins = np.full(values.shape, np.nan) if margins and self.timed else None
+        self._folded = _folded(names)
         self._both = self.timed and len(names) > 1  # one field has no relations to check
         self._own_threshold = threshold + TWO_CHANCES * self._both
         self._main = _Findings(values.shape)
@@ -67,7 +71,7 @@ class Sheet:
 
     def fill(self, detectors: Detectors, at: slice) -> None:
         """Score each of a key's rows, then learn it."""
-        names, values, threshold = self.names, self.values[at], self._own_threshold
+        names, values, threshold = self._folded, self.values[at], self._own_threshold
         if detectors.along is not None:
             margins = None if self.margins is None else self.margins[at]
             detectors.along._watch(names, self.times[at], values, threshold, *self._main.part(at), margins)
@@ -89,3 +93,11 @@ class Sheet:
     def moment(self, i: int) -> tuple[int, float]:
         """Return the position and the time of a row."""
         return self.positions.item(i), self.times.item(i)
+
+
+def _folded(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Name the fields for the detectors, so that letter case and spaces in a header change no score."""
+    folded: dict[str, None] = {}
+    for slot, name in enumerate(map(fold, names)):
+        folded[f"{name}\n{slot}" if name in folded else name] = None
+    return tuple(folded)

@@ -12,6 +12,7 @@ from streamrobust_connectors import StreamError
 
 from .cells import Cells, Ints, is_numeric, plain, to_labels, to_mask, to_numbers
 
+TIME = pa.timestamp("us", "UTC")
 NO_TIME = np.iinfo(np.int64).min
 SECOND, DAY = 10**6, 86_400 * 10**6
 FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
@@ -124,7 +125,7 @@ def _check_epoch(first: float) -> None:
 def _text(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type):
         return column
-    return to_labels(column).to_arrow(np.arange(len(column)))
+    return to_labels(column).to_arrow()
 
 
 def _whole(microseconds: Any) -> Ints:

@@ -1,0 +1,105 @@
+"""`streamrobust inspect`."""
+
+from collections.abc import Iterator
+from inspect import signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from streamrobust_connectors import StreamError
+from streamrobust_connectors.checkpoints import FILE_NAME, StateFolder
+
+from .learn import load_model
+from .options import option
+from .table import number, printable
+from .terminal import two_columns
+
+KEYS_SHOWN = 10
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="MODEL_OR_STATE", help="A saved model, or a state folder.")],
+    key: Annotated[str | None, option("VALUE", "Show the coefficients of this key.")] = None,
+) -> None:
+    """Show what a saved model has learned, or how far the run with a state folder has come."""
+    console = Console(highlight=False)
+    if path.is_dir() or path.name == FILE_NAME:
+        lines, models = _describe_state(path if path.is_dir() else path.parent)
+    else:
+        lines, models = _describe_model(load_model(path))
+    if key is not None and key not in models:
+        raise StreamError(f"{path} has no coefficients for the key {key!r}")
+    console.print(
+        two_columns(lines) if console.is_terminal else Text("\n".join(map(printable, lines))),
+        soft_wrap=not console.is_terminal,
+    )
+    for name in list(models)[:KEYS_SHOWN] if key is None else [key]:
+        console.print()
+        console.print(_coefficients(name, models[name]))
+    if key is None and len(models) > KEYS_SHOWN:
+        console.print(f"\n{len(models) - KEYS_SHOWN:,} more keys: choose one with --key.")
+
+
+def _describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
+    from streamrobust.monitor import KeyedModel
+    from streamrobust.monitor.cells import listing
+
+    if not isinstance(model, KeyedModel):
+        parameters = ", ".join(f"{name}={value!r}" for name, value in model._parameters().items())
+        is_linear = hasattr(model, "weights") and hasattr(model, "intercept")
+        return [f"Model: {type(model).__name__}({parameters})"], {"": model} if is_linear else {}
+    facts = {
+        "Task": model.task + f" of {model.target}" * bool(model.target),
+        "Keys": model.key and f"{len(model.models):,} of {model.key}",
+        "Fields used": listing(model.numbers),
+        "Text encoded": listing(list(model.categories)),
+        "Missing values": listing(model.missing),
+    }
+    return [f"{title}: {fact}" for title, fact in facts.items() if fact], model.models
+
+
+def _describe_state(folder: Path) -> tuple[list[str], dict[str, Any]]:
+    from streamrobust.monitor import Learner, Monitor
+
+    kinds: dict[str, Any] = {"monitor": Monitor, "learn": Learner}
+    with StateFolder(folder).load() as (checkpoint, parts):
+        if checkpoint is None or checkpoint.record["bookmark"] is None:
+            raise StreamError(f"{folder} holds no checkpoint")
+        record = checkpoint.record
+        settings = record["settings"]
+        lines = [
+            f"Command: {settings['processor']}",
+            f"Settings: {', '.join(_spelt(settings))}",
+            f"Rows: {record['rows']:,}, of which {record['rejected']:,} were bad",
+        ]
+        if not (kind := kinds.get(settings["processor"])):
+            return lines, {}
+        processor = kind(**{name: settings[name] for name in signature(kind).parameters if name in settings})
+        processor.restore(checkpoint.head, parts)
+    lines += [line for line in processor.summary() if not line.startswith("Coefficients")]
+    return lines, processor._estimators() if isinstance(processor, Learner) else {}
+
+
+def _spelt(settings: dict[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if value and name != "processor":
+            yield f"{name.replace('_', '-')} {','.join(value) if isinstance(value, list) else value}"
+
+
+def _coefficients(key: str, model: Any) -> Table:
+    from streamrobust.monitor.keyed_model import coefficients
+
+    sets = coefficients(model)
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(Text(printable(f"key {key}" if key else "field")), overflow="fold")
+    for label in sets:
+        table.add_column(
+            Text(printable(f"for {label}" if label else "coefficient")), justify="right", overflow="fold"
+        )
+    for name in next(iter(sets.values()), ()):
+        table.add_row(Text(printable(name)), *(number(terms[name], 6) for terms in sets.values()))
+    return table

@@ -1,0 +1,77 @@
+"""`streamrobust learn` and `streamrobust predict`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import streamrobust
+from streamrobust_connectors import StreamError
+from streamrobust_connectors.sinks import check_apart, check_writable, writing_to
+
+from .options import FIELDS, RUNNING, ModelOptions, RowOptions, StreamOptions, grouped, option
+from .running import leave, run
+
+
+@grouped
+def learn(
+    *,
+    target: Annotated[str, option("FIELD", "The field to predict.")],
+    task: Annotated[
+        Literal["regression", "classification"] | None, option(None, "By default, the first targets tell.")
+    ] = None,
+    save: Annotated[Path | None, option("MODEL", "Save the model here at the end.", RUNNING)] = None,
+    id: Annotated[
+        str | None, option("FIELD", "Join labels that come later to their events by this field.", FIELDS)
+    ] = None,
+    max_waiting: Annotated[
+        int, option("N", "The most events that wait for a label.", FIELDS, min=1)
+    ] = 100_000,
+    model: ModelOptions,
+    stream: StreamOptions,
+) -> None:
+    """Predict each row, then learn it. End with robust metrics and the coefficients."""
+    from streamrobust.monitor import Learner
+
+    if save:
+        check_writable(save)
+        check_apart(save, stream.source, stream.out, stream.dead_letter)
+    make = partial(Learner, target=target, task=task, id=id, max_waiting=max_waiting, **model.arguments())
+    leave(run(make, stream, on_end=partial(_save, save) if save else None))
+
+
+@grouped
+def predict(
+    *,
+    model: Annotated[Path, option("MODEL", "A file that learn --save wrote.", None, "--model")],
+    id: Annotated[str | None, option("FIELD", "Copy this field into the output.", FIELDS)] = None,
+    rows: RowOptions,
+    stream: StreamOptions,
+) -> None:
+    """Predict each row with a saved model, and learn nothing."""
+    from streamrobust.monitor import Predictor
+
+    check_apart(model, stream.out, stream.dead_letter)
+    loaded = load_model(model)
+    leave(run(lambda: Predictor(loaded, id=id, **rows.arguments()), stream))
+
+
+def load_model(path: Path) -> Any:
+    """Open a saved model, or say in one line why not."""
+    try:
+        return streamrobust.load(path)
+    except OSError as error:
+        raise StreamError(f"cannot read {path}: {error.strerror}") from None
+    except streamrobust.FormatError as error:
+        raise StreamError(str(error)) from None
+
+
+def _save(path: Path, learners: list[Any]) -> None:
+    from streamrobust.monitor.keyed_model import merged
+
+    with writing_to(path):
+        try:
+            streamrobust.save(
+                merged([learner.model() for learner in learners if learner._estimators()]), path
+            )
+        except ValueError as error:
+            raise StreamError(f"cannot write {path}: {error}") from None

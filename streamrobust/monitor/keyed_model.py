@@ -1,0 +1,94 @@
+"""What `learn` saves and `predict` opens."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamrobust.core.saving import Saved
+from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
+
+from .cells import listing
+
+
+class KeyedModel(Saved):
+    """An estimator for each key, with the way from a table's columns to its fields.
+
+    Save it with `streamrobust.save`, and open it with `streamrobust.load`.
+
+    Parameters
+    ----------
+    models
+        Regressors or classifiers, by key. Without a `key` there is one, named "".
+    numbers
+        The columns that are fields as they stand.
+    categories
+        For each column of text, the values that have a flag, named `column=value`.
+    target, key
+        The names of those columns.
+    missing
+        Further values that stand for a missing one.
+    """
+
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        *,
+        numbers: Sequence[str],
+        categories: Mapping[str, Sequence[str]] | None = None,
+        target: str | None = None,
+        key: str | None = None,
+        missing: Sequence[str] = (),
+    ) -> None:
+        self.models = dict(models)
+        kinds = (CompiledRegressor, CompiledClassifier)
+        if not any(models and all(isinstance(m, kind) for m in self.models.values()) for kind in kinds):
+            raise ValueError("the models must be all regressors or all classifiers")
+        self.numbers = list(numbers)
+        self.categories = {name: list(values) for name, values in dict(categories or {}).items()}
+        self.target = target
+        self.key = key
+        self.missing = list(missing)
+
+    @property
+    def task(self) -> str:
+        """Either "regression" or "classification"."""
+        return (
+            "regression"
+            if isinstance(next(iter(self.models.values())), CompiledRegressor)
+            else "classification"
+        )
+
+
+def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
+    """Pool the models of a topic's partitions, which must have no key in common."""
+    if not parts:
+        raise ValueError("nothing has been learned")
+    models = {key: model for part in parts for key, model in part.models.items()}
+    if len(models) < sum(len(part.models) for part in parts):
+        raise ValueError("several partitions have a model for the same key")
+    categories: dict[str, list[str]] = {}
+    for name, values in (item for part in parts for item in part.categories.items()):
+        categories[name] = list(dict.fromkeys([*categories.get(name, ()), *values]))
+    numbers = list(dict.fromkeys(name for part in parts for name in part.numbers))
+    return KeyedModel(
+        **parts[0]._parameters() | {"models": models, "numbers": numbers, "categories": categories}
+    )
+
+
+def coefficients(model: Any) -> dict[str, dict[str, float]]:
+    """Return a linear model's intercept and weights: under "" for one set, or else under each class."""
+    weights, intercept = model.weights, model.intercept
+    if not isinstance(intercept, Mapping):
+        weights, intercept = {"": weights}, {"": intercept}
+    return {
+        str(label): {"(intercept)": intercept[label]} | {str(name): w for name, w in weights[label].items()}
+        for label in intercept
+    }
+
+
+def describe_coefficients(key: str, model: Any) -> list[str]:
+    """Return a line for each set of coefficients."""
+    return [
+        f"Coefficients{f' of {key}' * bool(key)}{f' for {label}' * bool(label)}: "
+        + listing([f"{name} {weight:.4g}" for name, weight in terms.items()])
+        for label, terms in coefficients(model).items()
+    ]
