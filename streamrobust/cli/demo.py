@@ -1,5 +1,6 @@
 """`streamrobust demo`."""
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -14,7 +15,8 @@ from .page import DEMO_PORT, serve_demo
 from .terminal import Display
 
 LABEL = "anomaly"
-SHOWN = 12  # alerts; there are thousands
+SHOWN = 12  # alerts
+RATES = (0.001, 0.01, 0.07)  # the default, and up to the share of anomalies in this data
 
 
 class _FirstAlerts:
@@ -63,14 +65,18 @@ def demo(
         progress = streamrobust_connectors.run(monitor, path, sink, on_progress=display.progress)
     scored = pa.Table.from_batches(sink.batches)
     labels = pyarrow.csv.read_csv(path)[LABEL].to_numpy()[scored["row"].to_numpy()] == 1
-    comparison = _compare(scored["alert"].to_numpy(), labels)
+    comparison = _compare(scored["score"].to_numpy(), labels)
     display.summary([f"Rows: {progress.rows:,}", *monitor.summary(), *comparison])
 
 
-def _compare(alerts: np.ndarray, labels: np.ndarray) -> list[str]:
-    caught, false = int((alerts & labels).sum()), int((alerts & ~labels).sum())
-    anomalies, normal = int(labels.sum()), int((~labels).sum())
-    return [
-        f"Caught: {caught:,} of the {anomalies:,} rows labelled as anomalies ({caught / anomalies:.1%})",
-        f"Other alerts: {false:,} of the {normal:,} rows labelled as normal ({false / normal:.2%})",
-    ]
+def _compare(scores: np.ndarray, labels: np.ndarray) -> list[str]:
+    """Say what the default rate caught, and what higher ones would have."""
+    anomalies = int(labels.sum())
+    lines = [f"Labels: {anomalies:,} rows ({labels.mean():.1%}) are anomalies, by labels that it never saw"]
+    for rate in RATES:
+        found = labels[scores >= -math.log10(rate)]
+        lines.append(
+            f"With --rate {rate}: {len(found):,} alerts, of which {found.mean():.1%} are anomalies; "
+            f"that is {found.sum() / anomalies:.1%} of them"
+        )
+    return lines

@@ -69,9 +69,8 @@ def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
     for name, values in (item for part in parts for item in part.categories.items()):
         categories[name] = list(dict.fromkeys([*categories.get(name, ()), *values]))
     numbers = list(dict.fromkeys(name for part in parts for name in part.numbers))
-    return KeyedModel(
-        **parts[0]._parameters() | {"models": models, "numbers": numbers, "categories": categories}
-    )
+    named = {name: getattr(parts[0], name) for name in ("target", "key", "missing")}
+    return KeyedModel(models, numbers=numbers, categories=categories, **named)
 
 
 def coefficients(model: Any) -> dict[str, dict[str, float]]:
@@ -80,7 +79,8 @@ def coefficients(model: Any) -> dict[str, dict[str, float]]:
     if not isinstance(intercept, Mapping):
         weights, intercept = {"": weights}, {"": intercept}
     return {
-        str(label): {"(intercept)": intercept[label]} | {str(name): w for name, w in weights[label].items()}
+        str(label): {"(intercept)": intercept[label]}
+        | {str(name): weights[label][name] for name in sorted(weights[label], key=str)}
         for label in intercept
     }
 
