@@ -49,14 +49,26 @@ def find_start(descent: Descent) -> None:
     From zero, a far row whose loss happens to be ordinary is selected, and can then hold the fit in a
     local minimum. The median block judges the two, since a wide Δ may prefer the fit that serves outliers.
     """
-    fits = []
-    for importance in (central_weights(descent.inputs, descent.selection.groups), 1.0):
+    selection, rows, fits = descent.selection, len(descent.targets), []
+    central = descent.importance[:] = central_weights(descent.inputs, selection.groups)
+    _whiten(descent, rows, _DAMPING)
+    for importance in (central, 1.0):
         descent.coefficients[:], descent.importance[:] = 0.0, importance
         descend(descent, _START_STEPS, 1.0, False, _START_STEPS)
         fits.append(descent.average.copy())
-    aggregator, descent.selection.aggregator = descent.selection.aggregator, MEDIAN
-    descent.coefficients[:] = min(fits, key=lambda fit: risk_on_same_blocks(descent, fit))
-    descent.selection.aggregator, descent.visits[:] = aggregator, 0.0
+    aggregator, selection.aggregator = selection.aggregator, MEDIAN
+    start = min(fits, key=lambda fit: risk_on_same_blocks(descent, fit))
+    selection.aggregator = aggregator
+    start_from(descent, start)
+
+
+def start_from(descent: Descent, coefficients: Matrix) -> None:
+    """Whiten by the central rows and those that this model selects: a far one would keep each step short."""
+    risk_on_same_blocks(descent, coefficients)
+    central = central_weights(descent.inputs, descent.selection.groups)
+    descent.importance[:] = np.maximum(central, descent.selection.weights > 0)
+    _whiten(descent, len(descent.targets), _DAMPING)
+    descent.coefficients[:], descent.importance[:], descent.visits[:] = coefficients, 1.0, 0.0
 
 
 class LinearModel(BaseEstimator):
@@ -86,9 +98,6 @@ class LinearModel(BaseEstimator):
         sizes = {"rows": rows, "features": columns - 1, "whitened": min(columns - 1, _MOST_WHITENED)}
         descent = Descent(loss=loss, ridge=self.ridge, selection=selection, classes=classes, **sizes)
         descent.inputs[:], descent.targets[:] = inputs, targets
-        descent.importance[:] = central_weights(inputs, selection.groups)
-        _whiten(descent, rows, _DAMPING)
-        descent.importance[:] = 1.0
         return descent
 
     def _fit(self, X: Matrix, targets: Floats, loss_unit: float) -> tuple[Floats, Matrix]:

@@ -11,7 +11,15 @@ from ..core.jit import Floats, Matrix
 from ..core.selection import SHARP_HUBER, SMOOTH_HUBER, Selection
 from ..core.values import check_choice, check_count, check_range
 from .arrays import RandomState, count_blocks, new_selection, select_rows
-from .linear import LinearClassifier, LinearModel, LinearRegressor, descend, find_start, risk_on_same_blocks
+from .linear import (
+    LinearClassifier,
+    LinearModel,
+    LinearRegressor,
+    descend,
+    find_start,
+    risk_on_same_blocks,
+    start_from,
+)
 
 Rho = Literal["huber", "smooth-huber"]
 Partition = Literal["fresh", "fixed"]
@@ -88,8 +96,8 @@ class _HuberDescent(LinearModel):
         first, second = (self._prepare(inputs[half], targets[half], loss_unit, rng) for half in halves)
         find_start(first)
         self._run(first)
-        risk_on_same_blocks(second, first.average)
-        second.baseline[:], second.coefficients[:] = second.selection.losses, first.average
+        start_from(second, first.average)
+        second.baseline[:] = second.selection.losses
         second.selection.delta = second.selection.tolerated = 0.0  # changes are far smaller than losses
         self._run(second)
         visits[halves[0]], visits[halves[1]] = first.visits, second.visits

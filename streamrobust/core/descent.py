@@ -75,11 +75,11 @@ def robust_risk_of(descent: Descent, coefficients: Matrix, rows: int) -> float:
 
 
 @compiled
-def take_step(descent: Descent, rows: int, step: float, averaging: float) -> None:
+def take_step(descent: Descent, rows: int, step: float, averaging: float) -> float:
     """Move down the gradient of the selected rows, then move the average that share of the way.
 
     A step of 1 goes to the bottom of the parabola that bounds their loss in that direction. So the
-    step has no unit, and needs no tuning to the data.
+    step has no unit, and needs no tuning to the data. Returns the robust risk before the step.
     """
     risk = robust_risk_of(descent, descent.coefficients, rows)
     # Two scores share one margin, so each carries half of it and a quarter of its square.
@@ -99,6 +99,7 @@ def take_step(descent: Descent, rows: int, step: float, averaging: float) -> Non
             add_scaled(descent.coefficients[c], descent.direction[c], -step * slope / bend)
         multiply(descent.average[c], 1.0 - averaging)
         add_scaled(descent.average[c], descent.coefficients[c], averaging)
+    return risk
 
 
 @compiled

@@ -41,7 +41,7 @@ class DescentLearner(Learner):
     n_blocks: int | None
     step: float
     interval: int
-    ridge: float
+    ridge: float | None
     absent: Absent
     seed: int | None
 
@@ -58,7 +58,8 @@ class DescentLearner(Learner):
             check_count("n_blocks", self.n_blocks, 1, CAPACITY)
         check_range("step", self.step, 0, 2, ends="()")
         check_count("interval", self.interval, 1, CAPACITY)
-        check_range("ridge", self.ridge, 0, 1e12)
+        if self.ridge is not None:
+            check_range("ridge", self.ridge, 0, 1e12)
         selection = Selection(
             rows=CAPACITY,
             aggregator=AGGREGATORS[self.aggregator],
@@ -68,9 +69,10 @@ class DescentLearner(Learner):
             random=seeded(self.seed),
         )
         self._state = ReservoirDescent(
-            Descent(rows=CAPACITY, loss=losses[self.loss], ridge=self.ridge, selection=selection),
+            Descent(rows=CAPACITY, loss=losses[self.loss], ridge=self.ridge or 0.0, selection=selection),
             waves=waves,
             bandwidth=bandwidth,
+            follows_noise=self.ridge is None,
             step=self.step,
             interval=self.interval,
             absent=self.absent,
@@ -133,7 +135,8 @@ class MOMRegressor(DescentLearner, CompiledRegressor):
     interval
         Events between steps. The model that predicts is the mean of about the latest 64 steps.
     ridge
-        Adds `ridge · ‖w‖²` to the risk, with the fields and the target in robust deviations.
+        Adds `ridge · ‖w‖²` to the risk, with the fields and the target in robust deviations. By default
+        it grows with the noise and the number of fields.
     absent
         What an absent key means, as in `RobustRegressor`.
     seed
@@ -164,7 +167,7 @@ class MOMRegressor(DescentLearner, CompiledRegressor):
         n_blocks: int | None = None,
         step: float = 1.0,
         interval: int = 4,
-        ridge: float = 0.0,
+        ridge: float | None = None,
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
@@ -199,7 +202,9 @@ class MOMClassifier(DescentLearner, CompiledClassifier):
     loss
         `"logistic"`, `"hinge"` or `"perceptron"`. The probabilities are the softmax of the scores, which
         only the logistic loss calibrates.
-    aggregator, contamination, n_blocks, step, interval, ridge, absent, seed
+    ridge
+        Adds `ridge · ‖w‖²` to the risk, with the fields in robust deviations.
+    aggregator, contamination, n_blocks, step, interval, absent, seed
         As in `MOMRegressor`.
 
     Examples

@@ -54,6 +54,8 @@ class ReservoirDescent(State):
     step: float = setting()
     interval: int = setting()
     bandwidth: float = setting()  # 0 to follow the number of fields
+    follows_noise: bool = setting()  # whether the ridge is set from `risk`
+    risk: float  # before the last step
     steps: int
     averaged: int  # steps since the model started again
     origin: float
@@ -215,6 +217,8 @@ def _learn(model: ReservoirDescent, values: Column, y: float, w: float) -> None:
     now, rows = frame.reservoir.seen, held(frame.reservoir)
     if now % min(model.interval, 1 + now // YOUNG):
         return
+    if model.follows_noise:  # the ridge of a prior under which all slopes together explain one deviation
+        model.descent.ridge = min(model.risk, 1.0) * len(frame.row) / rows
     if is_outdated(frame):
         _reframe(model)
     _lay_out(model)
@@ -223,7 +227,7 @@ def _learn(model: ReservoirDescent, values: Column, y: float, w: float) -> None:
     if model.steps % REVIEW == 0 and model.descent.loss != PERCEPTRON:  # whose risk is least for no model
         _challenge(model, rows)
     model.steps, model.averaged = model.steps + 1, model.averaged + 1
-    take_step(model.descent, rows, model.step, 1.0 / min(1 + model.averaged // 8, AVERAGED))
+    model.risk = take_step(model.descent, rows, model.step, 1.0 / min(1 + model.averaged // 8, AVERAGED))
 
 
 @compiled
