@@ -56,12 +56,16 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
     ----------
     kernel
         One from `streamrobust.kernel`, or a function of two arrays that returns their Gram matrix. It is
-        given the rows in robust deviations from their median. The default is `RBF.from_sample` of those.
+        given the rows in robust deviations from their median. The default is an `RBF` half as wide as
+        their median distance.
     fast
         Choose the fast form, which has no use for `per_class` and `max_iter`.
     ridge
         Adds `ridge · ‖f‖²` to the risk.
-    contamination, n_blocks, per_class, max_iter, random_state
+    contamination
+        The largest share of outliers to resist. The default is low, since a bend in the boundary that
+        concerns fewer rows than this is ignored with them.
+    n_blocks, per_class, max_iter, random_state
         As in `MOMClassifier`.
 
     Attributes
@@ -88,10 +92,10 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
         *,
         kernel: Kernel | None = None,
         fast: bool = False,
-        contamination: float = 0.05,
+        contamination: float = 0.01,
         n_blocks: int | None = None,
         per_class: bool = True,
-        ridge: float = 1e-3,
+        ridge: float = 1e-4,
         max_iter: int = 100,
         random_state: RandomState = None,
     ) -> None:
@@ -117,7 +121,7 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
         n_blocks = count_blocks(self.n_blocks, self.contamination, len(rows))
         self._units = Units.of(rows)
         points = self._units.standardise(rows)
-        self.kernel_ = RBF.from_sample(points) if self.kernel is None else self.kernel
+        self.kernel_ = RBF(RBF.from_sample(points).bandwidth / 2) if self.kernel is None else self.kernel
         alpha, self.depth_ = (self._fit_fast if self.fast else self._fit_plain)(points, targets, n_blocks)
         self.support_ = np.flatnonzero(self.depth_)
         self.dual_coef_, self._points = alpha[self.support_], points[self.support_]

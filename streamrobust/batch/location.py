@@ -61,8 +61,11 @@ def typical_beta(points: Matrix) -> float:
     return float(typical * radius / median)
 
 
-def lepski_beta(points: Matrix, t: float) -> float:
-    """Return the largest β whose confidence interval meets those of all smaller ones (§4.5.2, §4.6.1)."""
+def lepski_beta(points: Matrix, t: float, sigma: float) -> float:
+    """Return the largest β whose confidence interval meets those of all smaller ones.
+
+    The intervals allow for a bias of 2σ²/β (§4.5.2), and so for none if `sigma` is 0 (§4.6.1).
+    """
     n, units = len(points), Units.of(points)
     # The thesis's level t/β² needs a β with no unit, so all is in robust deviations.
     values = units.standardise(points[:, 0])
@@ -84,6 +87,7 @@ def lepski_beta(points: Matrix, t: float) -> float:
     for beta in np.geomspace(1.0, max(largest, 1.0), _LEPSKI_GRID):
         level = t / beta**2 / n
         radius = 4 * np.sqrt(variance(beta) * level + np.sqrt(2) * beta**2 * level**1.5) + 4 * beta * level
+        radius += 2 * (sigma / units.scale[0]) ** 2 / beta
         centre = _reweighted_mean(values, 0.0, beta, HUBER, 1.0)
         low, high = max(low, centre - radius), min(high, centre + radius)
         if low > high:

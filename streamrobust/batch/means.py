@@ -167,6 +167,9 @@ class MEstimator(_Mean):
         The order of the polynomial score.
     t
         Lepski's level, from 0.1 to 10: small for corrupted data, large for clean and skewed data.
+    sigma
+        The deviation of the good data, from which Lepski's intervals allow for bias (§4.5.2). With 0 they
+        do not (§4.6.1), which stops at outliers sooner, and reads a large skewed sample low.
     random_state
         Seed of the bootstrap.
 
@@ -188,9 +191,11 @@ class MEstimator(_Mean):
         beta: float | ArrayLike | Literal["lepski", "bootstrap"] | None = None,
         p: float = 5,
         t: float = 1.0,
+        sigma: float = 0.0,
         random_state: RandomState = None,
     ) -> None:
-        self.psi, self.beta, self.p, self.t, self.random_state = psi, beta, p, t, random_state
+        self.psi, self.beta, self.p, self.t, self.sigma = psi, beta, p, t, sigma
+        self.random_state = random_state
 
     def _locate(self, points: Matrix) -> Floats:
         check_choice("psi", self.psi, SCORES)
@@ -205,9 +210,10 @@ class MEstimator(_Mean):
         if self.beta == "bootstrap":
             return bootstrap_betas(points, SCORES[self.psi], self.p, check_random_state(self.random_state))
         check_range("t", self.t, 0, math.inf, ends="()")
+        check_range("sigma", self.sigma, 0, math.inf, ends="[)")
         if self.psi != "huber" or points.shape[1] != 1:
             raise ValueError("Lepski's method is for Huber's score in one dimension")
-        return lepski_beta(points, self.t)
+        return lepski_beta(points, self.t, self.sigma)
 
     def deviation_bound(self, sigma: float) -> DeviationBound:
         """Return Theorem 11's bound, for independent draws from a law whose deviation is at most `sigma`.

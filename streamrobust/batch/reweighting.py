@@ -74,8 +74,8 @@ class _Reweighted(MetaEstimatorMixin, BaseEstimator):
         self.contamination, self.n_blocks = contamination, n_blocks
         self.max_iter, self.random_state = max_iter, random_state
 
-    def _reweight(self, X: Matrix, y: Any, groups: Floats, weights: Floats, usual_loss: Loss) -> Self:
-        """Alternate fits and weights, starting from the weights given."""
+    def _reweight(self, X: Matrix, y: Any, groups: Floats, central: Floats, usual_loss: Loss) -> Self:
+        """Alternate fits and weights, starting from weights that favour the central rows."""
         check_choice("weighting", self.weighting, ("huber", "mom"))
         check_count("max_iter", self.max_iter, 1, 10**9)
         if self.beta is not None:
@@ -92,6 +92,7 @@ class _Reweighted(MetaEstimatorMixin, BaseEstimator):
         unseeded = self.estimator.get_params().get("random_state", 0) is None
         seed = {"random_state": rng.randint(2**31)} if unseeded else {}
 
+        weights = central
         for fits in range(1, self.max_iter + 1):
             self.estimator_ = clone(self.estimator).set_params(**seed).fit(X, y, sample_weight=weights)
             self.weights_, self.n_iter_ = weights, fits
@@ -100,6 +101,8 @@ class _Reweighted(MetaEstimatorMixin, BaseEstimator):
             if found.shape != (len(X),) or np.isnan(found).any():
                 raise ValueError("the loss must give one number for each row")
             weights = self._weigh(np.nan_to_num(found), groups, n_blocks, rng)
+            if self.weighting == "huber":  # which bounds the pull of a row's loss, but not of its leverage
+                weights *= central + (1 - central) * weights
             if np.abs(weights - self.weights_).max() < _SETTLED:
                 break
         return self
@@ -130,8 +133,9 @@ class ReweightedRegressor(RegressorMixin, _Reweighted):
     estimator
         Its `fit` must take `sample_weight`. Put a scaler before this wrapper, not inside it.
     weighting
-        `"huber"` gives full weight up to β above the typical loss, and less beyond. `"mom"` weighs a row by
-        how often its block's mean loss is near the median.
+        `"huber"` gives full weight up to β above the typical loss, and less beyond: the square of Huber's
+        weight for a row that also lies far out. `"mom"` weighs a row by how often its block's mean loss is
+        near the median.
     loss
         A function of the fitted estimator, X and y that returns each row's loss. By default, squared error.
     beta
