@@ -83,7 +83,7 @@ class ConfluentClient:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
                 failures[error.code()] = re.sub(r"^\S+: | \(after \d+ms.*", "", error.str())
 
-        self._admin = AdminClient({**self._settings, "error_cb": note})
+        self._admin = AdminClient(self._settings | {"error_cb": note})
         answer = self._admin.describe_cluster(request_timeout=CONNECT_SECONDS)
         while not answer.done():
             self._admin.poll(0.01)
@@ -173,6 +173,7 @@ class _Reader:
         self._consumer = consumer
         self._topic = topic
         self._starts: Mapping[int, int] = {}
+        consumer.list_topics(topic, QUESTION_SECONDS)  # else it looks for the leaders only after a second
 
     @_translated()
     def assign(self, offsets: Mapping[int, int]) -> None:

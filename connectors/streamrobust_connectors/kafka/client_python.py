@@ -222,6 +222,8 @@ class _Member(ConsumerRebalanceListener):
         self._topic = topic
         self._assignment: Assignment | None = None
         consumer.subscribe([topic], listener=self)
+        # A member that leads a join before it knows the topic hands out no partitions at all.
+        within(QUESTION_SECONDS, lambda: consumer.partitions_for_topic(topic))
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self._consumer.pause(*assigned)
