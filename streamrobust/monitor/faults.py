@@ -2,7 +2,7 @@
 
 import math
 
-from streamrobust.core.jit import Floats, Ints, Matrix, compiled, kernel
+from streamrobust.core.jit import Floats, Ints, Matrix, compiled, inline, kernel
 from streamrobust.core.state import State, array, scratch
 
 STUCK, MISSING = range(2)
@@ -48,7 +48,7 @@ def _count_similar(length: float, last: float, count: float) -> float:
     return count + 1 if last / SIMILAR <= length <= last * SIMILAR else 1.0
 
 
-@compiled
+@inline
 def _step(runs: Runs, kind: int, j: int, dull: bool, row: float, time: float) -> bool:
     """Go on with one run, and tell whether it became a fault or ceased to be one."""
     length, was_faulty = runs.length[kind, j], runs.faulty[kind, j] > 0
@@ -74,6 +74,34 @@ def _step(runs: Runs, kind: int, j: int, dull: bool, row: float, time: float) ->
 
 
 @compiled
+def _step_fields(runs: Runs, values: Floats, row: float, time: float) -> bool:
+    changed = False
+    for j in range(min(len(values), len(runs.value))):
+        changed |= _step(runs, MISSING, j, math.isnan(values[j]), row, time)
+        if not math.isnan(values[j]):
+            changed |= _step(runs, STUCK, j, values[j] == runs.value[j], row, time)
+            runs.value[j] = values[j]
+    return changed
+
+
+@inline
+def _all_moved(before: Floats, after: Floats) -> bool:
+    moved = True
+    for j in range(len(after)):
+        moved &= abs(after[j] - before[j]) > 0
+    return moved
+
+
+@compiled
+def _pass_over(runs: Runs, count: int, last: Floats) -> None:
+    """Do at once what `_step_fields` would for rows that are not dull, and follow one that was not."""
+    for j in range(min(len(last), len(runs.value)) if count > 0 else 0):
+        runs.ended[STUCK, j] += count
+        runs.ended[MISSING, j] += count
+        runs.value[j] = last[j]
+
+
+@inline
 def _ends_silence(silences: Silences, time: float) -> bool:
     gap, silences.gap = time - silences.latest, 0.0
     if not gap <= 0:
@@ -106,15 +134,18 @@ def advance(
     stop: int,
 ) -> int:
     """Take in rows until one is an alert, or begins or ends a fault. Return its index, or else `stop`."""
+    lively = 0  # rows on end in which every field has moved; after the first, no run is going on
     for i in range(start, stop):
-        changed = _ends_silence(silences, times[i])
-        for j in range(min(values.shape[1], len(runs.value))):
-            value = values[i, j]
-            changed |= _step(runs, MISSING, j, math.isnan(value), rows[i], times[i])
-            if not math.isnan(value):
-                changed |= _step(runs, STUCK, j, value == runs.value[j], rows[i], times[i])
-                runs.value[j] = value
-        runs.changed = changed
-        if changed or scores[i] >= threshold:
+        runs.changed = _ends_silence(silences, times[i])
+        if i > start and _all_moved(values[i - 1], values[i]):
+            lively += 1
+        elif lively:
+            _pass_over(runs, lively - 1, values[i - 1])
+            lively = 0
+        if lively <= 1:
+            runs.changed |= _step_fields(runs, values[i], rows[i], times[i])
+        if runs.changed or scores[i] >= threshold:
+            _pass_over(runs, lively - 1, values[i])
             return i
+    _pass_over(runs, lively - 1, values[stop - 1])
     return stop
