@@ -1,9 +1,10 @@
-"""All that the page and the metrics know of a run. The stream's thread writes it, and others read it."""
+"""All that the page and the metrics know of a run. One thread writes it, and others read it."""
 
 import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
 from typing import Literal
@@ -48,6 +49,8 @@ class Board:
         self.alerts_by_field: Counter[str] = Counter()
         self.roster, self.history, self.ledger = Roster(max_keys), History(live=live), Ledger()
         self._stretch = Stretch()
+        self._writer = ThreadPoolExecutor(1, "board")
+        self._writing: Future[None] | None = None
 
     def on_progress(self, progress: Progress) -> None:
         if progress.rows > max(self.progress.rows, progress.resumed):
@@ -55,19 +58,20 @@ class Board:
         self.progress = replace(progress)
 
     def end(self, progress: Progress) -> None:
+        self.catch_up()
         self.on_progress(progress)
         self.status = "stopped" if progress.stopped else "finished"
 
     def on_scored(self, scored: Scored) -> None:
-        if not scored.names:
-            return
-        with self.lock:
-            self.timed, self.threshold = scored.times is not None, scored.threshold
-            self._load(scored)
-            evicted = (Name(key, scored.partition).id for key in scored.evicted)
-            self.ledger.suspend(self.roster.slots[id] for id in evicted if id in self.roster.slots)
-            for first in range(0, len(scored.groups), self.roster.limit):
-                self._add(scored, scored.groups[first : first + self.roster.limit])
+        """Hand the rows to the board's own thread, which takes them in while the stream reads on."""
+        self.catch_up()
+        if scored.names:
+            self._writing = self._writer.submit(self._take, scored)
+
+    def catch_up(self) -> None:
+        """Wait until the last rows have been taken in."""
+        if self._writing:
+            self._writing.result()
 
     def trouble(self, *, lately: bool) -> Floats:
         """Return what ranks the slots: the worst they have had, or else what is open and then what is fresh."""
@@ -76,6 +80,15 @@ class Board:
         for slot, incidents in self.ledger.open.items() if lately else ():
             trouble[slot] = above_all + max(incident.severity for incident in incidents.values())
         return trouble
+
+    def _take(self, scored: Scored) -> None:
+        with self.lock:
+            self.timed, self.threshold = scored.times is not None, scored.threshold
+            self._load(scored)
+            evicted = (Name(key, scored.partition).id for key in scored.evicted)
+            self.ledger.suspend(self.roster.slots[id] for id in evicted if id in self.roster.slots)
+            for first in range(0, len(scored.groups), self.roster.limit):
+                self._add(scored, scored.groups[first : first + self.roster.limit])
 
     def _load(self, scored: Scored) -> None:
         """Hand the rows to the kernel, with their fields in the board's order."""
