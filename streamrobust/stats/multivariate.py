@@ -147,7 +147,7 @@ class MultivariateMean(Saved, base.Base):
 
     A block is weighed by its distance over all the fields, each in its own robust scale, so a bad event
     loses its say in every field. Time and memory are in proportion to the fields, of which there may be
-    10,000: by default each takes 13 kB. Like `HuberOfMeans`, small blocks read skewed fields low, and a
+    10,000: each takes up to 27 kB by default. Like `HuberOfMeans`, small blocks read skewed fields low, and a
     flag that is set in few of the blocks as 0.
 
     Parameters
