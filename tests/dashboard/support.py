@@ -1,0 +1,86 @@
+"""Made-up results for a board, and the command line as a process."""
+
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+
+import numpy as np
+
+from streamrobust.monitor import Scored
+from streamrobust.monitor.keys import Group
+
+THRESHOLD = 3.0
+PATIENCE = 180  # seconds, which a first run may spend compiling
+COMMAND = [sys.executable, "-m", "streamrobust"]
+
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def show(board, values, scores=None, *, keys=("",), first=0, **more):
+    """Give a board rows, in equal parts for each key. By default an alert blames the first field."""
+    values = np.asarray(values, float).reshape(len(values), -1)
+    each = len(values) // len(keys)
+    shares = np.zeros(values.shape)
+    shares[:, 0] = 1
+    defaults = {
+        "groups": [Group(key, slice(i * each, (i + 1) * each)) for i, key in enumerate(keys)],
+        "positions": first + np.arange(len(values)),
+        "partition": None,
+        "times": None,
+        "names": tuple(f"x{j}" for j in range(values.shape[1])),
+        "values": values,
+        "expected": np.zeros(values.shape),
+        "shares": shares,
+        "margins": None,
+        "scores": np.ones(len(values)) if scores is None else np.asarray(scores, float),
+        "threshold": THRESHOLD,
+        "incidents": [],
+        "evicted": [],
+    }
+    board.on_scored(Scored(**defaults | more))
+    board.catch_up()
+
+
+def record(key, status, row, *, number=1, kind="outlier", peak=5.0):
+    end = None if status == "open" else row
+    places = {"row": row, "start": row, "end": end, "start_row": row, "end_row": end}
+    facts = {"alerts": 1, "peak_score": peak, "fields": [{"field": "x0", "value": 9.0, "expected": 0.0}]}
+    return {"key": key, "incident": number, "status": status, "kind": kind} | places | facts
+
+
+def get(url, **request):
+    with _opener.open(urllib.request.Request(url, **request), timeout=PATIENCE) as response:
+        return response.read().decode()
+
+
+def metrics(url):
+    """Return each sample's value, by its name and labels as they are written."""
+    samples = (
+        line.rpartition(" ") for line in get(f"{url}metrics").splitlines() if line.startswith("stream")
+    )
+    return {name.removeprefix("streamrobust_"): float(value) for name, _, value in samples}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+@contextmanager
+def serving(*arguments):
+    """Start a command that serves, and yield it with its address. Ctrl-C ends it."""
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], text=True, **streams) as process:
+        try:
+            line = process.stderr.readline()
+            assert line.startswith("Live page: http://127.0.0.1:"), line + process.stderr.read()
+            yield process, line.split()[-1]
+            process.send_signal(signal.SIGINT)
+            process.wait(PATIENCE)
+        finally:
+            process.kill()

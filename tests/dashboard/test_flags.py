@@ -1,0 +1,89 @@
+"""`--serve` and `--report` on the command line."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from streamrobust.cli import main
+from tests.dashboard.support import PATIENCE, get, metrics, serving, wait_until
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    heat = np.random.default_rng(0).normal(60, 1, 2000).round(2).tolist()
+    heat[700], heat[1500] = "broken", 95
+    (path := tmp_path / "heat.csv").write_text("\n".join(map(str, ["heat", *heat, ""])))
+    return path
+
+
+@pytest.fixture
+def command(monkeypatch, capfd):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["streamrobust", *map(str, arguments)])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capfd.readouterr()
+
+    return run
+
+
+def test_the_page_of_a_file_stays_up_until_ctrl_c(source):
+    with serving("monitor", source, "--serve", 0, "--state", "state", "--rate", 1e-6) as (process, url):
+        assert any("until Ctrl-C" in line for line in process.stderr)
+        assert json.loads(get(f"{url}healthz")) == {"status": "finished"}
+        samples = metrics(url)
+    assert process.returncode == 0
+    assert [samples[f"{name}_total"] for name in ("events", "dead_letters", "alerts")] == [2000, 1, 1]
+    assert samples["checkpoint_age_seconds"] < PATIENCE
+
+
+def test_ctrl_c_on_a_pipe_still_writes_the_report(source, tmp_path):
+    with serving("monitor", "-", "--serve", 0, "--report", "run.html") as (process, url):
+        process.stdin.write(source.read_text())
+        process.stdin.flush()
+        wait_until(lambda: metrics(url)["events_total"] == 2000)
+    assert process.returncode == 130
+    assert "packed-key-0" in (tmp_path / "run.html").read_text(encoding="utf-8")
+
+
+def test_results_are_the_same_with_the_page(source, command):
+    plain = command("monitor", source, "--emit", "all")
+    watched = command("monitor", source, "--emit", "all", "--serve", 0, "--until-end", "--report", "run.html")
+    assert plain[:2] == watched[:2]
+    assert (plain[0], plain[1].count("\n")) == (0, 1999)
+
+
+def test_a_port_in_use(source, command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        status, out, err = command("monitor", source, "--serve", port)
+    assert (status, out) == (1, "")
+    assert err.startswith(f"streamrobust: cannot listen on port {port} of 127.0.0.1: ")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--report", "heat.csv"], "must end in .html"),
+        (["--report", "nowhere/run.html"], "there is no folder nowhere"),
+        (["--host", "localhost"], "needs --serve"),
+    ],
+)
+def test_mistakes_are_refused_before_the_run(source, command, flags, message):
+    status, out, err = command("monitor", source, *flags)
+    assert (status != 0, out) == (True, "")
+    assert message in err
+
+
+def test_a_missing_extra_is_named_with_its_command(source):
+    program = "import sys; sys.modules['plotly'] = None; from streamrobust.cli import main; main()"
+    arguments = [sys.executable, "-c", program, "monitor", source, "--report", "run.html"]
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1
+    assert done.stderr.startswith("streamrobust: plotly is not installed")
+    assert done.stderr.endswith('pip install ".[dashboard]"\n')

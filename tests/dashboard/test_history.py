@@ -1,0 +1,124 @@
+"""The buckets and the band, against plain NumPy."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from streamrobust.dashboard.board import Board
+from tests.dashboard.support import THRESHOLD, show
+
+
+def dirty(seed, rows, fields):
+    rng = np.random.default_rng(seed)
+    values = rng.standard_t(3, (rows, fields))
+    values[rng.random(values.shape) < 0.1] = np.nan
+    scores = rng.exponential(0.7, rows)
+    scores[:64] = 0
+    shares = rng.dirichlet(np.full(fields, 0.3), rows)
+    return {"values": values, "scores": scores, "expected": rng.normal(size=values.shape), "shares": shares}
+
+
+def fed(columns, cuts=()):
+    board = Board("test")
+    for start, stop in itertools.pairwise([0, *cuts, len(columns["scores"])]):
+        show(board, first=start, **{name: column[start:stop] for name, column in columns.items()})
+    return board
+
+
+def buckets(board, key="", recent=False):
+    return board.history.buckets(board.roster.slots[key], recent=recent)
+
+
+def lowest(rows):
+    return np.where(np.isnan(rows), np.inf, rows).min(axis=0)
+
+
+def plain_band_low(values, scores):
+    edges, normal, edge = [], [], np.full(values.shape[1], np.inf)
+    for row, score in zip(values, scores, strict=True):
+        edges.append(edge)
+        if score < THRESHOLD and (normal or score > 0):
+            normal.append(row)
+            if len(normal) % 64 == 0:
+                blocks = np.reshape(normal[-512:], (-1, 64, len(row)))
+                rank = 1 if len(blocks) > 2 else 0
+                low = np.sort(np.nanmin(blocks, axis=1), axis=0)[rank]
+                high = np.sort(np.nanmax(blocks, axis=1), axis=0)[-1 - rank]
+                edge = low - 0.1 * (high - low)
+    return np.array(edges)
+
+
+@pytest.mark.parametrize(("rows", "fields"), [(1, 1), (700, 3), (1025, 8), (5000, 11)])
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("recent", [False, True])
+def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, fields, timed, recent):
+    columns = dirty(rows, rows, fields)
+    values, scores, expected, shares = columns.values()
+    at, band_low = np.arange(rows), plain_band_low(values, scores)
+    if timed:
+        at, band_low = 1e9 + 60 * at, expected - 2 * shares
+        columns |= {"times": at, "margins": 2 * shares}
+    cuts = sorted(set(np.random.default_rng(0).integers(0, rows, 12).tolist()) - {0})
+    got = buckets(fed(columns, cuts), recent=recent)
+
+    assert got.rows.sum() == (min(rows, 500) if recent else rows)
+    assert len(set(got.rows[:-1])) <= 1
+    assert min(rows, 500) <= len(got.rows) <= 1024
+    edges = rows - int(got.rows.sum()) + np.concatenate([[0], got.rows.cumsum()]).astype(int)
+    blamed = (scores >= THRESHOLD)[:, None] & (shares >= shares.max(axis=1, keepdims=True) / 2)
+    blame = np.where(blamed, scores[:, None], 0)
+    for i, own in enumerate(itertools.starmap(slice, itertools.pairwise(edges))):
+        assert (got.start[i], got.end[i]) == (at[own][0], at[own][-1])
+        assert (got.peak[i], got.alerts[i]) == (scores[own].max(), (scores[own] >= THRESHOLD).sum())
+        assert got.low[i].tolist() == lowest(values[own]).tolist()
+        assert (-got.high[i]).tolist() == lowest(-values[own]).tolist()
+        assert np.allclose(got.band_low[i], lowest(band_low[own]), rtol=1e-12)
+        assert got.mark_score[i].tolist() == blame[own].max(axis=0).tolist()
+        for j in np.flatnonzero(got.mark_score[i]):
+            row = own.start + blame[own, j].argmax()
+            assert_array_equal(
+                [got.mark_value[i, j], got.mark_expected[i, j]], [values[row, j], expected[row, j]]
+            )
+
+
+def test_the_band_holds_nearly_all_normal_rows_and_ignores_a_wild_one():
+    values = np.random.default_rng(0).normal(50, 2, (1000, 20))
+    values[[10, 500]] = 1e308
+    scores = np.r_[np.zeros(64), np.ones(936)]  # one in the warm-up, and one that the model missed
+    got = buckets(fed({"values": values, "scores": scores}))
+    assert_allclose(np.median(got.band_high[600:]), 50 + 3.2 * 2, rtol=0.02)
+    assert got.band_high.max() < 62
+    assert ((values < got.band_low) | (values > got.band_high))[600:].mean() < 0.01
+
+
+def test_more_keys_and_fields_cost_detail_but_no_peak():
+    values = np.zeros(3001)
+    values[[17, 2999]] = 1e9, -1e9
+    board = fed({"values": values, "scores": np.where(values, 40.0, 1.0)})
+    show(board, np.ones((300, 256)), keys=[f"k{i}" for i in range(300)], first=3001)
+    got = buckets(board)
+    assert len(got.rows) < 30
+    assert (got.rows.sum(), got.alerts.sum(), got.peak.max()) == (3001, 2, 40)
+    assert (got.low[:, 0].min(), got.high[:, 0].max()) == (-1e9, 1e9)
+    assert got.mark_value[got.mark_score > 0].tolist() == [1e9, -1e9]
+    assert np.isinf(got.low[:, 1:]).all()
+
+
+def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_keep_their_latest_rows():
+    show(Board("compiles"), np.ones(10))
+    board, scores = Board("test"), np.ones(20_000)
+    tracemalloc.start()
+    for batch in range(3):
+        scores[-1] = 50 - batch
+        keys = [f"{batch}-{i}" for i in range(5_000)]
+        show(board, np.ones((20_000, 10)), scores, keys=keys, first=batch * 20_000)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 320e6
+    assert len(board.roster.slots) == 10_000
+    for batch in range(3):
+        assert buckets(board, f"{batch}-4999", recent=True).peak.tolist() == [1, 1, 1, 50 - batch]
+    assert buckets(board, "2-4000").rows.sum() == 4  # in a slot that another key has left

@@ -1,0 +1,53 @@
+"""The size of a report, and what it keeps."""
+
+import base64
+import gzip
+import json
+import re
+
+import numpy as np
+
+from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.report import write_report
+from tests.dashboard.support import show
+
+
+def unpacked(path, name):
+    packed = re.search(f'id="packed-{name}">([^<]*)', path.read_text(encoding="utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
+    board, rng, size = Board("test", live=False), np.random.default_rng(0), 500_000
+    noise, chance = rng.normal(size=(size, 2)), rng.exponential(0.43, size)
+    spikes = {batch * size + 1234 * batch: (-1) ** batch * (100.0 + batch) for batch in range(1, 20)}
+    for first in range(0, 20 * size, size):
+        values, scores = noise.copy(), chance.copy()
+        for row in spikes:
+            if first <= row < first + size:
+                values[row - first, 0], scores[row - first] = spikes[row], 30
+        show(board, values, scores, first=first)
+    write_report(board, path := tmp_path / "report.html")
+
+    assert path.stat().st_size < 2.5e6
+    detail = unpacked(path, "key-0")
+    field, buckets = detail["fields"][0], detail["buckets"]
+    assert sum(buckets["rows"]) == 10_000_000
+    for row, value in spikes.items():
+        i = int(np.searchsorted(buckets["end"], row))
+        assert (field["high" if value > 0 else "low"][i], buckets["peak"][i]) == (value, 30)
+        assert field["marks"]["value"][field["marks"]["bucket"].index(i)] == value
+
+
+def test_with_many_keys_the_worst_get_the_charts(tmp_path):
+    board, scores = Board("test", "key", live=False), np.ones(1200 * 250)
+    scores[-1] = 50
+    values = np.random.default_rng(0).normal(size=(len(scores), 5))
+    show(board, values, scores, keys=[f"k{i}" for i in range(1200)])
+    write_report(board, path := tmp_path / "report.html")
+
+    assert path.stat().st_size < 4e6
+    overview = unpacked(path, "overview")
+    assert (len(overview["keys"]), overview["matches"]) == (1000, 1200)
+    assert unpacked(path, overview["keys"][0]["block"])["key"] == "k1199"
+    assert "block" not in overview["keys"][-1]

@@ -1,0 +1,96 @@
+"""The routes, and the metrics."""
+
+import json
+import socket
+import time
+from urllib.error import HTTPError
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.server import Server
+from streamrobust_connectors import Progress
+from tests.dashboard.support import get, metrics, record, show
+
+
+@pytest.fixture
+def board():
+    return Board("test", "key")
+
+
+@pytest.fixture
+def server(board):
+    with Server(board, "127.0.0.1", 0) as server:
+        yield server
+
+
+def test_it_answers_before_the_first_row(server):
+    assert json.loads(get(f"{server.url}healthz")) == {"status": "running"}
+    assert json.loads(get(f"{server.url}_page/view"))["keys"] == []
+    samples = metrics(server.url)
+    assert set(samples.values()) == {0}
+    assert not {"lag_events", "checkpoint_age_seconds"} & samples.keys()
+
+
+def test_metrics_count_this_process_alone(board, server):
+    incidents = [record("a", "open", 0), record("a", "closed", 1), record("b", "open", 2, kind="stuck")]
+    show(board, np.zeros(4), [9, 1, 3, 2.99], keys="ab", incidents=incidents)
+    earlier = {"resumed": 100, "resumed_rejected": 5}
+    board.on_progress(Progress(rows=106, rejected=7, lag=42, checkpoint_time=time.time() - 1000, **earlier))
+    samples = metrics(server.url)
+    assert 1000 <= samples.pop("checkpoint_age_seconds") < 1100
+    assert samples.pop("last_event_age_seconds") < 100
+    assert {name: value for name, value in samples.items() if value} == {
+        "events_total": 6,
+        "dead_letters_total": 2,
+        "alerts_total": 2,
+        'field_alerts_total{field="x0"}': 2,
+        "incidents_opened_total": 2,
+        'incidents_closed_total{kind="outlier"}': 1,
+        'incidents_open{kind="stuck"}': 1,
+        "keys": 2,
+        "lag_events": 42,
+    }
+
+
+def test_labels_are_bounded_and_stay_text(board, server):
+    name = 'a"} 1\nforged{b="\\'
+    show(board, [0], [9], names=(name,))
+    before = len(get(f"{server.url}metrics").splitlines())
+    show(board, np.zeros(500), np.full(500, 9), keys=list(map(str, range(500))), names=(name,), first=1)
+    text = get(f"{server.url}metrics")
+    families = {family.name: family for family in text_string_to_metric_families(text)}
+    assert len(text.splitlines()) == before
+    assert [(s.labels, s.value) for s in families["streamrobust_field_alerts"].samples] == [
+        ({"field": name}, 501)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("path", "request_", "status"),
+    [
+        ("", {"method": "POST"}, 501),
+        ("_page/view", {"method": "DELETE"}, 501),
+        ("_page/page.html", {}, 404),
+        ("", {"headers": {"Host": "pumps.example"}}, 403),
+    ],
+)
+def test_refusals(server, path, request_, status):
+    with pytest.raises(HTTPError) as refusal:
+        get(server.url + path, **request_)
+    with refusal.value as response:
+        assert response.code == status
+
+
+def test_a_tunnel_may_use_another_local_name_and_port(server):
+    assert "running" in get(f"{server.url}healthz", headers={"Host": "localhost:9000"})
+
+
+def test_clients_that_stall_hold_up_nothing(board, server):
+    with socket.create_connection(server.server_address) as reader:
+        reader.sendall(b"GET /_page/plotly.js HTTP/1.0\r\n\r\n")
+        with socket.create_connection(server.server_address):
+            show(board, np.zeros(10), keys="a")
+            assert json.loads(get(f"{server.url}_page/view?key=a"))["detail"]["rows"] == 10
