@@ -18,6 +18,7 @@ from .linear import MEMORIES, Linear, fade_in, judge, keep, memory_of, start_afr
 from .logistic import (
     FIRST_THETA,
     INTERCEPT,
+    REACH,
     Logistic,
     first_fitted,
     flip_rates,
@@ -30,7 +31,10 @@ from .sparse import nudge, observe
 from .trimmed_fit import HELD_OUT
 
 SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to its logit
-CENTRAL_STEPS, FULL_STEPS = 3, 7  # of a refit, which starts from the half of the events nearest the centre
+# A refit starts on the central half of each class, away from leverage points. It frees the flip rates last,
+# or they would explain away what the slopes have yet to learn.
+CENTRAL_STEPS, PLAIN_STEPS, FINAL_STEPS = 3, 4, 4
+AGEING = 0.6  # of the time since a rebuild, the most that is remembered: early steps were taken far off
 DAMPING = 0.75  # of a refit's steps among three or more classes, where two rivals both correct one error
 TAKEOVER = 3.0  # standard errors by which a challenger must be right more often
 JUMP = 0.12  # a rise in the share of errors that calls for a challenge
@@ -106,7 +110,10 @@ def _learn_sparse(model: Classification, values: Column, label: int, w: float) -
     for k in range(first_fitted(len(chances)), len(chances)):
         a, b, _, _ = flip_rates(model.logistic, k, model.parameters[model.best, k])
         score, slope, curvature = surprise(chances[k], a, b, k == label)
-        model.sparse.pulls[k], precision = w * score * slope, max(precision, w * curvature)
+        model.sparse.pulls[k], precision = (
+            w * score * slope,
+            max(precision, w * curvature, w * abs(score) * slope / REACH),
+        )
     nudge(model.sparse, model.fields, values, precision)
 
 
@@ -166,6 +173,7 @@ def _add_batch(model: Classification) -> None:
     _gather(model, count)
     _predict(model, count, model.parameters[model.best])
     fill(model.losses, 0.0)
+    longest = CAPACITY + AGEING * max(0, model.frame.reservoir.seen - model.rebuild_until)
     for k in range(first_fitted(len(model.trial)), len(model.trial)):
         copy(model.trial[k], model.parameters[model.best, k])
         sum_evidence(logistic, count, k, model.trial[k])
@@ -175,7 +183,8 @@ def _add_batch(model: Classification) -> None:
             times_symmetric(pull, logistic.information, gap)
             model.losses[index] += dot(gap, logistic.gradient) + 0.5 * dot(gap, pull)
             add_scaled(pull, logistic.gradient, 1.0)
-            kept = memory_of(model, index) / (memory_of(model, index) + count)
+            memory = min(memory_of(model, index), longest)
+            kept = memory / (memory + count)
             fade_in(model.information[index, k], logistic.information, kept)
             step(logistic, model.information[index, k], pull, 1.0 - kept, model.parameters[index, k], 1.0)
     judge(model, count)
@@ -236,21 +245,19 @@ def _challenger_wins(model: Classification, count: int) -> bool:
 def _refit(model: Classification, count: int, hold_out: bool) -> None:
     """Fit `trial` to the gathered events, from nothing."""
     logistic, trial, classes = model.logistic, model.trial, len(model.trial)
-    for age in range(count):
-        row = logistic.design[age, INTERCEPT:]
-        logistic.weights[age] = model.distances[age] = dot(row, row)
-    central = median(logistic.weights[:count])
+    _mark_central(model, count)
     for k in range(classes):
         fill(trial[k], 0.0)
-        fill(trial[k, :INTERCEPT], FIRST_THETA)
-    for taken in range(CENTRAL_STEPS + FULL_STEPS):
+    for taken in range(CENTRAL_STEPS + PLAIN_STEPS + FINAL_STEPS):
         for age in range(count):
             left_out = (hold_out and age % HELD_OUT == 0) or (
-                taken < CENTRAL_STEPS and model.distances[age] > central
+                taken < CENTRAL_STEPS and model.distances[age] > 0.0
             )
             logistic.trust[age] = 0.0 if left_out else model.leverages[age]
         _predict(model, count, trial)
         for k in range(first_fitted(classes), classes):
+            if taken <= CENTRAL_STEPS + PLAIN_STEPS:
+                fill(trial[k, :INTERCEPT], FIRST_THETA)
             sum_evidence(logistic, count, k, trial[k])
             step(
                 logistic,
@@ -260,6 +267,22 @@ def _refit(model: Classification, count: int, hold_out: bool) -> None:
                 trial[k],
                 1.0 if classes == 2 else DAMPING,
             )
+
+
+@compiled
+def _mark_central(model: Classification, count: int) -> None:
+    """Fill `distances` with how much farther out each gathered event lies than the median of its class."""
+    logistic = model.logistic
+    for k in range(len(model.trial)):
+        members = 0
+        for age in range(count):
+            if logistic.labels[age] == k:
+                row = logistic.design[age, INTERCEPT:]
+                logistic.weights[members] = model.distances[age] = dot(row, row)
+                members += 1
+        middle = median(logistic.weights[:members]) if members else 0.0
+        for age in range(count):
+            model.distances[age] -= middle if logistic.labels[age] == k else 0.0
 
 
 @compiled

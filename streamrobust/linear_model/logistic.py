@@ -21,7 +21,7 @@ THETA_STEP = 0.25  # the most that one step raises θ
 FLIP_PENALTY, INTERCEPT_PENALTY = 4.0, 0.01  # the precisions of their Gaussian priors
 FLIPPED_SHARE = 0.75  # of the events with a label, at most: a rare class is not to be explained away
 PROBATION = 30.0  # events of a class before its labels are doubted half as much as any other's
-REACH = 4.0  # the most that one event asks its logit to move, so that a Newton step cannot overshoot
+REACH = 2.5  # the longest step, in logits: far from the optimum, Newton's overshoots
 _SUREST = 1e-9
 
 
@@ -86,7 +86,7 @@ def surprise(p: float, a: float, b: float, seen: bool) -> tuple[float, float, fl
     p = max(_SUREST, min(p, 1.0 - _SUREST))
     q, slope = a + (1.0 - a - b) * p, (1.0 - a - b) * p * (1.0 - p)
     score = 1.0 / q if seen else -1.0 / (1.0 - q)
-    return score, slope, max(slope * slope / (q * (1.0 - q)), abs(score) * slope / REACH)
+    return score, slope, slope * slope / (q * (1.0 - q))
 
 
 @compiled
@@ -99,9 +99,8 @@ def sum_evidence(logistic: Logistic, count: int, k: int, parameters: Floats) -> 
     for i in range(count):
         p, trust = max(_SUREST, min(logistic.chances[i, k], 1.0 - _SUREST)), logistic.trust[i]
         score, slope, curvature = surprise(p, a, b, logistic.labels[i] == k)
-        q = a + (1.0 - a - b) * p
-        by_a, by_b, unit = slope_a * (1.0 - p), -slope_b * p, 1.0 / math.sqrt(curvature * q * (1.0 - q))
-        design[i, 0], design[i, 1], logistic.weights[i] = by_a * unit, by_b * unit, trust * curvature
+        by_a, by_b = slope_a * (1.0 - p), -slope_b * p
+        design[i, 0], design[i, 1], logistic.weights[i] = by_a / slope, by_b / slope, trust * curvature
         pull_a += trust * score * by_a
         pull_b += trust * score * by_b
         add_scaled(gradient[INTERCEPT:], design[i, INTERCEPT:], trust * score * slope)
@@ -125,6 +124,7 @@ def step(
     cholesky(factor)
     solve_lower(factor, gradient)
     solve_upper(factor, gradient)
+    size = min(size, REACH / math.sqrt(dot(gradient[INTERCEPT:], gradient[INTERCEPT:]) + _SUREST))
     for j in range(INTERCEPT):
         theta = parameters[j]
         lowest, highest = max(LEAST_THETA, 0.5 * theta), min(MOST_THETA, theta + THETA_STEP)
