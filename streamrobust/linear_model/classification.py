@@ -7,7 +7,7 @@ then a challenger is fitted to the reservoir, and takes over if it is right far 
 
 import math
 
-from ..core.algebra import add_scaled, copy, dot, fill, multiply, times_symmetric
+from ..core.algebra import add_scaled, copy, dot, fill, times_symmetric
 from ..core.fields import Absent, pending
 from ..core.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.order import median
@@ -20,6 +20,8 @@ from .logistic import (
     INTERCEPT,
     REACH,
     Logistic,
+    count_label,
+    fade_counts,
     first_fitted,
     flip_rates,
     softmax,
@@ -93,8 +95,7 @@ def _take(model: Classification, values: Column) -> int:
 def _learn(model: Classification, values: Column, likeliest: int, label: int, w: float) -> None:
     if model.frame.irregular:
         meet_new_values(model.frame)
-    model.logistic.counts[label] += 1.0
-    model.logistic.total += 1.0
+    count_label(model.logistic, label, model.probabilities[label])
     if model.wide:
         _learn_sparse(model, values, label, w)
     keep(model, values, label, w)
@@ -189,8 +190,7 @@ def _add_batch(model: Classification) -> None:
             step(logistic, model.information[index, k], pull, 1.0 - kept, model.parameters[index, k], 1.0)
     judge(model, count)
     _retire_outclassed(model, count)
-    multiply(logistic.counts, MEMORIES[0] / (MEMORIES[0] + count))
-    logistic.total *= MEMORIES[0] / (MEMORIES[0] + count)
+    fade_counts(logistic, MEMORIES[0] / (MEMORIES[0] + count))
 
 
 @compiled
