@@ -4,7 +4,7 @@ import functools
 from importlib.resources import files
 from string import Template
 
-SCRIPTS = ("format.js", "plots.js", "charts.js", "lists.js", "sources.js", "app.js")
+SCRIPTS = ("format.js", "axis.js", "plots.js", "charts.js", "lists.js", "sources.js", "app.js")
 
 
 @functools.cache

@@ -74,7 +74,7 @@ class Board:
             self._writing.result()
 
     def trouble(self, *, lately: bool) -> Floats:
-        """Return what ranks the slots: the worst they have had, or else what is open and then what is fresh."""
+        """Return what ranks the slots: what is open and then what is fresh, or else their worst ever."""
         trouble = self.roster.tally["lately" if lately else "worst"][: len(self.roster.names)].copy()
         above_all = trouble.max(initial=0.0)
         for slot, incidents in self.ledger.open.items() if lately else ():

@@ -43,7 +43,7 @@ def _steps(seed: int) -> Iterator[pa.RecordBatch]:
         values = level + _SWING * demand + _NOISE * rng.standard_normal(shape)
         offset[until <= step] = held[until <= step] = 0
         if step >= CALM_DAYS * STEPS_A_DAY and step % FAULT_STEPS == 0:
-            pump, field = rng.integers(shape)
+            pump, field = rng.choice(np.argwhere(until <= step))
             size = _NOISE[field] * rng.uniform(9, 16)
             offset[pump, field], held[pump, field], steps = _fault(next(kinds), size, values[pump, field])
             until[pump, field] = step + steps

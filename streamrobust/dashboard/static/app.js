@@ -22,8 +22,11 @@ class App {
     byId("search").oninput = () => this.refresh();
     byId("pause").onclick = () => this.#pause(!this.#paused);
     byId("spans").onclick = ({ target }) => target.value && this.#chooseSpan(target.value);
-    byId("scopes").onclick = ({ target }) => target.value && ((this.#scope = target.value), this.#render());
-    byId("charts").addEventListener("pointerdown", () => ([this.#pressed, this.#key] = [true, this.#view.detail.id]));
+    byId("scopes").onclick = ({ target }) => target.value && this.#chooseScope(target.value);
+    byId("charts").onpointerdown = () => {
+      this.#pressed = true; // a redraw would break off the drag
+      this.#key = this.#view.detail.id;
+    };
     for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => (this.#pressed = false));
     onhashchange = () => this.#choose(keyInAddress());
   }
@@ -40,7 +43,9 @@ class App {
     const request = ++this.#requests;
     const dwells = performance.now() < this.#followed.since + DWELL_MS || byId("charts").matches(":hover");
     const key = this.#key ?? (dwells ? this.#followed.id : null);
-    const view = await this.source.view({ key, span: this.#span, search: byId("search").value.trim() }).catch(() => null);
+    const view = await this.source
+      .view({ key, span: this.#span, search: byId("search").value.trim() })
+      .catch(() => null);
     if (request !== this.#requests) return;
     if (!view) return showStatus("bad", "No connection");
     if (key === null && view.detail) this.#followed = { id: view.detail.id, since: performance.now() };
@@ -68,12 +73,20 @@ class App {
     byId("incidents-note").textContent = this.#incidentsNote(incidents.length, summary);
     byId("chosen").textContent = detail ? keyText(detail.key) : (this.#key ?? "");
     byId("chosen-facts").textContent = detail ? keyFacts(detail, view.recent) : "";
-    byId("charts-note").textContent = detail ? "" : summary.keys ? this.source.noCharts : "No rows have been scored yet.";
+    byId("charts-note").textContent = detail
+      ? ""
+      : summary.keys
+        ? this.source.noCharts
+        : "No rows have been scored yet.";
     this.charts.show(detail, summary);
   }
 
   #status({ status, now, last_row_time: last, started }) {
-    if (!this.source.isLive) return ["calm", `Report of ${timeText(now).slice(0, 16)} UTC${status === "stopped" ? ", stopped early" : ""}`];
+    if (!this.source.isLive)
+      return [
+        "calm",
+        `Report of ${timeText(now).slice(0, 16)} UTC${status === "stopped" ? ", stopped early" : ""}`,
+      ];
     if (status !== "running") return ["calm", status === "stopped" ? "Stopped" : "Finished"];
     if (this.#paused) return ["calm", "Paused"];
     const idle = now - (last ?? started);
@@ -88,7 +101,9 @@ class App {
   #incidentsNote(listed, { open, closed }) {
     if (!listed) return "No incidents.";
     const all = open + closed;
-    return this.#scope === "all" && listed < all ? `These are the worst and the latest of ${whole(all)}.` : "";
+    return this.#scope === "all" && listed < all
+      ? `These are the worst and the latest of ${whole(all)}.`
+      : "";
   }
 
   #pause(paused) {
@@ -108,10 +123,17 @@ class App {
     return this.refresh();
   }
 
+  #chooseScope(scope) {
+    this.#scope = scope;
+    this.#key ??= this.#view.detail?.id ?? null;
+    this.#render();
+  }
+
   async #focus(incident) {
     await this.#choose(incident.id);
     const { detail, summary } = this.#view;
-    if (detail?.recent && extentOf(incident, summary.timed)[0] < detail.buckets.start[0]) await this.#chooseSpan("whole");
+    if (detail?.recent && extentOf(incident, summary.timed)[0] < detail.buckets.start[0])
+      await this.#chooseSpan("whole");
     this.#focused = incidentId(incident);
     this.#render();
     this.charts.focus(incident);
@@ -130,7 +152,9 @@ function keyFacts({ partition, rows, alerts, peak, recent }, wantsRecent) {
     plural(alerts, "alert"),
     alerts && `peak score ${scoreText(peak)}`,
     wantsRecent && !recent && "whole run: latest rows are kept for the keys in most trouble",
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function showStatus(tone, text) {

@@ -1,7 +1,12 @@
 // One key's charts: the score against its threshold, and each field in its expected band.
 
 const FIELDS_AT_FIRST = 6;
-const PLOT_CONFIG = { displayModeBar: false, doubleClick: false, showTips: false, showAxisDragHandles: false };
+const PLOT_CONFIG = {
+  displayModeBar: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisDragHandles: false,
+};
 
 class Charts {
   zoom = null; // [from, to] on the axis
@@ -48,7 +53,9 @@ class Charts {
 
   redraw() {
     const fields = this.#shown ? this.#fieldsInOrder() : [];
-    const count = !this.#shown ? 0 : 1 + (this.#showsAll ? fields.length : Math.min(fields.length, FIELDS_AT_FIRST));
+    const count = !this.#shown
+      ? 0
+      : 1 + (this.#showsAll ? fields.length : Math.min(fields.length, FIELDS_AT_FIRST));
     while (this.#figures.length > count) this.#remove(this.#figures.pop());
     while (this.#figures.length < count) this.#figures.push(this.#add());
     byId("legend").hidden = !count;
@@ -78,8 +85,14 @@ class Charts {
 
   #add() {
     const [title, readout, plot] = [element("h3"), element("span", "readout"), element("div", "plot")];
-    const node = element("figure", "", element("figcaption", "", title, readout), element("div", "frame", plot));
-    plot.onpointermove = (event) => this.#point((event.clientX - plot.getBoundingClientRect().left), plot.clientWidth);
+    const node = element(
+      "figure",
+      "",
+      element("figcaption", "", title, readout),
+      element("div", "frame", plot),
+    );
+    plot.onpointermove = (event) =>
+      this.#point(event.clientX - plot.getBoundingClientRect().left, plot.clientWidth);
     plot.onpointerleave = () => this.#point(null);
     byId("charts").append(node);
     this.#watcher.observe(node);
@@ -95,8 +108,10 @@ class Charts {
 
   /** Only charts on the screen are drawn, so a key with hundreds of fields costs no more than one with six. */
   #reveal(changes) {
-    for (const { target, isIntersecting } of changes) this.#visible[isIntersecting ? "add" : "delete"](target);
-    for (const figure of this.#figures) if (figure.stale && this.#visible.has(figure.node)) this.#draw(figure);
+    for (const { target, isIntersecting } of changes)
+      this.#visible[isIntersecting ? "add" : "delete"](target);
+    for (const figure of this.#figures)
+      if (figure.stale && this.#visible.has(figure.node)) this.#draw(figure);
   }
 
   #draw(figure) {
@@ -105,7 +120,12 @@ class Charts {
     const layout = this.axis.layout(plot.clientWidth, plot.clientHeight, yaxis, shapes);
     const isNew = !plot.on;
     figure.stale = false;
-    Plotly.react(plot, traces.map((trace) => ({ hoverinfo: "skip", ...trace })), layout, PLOT_CONFIG);
+    Plotly.react(
+      plot,
+      traces.map((trace) => ({ hoverinfo: "skip", ...trace })),
+      layout,
+      PLOT_CONFIG,
+    );
     if (isNew) plot.on("plotly_relayout", (change) => this.#dragged(change));
   }
 

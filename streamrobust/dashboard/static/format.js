@@ -20,9 +20,13 @@ const scoreText = (score) => (score < 100 ? score.toFixed(1) : number(score, 3))
 function number(value, digits = 4) {
   const size = Math.abs(value);
   if (size >= 1e15 || (size > 0 && size < 1e-4)) {
-    return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e").replaceAll("-", "−");
+    return value
+      .toExponential(digits - 1)
+      .replace(/\.?0*e\+?/, "e")
+      .replaceAll("-", "−");
   }
-  const text = size >= 10 ** digits ? whole(value) : value.toLocaleString("en-US", { maximumSignificantDigits: digits });
+  const text =
+    size >= 10 ** digits ? whole(value) : value.toLocaleString("en-US", { maximumSignificantDigits: digits });
   return text.replace("-", "−");
 }
 
@@ -34,7 +38,11 @@ function digitsBetween(a, b) {
 }
 
 function duration(seconds) {
-  const units = [[86400, "days"], [3600, "h"], [60, "min"]];
+  const units = [
+    [86400, "days"],
+    [3600, "h"],
+    [60, "min"],
+  ];
   const [size, name] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${number(Math.max(seconds, 0) / size, 2)} ${name}`;
 }
@@ -61,6 +69,8 @@ function placeText(timed, partition, start, end) {
 
 /** Where an incident lies on the axis. The end of one that is open is Infinity. */
 function extentOf(incident, timed) {
-  const [start, end] = timed ? [incident.start / 1e6, incident.end / 1e6] : [incident.start_row, incident.end_row];
+  const [start, end] = timed
+    ? [incident.start / 1e6, incident.end / 1e6]
+    : [incident.start_row, incident.end_row];
   return [start, incident.open ? Infinity : end];
 }

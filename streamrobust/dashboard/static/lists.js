@@ -12,7 +12,12 @@ const keyText = (key) => key || "All rows";
 const incidentId = (incident) => JSON.stringify([incident.id, incident.incident]);
 
 function keyName({ key, partition }) {
-  return element("span", "name", quoted(keyText(key)), partition !== null && element("small", "", `partition ${partition}`));
+  return element(
+    "span",
+    "name",
+    quoted(keyText(key)),
+    partition !== null && element("small", "", `partition ${partition}`),
+  );
 }
 
 /** Fill a list with buttons. Each item keeps its own from one update to the next, and with it the focus. */
@@ -26,7 +31,9 @@ function fillList(list, items, identify, fill) {
   });
   const focused = document.activeElement;
   for (const button of spare.values()) button.remove();
-  buttons.forEach((button, i) => list.children[i] === button || list.insertBefore(button, list.children[i] ?? null));
+  buttons.forEach(
+    (button, i) => list.children[i] === button || list.insertBefore(button, list.children[i] ?? null),
+  );
   if (buttons.includes(focused)) focused.focus({ preventScroll: true });
 }
 
@@ -39,28 +46,51 @@ function showTotals(summary, pace) {
     ["Open incidents", whole(summary.open), `${whole(summary.closed)} closed`, summary.open > 0],
     ["Alerts", whole(alerts), percent(alerts)],
     ["Rows", whole(rows), running && pace !== null ? `${number(pace, 2)} a second` : resumed],
-    summary.key && ["Keys", whole(summary.keys), summary.dropped_keys ? `${whole(summary.dropped_keys)} dropped` : ""],
+    summary.key && [
+      "Keys",
+      whole(summary.keys),
+      summary.dropped_keys ? `${whole(summary.dropped_keys)} dropped` : "",
+    ],
     ["Bad rows", whole(rejected), percent(rejected)],
     running && lag !== null && ["Lag", whole(lag), "rows"],
     running && share !== null && ["Read", `${Math.floor(100 * share)}%`, ""],
     running && saved !== null && ["Checkpoint", duration(Math.round(now - saved)), "ago"],
   ];
   const tile = ([title, value, note, isBad]) =>
-    element("div", isBad ? "bad" : "", element("dt", "", title), element("dd", "", element("b", "", value), element("small", "", note)));
+    element(
+      "div",
+      isBad ? "bad" : "",
+      element("dt", "", title),
+      element("dd", "", element("b", "", value), element("small", "", note)),
+    );
   byId("totals").replaceChildren(...totals.filter(Boolean).map(tile));
 }
 
 function showKeys({ keys, matches, summary, recent }, chosen, choose) {
-  fillList(byId("keys"), keys, (key) => key.id, (button, key) => {
-    const { tone, text } = keyState(key, summary.threshold, recent);
-    button.className = `key ${tone}`;
-    button.title = key.key;
-    button.ariaCurrent = key.id === chosen;
-    button.onclick = () => choose(key.id);
-    button.replaceChildren(element("span", "dot"), keyName(key), sparkline(key.spark, summary.threshold), element("span", "state", ...text));
-  });
+  fillList(
+    byId("keys"),
+    keys,
+    (key) => key.id,
+    (button, key) => {
+      const { tone, text } = keyState(key, summary.threshold, recent);
+      button.className = `key ${tone}`;
+      button.title = key.key;
+      button.ariaCurrent = key.id === chosen;
+      button.onclick = () => choose(key.id);
+      button.replaceChildren(
+        element("span", "dot"),
+        keyName(key),
+        sparkline(key.spark, summary.threshold),
+        element("span", "state", ...text),
+      );
+    },
+  );
   byId("keys-order").textContent = recent ? "by trouble now" : "by worst trouble";
-  byId("keys-note").textContent = !matches ? "No key matches." : matches > keys.length ? `And ${whole(matches - keys.length)} more.` : "";
+  byId("keys-note").textContent = !matches
+    ? "No key matches."
+    : matches > keys.length
+      ? `And ${whole(matches - keys.length)} more.`
+      : "";
 }
 
 function keyState(key, threshold, recent) {
@@ -69,7 +99,8 @@ function keyState(key, threshold, recent) {
     return { tone, text: [`${title}: `, quoted(key.open.fields[0]?.field ?? "")] };
   }
   if (recent) return { tone: "calm", text: [key.lately >= threshold ? "Recent incident" : "Normal"] };
-  if (key.alerts) return { tone: "calm", text: [`Peak ${scoreText(key.peak)} · ${plural(key.alerts, "alert")}`] };
+  if (key.alerts)
+    return { tone: "calm", text: [`Peak ${scoreText(key.peak)} · ${plural(key.alerts, "alert")}`] };
   return { tone: "calm", text: [key.worst ? "Stuck or missing" : "No alerts"] };
 }
 
@@ -83,13 +114,17 @@ function sparkline(scores, threshold) {
   scores.forEach((score, i) => {
     const height = clamp(Math.round((9 * score) / threshold), 1, 26);
     const x = 72 - 2 * (scores.length - i);
-    svg.append(shape("rect", { x, y: 26 - height, width: 1.5, height, class: score >= threshold ? "over" : "" }));
+    svg.append(
+      shape("rect", { x, y: 26 - height, width: 1.5, height, class: score >= threshold ? "over" : "" }),
+    );
   });
   return svg;
 }
 
 function showIncidents(incidents, { summary, recent }, focused, focus) {
-  const ordered = [...incidents].sort((a, b) => b.open - a.open || (recent && !a.open ? b.order - a.order : b.severity - a.severity));
+  const ordered = [...incidents].sort(
+    (a, b) => b.open - a.open || (recent && !a.open ? b.order - a.order : b.severity - a.severity),
+  );
   fillList(byId("incidents"), ordered, incidentId, (button, incident) => {
     button.ariaCurrent = button.value === focused;
     button.onclick = () => focus(incident);
@@ -99,9 +134,19 @@ function showIncidents(incidents, { summary, recent }, focused, focus) {
     button.order = incident.order;
     button.className = `card ${tone}`;
     button.replaceChildren(
-      element("span", "row", element("span", "kind", title), name, incident.open && element("span", "open", "Open")),
+      element(
+        "span",
+        "row",
+        element("span", "kind", title),
+        name,
+        incident.open && element("span", "open", "Open"),
+      ),
       ...explanation(incident),
-      element("small", "facts", ...incidentFacts(incident, summary.timed).map((fact) => element("span", "", fact))),
+      element(
+        "small",
+        "facts",
+        ...incidentFacts(incident, summary.timed).map((fact) => element("span", "", fact)),
+      ),
     );
   });
 }
@@ -110,7 +155,10 @@ function incidentFacts(incident, timed) {
   const [start, end] = extentOf(incident, timed);
   const place = placeText(timed, incident.partition, start, incident.open ? start : end);
   const peak = scoreText(incident.peak_score);
-  const alerts = incident.alerts > 1 ? `${whole(incident.alerts)} alerts, peak ${peak}` : incident.alerts && `score ${peak}`;
+  const alerts =
+    incident.alerts > 1
+      ? `${whole(incident.alerts)} alerts, peak ${peak}`
+      : incident.alerts && `score ${peak}`;
   return [incident.open ? `Since ${place}` : place[0].toUpperCase() + place.slice(1), alerts].filter(Boolean);
 }
 
@@ -131,5 +179,8 @@ function reason(incident, { field, value = null, expected = null }) {
   if (expected === null) return line(` ${number(value, 6)}`);
   const digits = digitsBetween(value, expected);
   const arrow = value > expected ? "↑" : value < expected ? "↓" : "=";
-  return line(` ${number(value, digits)} ${arrow} `, element("small", "", `expected ${number(expected, digits)}`));
+  return line(
+    ` ${number(value, digits)} ${arrow} `,
+    element("small", "", `expected ${number(expected, digits)}`),
+  );
 }

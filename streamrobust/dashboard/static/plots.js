@@ -1,116 +1,18 @@
 // What one chart shows, in the terms of the chart library. No user's text is ever passed to it.
 
-const MARGIN = { l: 58, r: 22, t: 7, b: 24 };
-const GAP = 5; // usual steps between two points, past which the line breaks
 const REACH = 1.5; // usual ranges beyond the usual range, past which a value is pinned to the chart's edge
 const LARGEST = 1e300; // the difference of two values within this cannot overflow
 
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const ascending = (values) => Float64Array.from(values.filter((value) => value !== null)).sort();
-const quantile = (sorted, share) => sorted[Math.round(share * (sorted.length - 1))];
 const squash = Math.log1p; // the score's axis, on which 3 and 300 can both be read
-
-/** The horizontal axis that a key's charts share: its buckets, and its incidents as shaded stretches. */
-class Axis {
-  constructor(detail, summary, zoom) {
-    const { start, end } = detail.buckets;
-    Object.assign(this, { detail, buckets: detail.buckets, timed: summary.timed, threshold: summary.threshold });
-    this.x = start.map((first, i) => (first + end[i]) / 2);
-    this.step = this.usualStep([...this.x.keys()]) || 1;
-    this.range = zoom ?? [start[0] - this.step, Math.max(end.at(-1), start.at(-1)) + this.step];
-    const [from, to] = [this.range[0] - this.step, this.range[1] + this.step];
-    this.inView = [...this.x.keys()].filter((i) => from <= this.x[i] && this.x[i] <= to);
-    this.labels = this.x.map((x) => this.label(x));
-  }
-
-  label = (x) => (this.timed ? isoTime(x) : x);
-  at = (indices) => indices.map((i) => (i === null ? null : this.labels[i]));
-  share = (i) => clamp((this.x[i] - this.range[0]) / (this.range[1] - this.range[0]), 0, 1);
-
-  usualStep(indices) {
-    const steps = indices.slice(1).map((i, n) => this.x[i] - this.x[indices[n]]);
-    return quantile(ascending(steps.filter((step) => step > 0)), 0.75);
-  }
-
-  nearest(share) {
-    const distances = this.x.map((x) => Math.abs(x - this.range[0] - share * (this.range[1] - this.range[0])));
-    return distances.lastIndexOf(Math.min(...distances));
-  }
-
-  describe(i) {
-    const { start, end, rows } = this.buckets;
-    return placeText(this.timed, this.detail.partition, start[i], end[i]) + (rows[i] > 1 ? ` · ${whole(rows[i])} rows` : "");
-  }
-
-  /** Split the buckets in view that have a value into runs with no long gap. */
-  runs(values) {
-    const present = this.inView.filter((i) => values[i] !== null);
-    const longest = GAP * this.usualStep(present);
-    const runs = [];
-    present.forEach((i, n) => {
-      if (!n || this.x[i] - this.x[present[n - 1]] > longest) runs.push([]);
-      runs.at(-1).push(i);
-    });
-    return runs;
-  }
-
-  line(values, place, style) {
-    const indices = this.runs(values).flatMap((run) => [...run, null]);
-    return { x: this.at(indices), y: indices.map((i) => (i === null ? null : place(values[i]))), mode: "lines", ...style };
-  }
-
-  area(lows, highs, place, style) {
-    const runs = this.runs(lows);
-    const y = runs.flatMap((run) => [...run.map((i) => place(highs[i])), ...run.map((i) => place(lows[i])).reverse(), null]);
-    const indices = runs.flatMap((run) => [...run, ...[...run].reverse(), null]);
-    return { x: this.at(indices), y, mode: "lines", fill: "toself", ...style };
-  }
-
-  /** Shade incidents. A lone weak alert has its dot, and shading it too would bury the others. */
-  shades(concerns) {
-    const least = (this.range[1] - this.range[0]) / 400;
-    const notable = (incident) => incident.open || incident.alerts >= 3 || incident.severity >= 2 * this.threshold;
-    return this.detail.incidents
-      .filter((incident) => notable(incident) && concerns(incident))
-      .map((incident) => extentOf(incident, this.timed))
-      .filter(([start, end]) => start <= this.range[1] && end >= this.range[0])
-      .map(([start, end]) => [start - least, end + least].map((x) => this.label(clamp(x, ...this.range))))
-      .map(([x0, x1]) => ({
-        type: "rect", x0, x1, y0: 0, y1: 1, yref: "paper", layer: "below",
-        fillcolor: colour("incident"), line: { width: 0 },
-      }));
-  }
-
-  layout(width, height, yaxis, shapes) {
-    const plain = { zeroline: false, gridcolor: colour("grid"), automargin: false, ticklabelstandoff: 5 };
-    const ticks = this.timed ? { type: "date", tickformatstops: TIME_TICKS } : { type: "linear", tickformat: ",~f" };
-    return {
-      width, height, shapes, margin: MARGIN, showlegend: false, hovermode: false,
-      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-      paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)",
-      font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
-      xaxis: { ...plain, ...ticks, range: this.range.map(this.label), nticks: Math.max(4, Math.round(width / 100)), tickangle: 0 },
-      yaxis: { ...plain, type: "linear", fixedrange: true, ...yaxis },
-    };
-  }
-}
-
-const TIME_TICKS = [
-  { dtickrange: [null, 999], value: "%M:%S.%L" },
-  { dtickrange: [999, 59_000], value: "%H:%M:%S" },
-  { dtickrange: [59_000, 3 * 3_600_000], value: "%H:%M" },
-  { dtickrange: [3 * 3_600_000, 86_000_000], value: "%-d %b %H:%M" },
-  { dtickrange: [86_000_000, 25 * 86_400_000], value: "%-d %b" },
-  { dtickrange: [25 * 86_400_000, null], value: "%b %Y" },
-];
 
 /** Dots that grow and darken with the score, so that the worst stand out among thousands. */
 function alertDots(axis, indices, y, scores, symbol = "circle") {
   const strength = scores.map((score) => clamp(score / axis.threshold - 1, 0, 1));
   const crowded = indices.length > 40;
   const marker = {
-    symbol, color: colour("alert"), line: { width: 0 },
+    symbol,
+    color: colour("alert"),
+    line: { width: 0 },
     size: strength.map((s) => (crowded ? 3.5 + 2 * s : 5.5 + 2 * s)),
     opacity: strength.map((s) => (crowded ? 0.5 + 0.5 * s : 1)),
   };
@@ -135,7 +37,13 @@ class ScoreChart {
       if (squash(tick) - squash(ticks.at(-1)) > top / 5) ticks.push(tick);
     }
     const threshold = {
-      name: "threshold", type: "line", xref: "paper", x0: 0, x1: 1, y0: squash(axis.threshold), y1: squash(axis.threshold),
+      name: "threshold",
+      type: "line",
+      xref: "paper",
+      x0: 0,
+      x1: 1,
+      y0: squash(axis.threshold),
+      y1: squash(axis.threshold),
       line: { color: colour("alert"), width: 1, dash: "4px,3px" },
     };
     return {
@@ -151,7 +59,11 @@ class ScoreChart {
   read(i) {
     const { peak, alerts, rows } = this.axis.buckets;
     const count = rows[i] > 1 && alerts[i] ? `${plural(alerts[i], "alert")}, ` : "";
-    return { text: scoreText(peak[i]), note: `${count}threshold ${number(this.axis.threshold, 3)}`, isAlert: alerts[i] > 0 };
+    return {
+      text: scoreText(peak[i]),
+      note: `${count}threshold ${number(this.axis.threshold, 3)}`,
+      isAlert: alerts[i] > 0,
+    };
   }
 }
 
@@ -165,22 +77,50 @@ class FieldChart {
     const [bottom, top] = this.#range();
     const place = (value) => clamp(value, bottom, top);
     const stroke = { name: "value", line: { color: colour("value"), width: field.high ? 0.7 : 1.3 } };
-    const lone = axis.runs(high).filter((run) => run.length === 1).flat();
+    const lone = axis
+      .runs(high)
+      .filter((run) => run.length === 1)
+      .flat();
     const inView = new Set(axis.inView);
     const { bucket, value, score } = field.marks;
     const marks = [...bucket.keys()].filter((m) => inView.has(bucket[m]) && value[m] !== null);
-    const symbols = marks.map((m) => (value[m] > top ? "triangle-up" : value[m] < bottom ? "triangle-down" : "circle"));
+    const symbols = marks.map((m) =>
+      value[m] > top ? "triangle-up" : value[m] < bottom ? "triangle-down" : "circle",
+    );
     const margin = (top - bottom) * 0.06 || Math.abs(top) * 0.1 || 1;
     return {
       traces: [
-        axis.area(field.band_low, field.band_high, place, { name: "band", fillcolor: colour("band"), line: { width: 0 } }),
-        field.high ? axis.area(field.low, high, place, { ...stroke, fillcolor: colour("spread") }) : axis.line(high, place, stroke),
-        { x: axis.at(lone), y: lone.map((i) => place(high[i])), mode: "markers", marker: { size: 3, color: colour("value") } },
-        alertDots(axis, marks.map((m) => bucket[m]), marks.map((m) => place(value[m])), marks.map((m) => score[m]), symbols),
+        axis.area(field.band_low, field.band_high, place, {
+          name: "band",
+          fillcolor: colour("band"),
+          line: { width: 0 },
+        }),
+        field.high
+          ? axis.area(field.low, high, place, { ...stroke, fillcolor: colour("spread") })
+          : axis.line(high, place, stroke),
+        {
+          x: axis.at(lone),
+          y: lone.map((i) => place(high[i])),
+          mode: "markers",
+          marker: { size: 3, color: colour("value") },
+        },
+        alertDots(
+          axis,
+          marks.map((m) => bucket[m]),
+          marks.map((m) => place(value[m])),
+          marks.map((m) => score[m]),
+          symbols,
+        ),
         this.#beyond(high, top, 1),
         this.#beyond(field.low, bottom, -1),
       ],
-      yaxis: { range: [bottom - margin, top + margin], nticks: 4, exponentformat: "SI", minexponent: 4, separatethousands: true },
+      yaxis: {
+        range: [bottom - margin, top + margin],
+        nticks: 4,
+        exponentformat: "SI",
+        minexponent: 4,
+        separatethousands: true,
+      },
       shapes: axis.shades((incident) => incident.fields.some((item) => item.field === field.name)),
     };
   }
@@ -206,7 +146,8 @@ class FieldChart {
   /** All the values in view, unless a wild one would flatten the rest to a line. */
   #range() {
     const { field, high } = this;
-    const inView = (...series) => ascending(series.flatMap((values) => this.axis.inView.map((i) => values[i])));
+    const inView = (...series) =>
+      ascending(series.flatMap((values) => this.axis.inView.map((i) => values[i])));
     const [values, band] = [inView(field.low, high), inView(field.band_low, field.band_high)];
     if (!values.length) return [0, 1];
     const bounded = (x) => clamp(x, -LARGEST, LARGEST);
@@ -227,10 +168,18 @@ class FieldChart {
     const past = axis.inView.filter((i) => values[i] !== null && sign * values[i] > sign * edge);
     const furthest = past.sort((a, b) => sign * (values[b] - values[a])).slice(0, 1);
     return {
-      name: "beyond", x: axis.at(furthest), y: [edge], mode: "text", cliponaxis: false,
+      name: "beyond",
+      x: axis.at(furthest),
+      y: [edge],
+      mode: "text",
+      cliponaxis: false,
       text: furthest.map((i) => `\u2002${number(values[i], digitsBetween(values[i], edge))}\u2002`),
       textposition: furthest.map((i) => (axis.share(i) > 0.8 ? "middle left" : "middle right")),
-      textfont: { color: colour("alert"), weight: 600, shadow: `0 0 3px ${colour("panel")}, 0 0 3px ${colour("panel")}` },
+      textfont: {
+        color: colour("alert"),
+        weight: 600,
+        shadow: `0 0 3px ${colour("panel")}, 0 0 3px ${colour("panel")}`,
+      },
     };
   }
 }
