@@ -102,8 +102,9 @@ class Board:
         stretch.values = _aligned(scored.values, names, self.fields, np.nan)
         stretch.expected = _aligned(scored.expected, names, self.fields, np.nan)
         stretch.shares = _aligned(scored.shares, names, self.fields, 0.0)
-        margins = scored.values[:0] if scored.margins is None else scored.margins
-        stretch.margins = _aligned(margins, names, self.fields, np.nan)
+        if scored.forecasts is not None and scored.margins is not None:
+            stretch.forecasts = _aligned(scored.forecasts, names, self.fields, np.nan)
+            stretch.margins = _aligned(scored.margins, names, self.fields, np.nan)
 
     def _add(self, scored: Scored, groups: Sequence[Group]) -> None:
         roster = self.roster

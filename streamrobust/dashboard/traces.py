@@ -42,6 +42,7 @@ class Stretch(State):
     scores: Floats = array(0)
     values: Matrix = array(0, 0)
     expected: Matrix = array(0, 0)
+    forecasts: Matrix = array(0, 0)
     margins: Matrix = array(0, 0)
     shares: Matrix = array(0, 0)
     peak: float = scratch()
@@ -117,10 +118,10 @@ def _gather(stretch: Stretch, start: int, stop: int, bands: Bands, key: int) -> 
             low, high = lower(low, values), higher(high, values)
         if len(stretch.margins):
             for i in range(start, stop):
-                expected, margins = load(stretch.expected[i], j), load(stretch.margins[i], j)
+                centres, margins = load(stretch.forecasts[i], j), load(stretch.margins[i], j)
                 band_low, band_high = (
-                    lower(band_low, expected - margins),
-                    higher(band_high, expected + margins),
+                    lower(band_low, centres - margins),
+                    higher(band_high, centres + margins),
                 )
         elif has_band(bands, key):
             band_low, band_high = load(bands.low[key], j), load(bands.high[key], j)

@@ -195,6 +195,7 @@ class Monitor(KeyedProcessor[_Watch]):
             values=sheet.values,
             expected=sheet.expected,
             shares=sheet.shares,
+            forecasts=sheet.forecasts,
             margins=sheet.margins,
             scores=sheet.scores,
             threshold=self._threshold,

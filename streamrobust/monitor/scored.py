@@ -28,8 +28,9 @@ class Scored:
     expected, shares
         What each value should have been, and its share of the score. Without a time, they mean
         something only for alerts.
-    margins
-        With a time, how far each value may be from the expected one before it sets off an alert.
+    forecasts, margins
+        With a time, what each field's own past foretold, which is `expected` except in alerts that the
+        check across fields raised, and how far a value may be from it before it sets off an alert.
     scores, threshold
         A row is an alert if its score is at least the threshold.
     incidents
@@ -47,6 +48,7 @@ class Scored:
     values: Floats
     expected: Floats
     shares: Floats
+    forecasts: Floats | None
     margins: Floats | None
     scores: Floats
     threshold: float

@@ -68,6 +68,7 @@ class Sheet:
         self._main = _Findings(values.shape)
         self._across = _Findings(values.shape) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.part(slice(None))
+        self.forecasts = None if self.margins is None else self.expected
 
     def fill(self, detectors: Detectors, at: slice) -> None:
         """Score each of a key's rows, then learn it."""
@@ -85,6 +86,8 @@ class Sheet:
             along, across = (np.maximum(f.scores - TWO_CHANCES, 0) for f in (self._main, self._across))
             np.maximum(along, across, out=self.scores)
             taken = (across >= self.threshold) & (along < self.threshold)
+            if self.forecasts is not None and taken.any():
+                self.forecasts = self.expected.copy()
             self.expected[taken], self.shares[taken] = (
                 self._across.expected[taken],
                 self._across.shares[taken],

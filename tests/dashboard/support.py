@@ -34,6 +34,7 @@ def show(board, values, scores=None, *, keys=("",), first=0, **more):
         "values": values,
         "expected": np.zeros(values.shape),
         "shares": shares,
+        "forecasts": None,
         "margins": None,
         "scores": np.ones(len(values)) if scores is None else np.asarray(scores, float),
         "threshold": THRESHOLD,

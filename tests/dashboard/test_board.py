@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from streamrobust.dashboard import views
 from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.fleet import readings
 from streamrobust.monitor import Monitor
 from streamrobust_connectors import transform
 from tests.dashboard.support import record, show
@@ -93,3 +94,16 @@ def test_rounding_keeps_small_changes_of_large_values():
     show(board, values)
     for field, column in zip(views.detail(board, "", recent=True)["fields"], values.T, strict=True):
         assert np.abs(field["low"] - column).max() <= np.ptp(column) / 1000
+
+
+def test_the_band_stays_on_the_forecast_when_another_check_raises_the_alert():
+    board, rows = Board("test"), next(readings(1900, 0))
+    monitor = Monitor(key="pump", time="time", rate=1e-4, observers=[board.on_scored, (seen := []).append])
+    list(transform(monitor, [rows]))
+    board.catch_up()
+    (scored,) = seen
+    replaced = np.flatnonzero((np.abs(scored.forecasts - scored.expected) > 0).any(axis=1))[-1]
+    key, own = next(group for group in scored.groups if group.rows.stop > replaced)
+    got = board.history.buckets(board.roster.slots[key], recent=True)
+    assert own.stop - replaced <= 500
+    np.testing.assert_allclose((got.band_low + got.band_high) / 2, scored.forecasts[own][-500:])

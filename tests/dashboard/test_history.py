@@ -59,8 +59,8 @@ def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, field
     values, scores, expected, shares = columns.values()
     at, band_low = np.arange(rows), plain_band_low(values, scores)
     if timed:
-        at, band_low = 1e9 + 60 * at, expected - 2 * shares
-        columns |= {"times": at, "margins": 2 * shares}
+        at, band_low = 1e9 + 60 * at, expected + 1 - 2 * shares
+        columns |= {"times": at, "forecasts": expected + 1, "margins": 2 * shares}
     cuts = sorted(set(np.random.default_rng(0).integers(0, rows, 12).tolist()) - {0})
     got = buckets(fed(columns, cuts), recent=recent)
 

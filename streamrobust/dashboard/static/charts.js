@@ -29,6 +29,8 @@ class Charts {
   }
 
   show(detail, summary) {
+    const isSameTrace = detail?.id === this.#id && detail?.recent && this.#shown?.detail.recent;
+    if (isSameTrace && this.zoom?.[0] < detail.buckets.start[0]) return; // the zoomed rows would slide away
     if (detail?.id !== this.#id) [this.#id, this.#order, this.#showsAll] = [detail?.id, null, false];
     this.#shown = detail?.buckets.rows.length ? { detail, summary } : null;
     this.redraw();

@@ -3,7 +3,7 @@
 const FIELDS_TOLD = 3;
 const KINDS = {
   outlier: { tone: "outlier", title: "Outlier" },
-  "change of regime": { tone: "regime", title: "Change of regime" },
+  "change of regime": { tone: "regime", title: "Change of regime", short: "Regime" },
   stuck: { tone: "stuck", title: "Stuck" },
   missing: { tone: "missing", title: "Missing" },
 };
@@ -95,8 +95,8 @@ function showKeys({ keys, matches, summary, recent }, chosen, choose) {
 
 function keyState(key, threshold, recent) {
   if (key.open) {
-    const { tone, title } = KINDS[key.open.kind];
-    return { tone, text: [`${title}: `, quoted(key.open.fields[0]?.field ?? "")] };
+    const { tone, title, short = title } = KINDS[key.open.kind];
+    return { tone, text: [`${short}: `, quoted(key.open.fields[0]?.field ?? "")] };
   }
   if (recent) return { tone: "calm", text: [key.lately >= threshold ? "Recent incident" : "Normal"] };
   if (key.alerts)
