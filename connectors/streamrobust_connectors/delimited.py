@@ -9,7 +9,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from .dialect import SPACES, Dialect, number_pattern, record_length, split_cells
+from .dialect import (
+    AFTER,
+    BEFORE,
+    SPACES,
+    UNSURE,
+    Dialect,
+    number_pattern,
+    record_length,
+    split_cells,
+    unsure,
+)
 from .encoding import joined
 from .messages import MAX_MESSAGE_BYTES
 from .protocol import Batch, Reject
@@ -71,6 +81,8 @@ def parse(records: pa.Array, positions: NDArray[np.int64], dialect: Dialect) -> 
             good = np.concatenate([good, [index for index in misfits if index not in causes]])
             extra = pa.table(list(zip(*mended, strict=True)), schema=table.schema)
             table, good = pa.concat_tables([table, extra]).take(np.argsort(good)), np.sort(good)
+    if dialect.decimal is None and dialect.delimiter != ";":  # semicolons are there to free the comma
+        _refuse_unsure(table, positions[good])
     columns = {
         name: _respell(column.combine_chunks(), dialect.decimal)
         for name, column in zip(dialect.names, table.columns, strict=True)
@@ -137,14 +149,22 @@ def _mend(record: str, dialect: Dialect) -> list[str | None]:
     cells, width = split_cells([record], dialect.delimiter), len(dialect.names)
     if any(cells[width:]) or any(dialect.names[len(cells) :]):
         named = max(i + 1 for i, name in enumerate(dialect.names) if name)
-        raise ValueError(f"{len(cells)} cells where the table has {named}")
+        raise ValueError(f"the table has {named} columns, and this row has {len(cells)}")
     return [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
+
+
+def _refuse_unsure(table: pa.Table, positions: NDArray[np.int64]) -> None:
+    for column in (column.combine_chunks() for column in table.columns):
+        if _holds(column, ","):
+            found = pc.and_(pc.match_substring(column, ","), pc.match_substring_regex(column, f"^{UNSURE}$"))
+            if (row := pc.index(found, True).as_py()) >= 0:
+                raise unsure(column[row].as_py(), f"in row {positions[row]}")
 
 
 def _respell(column: pa.Array, mark: str | None) -> pa.Array:
     """Turn 1.234,5 into 1234.5. Until a decimal mark has been seen, either will do."""
     if mark is None:
-        pattern, groups = r"^ *[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)? *$", ""
+        pattern, groups = f"^{BEFORE}[0-9]*,[0-9]+{AFTER}$", ""
     else:
         pattern, groups = number_pattern(mark), SPACES + ("," if mark == "." else ".")
     if not _holds(column, groups + ","):

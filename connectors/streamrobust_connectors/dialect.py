@@ -15,8 +15,9 @@ MAX_TITLE_ROWS = 50
 SETTLED_ROWS = 3  # this many rows of numbers on end are the data: no header comes after them
 
 SPACES = " \u00a0\u202f\u2009'’"  # all of them are used to group thousands
-_NUMBER = re.compile(rf"[-+−]?[.,]?\d[\d.,{SPACES}]*(e[-+]?\d+)?", re.IGNORECASE)
-_UNSURE = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"  # 1,234 and 1.234 can each be read two ways
+BEFORE, AFTER = "[-+−($€£ ]*", "(?:[eE][-+]?[0-9]+)?[-)%$€£ \u00a0]*"  # signs and units, around the digits
+_NUMBER = re.compile(rf"{BEFORE}[.,]?\d[\d.,{SPACES}]*{AFTER}")
+UNSURE = rf"{BEFORE}[1-9]\d{{0,2}}[.,]\d{{3}}{AFTER}"  # 1,234 and 1.234 can each be read two ways
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_MESSAGE_BYTES))
 
@@ -25,7 +26,7 @@ def number_pattern(mark: str) -> str:
     """Return a regular expression for the numbers with this decimal mark, grouped in thousands or not."""
     group = f"[{SPACES}{',' if mark == '.' else '.'}]"
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
-    return rf"^ *[-+]?(?:{whole}(?:[{mark}][0-9]+)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)? *$"
+    return rf"^{BEFORE}(?:{whole}(?:[{mark}][0-9]+)?|[{mark}][0-9]+){AFTER}$"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +142,11 @@ def sniff(lines: Sequence[str], reading: Reading, *, complete: bool) -> Dialect 
     return Dialect(table.delimiter, reading.decimal or _decimal(body, table.delimiter), names, skipped, notes)
 
 
+def unsure(cell: str, place: str) -> StreamError:
+    """Ask for the decimal mark."""
+    return StreamError(f"{cell} {place} may be a decimal or thousands: pass --decimal with the decimal mark")
+
+
 def split_cells(lines: Sequence[str], delimiter: str) -> list[str]:
     """Return the cells of the first record, without the spaces around them."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -196,8 +202,6 @@ def _decimal(rows: list[_Row], delimiter: str) -> str | None:
     if votes := Counter(marks[0] for marks in readings if len(marks) == 1):
         return votes.most_common(1)[0][0]
     for line, cell in marked:
-        if re.fullmatch(_UNSURE, cell) and ("," in cell or delimiter == ";"):
-            raise StreamError(
-                f"{cell} on line {line} may be a decimal or thousands: pass --decimal with the decimal mark"
-            )
+        if re.fullmatch(UNSURE, cell) and ("," in cell or delimiter == ";"):
+            raise unsure(cell, f"on line {line}")
     return "." if delimiter == "," else None

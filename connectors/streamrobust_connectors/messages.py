@@ -106,6 +106,8 @@ def flat_event(message: bytes | None, decoder: Decoder) -> Event:
         raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
     except UnicodeError:
         raise ValueError("not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
     except Exception as error:  # a user's decoder may raise anything
         kind = "not valid JSON" if decoder is decode_json else "the decoder failed"
         raise ValueError(f"{kind}: {error}") from None

@@ -129,7 +129,7 @@ class _TextSource(FileSource):
         if self.reading.format == "csv":
             return False
         if re.match(r"\[\s*\{|\{ *\n", text):
-            raise StreamError("it is one JSON document, not one object a line: convert it with jq -c")
+            raise StreamError("it is one JSON document, not one object a line: convert it with jq -c '.[]'")
         named = Path(self.name.lower().removesuffix(".gz")).suffix in {".jsonl", ".ndjson", ".json"}
         objects = sum(line.lstrip().startswith("{") for line in sample)
         return self.reading.format == "jsonl" or named or text[0] == "{" or 2 * objects > len(sample)

@@ -41,6 +41,8 @@ class Display:
         self._rejects = 0
 
     def __enter__(self) -> Self:
+        if self._console.is_terminal and "numba" in sys.modules:
+            self._explain_compiling()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -86,6 +88,22 @@ class Display:
             return
         self._console.print()
         self._console.print(two_columns(lines))
+
+    def _explain_compiling(self) -> None:
+        from numba.core import event
+
+        waiting = ["Compiling for this machine. It takes a little while, the first time only."]
+        say = self.say
+
+        class Listener(event.Listener):
+            def on_start(self, _: object) -> None:
+                while waiting:
+                    say(waiting.pop(), style="dim")
+
+            def on_end(self, _: object) -> None:
+                pass
+
+        event.register("numba:compile", Listener())
 
     def _hide_bar(self) -> None:
         if self._bar.live.is_started:

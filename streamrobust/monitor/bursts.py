@@ -3,10 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from .cells import Floats
-
 FEWEST_QUIET, MOST_QUIET = 30, 300  # rows without an alert end a run: as many as it has lasted
 LASTING_ALERTS = 30  # on one side, after which a run that is still going is called a change of regime
 REGIME_ALERTS = 3  # after fewer, a value that stays near theirs is as likely to be wandering
@@ -42,19 +38,20 @@ class Burst:
             else:
                 self.level += value / self.alerts - self.level / self.alerts
         else:
-            self._compare(np.array([value]))
+            self._compare([value])
         self.rows, self.quiet = self.rows + self.quiet + 1, 0
 
-    def add_quiet(self, values: Floats) -> None:
+    def add_quiet(self, values: list[float]) -> None:
         """Take in the field's values in rows that are no alerts."""
         self.quiet += len(values)
         self._compare(values)
 
-    def _compare(self, values: Floats) -> None:
-        room = NEXT_ROWS - self.compared if self.timed else len(values)
-        halves = values[~np.isnan(values)][:room] / 2  # whose differences cannot overflow
-        self.compared += len(halves)
-        self.away += int((abs(halves - self.level / 2) < abs(halves - self.baseline / 2)).sum())
+    def _compare(self, values: list[float]) -> None:
+        middle, above = self.level / 2 + self.baseline / 2, self.level > self.baseline
+        sides = [value > middle for value in values if value == value]
+        sides = sides[: NEXT_ROWS - self.compared] if self.timed else sides
+        self.compared += len(sides)
+        self.away += sides.count(above)
 
     @property
     def quiet_needed(self) -> int:

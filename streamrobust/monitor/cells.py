@@ -23,6 +23,13 @@ _NUMBER = r"^[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?$"
 _NO_VALUE = (
     r"^(?:|\?|\.|-+|–|—|#?n/?a|<na>|null|none|\\n|[-+]?(?:nan(?:\(\w*\))?|inf|infinity)|#[a-z/0]+[!?])$"
 )
+_RESPELLINGS = (
+    ("−", "-"),
+    (r"^([-+(]?) ?[$€£] ?(.*)$|^(.*?) ?[$€£%](\)?)$", r"\1\2\3\4"),  # a unit changes no score
+    (r"^\((.*)\)$|^(.*)-$", r"-\1\2"),  # as accountants write negatives
+    ("^true$", "1"),
+    ("^false$", "0"),
+)
 _NO_TEXT = {"", "?", "n/a", "nan", "null"}  # fewer than for numbers: NA is a region, and None a category
 
 
@@ -184,18 +191,18 @@ def _parse(column: pa.Array, missing: Sequence[str]) -> tuple[pa.Array, Mask]:
     except pa.ArrowInvalid:
         pass
     is_plain = to_mask(pc.match_substring_regex(column, _NUMBER))
-    odd = column.filter(~is_plain)
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(odd))
-    texts = pc.replace_substring(words, "−", "-")
-    for digit in range(10):
-        texts = pc.replace_substring(texts, chr(ord("\uff10") + digit), str(digit))
-    texts = pc.replace_substring(texts, "\uff0e", ".")
-    texts = pc.if_else(pc.equal(texts, "true"), "1", pc.if_else(pc.equal(texts, "false"), "0", texts))
+    odd = column.filter(~is_plain).dictionary_encode()  # so that a column of a few words costs little
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(odd.dictionary))
+    texts = pc.utf8_normalize(words, "NFKC")
+    for pattern, replacement in _RESPELLINGS:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
     is_number = pc.match_substring_regex(texts, _NUMBER)
     is_absent = pc.or_(
         pc.match_substring_regex(words, _NO_VALUE), pc.is_in(words, pa.array(missing, pa.string()))
     )
     is_text = np.zeros(len(column), bool)
-    is_text[~is_plain] = to_mask(pc.invert(pc.or_(is_number, is_absent)))
-    mended = pc.replace_with_mask(column, pa.array(~is_plain), pc.if_else(is_number, texts, None))
+    is_text[~is_plain] = to_mask(pc.invert(pc.or_(is_number, is_absent)).take(odd.indices))
+    mended = pc.replace_with_mask(
+        column, pa.array(~is_plain), pc.if_else(is_number, texts, None).take(odd.indices)
+    )
     return mended.cast(pa.float64()), is_text

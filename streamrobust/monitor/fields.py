@@ -23,6 +23,7 @@ class _Column:
 
     numbers: int = 0
     texts: int = 0
+    passed: int = 0  # texts that came before it looked numeric, and so rejected no row
     sightings: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -135,6 +136,7 @@ class FieldChoice:
         groups = {
             "Fields used": sorted(used, key=fold),
             "Text encoded": encoded,
+            "Text among the first numbers counted as missing": [n for n in used if self._columns[n].passed],
             "Not used (text)": [
                 n for n, seen in rest.items() if seen.texts and not seen.numeric and n not in encoded
             ],
@@ -184,6 +186,7 @@ def _try(seen: _Column, cells: Numbers) -> tuple[Floats, Mask, Mask]:
     numeric = is_mostly_numbers(numbers, texts)[before]
     is_over = ~numeric & ((numbers + texts)[before] == TRIAL_VALUES)
     seen.numbers, seen.texts = int(numbers[-1]), int(texts[-1])
+    seen.passed += int((is_text & ~numeric & ~is_over).sum())
     return np.where(is_over, np.nan, values), is_text & numeric, is_over | (is_text & ~numeric)
 
 

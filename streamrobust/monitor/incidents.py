@@ -126,7 +126,7 @@ class Incidents:
             return []
         incident, burst = self._alerting
         stop = min(stop, start + burst.quiet_needed)
-        burst.add_quiet(sheet.values[start:stop, incident.slots[0]])
+        burst.add_quiet(sheet.values[start:stop, incident.slots[0]].tolist())
         if burst.quiet_needed:
             return []
         incident.kind = REGIME if burst.stayed else OUTLIER

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from river import datasets
+
+from streamrobust.monitor import Monitor
+from tests.streaming import HOUR, MONDAY, as_batches, feed, run_file
+
+ROWS, START = 2400, 1500
+TIMED = pytest.mark.parametrize("timed", [False, True], ids=["untimed", "timed"])
+
+
+def readings(timed, seed=0):
+    rng, hours = np.random.default_rng(seed), np.arange(ROWS)
+    swing = 6 * np.sin(2 * np.pi * hours / 24) * timed
+    columns = {"flow": 100 + swing + rng.normal(size=ROWS), "heat": rng.normal(60, 1, ROWS)}
+    return columns | ({"at": MONDAY + HOUR * hours} if timed else {})
+
+
+def records(columns, **parameters):
+    monitor = Monitor(time="at" if "at" in columns else None, emit="incidents", rate=1e-5, **parameters)
+    return feed(monitor, as_batches(columns))[0]
+
+
+def ended(columns):
+    """Return the kind, first row, last row and leading field of each incident."""
+    last = (record for record in records(columns) if record["status"] != "open")
+    return [(r["kind"], r["start_row"], r["end_row"], r["fields"][0]["field"]) for r in last]
+
+
+@TIMED
+def test_a_run_of_alerts_is_one_record_when_it_opens_and_one_when_it_closes(timed):
+    columns = readings(timed) | {"pump": ["a"] * ROWS}
+    columns["flow"][START : START + 8] += [30, 30, 0, 90, 30, 30, 30, 30]
+    opened, closed = records(columns, key="pump")
+    assert (opened["status"], opened["row"], opened["end"], opened["key"]) == ("open", START, None, "a")
+    assert (closed["status"], closed["kind"], closed["incident"]) == ("closed", "outlier", opened["incident"])
+    assert (closed["start_row"], closed["end_row"]) == (START, START + 7)
+    assert closed["peak_score"] > opened["peak_score"] >= 5
+    assert closed["fields"][0]["value"] == columns["flow"][START + 3]
+    assert closed["start"].timestamp() == columns["at"][START] if timed else closed["start"] == START
+
+
+@TIMED
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasting_shift_is_one_incident_and_then_the_baseline(timed, seed):
+    columns = readings(timed, seed)
+    columns["flow"][START:] += 16
+    columns["flow"][-100] += 25
+    (kind, start, _, field), spike = ended(columns)
+    assert (kind, start, field) == ("change of regime", START, "flow")
+    assert spike == ("outlier", ROWS - 100, ROWS - 100, "flow")
+
+
+@TIMED
+def test_a_shift_that_goes_back_is_no_new_regime(timed):
+    columns = readings(timed)
+    columns["flow"][START : START + 60] += 25
+    assert [incident[:2] for incident in ended(columns)] == [("outlier", START)]
+
+
+def test_a_long_shift_is_named_while_it_is_open():
+    columns = {name: column[: START + 40] for name, column in readings(False).items()}
+    columns["flow"][START:] += 25
+    assert [(r["status"], r["kind"]) for r in records(columns)] == [
+        ("open", "outlier"),
+        ("ongoing", "change of regime"),
+    ]
+
+
+@TIMED
+@pytest.mark.parametrize(("value", "kind"), [(60.5, "stuck"), (0.0, "stuck"), (np.nan, "missing")])
+def test_a_stuck_or_missing_field(timed, value, kind):
+    columns = readings(timed)
+    columns["heat"][START : START + 25] = value
+    assert ended(columns) == [(kind, START, START + 24, "heat")]
+
+
+def test_a_key_that_falls_silent():
+    columns = readings(True)
+    columns["at"][START:] += 48 * HOUR
+    assert ended(columns) == [("missing", START - 1, START, "at")]
+
+
+def test_flags_and_nightly_pauses_are_not_faults():
+    columns, hours = readings(False), np.arange(ROWS)
+    columns |= {"flat": np.ones(ROWS), "flag": hours // 100 % 2 * 1.0}
+    columns["heat"][hours % 48 >= 30] = np.nan
+    assert not {"stuck", "missing"} & {incident[0] for incident in ended(columns)}
+
+
+def test_an_evicted_key_leaves_a_last_record():
+    columns = {name: column[: START + 2] for name, column in readings(False).items()}
+    columns["flow"][START] += 50
+    found = records(columns | {"pump": ["a"] * (START + 1) + ["b"]}, key="pump", max_keys=1)
+    assert [(r["row"], r["key"], r["status"]) for r in found] == [
+        (START, "a", "open"),
+        (START + 1, "a", "ongoing"),
+    ]
+
+
+def test_water_flow_has_its_documented_anomalies():
+    """River documents three stretches of low flow, and a small peak after the second."""
+    lines, _ = run_file(Monitor(time="time", emit="incidents"), datasets.WaterFlow().path)
+    found = [line for line in lines if line["status"] == "closed" and line["kind"] != "missing"]
+    documented = [(94, 109), (212, 223), (329, 329), (873, 886)]
+    for first, last in documented:
+        (match,) = [line for line in found if line["start_row"] <= last and first <= line["end_row"]]
+        assert (first - 3 <= match["start_row"] <= first, last <= match["end_row"] <= last + 6) == (
+            True,
+            True,
+        )
+        assert match["kind"] == "outlier"
+    assert len(found) <= len(documented) + 2

@@ -1,0 +1,87 @@
+from datetime import UTC, date, datetime
+
+import pyarrow as pa
+import pytest
+
+from streamrobust.monitor import Monitor
+from streamrobust_connectors import StreamError
+from tests.streaming import as_batches, feed
+
+RIGHT = datetime(2024, 3, 14, 15, 9, tzinfo=UTC)
+
+
+def read(times, time_format=None, cuts=()):
+    monitor = Monitor(time="t", time_format=time_format, emit="all")
+    lines, rejects = feed(monitor, as_batches({"t": times, "x": [1] * len(times)}, cuts))
+    return [line["time"] for line in lines], [reject.cause for reject in rejects]
+
+
+@pytest.mark.parametrize(
+    ("written", "time_format"),
+    [
+        ("2024-03-14T15:09:00Z", None),
+        ("2024-03-14 15:09", None),
+        ("2024-03-14T16:09:00.000+01:00", None),
+        ("2024-03-14T10:09:00-0500", None),
+        ("2024/03/14 15:09:00", None),
+        ("14/03/2024 15:09", None),
+        ("3/14/24 3:09 PM", None),
+        ("14.03.2024 15.09.00", None),
+        ("14-Mar-2024 15:09", None),
+        ("March 14, 2024 3:09 pm", None),
+        ("Thu, 14 Mar 2024 15:09:00 GMT", None),
+        (1710428940, None),
+        ("1710428940", None),
+        (1710428940.0, None),
+        (1710428940000, None),
+        (1710428940000000000, None),
+        (RIGHT, None),
+        (1710428940000, "ms"),
+        (45365.63125, "serial"),
+        ("202403141509", "%Y%m%d%H%M"),
+    ],
+    ids=str,
+)
+def test_spellings_of_a_time(written, time_format):
+    assert read([written], time_format) == ([RIGHT], [])
+
+
+def test_a_date_and_a_time_of_day_in_two_columns():
+    for day, hour in [("14/03/2024", "15.09.00"), (date(2024, 3, 14), RIGHT.time())]:
+        columns = {"Date": [day], "Time": [hour], "x": [1]}
+        (line,), _ = feed(Monitor(time=["date", "time"], emit="all"), as_batches(columns))
+        assert line["time"] == RIGHT
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ("01/02/2024", "cannot tell the day from the month in '01/02/2024': pass --time-format"),
+        (45365, "may be a spreadsheet's date: pass --time-format serial"),
+        (20240314, "may be a date: pass --time-format"),
+    ],
+)
+def test_an_ambiguous_time_asks_for_its_format(written, message):
+    with pytest.raises(StreamError, match=message):
+        read([written])
+
+
+@pytest.mark.parametrize("cuts", [(), (1,)])
+def test_the_format_or_an_earlier_date_settles_the_order(cuts):
+    assert read(["13/01/2024", "01/02/2024"], None, cuts)[0][1].month == 2
+    assert read(["01/13/2024", "01/02/2024"], None, cuts)[0][1].month == 1
+    assert [read(["01/02/2024"], order)[0][0].month for order in ("day-first", "month-first")] == [2, 1]
+
+
+def test_a_row_without_a_time_is_rejected():
+    times, causes = read(["2024-03-14 15:09", "2024-02-30", "2024-03-14 25:00", "soon", None, "1e300"])
+    assert times == [RIGHT]
+    assert causes == [
+        *(f"'t' is not a time: {text!r}" for text in ("2024-02-30", "2024-03-14 25:00", "soon")),
+        "'t' has no value",
+        "'t' is not a time: '1e300'",
+    ]
+
+
+def test_a_zoned_column_is_read_in_utc():
+    assert read(pa.array([RIGHT], pa.timestamp("ns", "Asia/Tokyo"))) == ([RIGHT], [])
