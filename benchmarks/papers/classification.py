@@ -43,7 +43,9 @@ def toy_models():
         "MOM perceptron": pooled(MOMClassifier, 120, loss="perceptron"),
         "MOM logistic": pooled(MOMClassifier, 120),
         "MOM kernel logistic": pooled(MOMKernelClassifier, 120, kernel=Polynomial(1)),
-        "MOM fast kernel logistic": MOMKernelClassifier(n_blocks=120, kernel=Polynomial(1), fast=True),
+        "MOM fast kernel logistic": MOMKernelClassifier(
+            n_blocks=120, kernel=Polynomial(1), ridge=0.1, fast=True
+        ),
         "Algorithm 3, logistic": pooled(RobustRiskClassifier, 120),
     }
 
@@ -148,9 +150,10 @@ def rates():
     for name, published, axes in zip(RATE_SETS, ("−0.51", "−1.1"), panels(*RATE_SETS), strict=True):
         excess = excess_risks(name, sizes, runs=25)
         slope, level = np.polyfit(np.log(sizes), np.log(excess), 1)
+        late = np.polyfit(np.log(sizes[2:]), np.log(excess[2:]), 1)[0]
         axes.loglog(sizes, excess, "o", sizes, np.exp(level) * np.power(sizes, slope))
         axes.set(xlabel="n", ylabel="excess risk")
-        yield f"Slope, {name}", published, f"{slope:.2f}"
+        yield f"Slope, {name}", published, f"{slope:.2f}, and {late:.2f} from n = 1,000"
 
 
 def moon_accuracies(model, n, share, runs):

@@ -62,7 +62,7 @@ def monk():
         axes.set_yscale("symlog", linthresh=0.01)
         axes.set_ylim(bottom=0)
         yield f"Median error at N = 2,000: {setting}, {kernel}", claim, ", ".join(ours)
-    axes.legend()
+    axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
 
 def tabulated(kernel, strings):

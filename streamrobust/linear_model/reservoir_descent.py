@@ -6,6 +6,7 @@ and its standardised fields. A regression's targets are held as (y − origin) /
 """
 
 import math
+import sys
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,7 @@ CHALLENGER_STEPS = 6
 CENTRAL = 8  # the power of its leverage weight that an event has for a challenger: 5% at six deviations
 TAKEOVER = 0.6  # of the model's risk: a rough fit that has less shows it to be in a local minimum, or stale
 DAMPING = 0.01  # keeps the noise of a few blocks out of the directions in which the fields hardly vary
+_LARGEST = sys.float_info.max
 _FARTHEST = 1e30  # in units of the target: a step's products of such values are still finite
 
 
@@ -238,7 +240,7 @@ def _answer(model: ReservoirDescent, values: Column) -> float:
     _expand(model, model.inputs)
     score_row(scores, model.descent.average, model.inputs)
     if _regresses(model):
-        scores[0] = model.origin + model.unit * scores[0]
+        scores[0] = max(-_LARGEST, min(model.origin + model.unit * scores[0], _LARGEST))
     elif len(scores):
         softmax(scores)
     return scores[0] if len(scores) else 0.0

@@ -107,6 +107,12 @@ def test_each_descent_separates_three_classes(aggregator, loss):
     np.testing.assert_array_equal(np.argmax(scores, axis=0), model.predict_many(X[:50]))
 
 
+def test_targets_at_the_edge_of_the_floats_give_finite_predictions():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 3)), rng.choice([-1.7e308, 1.7e308], 200)
+    assert np.isfinite(MOMRegressor(seed=0).predict_learn_many(X, y)).all()
+
+
 def test_a_rare_class_is_not_taken_for_outliers():
     rng = np.random.default_rng(0)
     y = rng.random(ROWS) < 0.02
