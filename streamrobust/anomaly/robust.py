@@ -10,7 +10,7 @@ from river import base
 
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
-from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from ..core.jit import Column, Floats, Matrix, Table, compiled, kernel
 from ..core.saving import Saved
 from ..core.state import State, scratch, setting
 from ..core.values import Names, as_table, check_count, check_range
@@ -18,7 +18,7 @@ from .blame import blame
 from .cloud import Cloud, absorb, distance, measure, reduce_to_used
 from .explanation import Contribution, MinChange, check_min_change, min_changes, ranked
 from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
-from .ruler import EDGE_SHARE
+from .ruler import EDGE_SHARE, any_value
 
 MAX_FIELDS = 512
 USUAL_SCORE = 1.0  # below it an event needs no excuse
@@ -201,17 +201,9 @@ def _learn(state: _Detector, values: Column, measured: float, score: float) -> N
     note_usage(state.cloud.fields, values)
     if measured >= 0.0:
         gauge_learn(state.gauge, measured, score)
-    elif not _any_value(state.cloud.fields.row):
+    elif not any_value(state.cloud.fields.row):
         return
     absorb(state.cloud, score + (state.gauge.inflation - 1.0))
-
-
-@inline
-def _any_value(row: Floats) -> bool:
-    found = False
-    for j in range(len(row)):
-        found |= row[j] == row[j]
-    return found
 
 
 @compiled

@@ -49,6 +49,15 @@ class Ruler(State):
 
 
 @inline
+def any_value(row: Floats) -> bool:
+    """Say whether a row holds anything that is not missing."""
+    found = False
+    for j in range(len(row)):
+        found |= row[j] == row[j]
+    return found
+
+
+@inline
 def note_moves(ruler: Ruler, row: Floats) -> None:
     ruler.events += 1.0
     for i in range(0, len(row), LANES):

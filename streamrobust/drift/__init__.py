@@ -1,0 +1,5 @@
+"""Change detection."""
+
+from .monk import MONK
+
+__all__ = ["MONK"]
