@@ -2,12 +2,14 @@
 
 from .alarm import AlarmFilter
 from .explanation import Contribution
+from .residual import ResidualDetector
 from .robust import RobustDetector
 from .series import SeriesDetector
 
 __all__ = [
     "AlarmFilter",
     "Contribution",
+    "ResidualDetector",
     "RobustDetector",
     "SeriesDetector",
 ]

@@ -6,27 +6,10 @@ from typing import Any
 
 from river import base
 
-from ..core.algebra import copy
-from ..core.jit import Floats, kernel
-from ..core.order import centre_and_scale
 from ..core.saving import Saved
-from ..core.state import State, array, scratch
 from ..core.values import check_range
+from .rescaler import Rescaler, rescale_one
 from .robust import RobustDetector
-from .tail import Tail, tail_learn, tail_score
-
-RECENT, INTERVAL = 512, 32  # another detector's scores that give their centre and scale, and how often
-HEADROOM = 3.0  # deviations below the centre from which a score counts as a distance
-FARTHEST = 1e300
-
-
-class _Rescaler(State):
-    tail: Tail
-    seen: int
-    centre: float
-    scale: float
-    recent: Floats = array(RECENT)
-    work: Floats = scratch(RECENT)
 
 
 class AlarmFilter(Saved, base.AnomalyFilter):
@@ -65,7 +48,7 @@ class AlarmFilter(Saved, base.AnomalyFilter):
         self.rate = rate
         last = getattr(detector, "_last_step", detector)
         calibrated = isinstance(last, Saved)
-        self._state = None if calibrated else _Rescaler(tail=Tail(contamination=0.1))
+        self._state = None if calibrated else Rescaler(contamination=0.1)
 
     @property
     def detector(self) -> Any:
@@ -84,7 +67,7 @@ class AlarmFilter(Saved, base.AnomalyFilter):
     def score_one(self, *args: Any, **kwargs: Any) -> float:
         """Return −log10 of the chance that a normal event is as extreme. The arguments are the detector's."""
         score = self.detector.score_one(*args, **kwargs)
-        return score if self._state is None else _rescale(self._state, float(score), False)
+        return score if self._state is None else rescale_one(self._state, float(score), False)
 
     def learn_one(self, x: Any, y: Any = None, **kwargs: Any) -> None:
         """Learn an event, with its target if the detector takes one. Other arguments go to the detector."""
@@ -93,7 +76,8 @@ class AlarmFilter(Saved, base.AnomalyFilter):
             timing = {name: value for name, value in kwargs.items() if name != "w"}
             score = detector.score_one(*event, **timing)
             if self._state is not None:
-                score = _rescale(self._state, float(score), True)
+                started = bool(self._state.seen or score)  # many detectors answer 0 while they warm up
+                score = rescale_one(self._state, float(score), started)
             if self.protect_anomaly_detector and self.classify(score):
                 return
         detector.learn_one(*event, **kwargs)
@@ -101,24 +85,3 @@ class AlarmFilter(Saved, base.AnomalyFilter):
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"detector": RobustDetector(seed=0)}
-
-
-@kernel
-def _rescale(state: _Rescaler, raw: float, learn: bool) -> float:
-    if raw != raw:
-        return 0.0
-    raw, score = min(max(raw, -FARTHEST), FARTHEST), 0.0
-    if state.scale > 0.0:
-        distance = min(max((raw - state.centre) / state.scale + HEADROOM, 0.0), FARTHEST)
-        score = tail_score(state.tail, distance)
-        if learn:
-            tail_learn(state.tail, distance, score)
-    if learn and (state.seen or raw != 0.0):  # many detectors answer 0 while they warm up
-        state.recent[state.seen % RECENT] = raw
-        state.seen += 1
-        if state.seen % INTERVAL == 0:
-            work = state.work[: min(state.seen, RECENT)]
-            copy(work, state.recent)
-            state.centre, scale = centre_and_scale(work)
-            state.scale = scale or state.scale or max(abs(state.centre) * 1e-6, 1.0 / FARTHEST)
-    return score

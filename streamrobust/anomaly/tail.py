@@ -30,7 +30,8 @@ VALLEY_BINS, VALLEY_DEPTH = 4, 10.0  # a short gap has this many times fewer eve
 TIED_SHARE = 0.25  # in one bin: the distances are steps, not a continuum
 
 # A run of high scores is one excursion, which must not fill the histogram.
-RUN_SCORE, RUN_MEMORY = 2.0, 16.0  # the running mean of the scores that marks a run, and its memory
+RUN_START, RUN_END = 2.0, 1.0  # for the running mean of the scores, which is 0.43 on normal events
+RUN_MEMORY = 16.0  # events
 RUN_CAP = 4.0  # no score adds more to that mean, so a lone spike is no run
 RUN_LASTING = 1000  # events, after which a run is counted after all
 
@@ -79,7 +80,7 @@ def tail_distance(tail: Tail, score: float) -> float:
 def tail_learn(tail: Tail, distance: float, score: float) -> None:
     """Count the distance of an event that the model had not yet learned, given its `tail_score`."""
     tail.level += (min(score, RUN_CAP) - tail.level) / RUN_MEMORY
-    tail.run = tail.run + 1 if tail.level > RUN_SCORE else 0
+    tail.run = tail.run + 1 if tail.level > (RUN_END if tail.run else RUN_START) else 0
     if 0 < tail.run < RUN_LASTING:
         return
     position = PER_UNIT * math.log(1.0 + distance)

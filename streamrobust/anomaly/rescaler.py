@@ -1,0 +1,63 @@
+"""Calibration of any measure of strangeness, in any unit: a residual's size, or another detector's score."""
+
+import math
+
+from ..core.algebra import copy
+from ..core.jit import Column, Floats, compiled, kernel
+from ..core.order import median_and_mad, quantile
+from ..core.state import State, array, scratch
+from .gauge import Gauge, gauge_learn, gauge_score
+from .ruler import CONSTANT_SCALE, LARGEST, ZERO_SCALE
+
+RECENT, INTERVAL = 512, 32  # the measures that give a centre and a scale, and how often they do
+HEADROOM = 1.0  # distances start this many deviations below the centre: at about 0, for a residual's size
+TIE_REACH = 1.5  # where most measures are equal, the others set the scale if they pass this × `contamination`
+
+
+class Rescaler(State):
+    """Built as `Rescaler(contamination)`."""
+
+    gauge: Gauge
+    seen: int
+    centre: float
+    scale: float
+    recent: Floats = array(RECENT)
+    work: Floats = scratch(RECENT)
+
+    def __init__(self, contamination: float) -> None:
+        super().__init__(gauge=Gauge(contamination, patience=RECENT / 2))
+
+
+@compiled
+def _rescale(state: Rescaler, measure: float, learn: bool) -> float:
+    if math.isnan(measure):
+        return 0.0
+    measure, score = min(max(measure, -LARGEST), LARGEST), 0.0
+    if state.scale > 0.0:
+        distance = min(max((measure - state.centre) / state.scale + HEADROOM, 0.0), LARGEST)
+        score = gauge_score(state.gauge, distance)
+        if learn:
+            gauge_learn(state.gauge, distance, score)
+    if learn:
+        state.recent[state.seen % RECENT] = measure
+        state.seen += 1
+        if state.seen % INTERVAL == 0:
+            work = state.work[: min(state.seen, RECENT)]
+            copy(work, state.recent)
+            state.centre, scale = median_and_mad(work)
+            scale = scale or quantile(work, 1.0 - TIE_REACH * state.gauge.tail.contamination)
+            state.scale = max(scale, CONSTANT_SCALE * abs(state.centre)) or ZERO_SCALE
+    return score
+
+
+@kernel
+def rescale_one(state: Rescaler, measure: float, learn: bool) -> float:
+    """Return a measure's score, which is 0 for NaN, and learn it if asked."""
+    return _rescale(state, measure, learn)
+
+
+@kernel
+def rescale_many(state: Rescaler, measures: Column, weights: Column, scores: Floats) -> None:
+    """Score each measure, then learn it if its weight is above 0."""
+    for i in range(len(measures)):
+        scores[i] = _rescale(state, measures[i], weights[i] > 0.0)
