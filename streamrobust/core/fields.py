@@ -1,15 +1,13 @@
 """Field handling: names become slots, and an event becomes a row of floats with NaN for what is missing."""
 
-import functools
 import math
-import struct
 from collections.abc import Hashable, Iterator, Mapping
-from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
 
-from .jit import Column, Floats, Ints, inline
+from .dicts import Dict, unpack
+from .jit import Column, Floats, Ints, inline, kernel
 from .state import State, array, scratch, setting, upto
 from .values import Names, as_number, check_choice
 
@@ -50,7 +48,7 @@ class Fields(State):
         super().__init__(limit=limit, absent=choices.index(absent))
         self._slot_of: dict[Hashable, int] = {}
         self._spare_room = spare_room
-        self._forget_layout()
+        self._listed: Names = ()  # the names of the event at hand, if any is new
 
     @property
     def names(self) -> list[Hashable]:
@@ -66,15 +64,13 @@ class Fields(State):
 
         Raises ValueError, before anything has changed, if a value is not a number.
         """
-        names = tuple(x)
-        if names != self._layout:
-            self._lay_out(names)
-        try:
-            self._pack(self.values, 0, *x.values())
-        except (struct.error, OverflowError):
-            self._pack(self.values, 0, *map(as_number, x.values(), names))
-        if self._has_new and learner is not None:
-            self._admit(learner)
+        new = _lay_out(self, x, self._slot_of) if type(x) is dict else -1
+        if new:
+            if new < 0:
+                new = self._read_slowly({name: as_number(value, name) for name, value in x.items()})
+            self._listed = tuple(x)
+            if new and learner is not None:
+                self._admit(learner)
 
     def plan(
         self, names: Names, rows: int, learner: State | None, answer: bool, first_lesson: int = 0
@@ -84,11 +80,10 @@ class Fields(State):
         As in a loop over the rows, new names are admitted only after the first row that teaches anything
         has been answered.
         """
-        if names != self._layout:
-            self._lay_out(names)
+        self._listed, new = names, self._read_slowly(dict.fromkeys(names))
         if learner is None or first_lesson >= rows:
             yield slice(0, rows), answer, False
-        elif not self._has_new:
+        elif not new:
             yield slice(0, rows), answer, True
         else:
             yield slice(0, first_lesson + 1), answer, False
@@ -98,42 +93,38 @@ class Fields(State):
 
     def unknown(self) -> list[Hashable]:
         """Return the names of the event at hand that have not been learned."""
-        return [name for name in self._layout or () if name not in self._slot_of] if self._has_new else []
+        return [self._listed[i] for i in self._unknown_positions()]
 
     def rearrange(self, order: Ints, learner: State) -> None:
         """Keep only these slots, in this order."""
-        names = self.names
+        names, moved_to = self.names, np.full(self.known + 1, -1)
+        moved_to[order] = np.arange(len(order))
         self._slot_of = {names[slot]: moved for moved, slot in enumerate(order.tolist())}
+        self.slots[: self.count] = moved_to[self.slots[: self.count]]
         learner.resize("fields", len(self.row), order)
-        self._lay_out(self._layout or ())
 
-    def _forget_layout(self) -> None:
-        self._layout: Names | None = None
-        self._has_new = False
-        self._pack = _packer("d", 0)
-
-    def _lay_out(self, names: Names) -> None:
-        count = len(names)
-        if count > self.limit - self.pinned:
-            raise ValueError(
-                f"an event has {count:,} fields, which is over the limit of {self.limit - self.pinned:,}"
-            )
+    def _read_slowly(self, numbers: dict[Hashable, Any]) -> int:
+        count, most = len(numbers), self.limit - self.pinned
+        if count > most:
+            raise ValueError(f"an event has {count:,} fields, which is over the limit of {most:,}")
         if count > len(self.slots):
             self.slots, self.values = np.empty(2 * count, np.int64), np.empty(2 * count)
-        slots = list(map(self._slot_of.get, names, repeat(-1)))
-        _packer("q", count)(self.slots, 0, *slots)
-        self.count, self._pack = count, _packer("d", count)
-        self._layout, self._has_new = names, -1 in slots
+        return _lay_out(self, numbers, self._slot_of)
+
+    def _unknown_positions(self) -> list[int]:
+        return [i for i, slot in enumerate(self.slots[: self.count].tolist()) if slot < 0]
 
     def _admit(self, learner: State) -> None:
-        new = sorted(self.unknown(), key=_sort_key)
-        if (excess := self.known + len(new) - self.limit) > 0:
-            self.rearrange(self._commonest(excess), learner)
-        needed = self.known + len(new)
+        names, new = self._listed, self._unknown_positions()
+        new.sort(key=lambda i: _sort_key(names[i]))
+        needed = len(self._slot_of) + len(new)
         if needed > len(self.row) or not self._spare_room:
+            if needed > self.limit:
+                self.rearrange(self._commonest(needed - self.limit), learner)
+                needed = self.known + len(new)
             learner.resize("fields", min(self.limit, 2 * needed) if self._spare_room else needed)
-        self._slot_of.update(zip(new, range(self.known, needed), strict=True))
-        self._lay_out(self._layout or ())
+        for i in new:
+            self.slots[i] = self._slot_of[names[i]] = len(self._slot_of)
         learner.on_new_fields()
 
     def _commonest(self, excess: int) -> Ints:
@@ -150,20 +141,25 @@ class Fields(State):
         if not len(values["names"]) == len(self._slot_of) <= self._sizes["fields"] <= self.limit:
             raise ValueError("the names of the fields do not match their arrays")
         super()._restore(values)
-        self._forget_layout()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_layout": None, "_pack": None}
-
-
-@functools.lru_cache(maxsize=1024)
-def _packer(code: str, count: int) -> Any:
-    return struct.Struct(f"{count}{code}").pack_into
+        self.count = 0
 
 
 def _sort_key(name: Hashable) -> tuple[bool, Any]:
     """Order names of any type, so that slots do not depend on the order of an event's keys."""
     return (False, name) if isinstance(name, int) else (True, name if isinstance(name, str) else repr(name))
+
+
+@kernel
+def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
+    """Return how many of an event's names are new, or −1 if it needs more room or has other values."""
+    count = unpack(x, slot_of, fields.slots, fields.values)
+    if not 0 <= count <= fields.limit - fields.pinned:
+        fields.count = 0
+        return -1
+    fields.count, new = count, 0
+    for i in range(count):
+        new += int(fields.slots[i] < 0)
+    return new
 
 
 @inline

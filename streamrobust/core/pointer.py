@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -44,12 +43,9 @@ class _Members(AttributeTemplate):
 
 @unbox(StateType)
 def _unbox(state: StateType, instance: Any, c: Any) -> NativeValue:
-    address = c.pyapi.object_getattr_string(instance, "_address")
-    words = c.pyapi.long_as_voidptr(address)
-    c.pyapi.decref(address)
-    return NativeValue(
-        c.builder.bitcast(words, _WORD.as_pointer()), is_error=cgutils.is_null(c.builder, words)
-    )
+    slot = c.builder.gep(instance, [_WORD(object.__basicsize__)])
+    address = c.builder.load(c.builder.bitcast(slot, c.pyapi.pyobj.as_pointer()))
+    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer()))
 
 
 def _place(context: Any, builder: Any, words: Any, word: int, kind: types.Type) -> Any:

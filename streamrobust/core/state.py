@@ -43,7 +43,7 @@ class Member:
 
 class _Scalar(Member):
     def __get__(self, state: "State", owner: type) -> Any:
-        return state._floats[self.word] if self.hint is float else self.hint(state._words[self.word])
+        return state._floats[self.word] if self.hint is float else self.hint(state._words.item(self.word))
 
     def __set__(self, state: "State", value: Any) -> None:
         (state._floats if self.hint is float else state._words)[self.word] = value
@@ -85,6 +85,7 @@ class State:
     never negative.
     """
 
+    __slots__ = ("__dict__", "_address")  # compiled code finds the address right after the object's header
     _members: ClassVar[dict[str, Member]] = {}
     _numba_type_: ClassVar[StateType]
 

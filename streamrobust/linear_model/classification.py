@@ -14,7 +14,18 @@ from ..core.order import median
 from ..core.reservoir import held
 from ..core.state import array, scratch
 from .frame import CAPACITY, measure, meet_new_values, restate_coefficients, restate_products, stored_row
-from .linear import MEMORIES, Linear, fade_in, judge, keep, memory_of, start_afresh, take, upkeep_due
+from .linear import (
+    MEMORIES,
+    Linear,
+    fade_in,
+    is_outclassed,
+    judge,
+    keep,
+    memory_of,
+    start_afresh,
+    take,
+    upkeep_due,
+)
 from .logistic import (
     FIRST_THETA,
     INTERCEPT,
@@ -37,17 +48,15 @@ SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to
 # or they would explain away what the slopes have yet to learn.
 CENTRAL_STEPS, PLAIN_STEPS, FINAL_STEPS = 3, 4, 4
 AGEING = 0.6  # of the time since a rebuild, the most that is remembered: early steps were taken far off
-DAMPING = 0.75  # of a refit's steps among three or more classes, where two rivals both correct one error
+DAMPING = 0.6  # of a refit's steps among three or more classes, where two rivals both correct one error
 TAKEOVER = 3.0  # standard errors by which a challenger must be right more often
 JUMP = 0.12  # a rise in the share of errors that calls for a challenge
-OUTCLASSED = 15.0  # nats by which a long memory must trail, after losing a reservoir's worth of batches
 
 
 class Classification(Linear):
     logistic: Logistic
     parameters: Cube = array("memories", "classes", "3+dense")
     information: Cubes = array("memories", "classes", "3+dense", "3+dense")
-    losing_for: Floats = array("memories")  # events
     probabilities: Floats = scratch("classes")  # of the event at hand
     design: Floats = scratch("1+dense", fill=1.0)
     trial: Matrix = scratch("classes", "3+dense")
@@ -189,31 +198,11 @@ def _add_batch(model: Classification) -> None:
             fade_in(model.information[index, k], logistic.information, kept)
             step(logistic, model.information[index, k], pull, 1.0 - kept, model.parameters[index, k], 1.0)
     judge(model, count)
-    _retire_outclassed(model, count)
-    fade_counts(logistic, MEMORIES[0] / (MEMORIES[0] + count))
-
-
-@compiled
-def _retire_outclassed(model: Classification, events: int) -> None:
-    """Let a long memory that only ever loses start again from the one in use."""
-    best = model.best
     for index in range(len(model.parameters)):
-        losing = index < best and model.losses[index] > model.losses[best]
-        model.losing_for[index] = max(0.0, model.losing_for[index] + (events if losing else -2 * events))
-        if (
-            losing
-            and model.losing_for[index] > CAPACITY
-            and model.errors[index] > model.errors[best] + OUTCLASSED
-        ):
-            model.errors[index], model.losing_for[index] = model.errors[best], 0.0
-            _copy_memory(model, best, index)
-
-
-@compiled
-def _copy_memory(model: Classification, source: int, into: int) -> None:
-    for k in range(len(model.trial)):
-        copy(model.parameters[into, k], model.parameters[source, k])
-        fade_in(model.information[into, k], model.information[source, k], 0.0)
+        for k in range(len(model.trial) if is_outclassed(model, index, count) else 0):
+            copy(model.parameters[index, k], model.parameters[model.best, k])
+            fade_in(model.information[index, k], model.information[model.best, k], 0.0)
+    fade_counts(logistic, MEMORIES[0] / (MEMORIES[0] + count))
 
 
 @compiled
@@ -245,6 +234,7 @@ def _challenger_wins(model: Classification, count: int) -> bool:
 def _refit(model: Classification, count: int, hold_out: bool) -> None:
     """Fit `trial` to the gathered events, from nothing."""
     logistic, trial, classes = model.logistic, model.trial, len(model.trial)
+    size = 1.0 if classes == 2 else DAMPING
     _mark_central(model, count)
     for k in range(classes):
         fill(trial[k], 0.0)
@@ -259,14 +249,7 @@ def _refit(model: Classification, count: int, hold_out: bool) -> None:
             if taken <= CENTRAL_STEPS + PLAIN_STEPS:
                 fill(trial[k, :INTERCEPT], FIRST_THETA)
             sum_evidence(logistic, count, k, trial[k])
-            step(
-                logistic,
-                logistic.information,
-                logistic.gradient,
-                1.0,
-                trial[k],
-                1.0 if classes == 2 else DAMPING,
-            )
+            step(logistic, logistic.information, logistic.gradient, 1.0, trial[k], size)
 
 
 @compiled

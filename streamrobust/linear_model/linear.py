@@ -20,6 +20,7 @@ DENSE_LIMIT = 256
 MAX_FIELDS = 1 << 17
 MEMORIES = (20_000.0, 2000.0, 250.0)  # in events
 JUDGING_MEMORY = 2000.0  # events over which the memories are compared
+OUTCLASSED = 15.0  # nats by which a long memory must trail, after losing a reservoir's worth of batches
 BATCH = 64  # events between solves, once the stream is mature
 
 
@@ -36,8 +37,9 @@ class Linear(State):
     watch: Watch
     memory: float = setting()  # 0 to choose among `MEMORIES`
     errors: Floats = array("memories")
+    losing_for: Floats = array("memories")  # events
     best: int = below("memories")
-    losses: Floats = scratch("memories")  # on the last batch
+    losses: Floats = scratch("memories")  # on the last batch, in nats
     batched: int = below("batch_size")  # the latest events, which the dense part has yet to learn
     leverage: float = scratch()  # the weight that the fields of the event at hand allow it
 
@@ -81,7 +83,7 @@ class Linear(State):
 
     def on_new_fields(self) -> None:
         fields = self.fields
-        if not self.wide and fields.known <= DENSE_LIMIT:
+        if fields.known <= DENSE_LIMIT and not self.wide:
             self._set_dense(fields.known)
         elif fields.events >= self.next_election:
             self.wide, self.next_election = True, fields.events + min(fields.events + 1, 1024)
@@ -184,3 +186,15 @@ def judge(model: Linear, events: int) -> None:
     for index in range(len(model.errors)):
         if model.errors[index] < model.errors[model.best]:
             model.best = index
+
+
+@compiled
+def is_outclassed(model: Linear, index: int, events: int) -> bool:
+    """After `judge`, say whether a longer memory only ever loses, and so should copy the one in use."""
+    best = model.best
+    losing = index < best and model.losses[index] > model.losses[best]
+    model.losing_for[index] = max(0.0, model.losing_for[index] + (events if losing else -2 * events))
+    if model.losing_for[index] <= CAPACITY or model.errors[index] <= model.errors[best] + OUTCLASSED:
+        return False
+    model.errors[index], model.losing_for[index] = model.errors[best], 0.0
+    return True

@@ -28,7 +28,7 @@ from .frame import (
     stored_row,
 )
 from .level import Level, choose_gains, correction, track_level
-from .linear import Linear, fade_in, judge, keep, memory_of, start_afresh, take, upkeep_due
+from .linear import Linear, fade_in, is_outclassed, judge, keep, memory_of, start_afresh, take, upkeep_due
 from .ridge import RESTRAINT, Ridge, solve, tune
 from .sparse import nudge, observe
 from .trimmed_fit import TrimmedFit, challenger, fill_losses, fit_weighted, held_out_loss
@@ -187,11 +187,13 @@ def _add_batch(model: Regression) -> None:
         for i in range(count):
             residual = model.batch[i, 0] - dot(model.coefficients[index], model.batch[i, 1:])
             size = min(abs(residual) / sigma, 4.0 * TRUSTED)
-            loss += min(size, TRUSTED) * (2.0 * size - min(size, TRUSTED))  # Huber's loss, capped
+            loss += min(size, TRUSTED) * (size - 0.5 * min(size, TRUSTED))  # Huber's loss, capped
         model.losses[index] = loss
         fade_in(model.products[index], fresh, memory / (memory + count))
     judge(model, count)
     for index in range(len(model.products)):
+        if is_outclassed(model, index, count):
+            fade_in(model.products[index], model.products[model.best], 0.0)
         solve(model.ridge, model.products[index], model.coefficients[index])
         if index == model.best and is_due(model.tuning, model.frame.reservoir.seen):
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
@@ -252,6 +254,7 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
     for i in range(count):
         model.residuals[i] = optimism * (fit.design[i, 0] - dot(coefficients, fit.design[i, 1:]))
     model.level.fast = model.level.slow = 0.0
+    fill(model.errors, 0.0)
     for index in range(len(model.products)):
         copy(model.coefficients[index], coefficients)
         for j in range(len(fit.products)):
