@@ -82,7 +82,7 @@ class Reader(Protocol):
     def assign(self, offsets: Mapping[int, int]) -> None:
         """Read just these partitions from now on, from these offsets."""
 
-    def poll(self, seconds: float) -> list[Fetched]:
+    def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
         """Return the messages at hand, waiting only if there are none."""
 
     def position(self, partition: int) -> int:

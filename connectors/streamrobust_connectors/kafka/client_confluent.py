@@ -181,9 +181,9 @@ class _Reader:
         self._starts = dict(offsets)
 
     @_translated()
-    def poll(self, seconds: float) -> list[Fetched]:
+    def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
         # `consume` waits for its whole count, so wait for one message only.
-        messages = self._consumer.consume(POLL_MESSAGES, 0) or self._consumer.consume(1, seconds)
+        messages = self._consumer.consume(limit, 0) or self._consumer.consume(1, seconds)
         if error := next(filter(None, map(Message.error, messages)), None):
             raise KafkaException(error)
         partitions = np.fromiter(map(Message.partition, messages), np.int32, len(messages))

@@ -198,8 +198,8 @@ class _Reader:
             self._consumer.seek(TopicPartition(self._topic, partition), offset)
 
     @_translated()
-    def poll(self, seconds: float) -> list[Fetched]:
-        found = self._consumer.poll(timeout_ms=seconds * 1000, max_records=POLL_MESSAGES)
+    def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
+        found = self._consumer.poll(timeout_ms=seconds * 1000, max_records=limit)
         return [_fetched(place.partition, messages) for place, messages in found.items()]
 
     @_translated()

@@ -11,7 +11,7 @@ from .link import Link, log
 from .reading import Span, Start
 from .records import letter_about, letter_record
 from .sender import Sender
-from .topic import Topic, as_topic, check_beside
+from .topic import Topic, as_topic, check_distinct
 
 
 def iter_topic(
@@ -46,12 +46,13 @@ def iter_topic(
         A topic for the messages that cannot be decoded. They are also logged as warnings.
     """
     topic = as_topic(topic)
+    check_distinct(topic, as_topic(dead_letter) if dead_letter else None)
     with ExitStack() as stack:
         cursor = Cursor(stack.enter_context(Link(topic)), Span(start, until_end), group)
         stack.callback(cursor.commit_at_exit)
         letters = None
         if dead_letter:
-            letters = stack.enter_context(closing(Sender(check_beside(topic, as_topic(dead_letter, topic)))))
+            letters = stack.enter_context(closing(Sender(as_topic(dead_letter, topic))))
         for fetched in cursor:
             partition = fetched.partition
             for offset, value in zip(fetched.offsets.tolist(), fetched.values, strict=True):

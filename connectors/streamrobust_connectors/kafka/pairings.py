@@ -17,7 +17,7 @@ from .adapters import LetterSink, TopicSink, TopicSource
 from .link import Link
 from .reading import Decoding, Span, Start
 from .sender import Sender
-from .topic import Topic, as_topic, check_beside
+from .topic import Topic, as_topic, check_distinct, check_same_cluster
 from .worker import Plan, Worker
 
 File = str | Path
@@ -84,6 +84,7 @@ def run(
     decoding, span = Decoding(processor.settings().get("key"), decoder), Span(start, until_end)
     origin = as_topic(source) if is_topic(source) else None
     halted = (stop or threading.Event()).is_set
+    check_distinct(*(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter)))
 
     if origin and is_topic(out):
         if state or (dead_letter and not is_topic(dead_letter)):
@@ -91,10 +92,11 @@ def run(
                 "from topic to topic, models and dead letters are kept in Kafka: "
                 + ("leave out --state" if state else "give --dead-letter a kafka:// address")
             )
-        output = check_beside(origin, as_topic(out, origin))
-        letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output), origin)
+        output = as_topic(out)
+        letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output))
+        check_same_cluster(origin, output, letters)
         group = group or f"streamrobust.{origin.name}.{output.name}"
-        plan = Plan(output.name, check_beside(origin, letters).name, group, span, checkpoint_every)
+        plan = Plan(output.name, letters.name, group, span, checkpoint_every)
         with Stopper() as stopper, Link(origin, lambda: stopper.requested or halted()) as link:
             worker = Worker(link, plan, make_processor, decoding, on_progress, on_reject)
             processors = worker.run()
@@ -104,10 +106,7 @@ def run(
     with ExitStack() as stack:
 
         def topic_to_write(place: Topic | str) -> Sender:
-            topic = as_topic(place, origin)
-            if str(topic) == str(origin):
-                raise StreamError(f"{topic} is the input, so it cannot be written to")
-            return stack.enter_context(closing(Sender(topic, halted)))
+            return stack.enter_context(closing(Sender(as_topic(place, origin), halted)))
 
         rows: TopicSource | str = str(source)
         if origin:

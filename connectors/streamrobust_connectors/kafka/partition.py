@@ -131,7 +131,7 @@ class Partition:
             Head(VERSION, self.position, self._settings, self._blank, head), list(changed)
         )
 
-    def take_state(self, budget: int) -> list[Record]:
+    def take_state(self, budget: float) -> list[Record]:
         """Hand over the next models of the snapshot, as they are now, and last of all its head."""
         if self._snapshot is None or (self._snapshot.unsent and budget <= 0):
             return []

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from itertools import combinations
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -109,13 +110,24 @@ def as_topic(topic: Topic | str, beside: Topic | None = None) -> Topic:
     return found
 
 
-def check_beside(source: Topic, other: Topic) -> Topic:
-    """Refuse a topic that cannot be written to in one transaction with the source's offsets."""
-    if not _same_cluster(source, other):
-        raise StreamError(f"{other} must be in the same cluster as {source}: give both the same host")
-    if other.name == source.name:
-        raise StreamError(f"{other} is the input, so it cannot be written to")
-    return other
+def check_distinct(source: Topic | None, *outputs: Topic | None) -> None:
+    """Refuse to write to the input, or to mix the output and the dead letters."""
+    written = [topic for topic in outputs if topic]
+    if source and any(_same_topic(source, topic) for topic in written):
+        raise StreamError(f"{source} is the input, so it cannot be written to")
+    if any(_same_topic(*pair) for pair in combinations(written, 2)):
+        raise StreamError(f"{written[0]} cannot take both the output and the dead letters")
+
+
+def check_same_cluster(source: Topic, *outputs: Topic) -> None:
+    """Refuse topics that cannot be written to in one transaction with the source's offsets."""
+    for other in outputs:
+        if not _same_cluster(source, other):
+            raise StreamError(f"{other} must be in the same cluster as {source}: give both the same host")
+
+
+def _same_topic(one: Topic, other: Topic) -> bool:
+    return one.name == other.name and _same_cluster(one, other)
 
 
 def _same_cluster(one: Topic, other: Topic) -> bool:

@@ -13,19 +13,16 @@ from typing import NamedTuple
 from ..driver import Progress
 from ..ports import Letter
 from ..protocol import Batch, Processor, StreamError
-from .client import MAX_RECORDS, Commit, Fetched, Interrupted, Record
+from .client import Commit, Fetched, Interrupted, Record
 from .link import Link, Timer, log
+from .pace import PROMPT_SECONDS, Pace
 from .partition import Partition, Route
 from .reading import Decoding, KeyWatch, Span, check_held, start_offsets
 from .records import size
 from .state import START_AFRESH, StateTopic
 
 SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
-PROMPT_SECONDS = 0.025  # the least time between transactions, when results are waiting
-BUSY_SECONDS = 0.5  # the time between transactions with a backlog, or with only offsets to commit
-BACKLOG_MESSAGES = 2_000  # in one poll
 MEMBERSHIP_SECONDS = 0.1
-MAX_STATE_BYTES = 4 << 20  # in one transaction, so that a snapshot does not hold up alerts
 OFFSET_ATTEMPTS = 6  # each waits some seconds for a dead worker's transaction to time out
 
 
@@ -63,7 +60,7 @@ class Worker:
         self._transactional_id = f"{plan.group}.{uuid.uuid4().hex}"
         self._partitions: dict[int, Partition] = {}
         self._ends: dict[int, int] = {}
-        self._since_commit = Timer()
+        self._pace = Pace(int(link.topic._settings["transaction.timeout.ms"]) / 1000)
 
     def run(self) -> list[Processor]:
         """Work until the end or until stopped, and return the processors of the partitions then held."""
@@ -161,7 +158,7 @@ class Worker:
             if membership.every(MEMBERSHIP_SECONDS):
                 self._keep_alive()
             count = self._read()
-            if self._commit_is_due(backlog=count >= BACKLOG_MESSAGES):
+            if self._commit_is_due(count):
                 self._commit()
             self._report()
             if self._at_end():
@@ -174,8 +171,8 @@ class Worker:
     def _read(self) -> int:
         held = self._partitions.values()
         urgent = any(partition.records or partition.snapshotting for partition in held)
-        count = 0
-        for fetched in self._reader.poll(PROMPT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS):
+        patience, count = PROMPT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS, 0
+        for fetched in self._reader.poll(patience, self._pace.messages):
             partition = self._partitions[fetched.partition]
             fetched = fetched.between(partition.position, self._ends.get(partition.number))
             self._note(*partition.feed(fetched, self._decode))
@@ -198,11 +195,10 @@ class Worker:
             for place, record in letters:
                 self._on_reject(place, record["cause"])
 
-    def _commit_is_due(self, *, backlog: bool) -> bool:
-        waiting = sum(len(partition.records) for partition in self._partitions.values())
-        if waiting >= MAX_RECORDS or any(partition.snapshotting for partition in self._partitions.values()):
-            return True
-        return self._since_commit.seconds >= (PROMPT_SECONDS if waiting and not backlog else BUSY_SECONDS)
+    def _commit_is_due(self, just_read: int) -> bool:
+        held = self._partitions.values()
+        waiting = sum(len(partition.records) for partition in held)
+        return any(partition.snapshotting for partition in held) or self._pace.is_due(waiting, just_read)
 
     def _commit(self) -> None:
         """Write output, dead letters, some models and the offsets in one transaction.
@@ -211,7 +207,7 @@ class Worker:
         """
         records: list[Record] = []
         commits: dict[int, Commit] = {}
-        budget = MAX_STATE_BYTES
+        budget = self._pace.state_bytes
         for number, partition in self._partitions.items():
             if partition.uncommitted:
                 state = partition.take_state(budget)
@@ -219,8 +215,8 @@ class Worker:
                 output, commits[number] = partition.take_output()
                 records += output + state
         if commits:
-            self._writer.transact(records, self._route.source, commits, self._assignment)
-            self._since_commit.reset()
+            with self._pace.transaction(len(records)):
+                self._writer.transact(records, self._route.source, commits, self._assignment)
 
     def _save(self) -> None:
         """Commit everything, models included, so that the next owner has nothing to replay."""
