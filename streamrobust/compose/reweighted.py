@@ -11,6 +11,7 @@ from ..core.blocks import block_size_for
 from ..core.fields import Event
 from ..core.random import seeded
 from ..core.risk import Losses, error_on, log_loss, probability_on
+from ..core.rows import as_events
 from ..core.saving import Saved
 from ..core.values import as_number, check_choice, check_count, check_range, is_missing
 from .weights import FEWEST, LEAST_ROOT_LOG_LOSS, Weighing, draw, record, weigh
@@ -133,7 +134,7 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, **kwargs: Any) -> None:
         """Learn the rows of an Arrow table or batch, a pandas or polars frame, or an array, one by one."""
-        events, targets = _events(X), np.asarray(y, dtype=object).tolist()
+        events, targets = as_events(X), np.asarray(y, dtype=object).tolist()
         if len(targets) != len(events):
             raise ValueError(f"there are {len(events):,} rows but {len(targets):,} targets")
         for x, target, weight in zip(events, targets, np.broadcast_to(w, len(events)).tolist(), strict=True):
@@ -159,12 +160,3 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
     def _restore(self, saved: dict[str, Any]) -> None:
         super()._restore(saved)
         self._held = [(dict(x), y, w, dict(kwargs), float(root)) for x, y, w, kwargs, root in saved["held"]]
-
-
-def _events(X: Any) -> list[Event]:
-    """Return the rows with their values as they are, since the model may take text."""
-    if hasattr(X, "num_rows"):  # Arrow
-        return X.to_pylist()
-    if hasattr(X, "columns"):  # pandas or polars
-        return X.to_dict("records") if hasattr(X, "iloc") else X.to_dicts()
-    return [dict(enumerate(row)) for row in np.asarray(X).tolist()]
