@@ -24,7 +24,7 @@ def markdown(rows):
 def publish(page, name, text):
     """Replace what stands between the experiment's two markers."""
     between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page.write_text(between.sub(lambda _: text, page.read_text("utf-8")), "utf-8")
+    page.write_text(between.sub(lambda _: text, page.read_text("utf-8"), count=1), "utf-8")
 
 
 def main():

@@ -1,7 +1,6 @@
 """Small seeded versions of the experiments in docs/papers.md."""
 
 import re
-import shutil
 import sys
 
 import numpy as np
@@ -105,15 +104,15 @@ def test_the_page_has_a_table_for_each_experiment():
     assert set(re.findall(r"<!-- (\w+) -->\n\| Quantity", page)) == {*command.GENERATED, *command.REAL}
 
 
-def test_the_command_rewrites_one_table_and_draws_its_figure(tmp_path, monkeypatch, capsys):
-    page = tmp_path / "papers.md"
-    shutil.copy(command.DOCS / "papers.md", page)
-    before = page.read_text("utf-8")
-    page.write_text(before.replace("Most visits to an outlier", "stale"), "utf-8")
+def test_the_command_fills_in_one_table_and_draws_its_figure(tmp_path, monkeypatch, capsys):
+    page, rest = tmp_path / "papers.md", "<!-- end -->\nText.\n<!-- toy -->\nold\n<!-- end -->\n"
+    page.write_text(f"<!-- depth -->\n{rest}")
     monkeypatch.setattr(command, "DOCS", tmp_path)
     monkeypatch.setattr(sys, "argv", ["papers", "depth"])
-    command.main()
-    assert re.sub(r"\d+", "", page.read_text("utf-8")) == re.sub(r"\d+", "", before)
+    for _ in range(2):
+        command.main()
+        assert page.read_text("utf-8").count("Most visits to an outlier") == 1
+        assert page.read_text("utf-8").endswith(f"(figures/papers/depth.png)\n{rest}")
     assert (tmp_path / "figures/papers/depth.png").read_bytes().startswith(b"\x89PNG")
 
     monkeypatch.setattr(sys, "argv", ["papers", "htru2", "--data", str(tmp_path)])
