@@ -1,6 +1,6 @@
 """Anomalies in values that follow a trend and the clock."""
 
 from .detector import SeriesDetector
-from .scoring import KINDS
+from .judging import KINDS
 
 __all__ = ["KINDS", "SeriesDetector"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from ...core.times import as_second, timed_table
 from ...core.values import Names, as_table, check_range
 from ..explanation import Contribution, MinChange, check_min_change, min_changes, ranked
 from ..tail import Tail
-from .scoring import ALERT, Series, step_many, step_one
+from .judging import ALERT, Judge
+from .scoring import Series, step_many, step_one
 
 MAX_FIELDS = 512
 _NO_ROWS = np.empty((0, 0))
@@ -84,7 +86,7 @@ class SeriesDetector(Saved, base.AnomalyDetector):
         self.seed = seed
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
         self._state = Series(
-            fields=self._fields, tail=Tail(contamination=contamination), timed=time is not None
+            fields=self._fields, judge=Judge(tail=Tail(contamination=contamination)), timed=time is not None
         )
 
     def learn_one(self, x: Event) -> None:
@@ -154,17 +156,15 @@ class SeriesDetector(Saved, base.AnomalyDetector):
 
         A value further than its margin from what is expected reaches the threshold. Kinds index `KINDS`.
         """
-        state = self._state
-        found = (
-            expected,
-            shares,
-            _NO_ROWS if margins is None else margins,
-            _NO_KINDS if kinds is None else kinds,
-        )
+        state, narrowest = self._state, 0.0
+        if margins is not None:
+            narrowest = -NormalDist().inv_cdf(0.5 * 10.0 ** -min(threshold, 300))
+        extras = _NO_ROWS if margins is None else margins, _NO_KINDS if kinds is None else kinds
         for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
             if self.min_change is not None:
                 self._align_min_change()
-            step_many(state, times, table, rows.start, rows.stop, answers, learns, threshold, scores, *found)
+            work = times, table, rows.start, rows.stop, answers, learns
+            step_many(state, *work, threshold, narrowest, scores, expected, shares, *extras)
 
     def _align_min_change(self) -> None:
         by_slot = self._state.min_change

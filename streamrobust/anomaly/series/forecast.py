@@ -1,7 +1,7 @@
 """What a field should read next.
 
 Three models run side by side: a level with a trend, the same on a daily cycle, and on a weekly one. The one
-with the least recent error speaks.
+with the least recent error speaks, unless it misses what one with a longer cycle foresaw.
 """
 
 import math
@@ -10,7 +10,8 @@ from ...core.jit import Floats, Matrix, compiled, inline
 from ...core.order import MAD_TO_SIGMA, median
 from ...core.reweighting import REJECTED, residual_weight
 from ...core.state import State, array, scratch
-from .cycles import CLIP, DAY, SCALE_MEMORY, Cycle, cycle_of, follow_scale, least, locate, reset_cycle, visit
+from .cycles import DAY, Cycle, cycle_of, locate, reset_cycle, visit
+from .noise import CLIP, SCALE_MEMORY, Tilt, clipped, follow_scale, follow_tilt, least, loudness
 
 PLAIN, DAILY, WEEKLY = range(3)
 MODELS = 3
@@ -21,13 +22,15 @@ TREND_GAIN = 0.02  # of the level's gain
 PATIENCE = 3  # misses in a row on one side, after which the level moves
 CALM, CALM_RUN = 0.01, 4  # so many errors in a row, under this share of the scale, show that it is wrong
 REACH = 10.0  # usual intervals for which the trend is carried into a gap
-LOSS_CAP = 20.0  # deviations: wide, since a weekly cycle may show only in two edges a week
-LOSS_SPAN, LOSS_READINGS = 14 * DAY, 200.0  # errors are compared over at least both of these
+FORESEEN = 4.0  # deviations by which a longer cycle must be nearer than the best model, to speak instead
+LOSS_CAP = 5.0  # deviations
+SPAN, SPAN_READINGS = 3 * DAY, 200.0  # models are compared over at least both of these
 
 
 class Forecast(State):
     day: Cycle
     week: Cycle
+    tilt: Tilt
     seen: Floats = array("fields")
     opening: Matrix = array("fields", OPENING)
     time: Floats = array("fields")  # of the last reading
@@ -43,42 +46,69 @@ class Forecast(State):
     miss: Matrix = array("fields", MODELS)  # the least of them
     moved: Matrix = array("fields", MODELS)  # by errors, since `settle`
     loss: Matrix = array("fields", MODELS)
-    ahead: Floats = scratch(MODELS)  # each level, carried to the time at hand
+    # What `predict` leaves. A model expects its level, carried `ahead`, plus its rise `within` the bin.
+    ahead: Floats = scratch(MODELS)
     within: Floats = scratch(MODELS)
+    slope: Floats = scratch(MODELS)  # `within`, or 0 at an edge
+    best: int = scratch()
+    loudness: float = scratch()
 
     def __init__(self) -> None:
         super().__init__(day=cycle_of(DAY, 288), week=cycle_of(7 * DAY, 336))
 
 
-@inline
-def best_model(forecast: Forecast, field: int) -> int:
-    loss = forecast.loss[field]
-    best = DAILY if loss[DAILY] < loss[PLAIN] else PLAIN
-    return WEEKLY if loss[WEEKLY] < loss[best] else best
-
-
 @compiled
-def predict(forecast: Forecast, field: int, time: float) -> float:
-    """Return the expected value at a time, or NaN, and leave each model's in `ahead` and `within`."""
+def predict(forecast: Forecast, field: int, time: float, value: float) -> float:
+    """Return what was expected of a reading, or NaN. Its value decides only between foreseen outcomes."""
     if forecast.seen[field] < OPENING:
         return math.nan
-    ahead, within, reach = forecast.ahead, forecast.within, REACH * forecast.interval[field]
-    ahead[PLAIN], within[PLAIN] = 0.0, 0.0
-    ahead[DAILY], within[DAILY] = locate(forecast.day, field, time)
-    ahead[WEEKLY], within[WEEKLY] = locate(forecast.week, field, time)
-    elapsed = max(-reach, min(time - forecast.time[field], reach))
+    elapsed = clipped(time - forecast.time[field], REACH * forecast.interval[field])
+    best, loss = PLAIN, forecast.loss[field]
     for model in range(MODELS):
-        ahead[model] += forecast.level[field, model] + forecast.trend[field, model] * elapsed
-    best = best_model(forecast, field)
-    return ahead[best] + within[best]
+        forecast.ahead[model] = forecast.level[field, model] + forecast.trend[field, model] * elapsed
+        best = model if loss[model] < loss[best] else best
+    _add_cycle(forecast, DAILY, locate(forecast.day, field, time), value)
+    _add_cycle(forecast, WEEKLY, locate(forecast.week, field, time), value)
+    expected, scale = _expected(forecast, best), forecast.scale[field, best]
+    forecast.best, forecast.loudness = best, loudness(forecast.tilt, field, expected, scale)
+    for model in range(best + 1, MODELS):
+        lead = FORESEEN * forecast.loudness * max(scale, forecast.scale[field, model])
+        if abs(value - _expected(forecast, model)) + lead < abs(value - expected):
+            expected = _expected(forecast, model)
+    return expected
 
 
 @inline
-def widening(forecast: Forecast, field: int, time: float, unheeded: float) -> float:
-    """Return how much less sure a forecast is after a gap, or after readings that it leaves out."""
-    usual, gain = forecast.interval[field], forecast.gain[field, best_model(forecast, field)]
+def _add_cycle(forecast: Forecast, model: int, place: tuple[float, float, float], value: float) -> None:
+    rise, low, high = place
+    forecast.ahead[model] += rise
+    forecast.within[model] = max(low, min(value - forecast.ahead[model], high))
+    forecast.slope[model] = low if low == high else 0.0
+
+
+@inline
+def _expected(forecast: Forecast, model: int) -> float:
+    return forecast.ahead[model] + forecast.within[model]
+
+
+@inline
+def noise(forecast: Forecast, field: int) -> float:
+    """Return the deviation of the error of the last `predict`."""
+    return forecast.scale[field, forecast.best] * forecast.loudness
+
+
+@inline
+def doubt(forecast: Forecast, field: int, time: float, unheeded: float) -> float:
+    """Return the `noise`, widened for a gap, and for readings that the forecast leaves out."""
+    usual, gain = forecast.interval[field], forecast.gain[field, forecast.best]
     skipped = max(0.0, abs(time - forecast.time[field]) / usual - 1.0) if usual > 0.0 else 0.0
-    return math.sqrt(1.0 + gain * gain * (skipped + unheeded))
+    return noise(forecast, field) * math.sqrt(1.0 + gain * gain * (skipped + unheeded))
+
+
+@inline
+def unmoved(forecast: Forecast, field: int) -> float:
+    """Return what the last `predict` would have expected, had the level stayed put since `settle`."""
+    return _expected(forecast, forecast.best) - forecast.moved[field, forecast.best]
 
 
 @inline
@@ -90,10 +120,16 @@ def settle(forecast: Forecast, field: int, undo: bool) -> None:
         forecast.moved[field, model] = 0.0
 
 
+@inline
+def knows_cycle(forecast: Forecast, field: int) -> bool:
+    """Tell whether a cycle has come round twice, which is what makes a habit."""
+    return max(forecast.day.laps[field], forecast.week.laps[field]) >= 2.0
+
+
 @compiled
 def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
-    """Learn a reading, after `predict` for its time."""
-    elapsed = time - forecast.time[field] if forecast.seen[field] else 0.0
+    """Learn a reading, after `predict` for it."""
+    elapsed = max(0.0, time - forecast.time[field]) if forecast.seen[field] else 0.0
     seen = forecast.seen[field] = forecast.seen[field] + 1.0
     if elapsed > 0.0:
         usual = forecast.interval[field] or elapsed
@@ -101,17 +137,21 @@ def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
     if not seen > OPENING:
         _open(forecast, field, value)
     else:
-        unit = forecast.scale[field, best_model(forecast, field)]
-        forgetting = min(max(elapsed, 0.0) / LOSS_SPAN, 1.0 / LOSS_READINGS)
+        unit, forgetting = noise(forecast, field), min(elapsed / SPAN, 1.0 / SPAN_READINGS)
+        moving = value != forecast.value[field]  # a flat stretch says nothing about the size of moves
+        if moving:
+            level, scale = _expected(forecast, forecast.best), forecast.scale[field, forecast.best]
+            error, memory = (value - level) / forecast.loudness, 1.0 / max(forgetting, 1.0 / seen)
+            follow_tilt(forecast.tilt, field, level, scale, error, memory)
         for model in range(MODELS):
-            error = value - forecast.within[model] - forecast.ahead[model]
-            cost = min(abs(error) / unit, LOSS_CAP) if unit > 0.0 else 0.0
+            error = value - _expected(forecast, model)
+            cost = min(abs(error) / unit, LOSS_CAP) if unit > 0.0 else LOSS_CAP * (error != 0.0)
             forecast.loss[field, model] += cost * cost - forgetting * forecast.loss[field, model]
             _follow(forecast, field, model, error, elapsed)
-            if value != forecast.value[field]:  # a flat stretch says nothing about the size of moves
-                _rescale(forecast, field, model, error)
-        visit(forecast.day, field, time, value - forecast.within[DAILY])
-        visit(forecast.week, field, time, value - forecast.within[WEEKLY])
+            if moving:
+                _rescale(forecast, field, model, error / forecast.loudness)
+        visit(forecast.day, field, time, value - forecast.slope[DAILY])
+        visit(forecast.week, field, time, value - forecast.slope[WEEKLY])
     forecast.time[field], forecast.value[field] = time, value
 
 
@@ -132,6 +172,7 @@ def _open(forecast: Forecast, field: int, value: float) -> None:
         forecast.level[at], forecast.scale[at], forecast.gain[at] = level, scale, 0.5
         forecast.trend[at] = forecast.pull[at] = forecast.run[at] = forecast.miss[at] = 0.0
         forecast.calm[at] = forecast.moved[at] = forecast.loss[at] = 0.0
+    forecast.tilt.centre[field], forecast.tilt.extent[field], forecast.tilt.tilt[field] = level, 0.0, 0.0
     reset_cycle(forecast.day, field, scale)
     reset_cycle(forecast.week, field, scale)
 
@@ -140,7 +181,7 @@ def _open(forecast: Forecast, field: int, value: float) -> None:
 def _follow(forecast: Forecast, field: int, model: int, error: float, elapsed: float) -> None:
     """Move one model's level, trend and gain by its error."""
     at = field, model
-    scale, gain = forecast.scale[at], forecast.gain[at]
+    scale, gain = forecast.scale[at] * forecast.loudness, forecast.gain[at]
     deviations = abs(error) / scale if scale > 0.0 else REJECTED * (error != 0.0)
     move = gain * residual_weight(deviations, 0.0) * error
     if elapsed > 0.0:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ...core.jit import Floats, compiled, inline
 from ...core.state import State, array
 from .novelty import LIFE
@@ -10,7 +12,7 @@ RISES = 16.0  # with no fall, that make a counter. It stays one while it has as 
 RISES_PER_FALL = 200.0  # that make a counter of a field that has fallen
 RESTART = 0.5  # a counter that falls under this share of its value has started again
 LATE_RUN = 8  # late times in a row, after which it is the clock that was wrong
-REPEATS = 2.0  # added to the longest run of them, so that a first one is no alarm
+MARGIN, REPEATS = 2.0, 5.0  # a usual run is up to this many times the longest, plus so many repeats
 
 
 class Sensors(State):
@@ -46,22 +48,19 @@ def as_signal(sensors: Sensors, field: int, time: float, value: float) -> tuple[
 
 
 @inline
-def stuck_score(sensors: Sensors, field: int, value: float) -> float:
-    """Score a run of equal readings. Among n runs, one as long as the longest has a chance of 1 / n.
+def stuck_score(sensors: Sensors, field: int, value: float, among: int) -> float:
+    """Score a run of equal readings. Among n runs, one longer than is usual has a chance of 1 / n.
 
-    Where repeats are rare the second longest stands in, so that one stuck spell does not hide the next.
+    Where repeats are rare the second longest run stands for what is usual, so that one stuck spell does not
+    hide the next. Past that the score rises only when the run has doubled, since it is the same news.
     """
     if value != sensors.value[field]:
         return 0.0
     second = sensors.second[field]
-    usual = second + sensors.repeating[field] * (sensors.longest[field] - second)
-    runs = 1.0 + sensors.rises[field] + sensors.falls[field]
-    return (
-        math.log(runs)
-        / math.log(10.0)
-        * math.log(1.0 + (sensors.repeats[field] + 1.0) / (usual + REPEATS))
-        / math.log(2.0)
-    )
+    longest = second + sensors.repeating[field] * (sensors.longest[field] - second)
+    ratio = (sensors.repeats[field] + 1.0) / (MARGIN * longest + REPEATS)
+    rarity = math.log(max(1.0, (sensors.rises[field] + sensors.falls[field]) / among)) / math.log(10.0)
+    return rarity * ratio if ratio < 1.0 else rarity + np.floor(math.log(ratio) / math.log(2.0) + 1e-9)
 
 
 @compiled
