@@ -17,6 +17,7 @@ WARM_UP = OPENING + 12  # readings of a field before it is judged
 ALERT, TROUBLE = 3.0, 2.0  # the scores that open a run and keep it open
 LASTING = 3  # readings, from which an excursion is a shift
 ACCEPTED = 32  # readings, after which it is the new baseline
+GROSS, FEW_OUTAGES = 10.0, 3.0  # deviations; and how many in `LIFE` readings are still rare
 BIAS_MEMORY = 8.0
 BIAS_WEIGHT = 0.85 * math.sqrt(2.0 * BIAS_MEMORY - 1.0)  # as a deviation, less a little: spikes come first
 FAMILIAR = math.log10(LIFE)  # what has happened within `LIFE` readings is no rarer than this score
@@ -38,6 +39,8 @@ class Judge(State):
     bias: Floats = array("fields")  # the mean of recent errors, in deviations
     held: Floats = array("fields")  # readings of the open excursion
     peak: Floats = array("fields")  # its highest score
+    depth: Floats = array("fields")  # its greatest departure, in deviations
+    outages: Floats = array("fields")  # a fading count of the gross ones that lasted
     streak: Floats = array("fields")  # readings of the open run of alerts, of any cause
     # The findings for the reading at hand, in its own unit.
     expected: float = scratch()
@@ -98,32 +101,35 @@ def _compare(
     if held:  # an excursion does not make itself familiar
         score = max(score, min(surprise, judge.peak[field]))
     if learn:
-        judge.bias[field], judge.peak[field] = bias, max(score, judge.peak[field]) if held else score
+        streak = judge.streak[field]
+        if streak:  # the bias only echoes an alert, and would fill the gap that sets faults apart
+            judge.distance = abs(deviations)
+        judge.bias[field], judge.streak[field] = bias, _run_on(streak, score)
+        judge.peak[field] = max(score, judge.peak[field]) if held else score
         is_back = held > 0.0 and abs(value - judge.expected) < abs(error)
-        _follow_excursion(judge, field, 0.0 if drifting else surprise, is_back)
-        _follow_streak(judge, field, score)
+        _follow_excursion(judge, field, 0.0 if drifting else surprise, departure, is_back)
+        remember(judge.marks, field, knows_cycle(forecast, field), not streak)
     return score
 
 
 @inline
-def _follow_excursion(judge: Judge, field: int, surprise: float, is_back: bool) -> None:
-    """When an excursion ends nearer to where it began, take back what the forecast has followed of it."""
+def _follow_excursion(judge: Judge, field: int, surprise: float, departure: float, is_back: bool) -> None:
+    """When an excursion ends nearer to where it began, take back what the forecast has followed of it.
+
+    One that is gross and lasts is an outage. Unless they are common, outages stay out of the calibration,
+    where a few of them would pass for a heavy tail and hide the next.
+    """
     held = judge.held[field]
-    judge.held[field] = _run_on(held, surprise)
-    if not (held and judge.held[field]):
+    goes_on = judge.held[field] = _run_on(held, surprise)
+    if not (held and goes_on):
         settle(judge.forecast, field, is_back)
         if is_back:
-            judge.bias[field] = 0.0
-
-
-@inline
-def _follow_streak(judge: Judge, field: int, score: float) -> None:
-    """A run of alerts is one event, so only its first reading counts towards how common such events are."""
-    streak = judge.streak[field]
-    judge.streak[field] = _run_on(streak, score)
-    remember(judge.marks, field, knows_cycle(judge.forecast, field), not streak)
-    if streak:
-        judge.distance = math.nan
+            judge.bias[field], judge.distance = 0.0, departure
+    depth = judge.depth[field] = max(departure, judge.depth[field]) if held else departure
+    is_gross = (held > 0.0 or goes_on > 0.0) and depth >= GROSS
+    judge.outages[field] += (is_gross and held > 1.0 and not goes_on) - judge.outages[field] / LIFE
+    if is_gross and judge.outages[field] < FEW_OUTAGES:
+        judge.distance = depth if held == 1.0 and not goes_on else math.nan
 
 
 @inline
@@ -157,7 +163,7 @@ def _blend(surprise: float, gap: float, among: int) -> float:
     score, room = surprise, FAMILIAR - ALERT
     if surprise > ALERT:
         score = FAMILIAR - room * room / (room + surprise - ALERT)
-    rarity = FAMILIAR * gap / NEWS
+    rarity = FAMILIAR * (gap / NEWS) * (gap / NEWS)
     if gap > NEWS:
         rarity = FAMILIAR + FALL * math.log(1.0 + 2.0 * (gap - NEWS)) / _LN_10
         opening = OPENNESS * (gap - NEWS)
@@ -168,4 +174,5 @@ def _blend(surprise: float, gap: float, among: int) -> float:
 @compiled
 def _start_afresh(judge: Judge, field: int) -> None:
     judge.forecast.seen[field] = judge.bias[field] = judge.held[field] = judge.streak[field] = 0.0
+    judge.outages[field] = 0.0
     forget(judge.marks, field)
