@@ -36,7 +36,7 @@ def unpack(event: Dict, slot_of: Dict, slots: Ints, values: Floats) -> int:
     for i, (name, value) in enumerate(event.items()):
         slots[i] = slot_of.get(name, -1)
         try:
-            struct.pack_into("d", values, 8 * i, math.nan if value is None else value)
+            struct.pack_into("d", values.data, 8 * i, math.nan if value is None else value)
         except (struct.error, OverflowError):
             return -1
     return len(event)

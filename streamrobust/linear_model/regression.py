@@ -217,6 +217,7 @@ def _challenge(model: Regression) -> None:
             < TAKEOVER * held_out_loss(fit, count, incumbent) - LEAST_SIGMA
         ):
             copy(incumbent, fit.best)
+            fill(model.level.sums, 0.0)  # the level only made up for the old model
             start_afresh(model)
     if now <= model.rebuild_until:
         _rebuild(model, count, too_few)
