@@ -28,7 +28,7 @@ OTHERS = [
     batch.HuberOfMeans(),
     batch.MEstimator(),
     batch.ReweightedRegressor(LinearRegression(), max_iter=2),
-    batch.ReweightedClassifier(LogisticRegression(), max_iter=2),
+    batch.ReweightedClassifier(LogisticRegression(solver="newton-cholesky"), max_iter=2),
     batch.ReweightedKMeans(KMeans(3), max_iter=2),
 ]
 
