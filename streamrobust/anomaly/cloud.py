@@ -125,7 +125,7 @@ def set_aside(cloud: Cloud, slot: int) -> None:
 def project(into: Floats, anchors: Matrix, direction: Floats) -> None:
     """Take each anchor's product with a direction."""
     for a in range(0, len(into), BLOCKS):
-        first = second = third = splat(0.0)
+        first, second, third = splat(0.0), splat(0.0), splat(0.0)
         for j in range(len(direction)):
             values, weight = anchors[j], direction[j]
             first += load(values, a) * weight

@@ -46,11 +46,13 @@ def fit_shape(shape: Shape, rows: Matrix, noise: Floats, varying: float) -> None
     `noise` is added to each field's variance. A field with none, and no variation, is left out.
     """
     width, precision, scatter = len(noise), shape.precision, shape.scatter
+    draft_pairs = DRAFT_PAIRS
     for j in range(width):
         fill(precision[j], 0.0)
         precision[j, j] = 1.0
+        draft_pairs += DRAFT_PAIRS_PER_FIELD * int(noise[j] > 0.0)
     for lag in range(ROUNDS, 0, -1):
-        pairs = len(rows) if lag == 1 else min(len(rows), DRAFT_PAIRS + DRAFT_PAIRS_PER_FIELD * width)
+        pairs = len(rows) if lag == 1 else min(len(rows), draft_pairs)
         weights = shape.weights[:pairs]
         for i in range(pairs):
             weights[i] = squared_length(precision, _difference(shape, 0, rows, i, lag))
