@@ -21,9 +21,11 @@ GAIN_RATE = 0.01
 TREND_GAIN = 0.02  # of the level's gain
 PATIENCE = 3  # misses in a row on one side, after which the level moves
 CALM, CALM_RUN = 0.01, 4  # so many errors in a row, under this share of the scale, show that it is wrong
+LOST, LOST_RUN = 1e-6, 32  # likewise for moves: the models were learned from nonsense, and cannot recover
 REACH = 10.0  # usual intervals for which the trend is carried into a gap
+HABIT = 2.0  # laps before a cycle knows its edges
 FORESEEN = 4.0  # deviations by which a longer cycle must be nearer than the best model, to speak instead
-LOSS_CAP = 5.0  # deviations
+LOSS_CAP = 12.0  # deviations: wide, since a cycle may show in only two edges
 SPAN, SPAN_READINGS = 3 * DAY, 200.0  # models are compared over at least both of these
 
 
@@ -36,6 +38,7 @@ class Forecast(State):
     time: Floats = array("fields")  # of the last reading
     value: Floats = array("fields")
     interval: Floats = array("fields")  # the usual one
+    lost: Floats = array("fields")  # moves in a row that were nothing beside the scale
     level: Matrix = array("fields", MODELS)
     trend: Matrix = array("fields", MODELS)  # per second
     gain: Matrix = array("fields", MODELS)  # the share of an error by which the level moves
@@ -73,8 +76,10 @@ def predict(forecast: Forecast, field: int, time: float, value: float) -> float:
     forecast.best, forecast.loudness = best, loudness(forecast.tilt, field, expected, scale)
     for model in range(best + 1, MODELS):
         lead = FORESEEN * forecast.loudness * max(scale, forecast.scale[field, model])
-        if abs(value - _expected(forecast, model)) + lead < abs(value - expected):
+        laps = forecast.day.laps[field] if model == DAILY else forecast.week.laps[field]
+        if laps >= HABIT and abs(value - _expected(forecast, model)) + lead < abs(value - expected):
             expected = _expected(forecast, model)
+            forecast.loudness = loudness(forecast.tilt, field, expected, scale)
     return expected
 
 
@@ -122,8 +127,15 @@ def settle(forecast: Forecast, field: int, undo: bool) -> None:
 
 @inline
 def knows_cycle(forecast: Forecast, field: int) -> bool:
-    """Tell whether a cycle has come round twice, which is what makes a habit."""
-    return max(forecast.day.laps[field], forecast.week.laps[field]) >= 2.0
+    return max(forecast.day.laps[field], forecast.week.laps[field]) >= HABIT
+
+
+@inline
+def is_lost(forecast: Forecast, field: int, expected: float) -> bool:
+    """Tell whether a field's models have to start afresh."""
+    return forecast.seen[field] >= OPENING and (
+        forecast.lost[field] >= LOST_RUN or not math.isfinite(expected)
+    )
 
 
 @compiled
@@ -143,6 +155,8 @@ def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
             level, scale = _expected(forecast, forecast.best), forecast.scale[field, forecast.best]
             error, memory = (value - level) / forecast.loudness, 1.0 / max(forgetting, 1.0 / seen)
             follow_tilt(forecast.tilt, field, level, scale, error, memory)
+            is_slight = abs(value - forecast.value[field]) < LOST * scale
+            forecast.lost[field] = forecast.lost[field] + 1.0 if is_slight else 0.0
         for model in range(MODELS):
             error = value - _expected(forecast, model)
             cost = min(abs(error) / unit, LOSS_CAP) if unit > 0.0 else LOSS_CAP * (error != 0.0)
@@ -173,6 +187,7 @@ def _open(forecast: Forecast, field: int, value: float) -> None:
         forecast.trend[at] = forecast.pull[at] = forecast.run[at] = forecast.miss[at] = 0.0
         forecast.calm[at] = forecast.moved[at] = forecast.loss[at] = 0.0
     forecast.tilt.centre[field], forecast.tilt.extent[field], forecast.tilt.tilt[field] = level, 0.0, 0.0
+    forecast.lost[field] = 0.0
     reset_cycle(forecast.day, field, scale)
     reset_cycle(forecast.week, field, scale)
 

@@ -5,7 +5,7 @@ import math
 from ...core.jit import Floats, compiled, inline
 from ...core.state import State, array, scratch
 from ..tail import Tail, tail_score
-from .forecast import OPENING, PLAIN, Forecast, correct, doubt, knows_cycle, predict, settle, unmoved
+from .forecast import OPENING, PLAIN, Forecast, correct, doubt, is_lost, knows_cycle, predict, settle, unmoved
 from .noise import CLIP, clipped
 from .novelty import LIFE, NEWS, Landmarks, forget, novelty, remember
 from .sensors import Sensors, as_signal, is_late, note_reading, stuck_score
@@ -47,6 +47,7 @@ class Judge(State):
     spread: float = scratch()
     distance: float = scratch()  # for the calibration, or NaN
     kind: int = scratch()
+    grain: float = scratch()  # of rounding
 
 
 @compiled
@@ -58,22 +59,21 @@ def weigh(
     signal, origin, span = as_signal(sensors, field, time, value)
     judge.expected, judge.spread, judge.distance, judge.kind, score = math.nan, math.nan, math.nan, SPIKE, 0.0
     if signal == signal:
-        signal, teaches = clipped(signal, LARGEST), learn and not is_late(sensors, field, time)
+        signal, stuck = clipped(signal, LARGEST), stuck_score(sensors, field, value, among)
+        teaches = learn and stuck < ALERT and not is_late(sensors, field, time)
         expected = predict(forecast, field, time, signal)
-        if forecast.seen[field] >= OPENING and not math.isfinite(expected):
+        if is_lost(forecast, field, expected):
             if teaches:
                 _start_afresh(judge, field)
         elif forecast.seen[field] >= WARM_UP:
-            rounding = max(ROUNDING * abs(value) / span, TABLE_ROUNDING * forecast.tilt.extent[field])
-            expected = signal if abs(signal - expected) <= rounding else expected
+            judge.grain = max(ROUNDING * abs(value) / span, TABLE_ROUNDING * forecast.tilt.extent[field])
+            expected = signal if abs(signal - expected) <= judge.grain else expected
             score = _compare(judge, field, time, signal, expected, among, teaches)
             judge.expected, judge.spread = origin + span * judge.expected, span * judge.spread
+            judge.distance = judge.distance if teaches else math.nan
             score = 0.0 if abs(value - judge.expected) < min_change else score
-            stuck = stuck_score(sensors, field, value, among)
-            if stuck >= min(score, ALERT) and stuck > 0.0:
-                judge.kind, score = STUCK, max(score, stuck)
-            if stuck >= ALERT or not teaches:
-                judge.distance = math.nan
+            if stuck > min(score, ALERT):  # where the forecast goes from here is no further news
+                judge.kind, score = STUCK, max(stuck, min(score, judge.peak[field]))
         if teaches:
             correct(forecast, field, time, signal)
     if learn and note_reading(sensors, field, time, value):
@@ -97,7 +97,8 @@ def _compare(
     judge.kind = SHIFT if drifting or held + 1.0 >= LASTING else SPIKE
 
     surprise = _surprise(judge.tail, judge.distance if drifting else departure)
-    score = _blend(surprise, novelty(judge.marks, field, value, error, forecast.best != PLAIN), among)
+    gap = novelty(judge.marks, field, value, error, judge.grain, forecast.best != PLAIN)
+    score = _blend(surprise, gap, among)
     if held:  # an excursion does not make itself familiar
         score = max(score, min(surprise, judge.peak[field]))
     if learn:

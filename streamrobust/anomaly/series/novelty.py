@@ -44,11 +44,12 @@ class Landmarks(State):
 
 
 @compiled
-def novelty(marks: Landmarks, field: int, value: float, error: float, cyclic: bool) -> float:
+def novelty(marks: Landmarks, field: int, value: float, error: float, grain: float, cyclic: bool) -> float:
     """Return the widest gap between a view and its landmarks, as a share of their range.
 
-    A gap between two landmarks counts half, and the many gaps of a short history count less. Without a cycle
-    an error tells no more than the value. With one it counts half, and against at least the values' range.
+    A gap between two landmarks counts half, or nothing for the mean, which must pass there on its way back.
+    The many gaps of a short history count less, and one within the `grain` of rounding not at all. Without a
+    cycle an error tells no more than the value. With one it counts half, against at least the values' range.
     """
     mean = marks.mean[field] if marks.seen[field, MEAN] else value
     marks.views[VALUE], marks.views[ERROR] = value, error
@@ -60,12 +61,12 @@ def novelty(marks: Landmarks, field: int, value: float, error: float, cyclic: bo
             continue
         gap, extent = abs(here - values[_nearest(values, here)]), values[-1] - values[0]
         if values[0] < here < values[-1]:
-            gap = 0.5 * gap if gap > RESOLUTION * extent else 0.0
+            gap = 0.5 * gap if gap > RESOLUTION * extent and view != MEAN else 0.0
         if view == VALUE:
             whole = extent
         elif view == ERROR:
             gap, extent = 0.5 * gap, max(extent, whole)
-        if gap > 0.0:
+        if gap > grain:
             share = min(gap / extent, WIDEST) if extent > 0.0 else 1.0
             widest = max(widest, share * math.sqrt(min(marks.seen[field, view] / LIFE, 1.0)))
     marks.gap = widest / (1.0 + marks.bar[field])

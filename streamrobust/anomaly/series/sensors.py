@@ -13,6 +13,7 @@ RISES_PER_FALL = 200.0  # that make a counter of a field that has fallen
 RESTART = 0.5  # a counter that falls under this share of its value has started again
 LATE_RUN = 8  # late times in a row, after which it is the clock that was wrong
 MARGIN, REPEATS = 2.0, 5.0  # a usual run is up to this many times the longest, plus so many repeats
+DOUBLING = 0.25  # of the score of a usual run, added each time that a longer one doubles
 
 
 class Sensors(State):
@@ -54,13 +55,15 @@ def stuck_score(sensors: Sensors, field: int, value: float, among: int) -> float
     Where repeats are rare the second longest run stands for what is usual, so that one stuck spell does not
     hide the next. Past that the score rises only when the run has doubled, since it is the same news.
     """
-    if value != sensors.value[field]:
+    if value != sensors.value[field] or sensors.repeats[field] >= LIFE:
         return 0.0
     second = sensors.second[field]
     longest = second + sensors.repeating[field] * (sensors.longest[field] - second)
     ratio = (sensors.repeats[field] + 1.0) / (MARGIN * longest + REPEATS)
     rarity = math.log(max(1.0, (sensors.rises[field] + sensors.falls[field]) / among)) / math.log(10.0)
-    return rarity * ratio if ratio < 1.0 else rarity + np.floor(math.log(ratio) / math.log(2.0) + 1e-9)
+    if ratio < 1.0:
+        return rarity * ratio
+    return rarity * (1.0 + DOUBLING * np.floor(math.log(ratio) / math.log(2.0) + 1e-9))
 
 
 @compiled
