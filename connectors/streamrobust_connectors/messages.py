@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from operator import itemgetter
 from types import NoneType
 from typing import Any
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from .protocol import Batch, Reject
+from .shapes import read_columns
 
 MAX_MESSAGE_BYTES = 4 << 20  # four times Kafka's default limit; also the longest line of a file
 MAX_DEPTH = 32  # real events nest a handful of levels
@@ -82,17 +82,23 @@ def decode_messages(
 
 
 def _decode_regular(messages: Sequence[Any], positions: NDArray[np.int64]) -> Batch | None:
-    """Decode good messages of much the same shape with no Python code per message, or give up."""
-    try:
-        if max(map(len, messages)) > MAX_MESSAGE_BYTES:
-            return None
-        events = list(map(_decode_strictly, messages))
-        if set(map(type, events)) != {dict}:
-            return None
-        columns = _regular_columns(events, "", 1)
-        return _batch(columns, positions, []) if len(columns) <= MAX_COLUMNS else None
-    except (TypeError, ValueError, RecursionError):
+    """Decode messages of much the same shape with no Python code for each good one, or give up."""
+    if max(map(len, filter(None, messages)), default=MAX_MESSAGE_BYTES + 1) > MAX_MESSAGE_BYTES:
         return None
+    if (found := read_columns(messages, MAX_CELLS)) is None:
+        return None
+    rejects = []
+    for index in found.skipped:
+        try:
+            flat_event(messages[index], decode_json)
+        except ValueError as error:
+            rejects.append(Reject(int(positions[index]), str(error)))
+        else:
+            return None  # good after all, as with a bare NaN
+    columns = {
+        name: _array(values, set(map(type, values)) - {NoneType}) for name, values in found.values.items()
+    }
+    return _batch(columns, np.delete(positions, found.skipped), rejects)
 
 
 def flat_event(message: bytes | None, decoder: Decoder) -> Event:
@@ -128,33 +134,6 @@ def _flatten(nest: Any, prefix: str, depth: int, flat: Event) -> None:
             _flatten(value, f"{prefix}{name}.", depth + 1, flat)
         else:
             flat[f"{prefix}{name}"] = value
-
-
-def _regular_columns(events: Sequence[Event], prefix: str, depth: int) -> dict[str, pa.Array]:
-    """Flatten column by column. Raises ValueError where only `_flatten` would get it right."""
-    names = list(events[0])
-    try:
-        if set(map(len, events)) != {len(names)}:
-            raise KeyError
-        listed = [list(map(itemgetter(name), events)) for name in names]
-    except KeyError:
-        names = list(dict.fromkeys(chain.from_iterable(events)))
-        if len(names) * len(events) > 4 * sum(map(len, events)):
-            raise ValueError("mostly empty columns") from None
-        listed = [[event.get(name) for event in events] for name in names]
-    columns: dict[str, pa.Array] = {}
-    for name, values in zip(names, listed, strict=True):
-        kinds = set(map(type, values)) - {NoneType}
-        if kinds == {dict} and depth < MAX_DEPTH and None not in values:
-            found = _regular_columns(values, f"{prefix}{name}.", depth + 1)
-        elif kinds & _NESTED:
-            raise ValueError("irregular nesting")
-        else:
-            found = {prefix + name: _array(values, kinds)}
-        if not columns.keys().isdisjoint(found):
-            raise ValueError("two spellings of one dotted name")
-        columns.update(found)
-    return columns
 
 
 def _columns(events: Sequence[Event]) -> dict[str, pa.Array]:

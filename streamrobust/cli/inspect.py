@@ -10,10 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+import streamrobust
 from streamrobust_connectors import StreamError
 from streamrobust_connectors.checkpoints import FILE_NAME, StateFolder
 
-from .learn import load_model
+from .learn import reading_model
 from .options import option
 from .table import number, printable
 from .terminal import two_columns
@@ -30,7 +31,8 @@ def inspect(
     if path.is_dir() or path.name == FILE_NAME:
         lines, models = _describe_state(path if path.is_dir() else path.parent)
     else:
-        lines, models = _describe_model(load_model(path))
+        with reading_model(path):
+            lines, models = _describe_model(streamrobust.load(path))
     if key is not None and key not in models:
         raise StreamError(f"{path} has no coefficients for the key {key!r}")
     console.print(

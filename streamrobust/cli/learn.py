@@ -1,5 +1,7 @@
 """`streamrobust learn` and `streamrobust predict`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -51,14 +53,19 @@ def predict(
     from streamrobust.monitor import Predictor
 
     check_apart(model, stream.out, stream.dead_letter)
-    loaded = load_model(model)
-    leave(run(lambda: Predictor(loaded, id=id, **rows.arguments()), stream))
+
+    def make() -> Predictor:
+        with reading_model(model):
+            return Predictor(model, id=id, **rows.arguments())
+
+    leave(run(make, stream))
 
 
-def load_model(path: Path) -> Any:
-    """Open a saved model, or say in one line why not."""
+@contextmanager
+def reading_model(path: Path) -> Iterator[None]:
+    """Say in one line why a saved model cannot be opened."""
     try:
-        return streamrobust.load(path)
+        yield
     except OSError as error:
         raise StreamError(f"cannot read {path}: {error.strerror}") from None
     except streamrobust.FormatError as error:

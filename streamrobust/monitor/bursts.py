@@ -7,6 +7,7 @@ FEWEST_QUIET, MOST_QUIET = 30, 300  # rows without an alert end a run: as many a
 LASTING_ALERTS = 30  # on one side, after which a run that is still going is called a change of regime
 REGIME_ALERTS = 3  # after fewer, a value that stays near theirs is as likely to be wandering
 REGIME_SHARE = 0.75  # of the later rows, nearer to the alerts than to what was expected
+KEPT_SHARE = 1 / 3  # of the mean departure: a field with less left of it has come back
 NEXT_ROWS = 5  # over which a cycle does not move far
 
 
@@ -23,6 +24,7 @@ class Burst:
     baseline: float
     rising: bool
     level: float = math.nan
+    departure: float = 0.0  # from the expected value: its mean over the alerts
     alerts: int = 0  # that the field led
     rows: int = 0
     quiet: int = 0
@@ -33,6 +35,7 @@ class Burst:
         """Take in an alert: the field's value and expected value, and whether it leads this one too."""
         if leads and not (self.timed and self.quiet):
             self.alerts, self.compared, self.away = self.alerts + 1, 0, 0
+            self.departure += (abs(value - expected) - self.departure) / self.alerts
             if self.timed or self.alerts == 1:
                 self.level, self.baseline = value, expected
             else:
@@ -69,4 +72,5 @@ class Burst:
 
     @property
     def _keeps_side(self) -> bool:
-        return self.rising == (self.level > self.baseline)
+        shift = self.level - self.baseline
+        return (shift if self.rising else -shift) >= KEPT_SHARE * self.departure

@@ -93,12 +93,12 @@ def _all_moved(before: Floats, after: Floats) -> bool:
 
 
 @compiled
-def _pass_over(runs: Runs, count: int, last: Floats) -> None:
+def _pass_over(runs: Runs, count: int, last: Floats, row: float, time: float) -> None:
     """Do at once what `_step_fields` would for rows that are not dull, and follow one that was not."""
     for j in range(min(len(last), len(runs.value)) if count > 0 else 0):
         runs.ended[STUCK, j] += count
         runs.ended[MISSING, j] += count
-        runs.value[j] = last[j]
+        runs.value[j], runs.start_row[STUCK, j], runs.start_time[STUCK, j] = last[j], row, time
 
 
 @inline
@@ -140,12 +140,12 @@ def advance(
         if i > start and _all_moved(values[i - 1], values[i]):
             lively += 1
         elif lively:
-            _pass_over(runs, lively - 1, values[i - 1])
+            _pass_over(runs, lively - 1, values[i - 1], rows[i - 1], times[i - 1])
             lively = 0
         if lively <= 1:
             runs.changed |= _step_fields(runs, values[i], rows[i], times[i])
         if runs.changed or scores[i] >= threshold:
-            _pass_over(runs, lively - 1, values[i])
+            _pass_over(runs, lively - 1, values[i], rows[i], times[i])
             return i
-    _pass_over(runs, lively - 1, values[stop - 1])
+    _pass_over(runs, lively - 1, values[stop - 1], rows[stop - 1], times[stop - 1])
     return stop

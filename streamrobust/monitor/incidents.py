@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from .bursts import Burst
-from .explanations import EXPLANATION, Item, explain_row
+from .explanations import EXPLANATION, LEAST_SHARE, Item, explain_row
 from .faults import MISSING, STUCK, Runs, Silences, advance
 from .scorer import Sheet
 from .times import TIME
 
 OUTLIER, REGIME = "outlier", "change of regime"
 FAULTS = {STUCK: "stuck", MISSING: "missing"}
+SUSTAINING_SCORE = 3.0  # along time, scores fall to this once a shift is no longer new, whatever the rate
 
 Record = dict[str, Any]
 
@@ -54,6 +55,13 @@ class _Incident:
             "peak_score": self.peak,
             "fields": self.fields,
         }
+
+
+def _extend(incident: _Incident, burst: Burst, sheet: Sheet, i: int) -> None:
+    slot = incident.slots[0]
+    leads = bool(sheet.shares[i].argmax() == slot)
+    burst.add_alert(sheet.values.item(i, slot), sheet.expected.item(i, slot), leads=leads)
+    incident.end, incident.kind = sheet.moment(i), REGIME if burst.is_lasting else OUTLIER
 
 
 class Incidents:
@@ -107,24 +115,27 @@ class Incidents:
 
     def _alert(self, sheet: Sheet, i: int) -> list[Record]:
         lead, score = int(sheet.shares[i].argmax()), sheet.scores.item(i)
-        values, expected = sheet.values[i].tolist(), sheet.expected[i].tolist()
+        values, expected, shares = (rows[i].tolist() for rows in (sheet.values, sheet.expected, sheet.shares))
         if self._alerting is None:
             burst = Burst(sheet.timed, expected[lead], rising=values[lead] > expected[lead])
             self._alerting = self._open(OUTLIER, sheet.moment(i), [lead]), burst
         incident, burst = self._alerting
-        incident.alerts, incident.end = incident.alerts + 1, sheet.moment(i)
-        if score > incident.peak:
-            incident.peak = score
-            incident.fields = explain_row(sheet.names, values, expected, sheet.shares[i].tolist())
-        slot = incident.slots[0]
-        burst.add_alert(values[slot], expected[slot], leads=slot == lead)
-        incident.kind = REGIME if burst.is_lasting else OUTLIER
+        incident.alerts += 1
+        if score > incident.peak and (incident.alerts == 1 or shares[incident.slots[0]] >= LEAST_SHARE):
+            incident.fields = explain_row(sheet.names, values, expected, shares)
+        incident.peak = max(incident.peak, score)
+        _extend(incident, burst, sheet, i)
         return [incident.record(incident.end[0], "open")] if incident.alerts == 1 else []
 
     def _stay_quiet(self, sheet: Sheet, start: int, stop: int) -> list[Record]:
         if self._alerting is None or start == stop:
             return []
         incident, burst = self._alerting
+        while sheet.timed and not burst.quiet and start < stop and sheet.scores[start] >= SUSTAINING_SCORE:
+            if sheet.shares[start].argmax() != incident.slots[0]:
+                break
+            _extend(incident, burst, sheet, start)
+            start += 1
         stop = min(stop, start + burst.quiet_needed)
         burst.add_quiet(sheet.values[start:stop, incident.slots[0]].tolist())
         if burst.quiet_needed:

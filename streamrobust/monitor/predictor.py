@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from streamrobust.core.saving import dumps
+from streamrobust.core.saving import dumps, load
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
 from streamrobust_connectors import Snapshot, StreamError
 
@@ -65,7 +66,8 @@ class Predictor(Supervised):
     Parameters
     ----------
     model
-        What `Learner.model` returned, or one regressor or classifier whose fields are named like columns.
+        What `Learner.model` returned, or one regressor or classifier whose fields are named like columns,
+        or the path of a file in which either was saved.
     id
         A column to copy into the output.
     missing
@@ -82,10 +84,12 @@ class Predictor(Supervised):
         missing: Sequence[str | float] = (),
         threads: int | None = None,
     ) -> None:
-        model = _keyed(model)
+        is_path = isinstance(model, str | Path)
+        digest = hashlib.sha256(Path(model).read_bytes() if is_path else dumps(model)).hexdigest()[:16]
+        model = _keyed(load(model) if is_path else model)
         settings: dict[str, Any] = {
             "processor": "predict",
-            "model": hashlib.sha256(dumps(model)).hexdigest()[:16],
+            "model": digest,
             "id": id,
         }
         settings |= {"target": model.target, "key": model.key, "missing": [*model.missing, *texts(missing)]}

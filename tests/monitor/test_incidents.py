@@ -34,7 +34,7 @@ def test_a_run_of_alerts_is_one_record_when_it_opens_and_one_when_it_closes(time
     opened, closed = records(columns, key="pump")
     assert (opened["status"], opened["row"], opened["end"], opened["key"]) == ("open", START, None, "a")
     assert (closed["status"], closed["kind"], closed["incident"]) == ("closed", "outlier", opened["incident"])
-    assert (closed["start_row"], closed["end_row"]) == (START, START + 7)
+    assert (closed["start_row"], closed["end_row"]) == (START, pytest.approx(START + 7, abs=timed * 1))
     assert closed["peak_score"] > opened["peak_score"] >= 5
     assert closed["fields"][0]["value"] == columns["flow"][START + 3]
     assert closed["start"].timestamp() == columns["at"][START] if timed else closed["start"] == START

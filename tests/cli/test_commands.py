@@ -1,0 +1,127 @@
+import io
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from rich.console import Console
+
+import streamrobust
+from streamrobust import anomaly
+from streamrobust.cli import table
+
+
+def test_monitor_writes_explained_alerts_and_a_summary(command):
+    done = command("monitor pumps.csv --key pump --rate 1e-6")
+    (alert,) = done.lines
+    assert (done.status, list(alert)) == (0, ["row", "key", "score", "alert", "fields"])
+    assert (alert["row"], alert["fields"][0]["field"], alert["fields"][0]["value"]) == (2500, "heat", 200)
+    assert re.match(
+        r"Rows: 3,000 in .*\nAlerts: 1 .*\nFields used: heat, load, rpm\nKeys: 2 of pump\n", done.err
+    )
+
+
+def test_flags_choose_fields_and_the_smallest_change(command):
+    assert "Fields used: load, rpm\n" in command("monitor pumps.csv --fields load,rpm").err
+    assert "Fields used: load\n" in command("monitor pumps.csv --ignore heat --ignore rpm").err
+    assert not command("monitor pumps.csv --rate 1e-6 --min-change heat=500 --min-change load=500").lines
+    assert not command("monitor pumps.csv --rate 1e-6 --missing 200").lines
+
+
+def test_out_picks_its_format(command):
+    lines = command("monitor pumps.csv --emit all").lines
+    assert command("monitor pumps.csv --emit all --out scores.parquet").out == ""
+    assert pq.read_table("scores.parquet")["score"].to_pylist() == [line["score"] for line in lines]
+
+
+def test_bad_rows_are_counted_reported_and_kept(command):
+    with Path("pumps.csv").open("a") as file:
+        file.write("p0,1,\x1b[2Jhot,3\n" * 12)
+    done = command("monitor pumps.csv --dead-letter dead.csv")
+    assert "line 3002: 'heat' is not a number: '\\x1b[2Jhot'\n" in done.err
+    assert (done.status, done.err.count("is not a number")) == (0, 10)
+    assert "Bad rows: 12, kept in dead.csv" in done.err
+    assert Path("dead.csv").read_text().count("hot") == 2 * 12
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("monitor pumps.csv --key pmup", "there is no field 'pmup': did you mean 'pump'?"),
+        ("monitor pumps.csv --min-change haet=3", "there is no field 'haet'"),
+        ("monitor pumps.csv --fields pump", "no row could be used: 'pump' is not a number"),
+        ("monitor pumps.csv --time pump", "no row could be used: 'pump' is not a time"),
+        ("monitor pumps.csv --rate 2", "rate must be"),
+        ("monitor pumps.csv --encoding martian", "there is no encoding named 'martian'"),
+        ("monitor pumps.csv --out pumps.csv", "pumps.csv is the input"),
+        ("monitor nothing.csv", "cannot read nothing.csv: No such file"),
+        ("learn pumps.csv --target haet", "did you mean 'heat'?"),
+        ("learn pumps.csv --target heat --save pumps.csv", "pumps.csv is named twice"),
+        ("learn pumps.csv --target heat --save nowhere/model", "there is no folder nowhere"),
+        ("predict pumps.csv --model pumps.csv", "pumps.csv was not saved by streamrobust"),
+        ("inspect nothing", "cannot read nothing"),
+        ("inspect .", "holds no checkpoint"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_harms_nothing(command, line, message):
+    before = Path("pumps.csv").read_bytes()
+    done = command(line)
+    assert (done.status, done.out, done.err.count("\n")) == (1, "", 1)
+    assert message in done.err
+    assert (list(Path().iterdir()), Path("pumps.csv").read_bytes()) == ([Path("pumps.csv")], before)
+
+
+def test_a_state_folder_resumes_refuses_and_can_be_inspected(command):
+    line = "monitor pumps.csv --key pump --state state --out alerts.jsonl"
+    command(line)
+    assert "Rows: 0 in" in command(line).err
+    assert "rate was 0.001 and is now 0.01" in command(f"{line} --rate 0.01").err
+    shown = command("inspect state").out
+    assert "Command: monitor\nSettings: key pump," in shown
+    assert "Rows: 3,000, of which 0 were bad\n" in shown
+    assert "Keys: 2 of pump" in shown
+
+
+def test_learn_save_inspect_and_predict(command):
+    learned = command("learn pumps.csv --target heat --key pump --save model --state state")
+    assert list(learned.lines[-1]) == ["row", "key", "prediction", "target"]
+    assert re.search(r"robust MAE 0\.[78].*\nCoefficients of p0: \(intercept\) (19|20)\.", learned.err)
+    slope = streamrobust.load("model").models["p1"].weights["load"]
+    assert slope == pytest.approx(1, abs=0.02)
+    for path in ("model", "state"):
+        assert re.search(rf"key p1 .*\n.*\nload +{slope:.6g}\n", command(f"inspect {path} --key p1").out)
+    Path("new.csv").write_text("serial,pump,load,rpm\nA7,p0,40,1500\n")
+    (line,) = command("predict new.csv --model model --id serial").lines
+    assert line == {"row": 0, "key": "p0", "id": "A7", "prediction": pytest.approx(60, abs=0.3)}
+    Path("model").write_bytes(Path("model").read_bytes()[:-1])
+    assert "model is damaged" in command("predict new.csv --model model").err
+
+
+def test_any_saved_estimator_can_be_inspected(command):
+    streamrobust.save(anomaly.RobustDetector(seed=3), "detector")
+    assert re.match(r"Model: RobustDetector\(.*seed=3\)", command("inspect detector").out)
+    assert "not a regressor or a classifier" in command("predict pumps.csv --model detector").err
+
+
+def test_the_demo_finds_the_labelled_anomalies(command):
+    done = command("demo")
+    assert len(done.lines) == 12
+    assert all(line["fields"] for line in done.lines)
+    precision, recall = re.search(r"--rate 0.07: .* of which (\S+)% .* that is (\S+)%", done.err).groups()
+    assert min(float(precision), float(recall)) > 70
+
+
+def test_a_terminal_gets_a_table_in_which_data_is_only_text(monkeypatch):
+    screen = io.StringIO()
+    monkeypatch.setattr(table, "Console", lambda **_: Console(file=screen, width=80))
+    reasons = [
+        {"field": "heat", "value": 60.004, "expected": 60.0},
+        {"field": "x" * 60, "value": 1, "expected": 2},
+    ]
+    rows = [{"row": 7, "key": "[red]\x1b[2J", "score": 4.25, "alert": True, "fields": reasons}]
+    table.TableOutput().write(pa.RecordBatch.from_pylist(rows))
+    assert screen.getvalue().splitlines() == [
+        "    row  key            score  fields",
+        "      7  [red]\\x1b[2J     4.2  heat 60.004 ↑ expected 60",
+    ]
