@@ -122,7 +122,8 @@ class Fields(State):
             if needed > self.limit:
                 self.rearrange(self._commonest(needed - self.limit), learner)
                 needed = self.known + len(new)
-            learner.resize("fields", min(self.limit, 2 * needed) if self._spare_room else needed)
+            doubled = min(self.limit, 2 * len(self.row)) if self._spare_room else 0
+            learner.resize("fields", max(needed, doubled))
         for i in new:
             self.slots[i] = self._slot_of[names[i]] = len(self._slot_of)
         learner.on_new_fields()

@@ -1,0 +1,63 @@
+"""Loads saved models with one value altered and the checksum made good, and uses those that open.
+
+It is a script, since a failure would take the interpreter down. With `NUMBA_BOUNDSCHECK=1` and a cache
+folder of its own, it also finds reads that stray without crashing.
+"""
+
+import faulthandler
+import hashlib
+import math
+import sys
+
+import msgspec
+import numpy as np
+
+from streamrobust import FormatError, dumps, loads
+from streamrobust.core import saving
+from tests.conformance.cases import CASES
+
+
+def alterations(value):
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from (value | {key: altered} for altered in alterations(item))
+    elif isinstance(value, np.ndarray):
+        fills = (math.nan, 1e308, -1e308) if value.dtype.kind == "f" else (-1, 0, np.iinfo(value.dtype).max)
+        yield from (np.full_like(value, np.array(fill).astype(value.dtype)) for fill in fills)
+        yield value[:-1]
+    elif isinstance(value, list):
+        yield from (value[:-1], value * 2)
+    elif isinstance(value, float):
+        yield from (math.nan, 1e308, -1e308, 0.0)
+    else:
+        yield from (None, -1, 0, 1, 10**6, 2**62 - 1, 2**63 - 1)
+
+
+def signed(name, parameters, saved):
+    header = dumps(CASES[0].make())[: saving._HEADER.size]
+    body = header + msgspec.msgpack.encode(
+        msgspec.msgpack.Ext(saving._MODEL, saving._encode([name, parameters, saved]))
+    )
+    return body + hashlib.sha256(body).digest()
+
+
+def main(names):
+    for case in [case for case in CASES if case.name in names or not names]:
+        model, events, refused = case.trained(), case.events(70, seed=1), 0
+        whole = {"parameters": model._parameters(), "saved": model._export()}
+        for altered in (mutants := list(alterations(whole))):
+            faulthandler.dump_traceback_later(60, exit=True)
+            try:
+                mutant = loads(signed(saving._public_name(model), **altered))
+            except FormatError:
+                refused += 1
+                continue
+            for x, y in events:
+                case.learn(mutant, x, y)
+            case.ask(mutant, x, y)
+        print(case.name, refused, len(mutants), flush=True)
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    main(sys.argv[1:])
