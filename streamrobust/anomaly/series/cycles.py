@@ -114,7 +114,7 @@ def _learn_steps(cycle: Cycle, field: int) -> None:
     if cycle.unit[field] == 0.0:
         cycle.unit[field] = abs(error)
     unit = cycle.unit[field]
-    change = clipped(error, clip) / min(1.0 + np.floor(cycle.laps[field]), LAPS)
+    change = clipped(error, clip) / min(1.0 + np.floor(cycle.laps[field] + 1e-9), LAPS)
     if abs(error) > clip:
         habit = least(error, unit * _from_byte(int(cycle.misses[field, last])))
         change = habit if abs(habit) > abs(change) else change

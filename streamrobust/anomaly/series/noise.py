@@ -8,12 +8,13 @@ from ...core.state import State, array
 CLIP = 3.0  # deviations: the most that one error counts for
 SCALE_MEMORY = 64.0  # readings
 TILT_MEMORY = 256.0
-HIGHEST, STEEPEST = 2.0, 1.5  # the bounds of a height and of a tilt
+HIGHEST, STEEPEST = 3.0, 1.0  # the bounds of a height and of a tilt
+QUIETEST = 0.2  # of the usual noise
 _MEAN_TO_SIGMA = math.sqrt(math.pi / 2)  # the mean size of normal errors, as their deviation
 
 
 class Tilt(State):
-    """Noise is its usual size times exp(tilt · height). A height says how high a level is, in deviations."""
+    """Noise is its usual size times 1 + tilt · height. A height says how high a level is, in deviations."""
 
     centre: Floats = array("fields")  # of the levels
     extent: Floats = array("fields")  # their deviation
@@ -47,7 +48,7 @@ def _height(tilt: Tilt, field: int, level: float, scale: float) -> float:
 @inline
 def loudness(tilt: Tilt, field: int, level: float, scale: float) -> float:
     """Return by what factor the noise at a level exceeds its usual size, `scale`."""
-    return math.exp(tilt.tilt[field] * _height(tilt, field, level, scale))
+    return max(QUIETEST, 1.0 + tilt.tilt[field] * _height(tilt, field, level, scale))
 
 
 @inline

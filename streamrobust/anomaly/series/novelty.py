@@ -112,16 +112,18 @@ def remember(marks: Landmarks, field: int, cyclic: bool, fresh: bool) -> None:
 
 @inline
 def _mark(marks: Landmarks, field: int, view: int) -> None:
-    """Refresh the nearest landmark, or add one. The two at the ends are always the very extremes."""
+    """Refresh the nearest landmark, or add one. The ends follow the extremes, and leave a trail behind."""
     values, ages, count = marks.values[field, view], marks.ages[field, view], marks.count[field, view]
     here = marks.views[view]
     index = _nearest(values[:count], here) if count else 0
-    if count == 0 or abs(here - values[index]) > RESOLUTION * (values[count - 1] - values[0]):
+    is_beyond = count > 0 and not values[0] <= here <= values[count - 1]
+    mark = index if not is_beyond or count == 1 else 1 if index == 0 else count - 2
+    if count == 0 or abs(here - values[mark]) > RESOLUTION * (values[count - 1] - values[0]):
         index = _rank(values[:count], here)
         for i in range(count, index, -1):
             values[i], ages[i] = values[i - 1], ages[i - 1]
         values[index], marks.count[field, view] = here, count + 1
-    elif not values[0] <= here <= values[count - 1]:
+    elif is_beyond:
         values[index] = here
     ages[index] = 0
 

@@ -1,0 +1,280 @@
+"""What SeriesDetector finds, and what it leaves alone."""
+
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from river.datasets import WaterFlow
+
+import streamrobust
+from streamrobust.anomaly import SeriesDetector
+from streamrobust.anomaly.series import KINDS
+
+MONDAY, DAY, WEEK = 1_704_067_200.0, 288, 2016  # in seconds, and in readings five minutes apart
+
+
+def clock(count, step=300.0):
+    return MONDAY + step * np.arange(count)
+
+
+def noise(count, seed=0):
+    return np.random.default_rng(seed).normal(size=count)
+
+
+def wave(count):
+    return 30 * np.sin(2 * np.pi * np.arange(count) / DAY)
+
+
+def watch(values, times=None, **parameters):
+    """Return the scores, expected values, margins and kinds of one field."""
+    count = len(values)
+    scores, kinds = np.empty(count), np.empty(count, np.int64)
+    expected, shares, margins = np.empty((3, count, 1))
+    times, table = clock(count) if times is None else times, np.asarray(values, float)[:, None]
+    detector = SeriesDetector(time="at", **parameters)
+    detector._watch(("x",), times, table, 3.0, scores, expected, shares, margins, kinds)
+    return scores, expected[:, 0], margins[:, 0], np.array(KINDS)[kinds]
+
+
+def steady_streams():
+    """Yield six weeks each of (name, times, usual values, noise, its deviation)."""
+    rng, count = np.random.default_rng(0), 6 * WEEK
+    i, times, z = np.arange(count), clock(count), noise(count)
+    hour, weekend = i % DAY / 12, i // DAY % 7 >= 5
+    yield "white noise", times, 0 * i, z, 1
+    yield "trend", times, 0.0025 * i, z, 1
+    yield "random walk", times, np.cumsum(z) - z, z, 1
+    yield "heavy tails", times, 0 * i, rng.standard_t(3, count), 4
+    yield "quiet weekends", times, 0.002 * i + wave(count) - 20 * weekend, z, 1
+    yield "edges inside bins", times, 60 * ((hour >= 8.25) & (hour < 17.75) & ~weekend), z, 1.5
+    yield "hourly job", times, 40 * (i % 12 == 3) + wave(count), z, 1
+    rate = 20 + 400 * np.sin(np.pi * i / DAY) ** 4 * (1 - 0.5 * weekend)
+    yield "traffic", times, rate, rng.poisson(rate) - rate, np.sqrt(rate)
+    yield "rounded", times, 0 * i, np.round(wave(count) / 10 + 0.3 * z), 0.6
+    yield "every hour", clock(count, 3600), 30 * np.sin(np.pi * i / 12) - 20 * (i // 24 % 7 >= 5), z, 1
+    yield "every day", clock(count, 86_400), 0.05 * i - 20 * (i % 7 >= 5), z, 1
+    uneven = np.cumsum(rng.exponential(300, count))
+    yield "uneven times", MONDAY + uneven, 30 * np.sin(2 * np.pi * uneven / 86_400), z, 1
+
+
+@pytest.mark.parametrize("stream", list(steady_streams()), ids=lambda stream: stream[0])
+def test_keeps_its_promise_and_finds_faults(stream):
+    _, times, usual, errors, deviation = stream
+    rng, count = np.random.default_rng(1), len(times)
+    kept, late = rng.random(count) > 0.02, np.arange(count) >= count // 2
+    clean = watch((usual + errors)[kept], times[kept])[0][late[kept]]
+    assert (clean >= 3).mean() < 0.004
+    assert 0.001 < (clean >= 2).mean() < 0.025
+
+    fault = rng.random(count) < 0.005
+    values = usual + errors + 8 * deviation * fault * rng.choice([-1, 1], count)
+    alerts = watch(values[kept], times[kept])[0] >= 3
+    assert alerts[(late & fault)[kept]].mean() >= 0.9
+    assert alerts[(late & ~fault)[kept]].mean() < 0.004
+
+
+def test_the_band_holds_normal_values():
+    values = wave(3 * WEEK) + noise(3 * WEEK)
+    _, expected, margins, _ = (found[WEEK:] for found in watch(values))
+    assert (abs(values[WEEK:] - expected) > margins).mean() < 0.003
+    assert 3.2 < np.median(margins) < 4.5
+
+
+def test_the_rate_holds_over_many_fields():
+    table = np.c_[clock(10_000), noise((10_000, 12))]
+    assert 0.0002 < (SeriesDetector(time=0).score_learn_many(table) >= 3).mean() < 0.003
+
+
+def test_a_spike_is_one_alert_whose_score_keeps_growing():
+    peaks = []
+    for size in (6, 10, 1e3, 1e9, 1e308):
+        values = noise(2100)
+        values[2000] = size
+        scores, _, _, kinds = watch(values)
+        assert np.flatnonzero(scores[2000:] >= 3).tolist() == [0]
+        assert kinds[2000] == "spike"
+        peaks.append(scores[2000])
+    assert (np.diff(peaks) > 0).all()
+    assert peaks[1] > 6
+
+
+def test_a_familiar_fault_alerts_but_ranks_below_a_new_one():
+    values = noise(4000)
+    values[500::500] = 20
+    values[3900] = -20
+    scores = watch(values)[0]
+    assert ((scores[1500::500] >= 3) & (scores[1500::500] < 4)).all()
+    assert scores[3900] > 6
+
+
+@pytest.mark.parametrize("size", [5, 10, 1e6])
+def test_a_shift_alerts_and_becomes_the_baseline(size):
+    scores, expected, _, kinds = watch(noise(3000) + size * (np.arange(3000) >= 2000))
+    assert (scores[2000:2030] >= 3).mean() > 0.8
+    assert kinds[2010] == "shift"
+    assert abs(expected[2010]) < 1
+    assert (scores[2050:] >= 3).mean() < 0.005
+    assert abs(expected[2100] - size) < 1
+
+
+def test_a_small_shift_shows_in_the_bias():
+    assert watch(noise(2040) + 2 * (np.arange(2040) >= 2000))[0][2000:].max() >= 3
+
+
+def test_a_daily_rise_that_does_not_come():
+    i = np.arange(12 * DAY)
+    is_day = (i % DAY >= 108) & (i % DAY < 216) & (i // DAY != 10)
+    scores, expected, _, _ = watch(np.where(is_day, 80, 20) * (1 + 0.03 * noise(len(i))))
+    assert scores[10 * DAY + 108] > 4
+    assert expected[10 * DAY + 108] == pytest.approx(80, abs=5)
+
+
+def test_a_stuck_sensor_teaches_nothing_and_does_not_hide_the_next():
+    values = wave(4000) + noise(4000)
+    values[2000:2100], values[3000:3020] = values[1999], values[2999]
+    scores, _, _, kinds = watch(values)
+    for spell in (slice(2005, 2100), slice(3010, 3020)):
+        assert (scores[spell] >= 3).all()
+        assert (kinds[spell] == "stuck").all()
+    assert (scores[2100:2140] >= 2).sum() <= 3
+
+
+def test_a_field_that_often_repeats_is_not_stuck():
+    flags = np.random.default_rng(0).random(5000) < 0.05
+    scores, _, _, kinds = watch(flags)
+    assert (kinds[scores >= 3] != "stuck").all()
+
+
+def test_a_counter_is_judged_by_its_rate():
+    counts = np.random.default_rng(0).poisson(100, 3000)
+    counts[2000] = 300
+    total = np.cumsum(counts)
+    total[2500:] -= total[2499]  # a restart
+    kept = np.r_[:1000, 1400:3000]
+    scores, expected = np.zeros((2, 3000))
+    scores[kept], expected[kept], _, _ = watch(total[kept], clock(3000)[kept])
+    assert scores[2000] > 6
+    assert expected[2000] == pytest.approx(total[1999] + 100, abs=10)
+    assert scores[[1400, 2001, 2500, 2501]].max() < 3
+
+
+@pytest.mark.parametrize("disorder", ["repeated", "late", "far future", "gap"])
+def test_times_out_of_order(disorder):
+    i = np.arange(4000)
+    i = {"repeated": i // 2, "late": i - 10 * (i % 20 == 1), "gap": i + 500 * (i > 3000)}.get(disorder, i)
+    times, values = MONDAY + 300.0 * i, 30 * np.sin(2 * np.pi * i / DAY) + noise(4000)
+    times[3000] += 1e9 * (disorder == "far future")
+    values[3500] += 10
+    alerts = watch(values, times)[0] >= 3
+    assert alerts[3500]
+    assert alerts[2000:].sum() < 10
+
+
+def test_water_flow_alerts_on_its_four_stretches_alone():
+    detector, alerts = SeriesDetector(time="Time"), []
+    for row, (x, flow) in enumerate(WaterFlow()):
+        alerts += [row] * (detector.score_one(x | {"flow": flow}) >= 3)
+        detector.learn_one(x | {"flow": flow})
+    stretches = [range(92, 112), range(210, 228), range(328, 331), range(871, 891)]
+    assert all(any(row in stretch for row in alerts) for stretch in stretches)
+    assert all(any(row in stretch for stretch in stretches) for row in alerts)
+
+
+@pytest.mark.parametrize("unit", [1e-300, 0.37, -1e295])
+def test_any_unit_gives_the_same_scores(unit):
+    values = wave(3000) + noise(3000) + 10 * (np.arange(3000) == 2500)
+    assert watch(unit * values)[0] == pytest.approx(watch(values)[0], abs=1e-4)
+
+
+def test_recovers_from_values_of_every_size():
+    rng, values = np.random.default_rng(0), noise(4000)
+    values[:300] = rng.choice([-1, 1], 300) * 10 ** rng.uniform(-300, 308, 300)
+    values[3000] = 10
+    scores = watch(values)[0]
+    assert np.isfinite(scores).all()
+    assert scores[3000] >= 3
+    assert (scores[2000:] >= 3).mean() < 0.005
+
+
+@pytest.mark.parametrize("first", [0, 3, 8, 12])
+def test_a_sentinel_at_the_start_does_no_harm(first):
+    values = noise(1000)
+    values[first], values[800] = 1e308, 10
+    assert watch(values)[0][800] >= 3
+
+
+def test_streams_without_noise():
+    assert not watch(np.full(3000, 5.0))[0].any()
+    assert not watch(np.full(3000, math.nan))[0].any()
+    assert watch(0.1 * np.arange(4000))[0].max() < 1
+    assert watch(wave(2 * WEEK))[0][WEEK:].max() < 3
+    assert watch(5.0 + (np.arange(1000) == 900))[0][900] > 4
+
+
+def test_explains_and_spares_small_changes():
+    table = pa.table({"at": clock(1000), "a": noise(1000), "b": 50 + noise(1000, 1), "c": [None] * 1000})
+    event = {"at": MONDAY + 300_000, "a": 0.5, "b": 60, "c": None}
+    strict, lenient = SeriesDetector(time="at"), SeriesDetector(time="at", min_change={"b": 15})
+    strict.learn_many(table)
+    lenient.learn_many(table)
+    worst, other = strict.explain_one(event)
+    assert (worst.field, worst.value, other.field) == ("b", 60, "a")
+    assert worst.expected == pytest.approx(50, abs=0.5)
+    assert worst.share > 0.95
+    assert worst.share + other.share == pytest.approx(1)
+    assert lenient.score_one(event) < 1 < 3 < strict.score_one(event)
+    assert lenient.score_one(event | {"b": 70}) > 3
+
+
+def test_the_warm_up_scores_nothing():
+    scores = watch(noise(60))[0]
+    assert np.flatnonzero(scores)[0] == 53
+
+
+def test_every_way_to_pass_times_gives_the_same_scores():
+    seconds, values = clock(900), wave(900) + noise(900)
+    stamps = seconds.astype("M8[s]").astype("M8[us]")
+    wanted = watch(values)[0].tolist()
+    for table in (
+        pa.table({"at": stamps, "x": values}),
+        pa.table({"x": values, "at": pa.array(stamps, pa.timestamp("us", "Asia/Tokyo"))}),
+        pa.record_batch({"at": (1000 * seconds).astype(int), "x": values}),
+        pd.DataFrame({"at": pd.to_datetime(stamps, utc=True), "x": values}),
+        pl.DataFrame({"at": stamps.astype(str), "x": values}),
+    ):
+        assert SeriesDetector(time="at").score_learn_many(table).tolist() == wanted
+    detector, found = SeriesDetector(time="at"), []
+    for row, (second, value) in enumerate(zip(seconds, values, strict=True)):
+        event = {"at": datetime.fromtimestamp(second, UTC), "x": value}
+        found.append(detector.score_one(event))
+        detector.learn_one(event)
+        if row % 400 == 0:
+            detector = streamrobust.loads(streamrobust.dumps(detector))
+    assert found == wanted
+
+
+def test_bad_times():
+    detector = SeriesDetector(time="at")
+    detector.learn_many(pa.table({"at": clock(200), "x": noise(200)}))
+    before = streamrobust.dumps(detector)
+    with pytest.raises(ValueError, match=r"'at' must be a datetime.*'03/04/2024'"):
+        detector.learn_one({"at": "03/04/2024", "x": 1, "new": 2})
+    with pytest.raises(ValueError, match="has no 'at'"):
+        detector.learn_one({"x": 1})
+    with pytest.raises(ValueError, match="one column must be named 'at'"):
+        detector.learn_many(pa.table({"x": [1.0]}))
+    assert detector.score_one({"at": None, "x": 1e9}) == 0
+    assert streamrobust.dumps(detector) == before
+
+
+def test_memory_is_small_and_flat():
+    detector, sizes = SeriesDetector(time=0), []
+    for part in np.split(np.c_[clock(20_000), noise((20_000, 10))], [1000]):
+        detector.learn_many(part)
+        sizes.append(len(streamrobust.dumps(detector)))
+    assert sizes[1] - sizes[0] < 100
+    assert sizes[1] < 55_000
