@@ -86,7 +86,7 @@ def run(
     """
     with ExitStack() as stack:
         if isinstance(source, str | Path):
-            source = stack.enter_context(open_source(source, reading))
+            source = stack.enter_context(open_source(source, reading, resumable=state is not None))
         outputs = {"out": out} | ({"dead_letter": dead_letter} if dead_letter else {})
         _check_distinct(source, outputs.values())
         job = _Job(processor, source, stack.enter_context(StateFolder(state)) if state else None)

@@ -59,8 +59,7 @@ def spell_row(rows: pa.RecordBatch, index: int) -> str:
 
 
 def _one_by_one(column: pa.Array) -> pa.Array:
-    values = column.to_pylist(maps_as_pydicts="strict")
-    return pa.array(list(map(_encode, values)), pa.binary()).cast(pa.string())
+    return pa.array(list(map(_encode, column.to_pylist())), pa.binary()).cast(pa.string())
 
 
 def joined(texts: pa.Array) -> pa.Buffer:

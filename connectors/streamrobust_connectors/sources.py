@@ -178,14 +178,16 @@ class _TextSource(FileSource):
 class _TableSource(FileSource):
     """Parquet and Arrow IPC."""
 
-    def __init__(self, name: str, file: io.BufferedReader, reading: Reading, kind: str) -> None:
+    def __init__(
+        self, name: str, file: io.BufferedReader, reading: Reading, kind: str, resumable: bool
+    ) -> None:
         super().__init__(name, file, reading)
         self._kind = kind
         self._total = self._skip = 0
         self._checksum = 0
-        while not self.live and (block := file.read(BLOCK_BYTES)):
-            self._checksum = zlib.crc32(block, self._checksum)
-        if not self.live:
+        if resumable and not self.live:
+            while block := file.read(BLOCK_BYTES):
+                self._checksum = zlib.crc32(block, self._checksum)
             file.seek(0)
 
     def _share(self) -> float | None:
@@ -230,8 +232,11 @@ class _TableSource(FileSource):
         return bookmark["checksum"] == self._checksum
 
 
-def open_source(path: str | Path, reading: Reading | None = None) -> FileSource:
-    """Open a file, or standard input for "-". The format is told by the first bytes, then by the name."""
+def open_source(path: str | Path, reading: Reading | None = None, *, resumable: bool = True) -> FileSource:
+    """Open a file, or standard input for "-". The format is told by the first bytes, then by the name.
+
+    A table that must be `resumable` is read through once for its checksum.
+    """
     reading = reading or Reading()
     piped = str(path) == "-"
     name = "standard input" if piped else str(path)
@@ -246,7 +251,7 @@ def open_source(path: str | Path, reading: Reading | None = None) -> FileSource:
             raise StreamError("it is a workbook or a zip archive: save or unpack it as CSV")
         kind = reading.format or _SIGNATURES.get(start)
         if kind in ("parquet", "arrow"):
-            return _TableSource(name, file, reading, kind)
+            return _TableSource(name, file, reading, kind, resumable)
         return _TextSource(name, file, reading)
 
 
