@@ -67,7 +67,8 @@ class Fields(State):
         new = _lay_out(self, x, self._slot_of) if type(x) is dict else -1
         if new:
             if new < 0:
-                new = self._read_slowly({name: as_number(value, name) for name, value in x.items()})
+                x = {name: as_number(value, name) for name, value in x.items()}
+                new = self._read_slowly(x)
             self._listed = tuple(x)
             if new and learner is not None:
                 self._admit(learner)

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from .jit import numba_type
 from .pointer import StateType
 
+_MOST = 2**62  # of a saved integer, so that counting on from it cannot overflow
+
 
 @dataclass(frozen=True)
 class Member:
@@ -196,9 +198,7 @@ class State:
         if found.dtype != dtype or found.shape != self._shape(member):
             raise ValueError(f"{member.name} has the wrong type or shape")
         if dtype.kind == "i" and found.size:
-            highest = (
-                max(0, self._sizes[member.limit] - (not member.inclusive)) if member.limit else 2**63 - 1
-            )
+            highest = max(0, self._sizes[member.limit] - (not member.inclusive)) if member.limit else _MOST
             if found.min() < 0 or found.max() > highest:
                 raise ValueError(f"{member.name} is out of range")
         return found if member.shape else value

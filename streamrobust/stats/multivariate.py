@@ -16,8 +16,8 @@ from ..core.reweighting import leverage_weight
 from ..core.saving import Saved
 from ..core.scores import EFFICIENT_BETA, huber_weight
 from ..core.state import State, array, scratch, setting
-from ..core.values import as_table, check_count, check_range
-from .windowed import DEFAULT_WINDOW, FEWEST_BLOCKS
+from ..core.values import as_table, check_range
+from .windowed import check_mergeable, count_blocks
 
 MOST_FIELDS = 10_000
 MOST_BLOCKS = 100_000
@@ -184,15 +184,13 @@ class MultivariateMean(Saved, base.Base):
     ) -> None:
         check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
         size = block_size_for(contamination) if block_size is None else block_size
-        check_count("block_size", size, 1, 10**12)
-        length = max(DEFAULT_WINDOW, FEWEST_BLOCKS * size) if window is None else window
-        check_count("window", length, size, MOST_BLOCKS * size)
+        blocks = count_blocks(window, size, MOST_BLOCKS)
         self.contamination = contamination
         self.window = window
         self.block_size = block_size
         self.absent = absent
         fields = Fields(limit=MOST_FIELDS, absent=absent, spare_room=True)
-        self._state = _VectorBlocks(fields=fields, blocks=-(-length // size), size=size)
+        self._state = _VectorBlocks(fields=fields, blocks=blocks, size=size)
 
     def update(self, x: Event) -> None:
         """Add an event. `None`, NaN and ±inf are left out of their own field's mean."""
@@ -214,10 +212,7 @@ class MultivariateMean(Saved, base.Base):
 
     def merge(self, other: Self) -> Self:
         """Pool the full blocks of another mean with the same settings into this one, and return this one."""
-        if type(other) is not type(self):
-            raise TypeError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        if other._parameters() != self._parameters():
-            raise ValueError(f"cannot merge the settings {other._parameters()} into {self._parameters()}")
+        check_mergeable(self, other)
         state, theirs = self._state, other._state
         if len({*state.fields.names, *theirs.fields.names}) > MOST_FIELDS:
             raise ValueError(f"together they are over the limit of {MOST_FIELDS:,} fields")

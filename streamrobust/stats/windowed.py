@@ -30,15 +30,27 @@ def _update_many(blocks: BlockMeans, values: Column) -> None:
             add_value(blocks, values[i])
 
 
+def count_blocks(window: int | None, block_size: int, most: int) -> int:
+    """Return how many blocks cover a window, or the default one."""
+    check_count("block_size", block_size, 1, 10**12)
+    length = max(DEFAULT_WINDOW, FEWEST_BLOCKS * block_size) if window is None else window
+    check_count("window", length, block_size, most * block_size)
+    return -(-length // block_size)
+
+
+def check_mergeable(into: Saved, other: Saved) -> None:
+    if type(other) is not type(into):
+        raise TypeError(f"cannot merge {type(other).__name__} into {type(into).__name__}")
+    if other._parameters() != into._parameters():
+        raise ValueError(f"cannot merge the settings {other._parameters()} into {into._parameters()}")
+
+
 class Windowed(Saved, stats.base.Univariate):
     """A statistic of the latest block means."""
 
     def __init__(self, window: int | None, block_size: int) -> None:
-        check_count("block_size", block_size, 1, 10**12)
-        length = max(DEFAULT_WINDOW, FEWEST_BLOCKS * block_size) if window is None else window
-        check_count("window", length, block_size, MOST_BLOCKS * block_size)
         self.window = window
-        self._state = BlockMeans(blocks=-(-length // block_size), size=block_size)
+        self._state = BlockMeans(blocks=count_blocks(window, block_size, MOST_BLOCKS), size=block_size)
 
     def update(self, x: Any) -> None:
         """Add a value. `None`, NaN and ±inf are skipped."""
@@ -55,10 +67,7 @@ class Windowed(Saved, stats.base.Univariate):
 
     def merge(self, other: Self) -> Self:
         """Pool the blocks of another statistic with the same settings into this one, and return this one."""
-        if type(other) is not type(self):
-            raise TypeError(f"cannot merge {type(other).__name__} into {type(self).__name__}")
-        if other._parameters() != self._parameters():
-            raise ValueError(f"cannot merge the settings {other._parameters()} into {self._parameters()}")
+        check_mergeable(self, other)
         pool(self._state, other._state)
         return self
 

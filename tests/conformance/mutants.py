@@ -17,11 +17,17 @@ from streamrobust.core import saving
 from tests.conformance.cases import CASES
 
 
-def alterations(value):
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from (value | {key: altered} for altered in alterations(item))
-    elif isinstance(value, np.ndarray):
+def alterations(value, path=""):
+    """Yield each copy of a tree that has one value altered, with that value's path."""
+    if not isinstance(value, dict):
+        yield from ((f"{path} #{i}", altered) for i, altered in enumerate(wrong_values(value)))
+        return
+    for key, item in value.items():
+        yield from ((where, value | {key: altered}) for where, altered in alterations(item, f"{path}.{key}"))
+
+
+def wrong_values(value):
+    if isinstance(value, np.ndarray):
         fills = (math.nan, 1e308, -1e308) if value.dtype.kind == "f" else (-1, 0, np.iinfo(value.dtype).max)
         yield from (np.full_like(value, np.array(fill).astype(value.dtype)) for fill in fills)
         yield value[:-1]
@@ -45,7 +51,8 @@ def main(names):
     for case in [case for case in CASES if case.name in names or not names]:
         model, events, refused = case.trained(), case.events(70, seed=1), 0
         whole = {"parameters": model._parameters(), "saved": model._export()}
-        for altered in (mutants := list(alterations(whole))):
+        for path, altered in (mutants := list(alterations(whole))):
+            print(case.name, path, file=sys.stderr, flush=True)
             faulthandler.dump_traceback_later(60, exit=True)
             try:
                 mutant = loads(signed(saving._public_name(model), **altered))
