@@ -12,7 +12,6 @@ from river.datasets import WaterFlow
 
 import streamrobust
 from streamrobust.anomaly import SeriesDetector
-from streamrobust.anomaly.series import KINDS
 
 MONDAY, DAY, WEEK = 1_704_067_200.0, 288, 2016  # in seconds, and in readings five minutes apart
 
@@ -30,14 +29,14 @@ def wave(count):
 
 
 def watch(values, times=None, **parameters):
-    """Return the scores, expected values, margins and kinds of one field."""
+    """Return the scores, expected values and margins of one field."""
     count = len(values)
-    scores, kinds = np.empty(count), np.empty(count, np.int64)
+    scores = np.empty(count)
     expected, shares, margins = np.empty((3, count, 1))
     times, table = clock(count) if times is None else times, np.asarray(values, float)[:, None]
     detector = SeriesDetector(time="at", **parameters)
-    detector._watch(("x",), times, table, 3.0, scores, expected, shares, margins, kinds)
-    return scores, expected[:, 0], margins[:, 0], np.array(KINDS)[kinds]
+    detector._watch(("x",), times, table, 3.0, scores, expected, shares, margins)
+    return scores, expected[:, 0], margins[:, 0]
 
 
 def steady_streams():
@@ -79,7 +78,7 @@ def test_keeps_its_promise_and_finds_faults(stream):
 
 def test_the_band_holds_normal_values():
     values = wave(3 * WEEK) + noise(3 * WEEK)
-    _, expected, margins, _ = (found[WEEK:] for found in watch(values))
+    _, expected, margins = (found[WEEK:] for found in watch(values))
     assert (abs(values[WEEK:] - expected) > margins).mean() < 0.003
     assert 3.2 < np.median(margins) < 4.5
 
@@ -94,9 +93,8 @@ def test_a_spike_is_one_alert_whose_score_keeps_growing():
     for size in (6, 10, 1e3, 1e9, 1e308):
         values = noise(2100)
         values[2000] = size
-        scores, _, _, kinds = watch(values)
+        scores = watch(values)[0]
         assert np.flatnonzero(scores[2000:] >= 3).tolist() == [0]
-        assert kinds[2000] == "spike"
         peaks.append(scores[2000])
     assert (np.diff(peaks) > 0).all()
     assert peaks[1] > 6
@@ -113,12 +111,18 @@ def test_a_familiar_fault_alerts_but_ranks_below_a_new_one():
 
 @pytest.mark.parametrize("size", [5, 10, 1e6])
 def test_a_shift_alerts_and_becomes_the_baseline(size):
-    scores, expected, _, kinds = watch(noise(3000) + size * (np.arange(3000) >= 2000))
+    scores, expected, _ = watch(noise(3000) + size * (np.arange(3000) >= 2000))
     assert (scores[2000:2030] >= 3).mean() > 0.8
-    assert kinds[2010] == "shift"
     assert abs(expected[2010]) < 1
     assert (scores[2050:] >= 3).mean() < 0.005
     assert abs(expected[2100] - size) < 1
+
+
+def test_a_second_outage_is_still_news():
+    values = noise(3000)
+    values[1000:1020] -= 40
+    values[2000:2020] -= 40
+    assert watch(values)[0][2002:2020].min() > 6
 
 
 def test_a_small_shift_shows_in_the_bias():
@@ -128,7 +132,7 @@ def test_a_small_shift_shows_in_the_bias():
 def test_a_daily_rise_that_does_not_come():
     i = np.arange(12 * DAY)
     is_day = (i % DAY >= 108) & (i % DAY < 216) & (i // DAY != 10)
-    scores, expected, _, _ = watch(np.where(is_day, 80, 20) * (1 + 0.03 * noise(len(i))))
+    scores, expected, _ = watch(np.where(is_day, 80, 20) * (1 + 0.03 * noise(len(i))))
     assert scores[10 * DAY + 108] > 4
     assert expected[10 * DAY + 108] == pytest.approx(80, abs=5)
 
@@ -136,17 +140,15 @@ def test_a_daily_rise_that_does_not_come():
 def test_a_stuck_sensor_teaches_nothing_and_does_not_hide_the_next():
     values = wave(4000) + noise(4000)
     values[2000:2100], values[3000:3020] = values[1999], values[2999]
-    scores, _, _, kinds = watch(values)
+    scores = watch(values)[0]
     for spell in (slice(2005, 2100), slice(3010, 3020)):
         assert (scores[spell] >= 3).all()
-        assert (kinds[spell] == "stuck").all()
     assert (scores[2100:2140] >= 2).sum() <= 3
 
 
 def test_a_field_that_often_repeats_is_not_stuck():
     flags = np.random.default_rng(0).random(5000) < 0.05
-    scores, _, _, kinds = watch(flags)
-    assert (kinds[scores >= 3] != "stuck").all()
+    assert watch(flags)[0][~flags].max() < 3
 
 
 def test_a_counter_is_judged_by_its_rate():
@@ -156,7 +158,7 @@ def test_a_counter_is_judged_by_its_rate():
     total[2500:] -= total[2499]  # a restart
     kept = np.r_[:1000, 1400:3000]
     scores, expected = np.zeros((2, 3000))
-    scores[kept], expected[kept], _, _ = watch(total[kept], clock(3000)[kept])
+    scores[kept], expected[kept], _ = watch(total[kept], clock(3000)[kept])
     assert scores[2000] > 6
     assert expected[2000] == pytest.approx(total[1999] + 100, abs=10)
     assert scores[[1400, 2001, 2500, 2501]].max() < 3

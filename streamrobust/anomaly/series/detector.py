@@ -9,7 +9,7 @@ import numpy as np
 from river import base
 
 from ...core.fields import Absent, Event, Fields
-from ...core.jit import Column, Floats, Ints, Matrix, Table
+from ...core.jit import Column, Floats, Matrix, Table
 from ...core.saving import Saved
 from ...core.times import as_second, timed_table
 from ...core.values import Names, as_table, check_range
@@ -20,7 +20,6 @@ from .scoring import Series, step_many, step_one
 
 MAX_FIELDS = 512
 _NO_ROWS = np.empty((0, 0))
-_NO_KINDS = np.empty(0, np.int64)
 
 
 class SeriesDetector(Saved, base.AnomalyDetector):
@@ -147,24 +146,23 @@ class SeriesDetector(Saved, base.AnomalyDetector):
         expected: Matrix,
         shares: Matrix,
         margins: Matrix | None = None,
-        kinds: Ints | None = None,
         *,
         answer: bool = True,
         learn: bool = True,
     ) -> None:
         """Score and learn rows, at times in seconds, and fill in every row of the arrays that have any.
 
-        A value further than its margin from what is expected reaches the threshold. Kinds index `KINDS`.
+        A normal value lies further than its margin from what is expected as rarely as the threshold says.
         """
         state, narrowest = self._state, 0.0
         if margins is not None:
             narrowest = -NormalDist().inv_cdf(0.5 * 10.0 ** -min(threshold, 300))
-        extras = _NO_ROWS if margins is None else margins, _NO_KINDS if kinds is None else kinds
+        found = scores, expected, shares, _NO_ROWS if margins is None else margins
         for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
             if self.min_change is not None:
                 self._align_min_change()
             work = times, table, rows.start, rows.stop, answers, learns
-            step_many(state, *work, threshold, narrowest, scores, expected, shares, *extras)
+            step_many(state, *work, threshold, narrowest, *found)
 
     def _align_min_change(self) -> None:
         by_slot = self._state.min_change

@@ -10,12 +10,9 @@ from .noise import CLIP, clipped
 from .novelty import LIFE, NEWS, Landmarks, forget, novelty, remember
 from .sensors import Sensors, as_signal, is_late, note_reading, stuck_score
 
-SPIKE, SHIFT, STUCK = range(3)
-KINDS = ("spike", "shift", "stuck")
-
 WARM_UP = OPENING + 12  # readings of a field before it is judged
 ALERT, TROUBLE = 3.0, 2.0  # the scores that open a run and keep it open
-LASTING = 3  # readings, from which an excursion is a shift
+LASTING = 3  # readings, from which a gross excursion is an outage
 ACCEPTED = 32  # readings, after which it is the new baseline
 GROSS, FEW_OUTAGES = 10.0, 3.0  # deviations; and how many in `LIFE` readings are still rare
 BIAS_MEMORY = 8.0
@@ -46,7 +43,6 @@ class Judge(State):
     expected: float = scratch()
     spread: float = scratch()
     distance: float = scratch()  # for the calibration, or NaN
-    kind: int = scratch()
     grain: float = scratch()  # of rounding
 
 
@@ -57,7 +53,7 @@ def weigh(
     """Return the score of a reading `among` an event's others, and learn it if asked."""
     sensors, forecast = judge.sensors, judge.forecast
     signal, origin, span = as_signal(sensors, field, time, value)
-    judge.expected, judge.spread, judge.distance, judge.kind, score = math.nan, math.nan, math.nan, SPIKE, 0.0
+    judge.expected, judge.spread, judge.distance, score = math.nan, math.nan, math.nan, 0.0
     if signal == signal:
         signal, stuck = clipped(signal, LARGEST), stuck_score(sensors, field, value, among)
         teaches = learn and stuck < ALERT and not is_late(sensors, field, time)
@@ -73,7 +69,7 @@ def weigh(
             judge.distance = judge.distance if teaches else math.nan
             score = 0.0 if abs(value - judge.expected) < min_change else score
             if stuck > min(score, ALERT):  # where the forecast goes from here is no further news
-                judge.kind, score = STUCK, max(stuck, min(score, judge.peak[field]))
+                score = max(stuck, min(score, judge.peak[field]))
         if teaches:
             correct(forecast, field, time, signal)
     if learn and note_reading(sensors, field, time, value):
@@ -94,13 +90,14 @@ def _compare(
     judge.spread = doubt(forecast, field, time, held)
     departure = abs(_deviations(value - judge.expected, judge.spread))
     drifting = not held and judge.distance > departure and bias * deviations > 0.0
-    judge.kind = SHIFT if drifting or held + 1.0 >= LASTING else SPIKE
 
     surprise = _surprise(judge.tail, judge.distance if drifting else departure)
     gap = novelty(judge.marks, field, value, error, judge.grain, forecast.best != PLAIN)
     score = _blend(surprise, gap, among)
     if held:  # an excursion does not make itself familiar
         score = max(score, min(surprise, judge.peak[field]))
+    if held + 1.0 == LASTING and departure >= GROSS and judge.outages[field] < FEW_OUTAGES:
+        score = max(score, surprise)  # a rare outage is news, even at a level that has been seen
     if learn:
         streak = judge.streak[field]
         if streak:  # the bias only echoes an alert, and would fill the gap that sets faults apart

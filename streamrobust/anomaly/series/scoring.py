@@ -3,10 +3,10 @@
 import math
 
 from ...core.fields import Fields, note_usage, pending, spread
-from ...core.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
+from ...core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from ...core.state import State, scratch, setting
 from ..tail import tail_distance, tail_learn, tail_score
-from .judging import SPIKE, Judge, weigh
+from .judging import Judge, weigh
 
 FARTHEST_TIME = 1e15  # seconds: bins are counted exactly up to here
 
@@ -17,7 +17,6 @@ class Series(State):
     timed: bool = setting()  # otherwise events are a second apart
     min_change: Floats = scratch("fields", fill=-1.0)
     # The findings for the event at hand.
-    kind: int = scratch()
     expected: Floats = scratch("fields")
     spreads: Floats = scratch("fields")
     shares: Floats = scratch("fields")
@@ -33,7 +32,7 @@ def _step(state: Series, time: float, values: Column, learn: bool) -> float:
         state.expected[field], state.shares[field] = math.nan, 0.0
         present += int(row[field] == row[field])
     time = time if state.timed else float(fields.events)
-    worst, farthest, state.kind = 0.0, -1.0, SPIKE
+    worst, farthest = 0.0, -1.0
     for field in range(len(row) if abs(time) < FARTHEST_TIME else 0):
         if row[field] != row[field]:
             continue
@@ -42,8 +41,7 @@ def _step(state: Series, time: float, values: Column, learn: bool) -> float:
         if tail.fitted:
             state.expected[field], state.spreads[field] = judge.expected, judge.spread
             state.shares[field] = score * score
-            if score > worst:
-                worst, state.kind = score, judge.kind
+            worst = max(worst, score)
     _share_out(state.shares)
     if learn:
         note_usage(fields, values)
@@ -81,7 +79,6 @@ def step_many(
     expected: Matrix,
     shares: Matrix,
     margins: Matrix,
-    kinds: Ints,
 ) -> None:
     """Step through rows. The findings from `expected` on are filled in only if they have rows.
 
@@ -95,8 +92,6 @@ def step_many(
         if not answer:
             continue
         scores[i] = score
-        if len(kinds):
-            kinds[i] = state.kind
         for column in range(table.shape[1] if len(expected) else 0):
             slot = slots[column]
             expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
