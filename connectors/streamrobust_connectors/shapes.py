@@ -90,7 +90,7 @@ def _decoder(shape: Shape) -> Callable[[Any], Any]:
 def _struct(shape: Shape) -> Any:
     fields: list[Any] = []
     for number, (name, inner) in enumerate(shape):
-        kind = _Scalar if inner is None else _struct(inner)
+        kind: Any = _Scalar if inner is None else _struct(inner)
         fields.append(
             (f"f{number}", kind, msgspec.field(name=name, default=None if inner is None else kind()))
         )

@@ -51,6 +51,8 @@ _HOPELESS = {
     KafkaError.TOPIC_EXCEPTION,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
 }
+_CONSUMERS_ONLY = ("session.timeout.ms", "max.poll.interval.ms")
+_PRODUCERS_ONLY = ("transaction.timeout.ms", "compression.type")
 
 _log = logging.getLogger("confluent_kafka")  # else librdkafka writes to standard error
 _log.addHandler(logging.NullHandler())
@@ -83,7 +85,7 @@ class ConfluentClient:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
                 failures[error.code()] = re.sub(r"^\S+: | \(after \d+ms.*", "", error.str())
 
-        self._admin = AdminClient(self._settings | {"error_cb": note})
+        self._admin = AdminClient(self._merged({"error_cb": note}, _CONSUMERS_ONLY))
         answer = self._admin.describe_cluster(request_timeout=CONNECT_SECONDS)
         while not answer.done():
             self._admin.poll(0.01)
@@ -91,6 +93,9 @@ class ConfluentClient:
                 raise bad_credentials(servers)
         if answer.exception():
             raise unreachable(servers, next(iter(failures.values()), ""))
+
+    def _merged(self, settings: Mapping[str, Any], without: Collection[str]) -> dict[str, Any]:
+        return {name: value for name, value in {**self._settings, **settings}.items() if name not in without}
 
     @_translated()
     def partitions(self, topic: str) -> int:
@@ -145,7 +150,7 @@ class ConfluentClient:
 
     def _consumer(self, settings: Mapping[str, Any]) -> Consumer:
         fixed = {"enable.auto.commit": False, "isolation.level": "read_committed"}
-        return Consumer({**self._settings, **fixed, **settings})
+        return Consumer(self._merged({**fixed, **settings}, _PRODUCERS_ONLY))
 
     @_translated()
     def writer(self, transactional_id: str | None = None) -> "_Writer":
@@ -159,7 +164,7 @@ class ConfluentClient:
         }
         if transactional_id:
             settings["transactional.id"] = transactional_id
-        producer = Producer(self._settings | settings)
+        producer = Producer(self._merged(settings, _CONSUMERS_ONLY))
         if transactional_id:
             producer.init_transactions(REQUEST_SECONDS)
         return _Writer(producer)

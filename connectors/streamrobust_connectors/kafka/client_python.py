@@ -41,6 +41,7 @@ from .client import (
 )
 from .topic import SETTINGS
 
+_END = "\0"  # confluent-kafka ends a commit's metadata with this, and reads past the end without it
 _HOPELESS = (
     errors.AuthorizationError,
     errors.InconsistentGroupProtocolError,
@@ -249,7 +250,11 @@ class _Member(ConsumerRebalanceListener):
     def committed(self, partitions: Collection[int]) -> dict[int, Commit]:
         ask = partial(self._consumer.committed, metadata=True, timeout_ms=REQUEST_SECONDS * 1000)
         found = {partition: ask(TopicPartition(self._topic, partition)) for partition in partitions}
-        return {partition: Commit(it.offset, it.metadata or "") for partition, it in found.items() if it}
+        return {
+            partition: Commit(it.offset, (it.metadata or "").removesuffix(_END))
+            for partition, it in found.items()
+            if it
+        }
 
     @_translated()
     def commit(self, offsets: Mapping[int, int]) -> None:
@@ -261,7 +266,10 @@ class _Member(ConsumerRebalanceListener):
 
 
 def _offsets(topic: str, commits: Mapping[int, Commit]) -> dict[TopicPartition, OffsetAndMetadata]:
-    return {TopicPartition(topic, at): OffsetAndMetadata(*commit, -1) for at, commit in commits.items()}
+    return {
+        TopicPartition(topic, at): OffsetAndMetadata(offset, text + _END, -1)
+        for at, (offset, text) in commits.items()
+    }
 
 
 class _Writer:
