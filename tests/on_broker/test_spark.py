@@ -1,0 +1,70 @@
+"""Spark in local mode, reading from the broker."""
+
+import json
+import os
+import sys
+from functools import partial
+from itertools import islice
+
+import pyarrow.parquet as pq
+import pytest
+from pyspark.sql import SparkSession
+
+from streamrobust.monitor import Monitor
+from streamrobust_connectors.spark import process_by_key
+
+from .commands import assert_unbroken, readings
+from .jars import spark_jars
+from .support import Bench, in_order
+
+SETTINGS = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "100",  # so that a key's rows come in several chunks
+    "spark.sql.streaming.stateStore.providerClass": (
+        "org.apache.spark.sql.execution.streaming.state.RocksDBStateStoreProvider"
+    ),
+}
+
+
+@pytest.fixture
+def new_session(monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+
+    def make():
+        settings = SETTINGS | {"spark.driver.extraClassPath": os.pathsep.join(spark_jars())}
+        return SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
+
+    return make
+
+
+def test_a_restarted_query_continues_the_monitors(broker, new_session, tmp_path):
+    def run_query():
+        with new_session() as spark:
+            messages = (
+                spark.readStream.format("kafka")
+                .options(subscribe=bench.source, startingOffsets="earliest")
+                .option("kafka.bootstrap.servers", f"127.0.0.1:{broker.port}")
+                .load()
+            )
+            results = process_by_key(messages, partial(Monitor, key="device", emit="all"))
+            query = results.writeStream.trigger(availableNow=True)
+            query.option("checkpointLocation", str(tmp_path / "checkpoint"))
+            query.start(str(tmp_path / "out"), format="parquet").awaitTermination()
+
+    source = readings()
+    with Bench(broker, "kafka-python") as bench:
+        bench.send([*islice(source, 1500), None])
+        run_query()
+        # Enough rows with no key for a monitor that sees only those to give up.
+        bench.send([*islice(source, 1500), *[{"heat": 1}] * 1000], partition=0)
+        run_query()
+        rows = pq.read_table(tmp_path / "out").to_pylist()
+        lines = in_order(json.loads(row["value"]) for row in rows if not row["cause"])
+        letters = in_order(row for row in rows if row["cause"])
+        assert_unbroken(bench, lines, letters)
+        assert {letter["value"] for letter in letters} == {"{", None, '{"heat": 1}'}
