@@ -22,6 +22,7 @@ from .ruler import EDGE_SHARE, any_value
 
 MAX_FIELDS = 512
 USUAL_SCORE = 1.0  # below it an event needs no excuse
+_NEVER = math.nan  # a threshold that no score reaches, not even one from a damaged model
 _NO_ROWS = np.empty((0, 0))
 
 
@@ -143,7 +144,7 @@ class RobustDetector(Saved, base.AnomalyDetector):
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
         names, table = as_table(X)
         scores = np.empty(len(table))
-        self._watch(names, table, math.inf, scores, _NO_ROWS, _NO_ROWS, answer, learn)
+        self._watch(names, table, _NEVER, scores, _NO_ROWS, _NO_ROWS, answer, learn)
         return scores
 
     def _watch(

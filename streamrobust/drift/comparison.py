@@ -11,7 +11,7 @@ from ..core.algebra import copy
 from ..core.jit import Cube, Floats, Matrix, compiled, inline
 from ..core.order import quantile
 from ..core.state import State, array, below, scratch, setting, upto
-from .embedding import PAIRS, RESIDUAL_SINE, SINE
+from .embedding import IMAGE, PAIRS, RESIDUAL_SINE, SINE
 
 BLOCKS = 11  # in the window
 MAJORITY = BLOCKS // 2 + 1
@@ -30,21 +30,19 @@ WIDEST_MARGIN = 1.2  # features lie in [−1, 1], so however slow the signal, wi
 NEW_MARGIN = 0.25  # for a field that the reference never saw, and whose features were therefore 0
 MOST_CORRELATION = 0.95
 
-_IMAGE = (f"{PAIRS}+partners", "fields")
-
 
 class Comparison(State):
     """Built as `Comparison(window=BLOCKS, history=MOST_REFERENCE, block_size=..., run_length=...)`."""
 
     block_size: int = setting()
     run_length: float = setting()
-    recent: Cube = array("window", *_IMAGE)  # a ring
+    recent: Cube = array("window", *IMAGE)  # a ring
     oldest: int = below("window")
     filled: int = upto("window")
-    reference: Cube = array("history", *_IMAGE)
+    reference: Cube = array("history", *IMAGE)
     kept: int = upto("history")
-    centre: Matrix = array(*_IMAGE)
-    margin: Matrix = array(*_IMAGE, fill=NEW_MARGIN)
+    centre: Matrix = array(*IMAGE)
+    margin: Matrix = array(*IMAGE, fill=NEW_MARGIN)
     work: Floats = scratch("history")
 
 

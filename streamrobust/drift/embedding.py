@@ -18,6 +18,7 @@ from ..core.state import State, array, scratch
 # The rows of an image. Row `PAIRS + k` pairs each field with the one k + 1 slots before it.
 SINE, COSINE, SINE_2, COSINE_2, RESIDUAL_SINE, RESIDUAL_COSINE, PAIRS = range(7)
 MOST_PARTNERS = 24
+IMAGE = (f"{PAIRS}+partners", "fields")
 
 RADIUS = 2.0  # deviations at a quarter turn: sin θ then follows a mean, and cos θ a spread, at little loss
 NORMAL_BULK = 2.69  # the width of a normal field's bulk, on its ruler
@@ -34,7 +35,7 @@ class Embedding(State):
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     rows: Matrix = scratch("capacity", "fields")
     point: Floats = scratch("fields")
-    image: Matrix = scratch(f"{PAIRS}+partners", "fields")
+    image: Matrix = scratch(*IMAGE)
 
 
 @compiled

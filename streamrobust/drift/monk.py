@@ -30,14 +30,12 @@ from .comparison import (
     measure_departures,
 )
 from .culprits import moved_slots
-from .embedding import MOST_PARTNERS, PAIRS, Embedding, embed, fit_embedding
+from .embedding import IMAGE, MOST_PARTNERS, Embedding, embed, fit_embedding
 
 MAX_FIELDS = 512
 CAPACITY = 256  # events that the embedding is fitted to
 BARE_NAME = "x"  # of a number that comes without one
 QUIET, WARNING, DRIFT = range(3)
-
-_IMAGE = (f"{PAIRS}+partners", "fields")
 
 
 class _Monk(State):
@@ -46,11 +44,12 @@ class _Monk(State):
     comparison: Comparison
     most_odd: int = setting()  # events that a block leaves out, if they have wild or missing values
     status: int
-    count: int  # of the open block's events,
+    # The open block: how many events it has, how many of them are odd, and the summed images of each sort.
+    count: int
     odd: int
-    sums: Matrix = array(*_IMAGE)  # and the images of the ordinary and the odd ones
-    odd_sums: Matrix = array(*_IMAGE)
-    departures: Matrix = array(*_IMAGE)  # at the last alarm
+    sums: Matrix = array(*IMAGE)
+    odd_sums: Matrix = array(*IMAGE)
+    departures: Matrix = array(*IMAGE)  # at the last alarm
 
     def resize(self, size: str, length: int, keep: Any = None) -> None:
         super().resize(size, length, keep)

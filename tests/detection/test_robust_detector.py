@@ -185,6 +185,16 @@ def test_a_long_stream_stays_calibrated_and_small():
     assert rates == pytest.approx([0.001] * 4, abs=0.0004)
 
 
+def test_an_infinite_score_asks_for_no_explanation():
+    """Only a damaged model gives one, and a plain batch has no room for explanations."""
+    detector, guard = trained(correlated(0, 500)), np.zeros((10, 5))
+    detector._state.gauge.inflation = 0.0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("streamrobust.anomaly.robust._NO_ROWS", guard)
+        assert np.isinf(detector.score_many(correlated(1, 10))).all()
+    assert not guard.any()
+
+
 @pytest.mark.parametrize("wrong", [{"contamination": 0}, {"window": 5}, {"min_change": -1}, {"absent": "no"}])
 def test_refuses_parameters_by_name(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
