@@ -51,7 +51,6 @@ class Cloud(State):
     reduced_norms: Floats = scratch("dealt")
     pull: Floats = scratch("fields")
     along: Floats = scratch("dealt")
-    rows: Matrix = scratch("capacity", "fields")
     strata: Ints = scratch(STRATA + 1)
 
     def __init__(self, contamination: float, window: int, fields: Fields, seed: int | None) -> None:
@@ -63,7 +62,6 @@ class Cloud(State):
             rank=math.ceil(contamination * BLOCKS * block_size - 1e-9),
             fields=fields,
             reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
-            ruler=Ruler(capacity=capacity),
             shape=Shape(capacity=capacity),
         )
 
@@ -174,8 +172,8 @@ def _ranked(values: Floats, rank: float) -> float:
 
 
 @inline
-def absorb(cloud: Cloud, surprise: float) -> None:
-    """Learn `fields.row`. Surprising events bring the next fit forward, since they may be a new regime."""
+def absorb(cloud: Cloud, surprise: float) -> bool:
+    """Learn `fields.row`, and say whether a fit is due. Surprises hasten it: they may be a new regime."""
     reservoir, row = cloud.reservoir, cloud.fields.row
     note_moves(cloud.ruler, row)
     place = admit(reservoir)
@@ -183,16 +181,16 @@ def absorb(cloud: Cloud, surprise: float) -> None:
         copy(cloud.events[place], row)
     cloud.urgency += 1.0 + HASTE * min(surprise * surprise, MOST_SURPRISE * MOST_SURPRISE)
     due = min(FIT_INTERVAL * reservoir.reach, EARLY_INTERVAL * cloud.fitted)
-    if reservoir.seen >= FIRST_FIT and (cloud.urgency >= due or cloud.stale):
-        _fit(cloud)
+    return reservoir.seen >= FIRST_FIT and (cloud.urgency >= due or cloud.stale)
 
 
 @compiled
-def _fit(cloud: Cloud) -> None:
-    order = partition(cloud.reservoir)
-    rows = cloud.rows[: len(order)]
-    varying = fit_ruler(cloud.ruler, cloud.fields, cloud.events, order, rows)
-    fit_shape(cloud.shape, rows, cloud.ruler.noise, varying)
+def fit_cloud(cloud: Cloud, room: Matrix) -> None:
+    """Fit to the reservoir. `room` is as large as `events`: too large for each of many models to keep."""
+    order, shape = partition(cloud.reservoir), cloud.shape
+    rows = room[: len(order)]
+    varying = fit_ruler(cloud.ruler, cloud.fields, cloud.events, order, rows, shape.weights, shape.work)
+    fit_shape(shape, rows, cloud.ruler.noise, varying)
     _deal_anchors(cloud, rows, order)
     cloud.urgency, cloud.fitted, cloud.stale = 0.0, cloud.reservoir.seen, False
 

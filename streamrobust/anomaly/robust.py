@@ -10,12 +10,12 @@ from river import base
 
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
-from ..core.jit import Column, Floats, Matrix, Table, compiled, kernel
+from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.saving import Saved
 from ..core.state import State, scratch, setting
 from ..core.values import Names, as_table, check_count, check_range
 from .blame import blame
-from .cloud import Cloud, absorb, distance, measure, reduce_to_used
+from .cloud import Cloud, absorb, distance, fit_cloud, measure, reduce_to_used
 from .explanation import Contribution, MinChange, check_min_change, min_changes, ranked
 from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
 from .ruler import EDGE_SHARE, any_value
@@ -113,13 +113,14 @@ class RobustDetector(Saved, base.AnomalyDetector):
     def learn_one(self, x: Event) -> None:
         """Learn an event, faulty or not."""
         self._fields.read(x, self._state)
-        _step(self._state, True)
+        if _learn_one(self._state):
+            _fit(self._state, np.empty_like(self._state.cloud.events))
 
     def score_one(self, x: Event) -> float:
         """Return −log10 of the chance that a normal event is as extreme."""
         self._fields.read(x)
         if self.min_change is None:
-            return _step(self._state, False)
+            return _score_one(self._state)
         return self._explain_pending()
 
     def explain_one(self, x: Event) -> list[Contribution]:
@@ -163,7 +164,20 @@ class RobustDetector(Saved, base.AnomalyDetector):
         for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
             if self.min_change is not None:
                 self._align_min_change()
-            _run(state, table, rows.start, rows.stop, answers, learns, threshold, scores, expected, shares)
+            room = np.empty_like(state.cloud.events)
+            _run(
+                state,
+                room,
+                table,
+                rows.start,
+                rows.stop,
+                answers,
+                learns,
+                threshold,
+                scores,
+                expected,
+                shares,
+            )
 
     def _bands(self, score: float) -> dict[Hashable, tuple[float, float, float]]:
         """Return (low, centre, high) for each judged field: alone, it leaves them as rarely as that score."""
@@ -186,25 +200,23 @@ class RobustDetector(Saved, base.AnomalyDetector):
             by_slot[:] = min_changes(self.min_change, self._fields.names)
 
 
-@compiled
-def _score(state: _Detector, values: Column, learn: bool) -> float:
-    """Return an event's score before any `min_change`, and learn it if asked."""
+@inline
+def _score(state: _Detector, values: Column) -> tuple[float, float]:
+    """Return an event's distance, and its score before any `min_change`."""
     spread(state.cloud.fields, values)
     measured = measure(state.cloud)
-    score = gauge_score(state.gauge, max(measured, 0.0))
-    if learn:
-        _learn(state, values, measured, score)
-    return score
+    return measured, gauge_score(state.gauge, max(measured, 0.0))
 
 
 @compiled
-def _learn(state: _Detector, values: Column, measured: float, score: float) -> None:
+def _learn(state: _Detector, values: Column, measured: float, score: float) -> bool:
+    """Learn the event just scored, and say whether a fit is due."""
     note_usage(state.cloud.fields, values)
     if measured >= 0.0:
         gauge_learn(state.gauge, measured, score)
     elif not any_value(state.cloud.fields.row):
-        return
-    absorb(state.cloud, score + (state.gauge.inflation - 1.0))
+        return False
+    return absorb(state.cloud, score + (state.gauge.inflation - 1.0))
 
 
 @compiled
@@ -226,18 +238,31 @@ def _explain(state: _Detector, score: float) -> float:
 
 
 @kernel
-def _step(state: _Detector, learn: bool) -> float:
-    return _score(state, pending(state.cloud.fields), learn)
+def _score_one(state: _Detector) -> float:
+    return _score(state, pending(state.cloud.fields))[1]
+
+
+@kernel
+def _learn_one(state: _Detector) -> bool:
+    values = pending(state.cloud.fields)
+    measured, score = _score(state, values)
+    return _learn(state, values, measured, score)
+
+
+@kernel
+def _fit(state: _Detector, room: Matrix) -> None:
+    fit_cloud(state.cloud, room)
 
 
 @kernel
 def _explain_one(state: _Detector) -> float:
-    return _explain(state, _score(state, pending(state.cloud.fields), False))
+    return _explain(state, _score(state, pending(state.cloud.fields))[1])
 
 
 @kernel
 def _run(
     state: _Detector,
+    room: Matrix,
     table: Table,
     start: int,
     stop: int,
@@ -250,9 +275,7 @@ def _run(
 ) -> None:
     fields = state.cloud.fields
     for i in range(start, stop):
-        spread(fields, table[i])
-        measured = measure(state.cloud)
-        score = gauge_score(state.gauge, max(measured, 0.0))
+        measured, score = _score(state, table[i])
         if answer:
             explained = score >= threshold or (state.lenient and score >= USUAL_SCORE)
             scores[i] = _explain(state, score) if explained else score
@@ -261,5 +284,5 @@ def _run(
                     slot = fields.slots[column]
                     expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
                     shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
-        if learn:
-            _learn(state, table[i], measured, score)
+        if learn and _learn(state, table[i], measured, score):
+            fit_cloud(state.cloud, room)

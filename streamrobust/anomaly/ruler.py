@@ -7,7 +7,7 @@ from ..core.fields import ABSENT, Fields, absent_value
 from ..core.jit import Floats, Ints, Matrix, compiled, inline
 from ..core.lanes import LANES, load, splat, store, where
 from ..core.order import select
-from ..core.state import State, array, scratch
+from ..core.state import State, array
 
 FEWEST_VALUES = 16  # before a field is judged
 ENOUGH_VALUES = 256  # for a median
@@ -26,9 +26,7 @@ LARGEST = 1e300
 
 
 class Ruler(State):
-    """Built as `Ruler(capacity=...)`, the most events that it is fitted to.
-
-    A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
+    """A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
 
     It is 0 for a field that is not yet judged. `noise` is the variance that a field's ties hide: with it,
     a step in a flag is as many deviations as a normal value that is equally rare.
@@ -44,8 +42,6 @@ class Ruler(State):
     step: Floats = array("fields")
     moves: Floats = array("fields")
     events: float
-    values: Floats = scratch("capacity")
-    work: Floats = scratch("capacity")
 
 
 @inline
@@ -76,12 +72,14 @@ def _fade_moves(ruler: Ruler) -> None:
 
 
 @compiled
-def fit_ruler(ruler: Ruler, fields: Fields, events: Matrix, order: Ints, rows: Matrix) -> float:
+def fit_ruler(
+    ruler: Ruler, fields: Fields, events: Matrix, order: Ints, rows: Matrix, values: Floats, work: Floats
+) -> float:
     """Fit to stored events in a random order, and write their deviations to `rows`, in that order.
 
-    Returns how many fields differ between two events, on average.
+    Returns how many fields differ between two events, on average. `values` and `work` are working space.
     """
-    values, varying = ruler.values, 0.0
+    varying = 0.0
     _fade_moves(ruler)
     for j in range(len(ruler.scale)):
         absent, count = absent_value(fields, j), 0
@@ -89,7 +87,7 @@ def fit_ruler(ruler: Ruler, fields: Fields, events: Matrix, order: Ints, rows: M
             value = events[order[i], j]
             rows[i, j] = values[count] = absent if value == ABSENT else value
             count += int(values[count] == values[count])
-        varying += _fit_field(ruler, j, values[:count], ruler.work)
+        varying += _fit_field(ruler, j, values[:count], work)
         judged, donor = ruler.scale[j] > 0.0, count // 2
         for i in range(len(order)):
             value = rows[i, j]

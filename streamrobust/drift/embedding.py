@@ -40,10 +40,10 @@ class Embedding(State):
 
 @compiled
 def fit_embedding(embedding: Embedding, fields: Fields) -> None:
-    order = partition(embedding.reservoir)
+    order, shape = partition(embedding.reservoir), embedding.shape
     rows = embedding.rows[: len(order)]
-    varying = fit_ruler(embedding.ruler, fields, embedding.events, order, rows)
-    fit_shape(embedding.shape, rows, embedding.ruler.noise, varying)
+    varying = fit_ruler(embedding.ruler, fields, embedding.events, order, rows, shape.weights, shape.work)
+    fit_shape(shape, rows, embedding.ruler.noise, varying)
 
 
 @compiled

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
-from ..anomaly.ruler import Ruler, any_value
+from ..anomaly.ruler import any_value
 from ..anomaly.shape import Shape
 from ..core.algebra import add_scaled, copy, fill, multiply
 from ..core.fields import Absent, Fields, note_usage, pending, spread
@@ -123,7 +123,6 @@ class MONK(Saved, base.DriftAndWarningDetector):
             embedding=Embedding(
                 capacity=min(window, CAPACITY),
                 reservoir=Reservoir(capacity=min(window, CAPACITY), reach=window, random=seeded(seed)),
-                ruler=Ruler(capacity=CAPACITY),
                 shape=Shape(capacity=CAPACITY),
             ),
             comparison=Comparison(
