@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from .checkpoints import Checkpoint, StateFolder
 from .dialect import Reading
+from .files import FileSource
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError, check_settings
 from .sinks import check_apart, open_sink
-from .sources import FileSource, flatten, open_source
+from .sources import flatten, open_source
 from .stopping import Stopper
 
 CHECKPOINT_ROWS = 1_000_000  # a few seconds of work

@@ -117,6 +117,7 @@ class _FileSink:
 
     def __init__(self, path: Path, resumable: bool, mark: Mark | None) -> None:
         self._path = path
+        self._target = path.resolve()  # a link stays a link
         self._schema: pa.Schema | None = None
         suffix = path.suffix.lower()
         earlier = mark is None and path.exists() and path.stat().st_size > 0
@@ -124,7 +125,7 @@ class _FileSink:
             raise StreamError(f"{path} could not be resumed after a crash: with --state, use .jsonl or .csv")
         if resumable and earlier:
             raise StreamError(f"{path} holds output that the checkpoint does not know: move it away first")
-        self._draft = path.with_name(path.name + ".partial") if earlier or suffix in _TABLES else path
+        self._draft = Path(f"{self._target}.partial") if earlier or suffix in _TABLES else path
         self._file: _TextFile | _TableFile
         if suffix in _TABLES:
             self._file = _TableFile(self._draft, suffix)
@@ -150,8 +151,8 @@ class _FileSink:
             with closing(self._file):
                 if ok and self._schema is not None:
                     self._file.write(pa.RecordBatch.from_pylist([], self._schema), last=True)
-            if ok and self._schema is not None:
-                self._draft.replace(self._path)
+            if ok and self._schema is not None and self._draft != self._path:
+                self._draft.replace(self._target)
 
 
 def open_sink(path: str | Path, *, resumable: bool = False, mark: Mark | None = None) -> Sink:

@@ -42,3 +42,6 @@ def main() -> None:
     except StreamError as error:
         Display().say(f"streamrobust: {error}", style="red")
         sys.exit(1)
+    except MemoryError:
+        Display().say("streamrobust: out of memory: lower --max-keys, or choose --fields", style="red")
+        sys.exit(1)

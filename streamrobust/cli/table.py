@@ -77,9 +77,10 @@ class TableOutput:
             return Text(GAP).join(line)
         first, *others = line[-1].split("\n")
         text = Text(GAP).join([*line[:-1], first])
-        for item in others:
-            if text.cell_len + cell_len(GAP + item.plain) >= self._console.width:
-                break
+        for shown, item in enumerate(others):
+            more = f"{GAP}+{len(others) - shown}"
+            if text.cell_len + cell_len(GAP + item.plain + more) >= self._console.width:
+                return text.append(more, "dim")
             text.append_text(Text(GAP) + item)
         return text
 
@@ -96,12 +97,12 @@ def number(value: float, digits: int = 4) -> str:
 
 def _cell(name: str, row: dict[str, Any]) -> Text:
     value = row[name]
-    if value is None:
+    if value is None or (name == "peak_score" and not value):
         return Text()
     if name == "fields":
         return Text("\n").join(map(_reason, value))
     if name in ("score", "peak_score"):
-        is_alert = row.get("alert", value > 0)
+        is_alert = row.get("alert", True)
         return Text(
             f"{value:.1f}", "dim" if not is_alert else "bold red" if value >= STRONG_SCORE else "yellow"
         )

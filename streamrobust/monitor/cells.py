@@ -131,6 +131,10 @@ class Cells:
 
 def to_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Numbers:
     """Read numbers, numeric text, and true and false as 1 and 0. Infinities are missing values."""
+    if pa.types.is_dictionary(column.type):
+        distinct, codes = _distinct(column)
+        values, is_text = to_numbers(distinct, missing)
+        return Numbers(np.append(values, np.nan)[codes], np.append(is_text, False)[codes])
     column = plain(column)
     is_text = np.zeros(len(column), bool)
     if pa.types.is_string(column.type):
@@ -144,6 +148,10 @@ def to_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Numbers:
 
 def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
     """Read any column as text without the spaces around it. Python sees only the distinct values."""
+    if pa.types.is_dictionary(column.type):
+        distinct, indices = _distinct(column)
+        labels = to_labels(distinct, missing)
+        return Labels(np.append(labels.codes, -1)[indices], labels.texts)
     column = plain(column)
     if pa.types.is_timestamp(column.type):
         column = iso_times(column)
@@ -157,6 +165,12 @@ def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
         absent = text.lower() in missing or value != value
         codes.append(-1 if absent else texts.setdefault(text, len(texts)))
     return Labels(np.array([*codes, -1])[encoded.indices.fill_null(-1).to_numpy()], list(texts))
+
+
+def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Ints]:
+    """Return the entries that are in use, in order of appearance, and each row's index into them, or −1."""
+    used = column.indices.dictionary_encode()
+    return column.dictionary.take(used.dictionary), used.indices.fill_null(-1).to_numpy()
 
 
 def plain(column: pa.Array) -> pa.Array:

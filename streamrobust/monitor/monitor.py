@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from streamrobust.anomaly.explanation import check_min_change
 from streamrobust.core.values import check_choice, check_range
 from streamrobust_connectors import Result
 
-from .cells import Cells, Mask
+from .cells import Cells, Mask, fold
 from .explanations import EXPLANATION, explain
 from .fields import FieldChoice
 from .incidents import Incidents, Record, incident_schema
@@ -127,7 +128,9 @@ class Monitor(KeyedProcessor[_Watch]):
         self._incident_schema = incident_schema(keyed=bool(key), timed=bool(time))
         self._retired = [0, 0]  # the alerts and incidents of evicted models
         self._evicted: list[str] = []  # since the observers were last called
-        self._new_model()  # refuses bad parameters now
+        self._min_change = check_min_change(min_change or None)
+        if isinstance(self._min_change, dict):
+            self._min_change = {fold(name): size for name, size in self._min_change.items()}
 
     def _parse(self, cells: Cells) -> list[Parsed]:
         keys = self._reader.keys(cells)
@@ -135,7 +138,7 @@ class Monitor(KeyedProcessor[_Watch]):
         return [self._reader.good_rows(cells, keys, self._reader.fields.read(cells), extras)]
 
     def _new_model(self) -> _Watch:
-        detectors = Detectors(timed=self._clock is not None, min_change=self._settings["min_change"] or None)
+        detectors = Detectors(timed=self._clock is not None, min_change=self._min_change)
         return _Watch(detectors, Incidents() if self._emit == "incidents" or self._observers else None)
 
     def _schema(self) -> pa.Schema:

@@ -1,7 +1,6 @@
 """Each key's detectors, and how their scores become one."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,42 @@ from streamrobust.anomaly.explanation import MinChange
 from .cells import Floats, Ints, fold
 
 SEED = 0  # a resumed or replayed run must give the same scores
+HELD_ROWS = 20  # well within the warm-up of both detectors, in which every score is 0
 TWO_CHANCES = math.log10(2)  # two detectors raise twice the false alarms of one
 
 
 class Detectors:
-    """One key's check across fields and, if there is a time, its check of each field along time."""
+    """One key's check across fields and, if there is a time, its check of each field along time.
+
+    They are built only once the key has a few rows, so that a long tail of rare keys costs little.
+    """
 
     def __init__(self, *, timed: bool, min_change: MinChange) -> None:
-        if isinstance(min_change, Mapping):
-            min_change = {fold(name): size for name, size in min_change.items()}
-        self.across = RobustDetector(min_change=min_change, absent="missing", seed=SEED)
-        self.along = SeriesDetector(time="time", min_change=min_change, absent="missing") if timed else None
+        self.across: RobustDetector | None = None
+        self.along: SeriesDetector | None = None
+        self._timed = timed
+        self._min_change = min_change
+        self._held: list[tuple[tuple[str, ...], Floats, Floats]] = []
+
+    def holds(self, names: tuple[str, ...], times: Floats, values: Floats) -> bool:
+        """Keep a young key's rows for later, or else build the detectors and teach them those kept."""
+        if len(values) + sum(len(held) for *_, held in self._held) <= HELD_ROWS:
+            self._held.append((names, times.copy(), values.copy()))
+            return True
+        self.across = RobustDetector(min_change=self._min_change, absent="missing", seed=SEED)
+        if self._timed:
+            self.along = SeriesDetector(time="time", min_change=self._min_change, absent="missing")
+        while self._held:
+            names, times, values = self._held.pop(0)
+            sheet = Sheet(names, np.arange(len(values)), times if self._timed else None, values, math.inf)
+            sheet.fill(self, slice(None))
+        return False
 
     def export(self) -> list[Any]:
-        return [self.across, self.along]
+        return [self.across, self.along, self._held]
 
     def restore(self, saved: list[Any]) -> None:
-        self.across, self.along = saved
+        self.across, self.along, self._held = saved
 
 
 class _Findings:
@@ -56,7 +74,7 @@ class Sheet:
         values: Floats,
         threshold: float,
         *,
-        margins: bool,
+        margins: bool = False,
     ) -> None:
         self.names, self.positions, self.values, self.threshold = names, positions, values, threshold
         self.timed = times is not None
@@ -73,10 +91,12 @@ class Sheet:
     def fill(self, detectors: Detectors, at: slice) -> None:
         """Score each of a key's rows, then learn it."""
         names, values, threshold = self._folded, self.values[at], self._own_threshold
+        if detectors.across is None and detectors.holds(names, self.times[at], values):
+            self.expected[at] = np.nan
         if detectors.along is not None:
             margins = None if self.margins is None else self.margins[at]
             detectors.along._watch(names, self.times[at], values, threshold, *self._main.part(at), margins)
-        if self._both or not self.timed:
+        if detectors.across is not None and (self._both or not self.timed):
             low = threshold - 1e-9  # so that no rounding in `close` leaves an alert unexplained
             detectors.across._watch(names, values, low, *self._across.part(at))
 
@@ -102,5 +122,5 @@ def _folded(names: tuple[str, ...]) -> tuple[str, ...]:
     """Name the fields for the detectors, so that letter case and spaces in a header change no score."""
     folded: dict[str, None] = {}
     for slot, name in enumerate(map(fold, names)):
-        folded[f"{name}\n{slot}" if name in folded else name] = None
+        folded[f"{name}\0{slot}" if name in folded else name] = None
     return tuple(folded)

@@ -123,5 +123,5 @@ def test_a_terminal_gets_a_table_in_which_data_is_only_text(monkeypatch):
     table.TableOutput().write(pa.RecordBatch.from_pylist(rows))
     assert screen.getvalue().splitlines() == [
         "    row  key            score  fields",
-        "      7  [red]\\x1b[2J     4.2  heat 60.004 ↑ expected 60",
+        "      7  [red]\\x1b[2J     4.2  heat 60.004 ↑ expected 60  +1",
     ]

@@ -104,7 +104,7 @@ def test_arrow_and_parquet_of_any_column_types(tmp_path, write):
     table = pa.Table.from_pylist(RECORDS)
     table = pa.table(
         {
-            "site": table["site"].dictionary_encode(),
+            "site": pa.DictionaryArray.from_arrays([2, 1, 1], ["unused", "Oslo", "Orléans"]),
             "flow": table["flow"].cast(pa.decimal128(10, 2)),
             "sensor": pa.StructArray.from_arrays([table["heat"].chunk(0).cast(pa.float32())], ["heat"]),
             "tags": [["a"], [], None],
@@ -113,6 +113,14 @@ def test_arrow_and_parquet_of_any_column_types(tmp_path, write):
     with write(tmp_path / "table", table.schema) as writer:
         writer.write_table(table)
     assert read(tmp_path / "table") == (KEYS, VALUES, [])
+
+
+def test_text_that_repeats_in_parquet_is_never_spelt_out(tmp_path):
+    notes = pa.DictionaryArray.from_arrays([0] * 2000, ["z" * 500_000])
+    pq.write_table(pa.table({"x": range(2000), "note": notes}), tmp_path / "table", store_schema=False)
+    sizes = []
+    run_file(Monitor(), tmp_path / "table", on_progress=lambda _: sizes.append(pa.total_allocated_bytes()))
+    assert max(sizes) < 100e6
 
 
 def test_nested_json_gets_dotted_names(file):

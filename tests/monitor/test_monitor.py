@@ -236,3 +236,11 @@ def test_record_batches_in_and_out():
     assert output["row"].to_pylist() == [0, 2]
     (empty,) = transform(Monitor(), table, on_reject=print)
     assert (len(empty), empty.schema.names) == (0, ["row", "score", "alert", "fields"])
+
+
+def test_a_rare_key_takes_little_room():
+    feed(
+        monitor := Monitor(key="k", time="at"),
+        as_batches({"k": range(50), "at": [MONDAY] * 50, "x": range(50)}),
+    )
+    assert len(monitor.part("7")) < 1000
