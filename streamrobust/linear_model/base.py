@@ -180,7 +180,7 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self._index_of = {label: index for index, label in enumerate(saved["classes"])}
-        if not len(self._index_of) == saved["sizes"]["classes"] <= MAX_CLASSES:
+        if not len(saved["classes"]) == len(self._index_of) == saved["sizes"]["classes"] <= MAX_CLASSES:
             raise ValueError("the classes do not match their arrays")
         super()._restore(saved)
 

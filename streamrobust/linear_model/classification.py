@@ -13,7 +13,15 @@ from ..core.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inl
 from ..core.order import median
 from ..core.reservoir import held
 from ..core.state import array, scratch
-from .frame import CAPACITY, measure, meet_new_values, restate_coefficients, restate_products, stored_row
+from .frame import (
+    CAPACITY,
+    measure,
+    meet_new_values,
+    place_of,
+    restate_coefficients,
+    restate_products,
+    stored_row,
+)
 from .linear import (
     MEMORIES,
     Linear,
@@ -140,17 +148,12 @@ def _maintain(model: Classification, reframe: bool, challenge: bool) -> None:
         _challenge(model)
 
 
-@inline
-def _place(model: Classification, age: int) -> int:
-    return (model.frame.reservoir.seen - 1 - age) % CAPACITY
-
-
 @compiled
 def _gather(model: Classification, count: int) -> None:
     """Lay out the latest events for scoring, newest first."""
     frame, logistic = model.frame, model.logistic
     for age in range(count):
-        place = _place(model, age)
+        place = place_of(model.frame, age)
         leverage = stored_row(frame, model.fields, place, logistic.design[age, INTERCEPT + 1 :])
         logistic.trust[age] = model.leverages[age] = leverage * frame.weights[place]
         logistic.labels[age] = frame.targets[place]
@@ -159,7 +162,7 @@ def _gather(model: Classification, count: int) -> None:
 @inline
 def _is_right(model: Classification, age: int, parameters: Matrix) -> bool:
     """Fill a gathered event's `chances`, and say whether its label is the likeliest."""
-    logistic, offsets = model.logistic, model.offsets[_place(model, age)]
+    logistic, offsets = model.logistic, model.offsets[place_of(model.frame, age)]
     return (
         softmax(logistic.chances[age], parameters, logistic.design[age, INTERCEPT:], offsets)
         == logistic.labels[age]

@@ -68,7 +68,10 @@ def standardise(frame: Frame, row: Floats, z: Floats) -> float:
 def _spread_weight(squares: float, fields: int) -> float:
     """Weigh down a row that is far out in many fields at once, though in none by much."""
     usual = 4.0 * fields + LEVERAGE * LEVERAGE
-    return 1.0 if squares <= usual else (usual / squares) * (usual / squares)
+    if squares <= usual:
+        return 1.0
+    share = usual / squares
+    return share * share * share  # falls faster than leverage grows, so a far cluster cannot bend the fit
 
 
 @compiled
@@ -80,8 +83,9 @@ def _guard(frame: Frame, z: Floats) -> float:
         z[j] = max(frame.low[j], min(z[j], frame.high[j])) if usable else 0.0
         relative = GUARD * z[j] / (frame.high[j] if z[j] > 0.0 else frame.low[j])
         farthest = max(farthest, relative)
-        squares += min(relative * relative, LEVERAGE * LEVERAGE)
-    return leverage_weight(farthest) * _spread_weight(squares, len(z))
+        squares += relative * relative
+    excess = max(0.0, farthest * farthest - LEVERAGE * LEVERAGE)  # the farthest field has a weight of its own
+    return leverage_weight(farthest) * _spread_weight(squares - excess, len(z))
 
 
 @compiled
@@ -119,6 +123,12 @@ def remember(frame: Frame, target: float, weight: float, leverage: float) -> int
     frame.targets[place], frame.weights[place] = target, weight
     frame.strays += int(leverage < 1.0)
     return place
+
+
+@inline
+def place_of(frame: Frame, age: int) -> int:
+    """Return the place of the event that came so many before the latest."""
+    return (frame.reservoir.seen - 1 - age) % CAPACITY
 
 
 @inline

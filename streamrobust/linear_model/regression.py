@@ -22,6 +22,7 @@ from .frame import (
     locate,
     measure,
     meet_new_values,
+    place_of,
     restate_coefficients,
     restate_products,
     standardise,
@@ -36,6 +37,7 @@ from .trimmed_fit import TrimmedFit, challenger, fill_losses, fit_weighted, held
 TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
 SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
+FADING = 0.99  # of the heaviest weight, with each event
 _FARTHEST = 1e150
 
 
@@ -48,6 +50,7 @@ class Regression(Linear):
     batch_weights: Floats = array("batch_size")
     residuals: Floats = array("capacity")  # of the events in the reservoir, in t
     noise: RunningScale
+    heaviest: float  # of the recent weights that the user gave
     calm_sigma: float  # σ at the last challenge
     level: Level
     ridge: Ridge
@@ -127,11 +130,14 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
         model.sparse.pulls[0] = w * weight * residual * model.unit
         nudge(model.sparse, model.fields, values, w * weight)
     track_scale(model.noise, scaled)
-    track_level(model.level, t - fitted, weight * model.leverage)
+    model.heaviest = max(w, FADING * model.heaviest)
+    track_level(model.level, t - fitted, weight * model.leverage * (w / model.heaviest))
     copy(model.batch[model.batched], model.design)
     model.batch_weights[model.batched] = w * weight * model.leverage / variance
     model.residuals[keep(model, values, y, w)] = scaled
-    due, reframe, challenge = upkeep_due(model, abs(scaled) > TRUSTED * model.calm_sigma)
+    # A fall in the noise is a change too: the old fit is then too rough.
+    changed = abs(scaled) > TRUSTED * model.calm_sigma or TRUSTED * sigma < model.calm_sigma
+    due, reframe, challenge = upkeep_due(model, changed)
     if due:
         _maintain(model, reframe, challenge)
 
@@ -187,7 +193,8 @@ def _add_batch(model: Regression) -> None:
         for i in range(count):
             residual = model.batch[i, 0] - dot(model.coefficients[index], model.batch[i, 1:])
             size = min(abs(residual) / sigma, 4.0 * TRUSTED)
-            loss += min(size, TRUSTED) * (size - 0.5 * min(size, TRUSTED))  # Huber's loss, capped
+            share = model.frame.weights[place_of(model.frame, count - 1 - i)] / model.heaviest
+            loss += share * min(size, TRUSTED) * (size - 0.5 * min(size, TRUSTED))  # Huber's loss, capped
         model.losses[index] = loss
         fade_in(model.products[index], fresh, memory / (memory + count))
     judge(model, count)

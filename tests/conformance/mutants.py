@@ -4,6 +4,7 @@ It is a script, since a failure would take the interpreter down. With `NUMBA_BOU
 folder of its own, it also finds reads that stray without crashing.
 """
 
+import contextlib
 import faulthandler
 import hashlib
 import math
@@ -59,9 +60,10 @@ def main(names):
             except FormatError:
                 refused += 1
                 continue
-            for x, y in events:
-                case.learn(mutant, x, y)
-            case.ask(mutant, x, y)
+            with contextlib.suppress(ValueError):  # the events may not suit its parameters
+                for x, y in events:
+                    case.learn(mutant, x, y)
+                case.ask(mutant, x, y)
         print(case.name, refused, len(mutants), flush=True)
 
 
