@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 
 import numpy as np
@@ -12,7 +11,7 @@ from streamrobust.dashboard.board import Board
 from streamrobust.dashboard.report import write_report
 from streamrobust.dashboard.server import Server
 from streamrobust_connectors import Progress
-from tests.dashboard.support import PATIENCE, metrics, record, serving, show, wait_until
+from tests.dashboard.support import metrics, record, serving, show, wait_until
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -148,13 +147,3 @@ def test_links_dragging_and_pausing(page):
         expect(total(page, "Lag")).to_have_text("1,234")
         page.get_by_role("button", name="Resume").click()
         expect(total(page, "Lag")).to_have_text("0")
-
-
-def test_the_demo_moves(page):
-    with serving("demo", "--serve", "--port", 0) as (process, url):
-        page.goto(url)
-        expect(page.locator(".key")).to_have_count(12, timeout=PATIENCE * 1000)
-        expect(page.locator("#moment")).to_have_text(re.compile("2025-03"))
-        expect(page.locator("#moment")).not_to_have_text(page.locator("#moment").inner_text())
-        assert {"Outlier", "Stuck", "Missing"} <= set(page.locator(".kind").all_inner_texts())
-    assert process.returncode == 0

@@ -87,3 +87,12 @@ def test_a_missing_extra_is_named_with_its_command(source):
     assert done.returncode == 1
     assert done.stderr.startswith("streamrobust: plotly is not installed")
     assert done.stderr.endswith('pip install ".[dashboard]"\n')
+
+
+def test_the_demo_moves_and_has_faults_to_show():
+    with serving("demo", "--serve", "--port", 0) as (process, url):
+        wait_until(lambda: metrics(url)["keys"] == 12)
+        first = json.loads(get(f"{url}_page/view"))
+        wait_until(lambda: metrics(url)["events_total"] > max(first["summary"]["rows"], 12 * 1900))
+    assert process.returncode == 0
+    assert {"outlier", "stuck", "missing"} <= {incident["kind"] for incident in first["incidents"]}
