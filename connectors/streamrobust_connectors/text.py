@@ -117,7 +117,7 @@ def _sample(lines: pa.Array, encoding: str) -> tuple[list[str], bool]:
             sample.append(line.decode())
         except UnicodeDecodeError:
             raise StreamError(
-                f"line {number} is not {encoding.upper()} text: name the encoding, as in --encoding cp1252"
+                f"line {number} is not {encoding.upper()} text: pass --encoding, such as cp1252 or utf-16"
             ) from None
         size += len(line)
         if size > SAMPLE_BYTES and number > 4:

@@ -15,7 +15,12 @@ from .learn import learn, predict
 from .monitor import monitor
 from .terminal import Display
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for command in (demo, monitor, learn, predict, inspect, replay, broker):
     app.command()(command)
 

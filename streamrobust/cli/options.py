@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -91,14 +92,16 @@ class StreamOptions:
 
 @dataclass(kw_only=True)
 class RowOptions:
-    missing: Annotated[
-        list[str] | None, option("VALUE", "A value that stands for a missing one. Repeat for more.", FIELDS)
-    ] = None
+    missing: Annotated[list[str] | None, option("A,B", "Values that stand for a missing one.", FIELDS)] = None
     threads: Annotated[int | None, option("N", "Threads that share the keys.", RUNNING, min=1)] = None
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a processor's parameters."""
-        return {"missing": self.missing or (), "threads": self.threads}
+        for value in self.missing or ():
+            if re.fullmatch(r"[-+]?\d+,\d+", value):
+                advice = f"{value} may be one number or two: write a decimal point, or repeat the flag"
+                raise typer.BadParameter(advice, param_hint="--missing")
+        return {"missing": split_names(self.missing), "threads": self.threads}
 
 
 @dataclass(kw_only=True)

@@ -57,10 +57,16 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
+def is_within(name: str, groups: Iterable[str]) -> bool:
+    """Tell whether a name is one of these, or is nested in one."""
+    return any(f"{fold(name)}.".startswith(f"{fold(group)}.") for group in groups)
+
+
 def no_such_field(name: str, known: Iterable[str]) -> str:
     """Say that a field is not there, and what may have been meant."""
     names = {fold(other): other for other in known}
-    if close := difflib.get_close_matches(fold(name), names, 1):
+    nested = [other for other in names if other.endswith(f".{fold(name)}")]
+    if close := nested or difflib.get_close_matches(fold(name), names, 1):
         return f"there is no field {name!r}: did you mean {names[close[0]]!r}?"
     return f"there is no field {name!r}" + (f", only {listing(list(names.values()))}" if names else "")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .cells import Cells, Floats, Labels, Mask, Numbers, fold, listing, to_mask
+from .cells import Cells, Floats, Labels, Mask, Numbers, fold, is_within, listing, to_mask
 
 MAX_FIELDS = 256  # a model costs the square of its fields
 MAX_NAMES = 2_000  # columns of any kind that are kept track of
@@ -55,16 +55,21 @@ class FieldChoice:
         Use exactly these columns. They are numeric from the start, unless `categories` is set.
     excluded
         Columns that are never fields.
+    ignored
+        The same, with all that is nested in them.
     """
 
-    def __init__(self, chosen: Sequence[str], excluded: Collection[str], *, categories: bool) -> None:
+    def __init__(
+        self, chosen: Sequence[str], excluded: Collection[str], ignored: Collection[str], *, categories: bool
+    ) -> None:
         if len(chosen) > MAX_FIELDS:
             raise ValueError(f"{len(chosen):,} fields were chosen, and the limit is {MAX_FIELDS}")
-        if clash := [name for name in chosen if fold(name) in map(fold, excluded)]:
+        if clash := [name for name in chosen if fold(name) in map(fold, [*excluded, *ignored])]:
             raise ValueError(f"{clash[0]!r} cannot be a field, since it is ignored or has another role")
         self.names: list[str] = []
         self._chosen = chosen
         self._excluded = {fold(name) for name in excluded}
+        self._ignored = ignored
         self._categories = categories
         self._columns: dict[str, _Column] = {}
         self._overflow = False
@@ -104,6 +109,7 @@ class FieldChoice:
                 self._columns.setdefault(name, _Column(0 if self._categories else TRIAL_VALUES))
             return [(name, cells.column(name)) for name in sorted(set(self._chosen))]
         columns = {name: column for name, column in cells.columns.items() if fold(name) not in self._excluded}
+        columns = {name: column for name, column in columns.items() if not is_within(name, self._ignored)}
         new = [
             (0 if cells.fixed else int(to_mask(column.is_valid()).argmax()), name)
             for name, column in columns.items()

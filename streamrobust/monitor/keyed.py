@@ -17,7 +17,7 @@ from streamrobust.core.values import check_count
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
 from streamrobust_connectors.messages import as_text
 
-from .cells import Cells, Floats, Ints, Labels, Mask, listing
+from .cells import Cells, Floats, Ints, Labels, Mask
 from .keys import Group, KeyTable, Stretch
 from .reader import Extras, FieldSource, Parsed, Reader
 
@@ -73,7 +73,7 @@ class KeyedProcessor(ABC, Generic[M]):
         check_count("threads", self._threads, 1, 1024)
         self._settings = settings
         self._key: str | None = settings["key"]
-        self._reader = Reader(fields, self._key, named, settings["missing"])
+        self._reader = Reader(fields, self._key, named, settings["ignore"], settings["missing"])
         self._keys = KeyTable(settings["max_keys"])
         self._entries: dict[str, Entry[M]] = {}
         self._changed: set[str] = set()
@@ -110,9 +110,7 @@ class KeyedProcessor(ABC, Generic[M]):
         return Result(self._apply([]))
 
     def summary(self) -> list[str]:
-        lines = self._reader.fields.summary()
-        if self._settings["ignore"]:
-            lines.append(f"Not used (ignored): {listing(self._settings['ignore'])}")
+        lines = self._reader.summary()
         if self._key:
             lines.append(f"Keys: {len(self._keys.last_seen):,} of {self._key}")
         if self._keys.evictions:

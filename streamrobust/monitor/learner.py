@@ -85,8 +85,8 @@ class Learner(Supervised):
         }
         settings |= {"fields": texts(fields), "ignore": texts(ignore), "missing": texts(missing)}
         settings |= {"max_keys": max_keys, "max_waiting": max_waiting}
-        excluded = [target, *texts(key), *texts(id), *texts(ignore)]
-        self._fields = FieldChoice(texts(fields), excluded, categories=True)
+        excluded = [target, *texts(key), *texts(id)]
+        self._fields = FieldChoice(texts(fields), excluded, texts(ignore), categories=True)
         super().__init__(settings, self._fields, [*excluded, *texts(fields)], threads)
         self._task = TASKS[task or "regression"]()
         self._trial = None if task else Trial()

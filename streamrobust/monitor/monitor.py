@@ -117,8 +117,8 @@ class Monitor(KeyedProcessor[_Watch]):
         settings |= {"time_format": time_format, "fields": texts(fields), "ignore": texts(ignore)}
         settings |= {"missing": texts(missing), "max_keys": max_keys}
         settings |= {"rate": rate, "min_change": min_change, "emit": emit}
-        excluded = [*texts(key), *texts(time), *texts(ignore)]
-        choice = FieldChoice(texts(fields), excluded, categories=False)
+        excluded = [*texts(key), *texts(time)]
+        choice = FieldChoice(texts(fields), excluded, texts(ignore), categories=False)
         sized = list(min_change) if isinstance(min_change, dict) else []
         super().__init__(settings, choice, [*excluded, *texts(fields), *sized], threads)
         self._clock = Clock(texts(time), time_format) if time else None
@@ -126,6 +126,7 @@ class Monitor(KeyedProcessor[_Watch]):
         self._emit = emit
         self._observers = observers
         self._incident_schema = incident_schema(keyed=bool(key), timed=bool(time))
+        self._judged = False
         self._retired = [0, 0]  # the alerts and incidents of evicted models
         self._evicted: list[str] = []  # since the observers were last called
         self._min_change = check_min_change(min_change or None)
@@ -157,6 +158,7 @@ class Monitor(KeyedProcessor[_Watch]):
         if rows.names:
             self._spread(lambda watch, at: sheet.fill(watch.detectors, at), work)
         sheet.close()
+        self._judged = self._judged or bool(sheet.scores.any())
         is_alert = sheet.scores >= self._threshold
         starts = [group.rows.start for _, group in work]
         for index in (np.searchsorted(starts, np.flatnonzero(is_alert), "right") - 1).tolist():
@@ -229,14 +231,23 @@ class Monitor(KeyedProcessor[_Watch]):
         alerts, incidents = np.sum([self._retired, *map(_Watch.counts, self._models().values())], axis=0)
         share = alerts / max(self._reader.accepted, 1)
         line = f"Alerts: {alerts:,} ({share:.2%} of rows) with a score of {self._threshold:.3g} or more"
-        return [line, *[f"Incidents: {incidents:,}"] * (self._emit == "incidents"), *super().summary()]
+        lines = [line, *[f"Incidents: {incidents:,}"] * (self._emit == "incidents")]
+        if self._reader.accepted and not self._judged:
+            lines.append("Note: Every score was 0. The first 60 or so rows of each key are not judged.")
+        if self._clock and self._clock.runs_backwards:
+            lines.append("Note: Time mostly ran backwards, so no trend or cycle was learned: sort by time.")
+        return [*lines, *super().summary()]
 
     def _export(self) -> dict[str, Any]:
-        return super()._export() | {"retired": self._retired, "clock": self._clock and self._clock.export()}
+        return super()._export() | {
+            "retired": self._retired,
+            "judged": self._judged,
+            "clock": self._clock and self._clock.export(),
+        }
 
     def _restore(self, saved: dict[str, Any]) -> None:
         super()._restore(saved)
-        self._retired = saved["retired"]
+        self._retired, self._judged = saved["retired"], saved["judged"]
         if self._clock:
             self._clock.restore(saved["clock"])
 

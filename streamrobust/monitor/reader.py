@@ -1,5 +1,6 @@
 """From a batch to its good rows: their keys and fields. A stream with nothing of use is given up."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 
 from streamrobust_connectors import Batch, Reject, StreamError
 
-from .cells import Cells, Ints, Labels, listing, no_such_field, to_labels
-from .fields import Table
+from .cells import Cells, Ints, Labels, is_within, listing, no_such_field, to_labels
+from .fields import MAX_NAMES, Table
 
 MAX_KEY_LENGTH = 256
 PATIENCE = 1_000  # rows with no key, time or number at all, after which a stream is given up
@@ -65,23 +66,36 @@ class Reader:
     ----------
     named
         The columns that the user has named. It is an error if one of them never comes.
+    ignored
+        Columns to leave out. A table must have them, but in other streams they need not come.
     """
 
     def __init__(
-        self, fields: FieldSource, key: str | None, named: Sequence[str], missing: Sequence[str]
+        self,
+        fields: FieldSource,
+        key: str | None,
+        named: Sequence[str],
+        ignored: Sequence[str],
+        missing: Sequence[str],
     ) -> None:
         self.fields = fields
         self.rows = self.accepted = 0
         self._key = key
         self._missing = missing
         self._unseen = list(named)
+        self._ignored = ignored
+        self._unmatched = list(ignored)
+        self._came: dict[str, None] = {}  # names to suggest in place of a misspelt one
         self._last_cause = ""
 
     def open(self, batch: Batch) -> Cells:
         cells = Cells(batch, self._missing)
         self._unseen = [name for name in self._unseen if cells.find(name) is None]
-        if self._unseen and cells.fixed:
-            raise StreamError(no_such_field(self._unseen[0], cells.columns))
+        self._unmatched = [n for n in self._unmatched if not any(is_within(c, [n]) for c in cells.columns)]
+        if cells.fixed and (absent := self._unseen + self._unmatched):
+            raise StreamError(no_such_field(absent[0], cells.columns))
+        if self._unseen and len(self._came) < MAX_NAMES:
+            self._came |= dict.fromkeys(cells.columns)
         return cells
 
     def keys(self, cells: Cells) -> Labels:
@@ -123,18 +137,31 @@ class Reader:
         seen = self.fields.seen()
         if not self.rows:
             raise StreamError("there are no rows")
-        if self._unseen and (seen or self.accepted):
-            raise StreamError(no_such_field(self._unseen[0], seen))
+        if self._unseen and (self._came or self.accepted):
+            raise StreamError(no_such_field(self._unseen[0], self._came))
         if not self.accepted:
             raise StreamError(f"no row could be used: {self._last_cause}")
+        if not self.fields.names and len(seen) == 1 and re.search(r"[,;:|\s]", seen[0]):
+            raise StreamError(f"there are no numbers in the one column {seen[0]!r:.80}: check --delimiter")
         if not self.fields.names:
             raise StreamError(
                 f"there are no numbers in {listing(seen)}" if seen else "there are no fields to use"
             )
 
+    def summary(self) -> list[str]:
+        matched = [name for name in self._ignored if name not in self._unmatched]
+        groups = {"Not used (ignored)": matched, "To be ignored, but never came": self._unmatched}
+        return self.fields.summary() + [
+            f"{title}: {listing(names)}" for title, names in groups.items() if names
+        ]
+
     def export(self) -> dict[str, Any]:
-        return {"counts": [self.rows, self.accepted], "unseen": self._unseen, "fields": self.fields.export()}
+        return {
+            "counts": [self.rows, self.accepted],
+            "unseen": [self._unseen, self._unmatched],
+            "fields": self.fields.export(),
+        }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        (self.rows, self.accepted), self._unseen = saved["counts"], saved["unseen"]
+        (self.rows, self.accepted), (self._unseen, self._unmatched) = saved["counts"], saved["unseen"]
         self.fields.restore(saved["fields"])

@@ -18,6 +18,7 @@ SECOND, DAY = 10**6, 86_400 * 10**6
 FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
 SERIAL_OF_1970 = 25_569  # spreadsheets count days from 30 December 1899
 TICKS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}  # microseconds in each
+BACKWARD_STEPS = 4  # for each step forward; keys whose clocks differ give at most about one
 ORDERS = ("day-first", "month-first")
 FORMATS = (*ORDERS, *TICKS, "serial")
 
@@ -51,7 +52,13 @@ class Clock:
         self.names = names
         self._format = format
         self._order = format if format in ORDERS else None
-        self.started = False
+        self._last: list[int] = []
+        self._steps = [0, 0]  # back and forth
+
+    @property
+    def runs_backwards(self) -> bool:
+        """Whether nearly all steps from one row to the next went back in time."""
+        return self._steps[0] > BACKWARD_STEPS * (self._steps[1] + 1)
 
     def read(self, cells: Cells) -> Ints:
         """Return the times, and reject the rows that have none."""
@@ -64,7 +71,10 @@ class Clock:
         else:
             times = self._from_numbers(column) if is_numeric(column.type) else self._from_text(_text(column))
         times = np.where((times >= FIRST) & (times < LAST), times, NO_TIME)
-        self.started |= bool((times != NO_TIME).any())
+        known = np.concatenate([np.array(self._last, np.int64), times[times != NO_TIME]])
+        steps = np.diff(known)
+        self._steps = [self._steps[0] + int((steps < 0).sum()), self._steps[1] + int((steps > 0).sum())]
+        self._last = known[-1:].tolist()
         name = ",".join(self.names)
         cells.reject(to_mask(column.is_null(nan_is_null=True)), f"{name!r} has no value")
         cells.reject(times == NO_TIME, f"{name!r} is not a time", column)
@@ -102,15 +112,15 @@ class Clock:
         if self._format in TICKS:
             return _whole(values * TICKS[self._format])
         rows = np.flatnonzero(~np.isnan(values))
-        if len(rows) and not self.started and (written is None or (written[: rows[0]] == NO_TIME).all()):
+        if len(rows) and not self._last and (written is None or (written[: rows[0]] == NO_TIME).all()):
             _check_epoch(values[rows[0]])
         return _whole(values * (SECOND / ticks_per_second(values)))
 
     def export(self) -> dict[str, Any]:
-        return {"order": self._order, "started": self.started}
+        return {"order": self._order, "last": self._last, "steps": self._steps}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._order, self.started = saved["order"], saved["started"]
+        self._order, self._last, self._steps = saved["order"], saved["last"], saved["steps"]
 
 
 def _check_epoch(first: float) -> None:

@@ -27,6 +27,8 @@ def test_flags_choose_fields_and_the_smallest_change(command):
     assert "Fields used: load\n" in command("monitor pumps.csv --ignore heat --ignore rpm").err
     assert not command("monitor pumps.csv --rate 1e-6 --min-change heat=500 --min-change load=500").lines
     assert not command("monitor pumps.csv --rate 1e-6 --missing 200").lines
+    assert not command("monitor pumps.csv --rate 1e-6 --missing -1,off,200").lines
+    assert command("monitor pumps.csv --missing 200,5").status == 2
 
 
 def test_out_picks_its_format(command):

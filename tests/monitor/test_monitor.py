@@ -244,3 +244,23 @@ def test_a_rare_key_takes_little_room():
         as_batches({"k": range(50), "at": [MONDAY] * 50, "x": range(50)}),
     )
     assert len(monitor.part("7")) < 1000
+
+
+def test_nested_fields_are_ignored_together_and_suggested_by_their_last_name():
+    batches = as_batches({"x": [1], "m.heat": [2], "m.load": [3], "mass": [4]})
+    feed(monitor := Monitor(ignore=["m", "debug"]), batches)
+    assert monitor.summary()[-3:] == [
+        "Fields used: mass, x",
+        "Not used (ignored): m",
+        "To be ignored, but never came: debug",
+    ]
+    with pytest.raises(StreamError, match=r"did you mean 'm\.heat'"):
+        feed(Monitor(fields=["heat"]), batches)
+
+
+@pytest.mark.parametrize(
+    ("rows", "step", "notes"), [(200, 1, []), (30, 1, ["Every score"]), (200, -1, ["Time mostly"])]
+)
+def test_the_summary_warns_when_no_alerts_is_not_all_clear(rows, step, notes):
+    feed(monitor := Monitor(time="at"), as_batches(pumps(rows) | {"at": MONDAY + step * np.arange(rows)}))
+    assert [line[6:17] for line in monitor.summary() if line.startswith("Note")] == notes
