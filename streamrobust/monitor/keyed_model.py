@@ -81,7 +81,7 @@ def coefficients(model: Any) -> dict[str, dict[str, float]]:
     return {
         str(label): {"(intercept)": intercept[label]}
         | {str(name): weights[label][name] for name in sorted(weights[label], key=str)}
-        for label in intercept
+        for label in sorted(intercept, key=str)
     }
 
 
@@ -89,6 +89,6 @@ def describe_coefficients(key: str, model: Any) -> list[str]:
     """Return a line for each set of coefficients."""
     return [
         f"Coefficients{f' of {key}' * bool(key)}{f' for {label}' * bool(label)}: "
-        + listing([f"{name} {weight:.4g}" for name, weight in terms.items()])
+        + listing([f"{name} {float(f'{weight:.4g}'):g}" for name, weight in terms.items()])
         for label, terms in coefficients(model).items()
     ]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +22,7 @@ from .tasks import TASKS, Trial, has_target
 from .waiting import MAX_WAITING, NONE, Waiting
 
 MAX_HELD_ROWS = 10_000  # that wait for the task to be known
-KEYS_DESCRIBED = 3
+SETS_DESCRIBED = 4  # of coefficients: each key has one, or one for each class
 
 
 class Learner(Supervised):
@@ -198,11 +199,10 @@ class Learner(Supervised):
                 f"Note: {self._unusable} of the first targets were not numbers, and counted as missing."
             )
         lines += [*super().summary(), *self._report()]
-        models = self._estimators()
-        for key in list(models)[:KEYS_DESCRIBED]:
-            lines += describe_coefficients(key, models[key])
-        if len(models) > KEYS_DESCRIBED:
-            lines.append("Coefficients of other keys: save the model, and pass it to streamrobust inspect")
+        described = (line for item in self._estimators().items() for line in describe_coefficients(*item))
+        lines += islice(described, SETS_DESCRIBED)
+        if next(described, None):
+            lines.append("More coefficients: save the model, and pass it to streamrobust inspect")
         return lines
 
     def _export(self) -> dict[str, Any]:

@@ -83,6 +83,12 @@ def test_the_first_targets_tell_the_task(targets, task):
     assert (model.model().task, len(lines)) == (task, len(targets))
 
 
+def test_the_summary_stays_short_with_many_classes():
+    feed(model := Learner(target="y"), as_batches({"x": range(60), "y": list("fedcba") * 10}))
+    titles = [line.partition(":")[0] for line in model.summary()[-5:]]
+    assert titles == [*(f"Coefficients for {label}" for label in "abcd"), "More coefficients"]
+
+
 def test_a_given_task_holds_nothing_back():
     (batch,) = as_batches({"x": [1, 2, 3], "y": [0, 1, 1]})
     assert len(Learner(target="y").process(batch).output) == 0
