@@ -15,9 +15,7 @@ from .terminal import Display
 
 
 def broker(
-    topics: Annotated[
-        list[str] | None, typer.Argument(metavar="[TOPIC]...", help="Topics to create.")
-    ] = None,
+    topics: Annotated[list[str] | None, typer.Argument(metavar="TOPIC", help="Topics to create.")] = None,
     port: Annotated[int, option("PORT", "The port on 127.0.0.1.", None, "--port", min=1, max=65535)] = 9092,
 ) -> None:
     """Run a throwaway Kafka broker until Ctrl-C. It needs Java 17, and Maven the first time."""

@@ -55,13 +55,15 @@ def run(
                     on_progress=observe,
                     on_reject=display.reject,
                 )
-                processors = [processor]
+                processors = {None: processor}
         except BrokenPipeError:
             raise typer.Exit(PIPE_CLOSED) from None
-    summaries = [line for held in processors for line in held.summary()]
+    summaries = []
+    for partition, held in processors.items():
+        summaries += ([] if partition is None else [f"Partition: {partition}"]) + held.summary()
     display.summary([*_describe(progress, time.monotonic() - started, options), *summaries])
     if on_end:
-        on_end(processors)
+        on_end(list(processors.values()))
     return progress
 
 

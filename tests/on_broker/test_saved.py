@@ -36,7 +36,7 @@ def test_state_topic_of_format_1(bench):
         producer.produce(f"{bench.group}.state", bytes.fromhex(value), key)
     producer.flush()
     bench.commit([TopicPartition(bench.source, 0, saved["offset"], saved["metadata"])])
-    (digest,) = bench.run().processors
+    digest = bench.run().processors[0]
     assert bench.lines() == expected
     assert digest.rows == 30
 

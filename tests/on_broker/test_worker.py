@@ -21,7 +21,7 @@ def test_a_second_run_continues_the_models_of_the_first_with_the_other_client(be
     (bench.client,) = set(CLIENTS) - {bench.client}
     progress, processors = bench.run()
     assert bench.lines() == digests(bench.messages())
-    assert sum(processor.rows for processor in processors) == 900
+    assert sum(processor.rows for processor in processors.values()) == 900
     assert (progress.rows, progress.lag) == (400, 0)
     assert {message.key() for message in bench.messages(bench.out)} == {b"d%d" % i for i in range(7)}
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ..protocol import StreamError
 from .topic import Topic
 
-CONNECT_SECONDS = 7  # leaves room to start up and still report a bad address within 15 seconds
+CONNECT_SECONDS = 5  # leaves room to start up and still report a bad address within 15 seconds
 QUESTION_SECONDS = 4  # for what a broker knows by heart
 REQUEST_SECONDS = 10
 CLOSE_SECONDS = 3

@@ -102,7 +102,7 @@ class PythonClient:
                 if any("Sasl" in cause for cause in causes):
                     raise bad_credentials(servers) from None
                 # The library drops the broker's refusal if the connection ends in the same read.
-                if "sasl.password" in settings and set(causes) == {"socket disconnected"}:
+                if "sasl.password" in settings and "socket disconnected" in causes:
                     raise bad_credentials(servers, Interrupted) from None
                 raise unreachable(servers, next(iter(causes), "")) from None
 

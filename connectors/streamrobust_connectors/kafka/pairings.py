@@ -25,10 +25,10 @@ Place = Topic | File
 
 
 class Outcome(NamedTuple):
-    """How a run ended. Between topics there is a processor for each partition it held, and otherwise one."""
+    """How a run ended. `processors` are by partition between topics, and otherwise the one is under None."""
 
     progress: Progress
-    processors: list[Processor]
+    processors: dict[int | None, Processor]
 
 
 def run(
@@ -126,7 +126,7 @@ def run(
             on_reject=on_reject,
         )
     progress.stopped |= halted()
-    return Outcome(progress, [processor])
+    return Outcome(progress, {None: processor})
 
 
 def is_topic(place: object) -> TypeGuard[Topic | str]:

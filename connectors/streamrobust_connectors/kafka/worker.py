@@ -62,7 +62,7 @@ class Worker:
         self._ends: dict[int, int] = {}
         self._pace = Pace(int(link.topic._settings["transaction.timeout.ms"]) / 1000)
 
-    def run(self) -> list[Processor]:
+    def run(self) -> dict[int | None, Processor]:
         """Work until the end or until stopped, and return the processors of the partitions then held."""
         while True:
             try:
@@ -75,10 +75,9 @@ class Worker:
                     break
         self._report()
         self.progress.stopped = self._link.stopped()
-        processors = [held.processor for _, held in sorted(self._partitions.items())]
         if self.progress.rows and not self.progress.stopped:
-            _check_any_useful(processors)
-        return processors
+            _check_any_useful([held.processor for held in self._partitions.values()])
+        return {number: held.processor for number, held in sorted(self._partitions.items())}
 
     def _open(self) -> None:
         link, plan, source = self._link, self._plan, self._link.topic.name
