@@ -15,7 +15,7 @@ from ..core.jit import Floats, Matrix, kernel
 from ..core.order import centre_and_scale
 from ..core.random import seeded
 from ..core.selection import Selection, weigh_rows
-from ..core.values import check_count, check_range
+from ..core.values import check_contamination, check_count
 
 RandomState = int | np.random.RandomState | None
 
@@ -59,7 +59,7 @@ def central_weights(table: Matrix, groups: NDArray) -> Floats:
 
 def count_blocks(n_blocks: int | None, contamination: float, rows: int) -> int:
     """Return the number of blocks asked for, or else the one that resists that share of outliers."""
-    check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+    check_contamination(contamination)
     if n_blocks is None:
         return min(rows, max(3, math.ceil(rows / block_size_for(contamination))))
     check_count("n_blocks", n_blocks, 1, rows)

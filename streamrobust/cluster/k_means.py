@@ -11,8 +11,9 @@ from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
 from ..core.jit import Column, Ints, Table, compiled, kernel
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
+from ..core.rows import like
 from ..core.saving import Saved
-from ..core.values import as_table, check_count, check_range
+from ..core.values import as_table, check_contamination, check_count
 from .search import Clustering, search, standardised
 
 MOST_FIELDS = 1000
@@ -121,7 +122,7 @@ class RobustKMeans(Saved, base.Clusterer):
         seed: int | None = None,
     ) -> None:
         check_count("n_clusters", n_clusters, 1, MOST_CLUSTERS)
-        check_range("contamination", contamination, 0, 0.5, ends="[)")
+        check_contamination(contamination)
         check_count("window", window, n_clusters, 10**15)
         self.n_clusters = n_clusters
         self.contamination = contamination
@@ -158,19 +159,19 @@ class RobustKMeans(Saved, base.Clusterer):
         """Learn the rows of an Arrow table or batch, a pandas or polars frame, or an array, in order."""
         self._many(X, answer=False, learn=True)
 
-    def predict_many(self, X: Any) -> Ints:
-        """Return each row's cluster."""
+    def predict_many(self, X: Any) -> Any:
+        """Return each row's cluster, as a NumPy array, or as a Series for a pandas frame."""
         return self._many(X, answer=True, learn=False)
 
-    def predict_learn_many(self, X: Any) -> Ints:
+    def predict_learn_many(self, X: Any) -> Any:
         """Return each row's cluster as it was just before that row was learned."""
         return self._many(X, answer=True, learn=True)
 
-    def _many(self, X: Any, *, answer: bool, learn: bool) -> Ints:
+    def _many(self, X: Any, *, answer: bool, learn: bool) -> Any:
         state, (names, table) = self._state, as_table(X)
         out = np.zeros(len(table), np.int64)
         for rows, answering, learning in state.fields.plan(
             names, len(table), state if learn else None, answer
         ):
             _run(state, table[rows], out[rows], answering, learning)
-        return out
+        return like(X, out)

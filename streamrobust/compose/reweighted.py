@@ -13,7 +13,16 @@ from ..core.random import seeded
 from ..core.risk import Losses, error_on, log_loss, probability_on
 from ..core.rows import as_events
 from ..core.saving import Saved
-from ..core.values import as_number, check_choice, check_count, check_range, is_missing
+from ..core.values import (
+    as_labels,
+    as_number,
+    as_weights,
+    check_choice,
+    check_contamination,
+    check_count,
+    check_weight,
+    is_missing,
+)
 from .weights import FEWEST, LEAST_ROOT_LOG_LOSS, Weighing, draw, record, weigh
 
 LONGEST_WINDOW = 100_000  # each event takes time in proportion
@@ -70,7 +79,7 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
         if not isinstance(model, (base.Regressor, base.Classifier)):
             raise TypeError(f"model must be a river regressor or classifier, not {model!r:.80}")
         check_choice("weighting", weighting, ("huber", "mom"))
-        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(contamination)
         check_count("window", window, FEWEST, LONGEST_WINDOW)
         self.model: Any = model
         self.weighting = weighting
@@ -108,7 +117,7 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
 
     def learn_one(self, x: Event, y: Any, w: float = 1.0, **kwargs: Any) -> None:
         """Learn one event, with `w` times its weight. A missing target, or `w=0`, teaches nothing."""
-        check_range("w", w, 0, math.inf, ends="[)")
+        check_weight(w)
         state, y = self._state, y if self._classifier else as_number(y, "y")
         if not w or is_missing(y):
             return
@@ -134,10 +143,9 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, **kwargs: Any) -> None:
         """Learn the rows of an Arrow table or batch, a pandas or polars frame, or an array, one by one."""
-        events, targets = as_events(X), np.asarray(y, dtype=object).tolist()
-        if len(targets) != len(events):
-            raise ValueError(f"there are {len(events):,} rows but {len(targets):,} targets")
-        for x, target, weight in zip(events, targets, np.broadcast_to(w, len(events)).tolist(), strict=True):
+        events = as_events(X)
+        targets, weights = as_labels(y, "y", len(events)), as_weights(w, np.ones(len(events)))
+        for x, target, weight in zip(events, targets, weights.tolist(), strict=True):
             self.learn_one(x, target, weight, **kwargs)
 
     def predict_one(self, x: Event, **kwargs: Any) -> Any:

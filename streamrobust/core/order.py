@@ -2,7 +2,7 @@
 
 import math
 
-from .jit import Column, Floats, compiled, inline
+from .jit import Floats, compiled, inline
 
 MAD_TO_SIGMA = 1.482602218505602  # 1 / Φ⁻¹(3/4): the MAD of normal values, as their deviation
 
@@ -78,13 +78,3 @@ def centre_and_scale(values: Floats) -> tuple[float, float]:
         return centre, scale
     ties = _move_to_front(values, 0, len(values), 0.0, True)
     return centre, select(values, ties + (len(values) - ties - 1) // 2) if ties < len(values) else 0.0
-
-
-@compiled
-def gather_finite(into: Floats, values: Column) -> int:
-    """Copy the values that are not missing to the start of `into`, and return their count."""
-    count = 0
-    for i in range(len(values)):
-        into[count] = values[i]
-        count += int(math.isfinite(values[i]))
-    return count

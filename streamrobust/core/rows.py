@@ -1,10 +1,13 @@
-"""Tables as events, for wrappers around models that take one event at a time."""
+"""Tables as events, and answers in the shape of the table that was asked about."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from .fields import Event
+from .jit import Table
+from .values import Names, as_column, as_table
 
 
 def as_events(X: Any) -> list[Event]:
@@ -12,5 +15,40 @@ def as_events(X: Any) -> list[Event]:
     if hasattr(X, "num_rows"):  # Arrow
         return X.to_pylist()
     if hasattr(X, "columns"):  # pandas or polars
-        return X.to_dict("records") if hasattr(X, "iloc") else X.to_dicts()
+        return X.to_dict("records") if _is_pandas(X) else X.to_dicts()
     return [dict(enumerate(row)) for row in np.asarray(X).tolist()]
+
+
+def as_table_or_events(X: Any) -> tuple[Names, Table | list[Event]]:
+    """Like `as_table`, but a pandas frame with sparse columns, as river's encoders give, becomes events.
+
+    The zeros that it does not store are absent keys, as they are when those encoders take one event.
+    """
+    if not _is_pandas(X) or not any(map(_omits_zeros, X.dtypes)) or not X.columns.is_unique:
+        return as_table(X)
+    events: list[Any] = [{} for _ in range(len(X))]
+    for name, column in X.items():
+        rows, values = range(len(X)), column.array
+        if _omits_zeros(column.dtype):
+            rows, values = values.sp_index.indices.tolist(), values.sp_values
+        for row, value in zip(rows, as_column(values, name).tolist(), strict=True):
+            events[row][name] = value
+    return (), events
+
+
+def like(X: Any, values: Any, columns: Any = None) -> Any:
+    """Give results the index of a pandas frame, as river's pipelines expect. Other inputs get the array."""
+    if not _is_pandas(X):
+        return values
+    pandas = sys.modules["pandas"]
+    if values.ndim == 1:
+        return pandas.Series(values, index=X.index, dtype=values.dtype)
+    return pandas.DataFrame(values, index=X.index, columns=pandas.Index(columns, tupleize_cols=False))
+
+
+def _is_pandas(X: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+
+
+def _omits_zeros(dtype: Any) -> bool:
+    return isinstance(fill := getattr(dtype, "fill_value", None), int | float | np.generic) and fill == 0

@@ -81,7 +81,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 def write_whole(target: Path, data: bytes) -> None:
     """Replace a file in one step, so that it is never seen half written."""
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as folder:
+    with tempfile.TemporaryDirectory(
+        dir=target.parent.resolve(strict=True), prefix=f".{target.name}."
+    ) as folder:
         with (draft := Path(folder, target.name)).open("wb") as file:
             file.write(data)
             file.flush()

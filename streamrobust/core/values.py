@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Column, Table
+from .jit import Column, Floats, Table
 
 Names = tuple[Hashable, ...]
+
+MAX_WEIGHT = 1e12  # sums of weights must stay far from overflow
 
 
 def is_missing(value: Any) -> bool:
@@ -45,6 +47,28 @@ def as_column(values: Any, name: Hashable, length: int | None = None) -> Column:
     return np.array([as_number(value, name) for value in items], dtype=np.float64)
 
 
+def as_labels(values: Any, name: str, length: int | None = None) -> list[Any]:
+    """Read a sequence or a column as Python's own values: whole numbers stay whole beside a missing one."""
+    if len(shape := getattr(values, "shape", (0,))) != 1:
+        raise ValueError(f"{name!r} must have one dimension, but has the shape {shape}")
+    methods = [method for method in ("to_pylist", "to_list", "tolist") if hasattr(values, method)]
+    labels = getattr(values, methods[0])() if methods else list(values)
+    if length not in (None, len(labels)):
+        raise ValueError(f"{name!r} must have one value for each of the {length} rows, but has {len(labels)}")
+    return labels
+
+
+def as_weights(w: Any, has_target: Any) -> Floats:
+    """Read one weight, or a column of them. Each row gets its own, which is 0 where it has no target."""
+    if isinstance(w, int | float | np.number):
+        check_weight(float(w))
+        return has_target * float(w)
+    weights = as_column(w, "w", len(has_target))
+    for extreme in (weights.min(initial=0), weights.max(initial=0)):
+        check_weight(float(extreme))
+    return has_target * weights
+
+
 def as_table(X: Any) -> tuple[Names, Table]:
     """Read an Arrow table or batch, a pandas or polars frame, or an array, whose names are 0, 1, …"""
     if hasattr(X, "num_rows"):
@@ -57,7 +81,12 @@ def as_table(X: Any) -> tuple[Names, Table]:
     else:
         found = np.asarray(X)
         if found.ndim != 2:
-            raise ValueError(f"X must be a table of rows and fields, but has the shape {found.shape}")
+            what = (
+                f"a {type(X).__name__} with the shape {found.shape}"
+                if found.ndim
+                else f"a {type(X).__name__}"
+            )
+            raise ValueError(f"X must be a table of rows and fields, not {what}")
         names, columns = tuple(range(found.shape[1])), found.T
         table = np.require(found, np.float64, "A") if found.dtype.kind in "biuf" else None
     if len(set(names)) < len(names):
@@ -89,6 +118,16 @@ def check_range(name: str, value: Any, low: float, high: float, *, ends: str = "
         and (value <= high if ends[1] == "]" else value < high)
     ):
         raise ValueError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")
+
+
+def check_contamination(share: Any) -> None:
+    """Refuse a share of outliers that gives no block size: from a half on, the outliers are the data."""
+    check_range("contamination", share, 1e-9, 0.5, ends="[)")
+
+
+def check_weight(w: float) -> None:
+    if not 0.0 <= w <= MAX_WEIGHT:
+        raise ValueError(f"w must be a number from 0 to {MAX_WEIGHT:g}, not {w!r}")
 
 
 def check_count(name: str, value: Any, low: int, high: int) -> None:

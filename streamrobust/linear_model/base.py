@@ -10,7 +10,6 @@ A subclass builds `_state`, with a `Fields` member named `fields`, and sets as s
 """
 
 import itertools
-import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -19,12 +18,20 @@ from river import base
 
 from ..core.fields import Event
 from ..core.jit import Column, Floats, Matrix, Table
+from ..core.rows import as_table_or_events, like
 from ..core.saving import Saved
-from ..core.values import Names, as_column, as_number, as_table, is_missing
+from ..core.values import (
+    MAX_WEIGHT,
+    Names,
+    as_column,
+    as_labels,
+    as_number,
+    as_weights,
+    check_weight,
+    is_missing,
+)
 
-MAX_WEIGHT = 1e12  # sums of weights must stay far from overflow
 MAX_CLASSES = 256  # more is nearly always a number or an identifier taken for a label
-_BAD_WEIGHT = f"w must be a number from 0 to {MAX_WEIGHT:g}"
 
 
 class Learner(Saved):
@@ -32,14 +39,21 @@ class Learner(Saved):
     _learn: Callable[..., None]
     _run: Callable[..., None]
 
-    def _feed(self, names: Names, X: Table, y: Column, w: Column, out: Matrix, answer: bool) -> None:
+    def _feed(
+        self, names: Names, X: Table | list[Event], y: Column, w: Column, out: Matrix, answer: bool
+    ) -> None:
         """Answer each row if asked to, and learn those with a weight."""
+        if isinstance(X, list):
+            for i, x in enumerate(X):
+                row = slice(i, i + 1)
+                self._feed(tuple(x), np.array([[*x.values()]]), y[row], w[row], out[row], answer)
+            return
         first_lesson = 0 if len(w) and w[0] else int(np.argmax(np.append(w, 1) > 0))
         for rows, *steps in self._state.fields.plan(names, len(X), self._state, answer, first_lesson):
             self._run(self._state, X[rows], y[rows], w[rows], out[rows], *steps)
 
     def _answer_many(self, X: Any, columns: int) -> Matrix:
-        names, table = as_table(X)
+        names, table = as_table_or_events(X)
         out, nothing = np.zeros((len(table), columns)), np.zeros(len(table))
         self._feed(names, table, nothing, nothing, out, answer=True)
         return out
@@ -55,7 +69,7 @@ class CompiledRegressor(Learner, base.MiniBatchRegressor):
             state.fields.read(x, state)
             self._learn(state, y, w)
         else:
-            _check_weight(w)
+            check_weight(w)
             state.fields.read(x)
 
     def predict_one(self, x: Event) -> float:
@@ -77,9 +91,9 @@ class CompiledRegressor(Learner, base.MiniBatchRegressor):
         return like(X, self._learn_many(X, y, w, answer=True))
 
     def _learn_many(self, X: Any, y: Any, w: Any, answer: bool) -> Floats:
-        names, table = as_table(X)
+        names, table = as_table_or_events(X)
         targets, out = as_column(y, "y", len(table)), np.empty((len(table), 1))
-        self._feed(names, table, targets, _weights(w, np.isfinite(targets)), out, answer)
+        self._feed(names, table, targets, as_weights(w, np.isfinite(targets)), out, answer)
         return out[:, 0]
 
 
@@ -100,11 +114,11 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
         """Learn one event. A missing label, or a weight of 0, teaches nothing."""
         state, index = self._state, self._index_of.get(y)
         if not 0.0 < w <= MAX_WEIGHT or (index is None and is_missing(y)):
-            _check_weight(w)
+            check_weight(w)
             state.fields.read(x)
             return
         if index is None:
-            _check_classes(len(self._index_of) + 1, y)
+            check_classes(len(self._index_of) + 1, y)
             state.fields.read(x)
             index = self._add_class(y)
         state.fields.read(x, state)
@@ -143,12 +157,12 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
         return index
 
     def _learn_many(self, X: Any, y: Any, w: Any, answer: bool) -> Matrix:
-        names, table = as_table(X)
-        labels = _as_labels(y, len(table))
+        names, table = as_table_or_events(X)
+        labels = as_labels(y, "y", len(table))
         present = {label: label in self._index_of or not is_missing(label) for label in set(labels)}
-        weights = _weights(w, np.fromiter(map(present.__getitem__, labels), bool, len(labels)))
+        weights = as_weights(w, np.fromiter(map(present.__getitem__, labels), bool, len(labels)))
         classes = list(self._index_of | dict.fromkeys(itertools.compress(labels, weights.tolist())))
-        _check_classes(len(classes), classes[-1:])
+        check_classes(len(classes), classes[-1:])
         index_of = {label: index for index, label in enumerate(classes)}
         indices = np.fromiter(map(index_of.get, labels, itertools.repeat(0)), np.float64, len(labels))
         out = np.zeros((len(table), len(classes)))
@@ -188,40 +202,6 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
 _PLAIN_LABELS = (int, float, np.bool_, np.number)  # these come back in a typed array, the rest as objects
 
 
-def like(X: Any, values: Any, columns: Any = None) -> Any:
-    """Give results the index of a pandas frame, as river's pipelines expect. Other inputs get the array."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(X, pandas.DataFrame):
-        return values
-    if values.ndim == 1:
-        return pandas.Series(values, index=X.index, dtype=values.dtype)
-    return pandas.DataFrame(values, index=X.index, columns=pandas.Index(columns, tupleize_cols=False))
-
-
-def _as_labels(y: Any, length: int) -> list[Any]:
-    methods = [name for name in ("to_pylist", "to_list", "tolist") if hasattr(y, name)]
-    labels = getattr(y, methods[0])() if methods else list(y)
-    if len(labels) != length:
-        raise ValueError(f"'y' must have one value for each of the {length} rows, but has {len(labels)}")
-    return labels
-
-
-def _check_weight(w: float) -> None:
-    if not 0.0 <= w <= MAX_WEIGHT:
-        raise ValueError(f"{_BAD_WEIGHT}, not {w!r}")
-
-
-def _check_classes(count: int, label: Any) -> None:
+def check_classes(count: int, label: Any) -> None:
     if count > MAX_CLASSES:
         raise ValueError(f"the label {label!r:.80} is over the limit of {MAX_CLASSES} classes")
-
-
-def _weights(w: Any, has_target: Any) -> Floats:
-    """Return one weight for each row, which is 0 where there is nothing to learn."""
-    if isinstance(w, int | float | np.number):
-        _check_weight(float(w))
-        return has_target * float(w)
-    weights = as_column(w, "w", len(has_target))
-    for extreme in (weights.min(initial=0), weights.max(initial=0)):
-        _check_weight(float(extreme))
-    return has_target * weights

@@ -21,6 +21,7 @@ from .frame import (
     restate_coefficients,
     restate_products,
     stored_row,
+    widen_for_class,
 )
 from .linear import (
     MEMORIES,
@@ -140,6 +141,8 @@ def _maintain(model: Classification, reframe: bool, challenge: bool) -> None:
     _add_batch(model)
     if reframe:
         measure(model.frame, model.fields)
+        for k in range(len(model.probabilities)):
+            widen_for_class(model.frame, k)
         for index in range(len(model.parameters)):
             for k in range(len(model.probabilities)):
                 restate_products(model.frame, model.information[index, k])

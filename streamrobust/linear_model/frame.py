@@ -9,7 +9,7 @@ import math
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.jit import Floats, Matrix, compiled, inline
 from ..core.lanes import LANES, all_lanes, load, splat, store, total
-from ..core.order import MAD_TO_SIGMA, median, select
+from ..core.order import MAD_TO_SIGMA, median, quantile, select
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit, held
 from ..core.reweighting import LEVERAGE, leverage_weight
@@ -22,7 +22,10 @@ BROKEN = 10.0  # times the trusted range, past which a value is taken for missin
 STRAYS = 192  # events with a field far out, after which the frame is measured again
 SHRINK = 0.8  # a scale falls by no more than this at once, as a slow field's recent spread understates it
 STALE = 100.0  # a frame off by this factor was set by outliers, and what was learned in it is void
+AWAY = 0.8  # of a class's events, outside a field's range: the class lives out there
+FEWEST_AWAY = 3  # events, of which chance could not have spoiled all
 _LARGEST = 1e308
+_FARTHEST = 1e50  # deviations to which a range is widened at most, so that sums of squares stay finite
 _TINIEST = 2.3e-308  # added to a scale, so that a constant field has z = 0
 
 
@@ -154,15 +157,37 @@ def locate(values: Floats) -> tuple[float, float]:
 
 
 @compiled
+def _gather(frame: Frame, fields: Fields, j: int, reach: float) -> int:
+    """Put a field's values within so many times its trusted range in `work`, and return their count."""
+    count, absent = 0, absent_value(fields, j)
+    span = reach * frame.scale[j] if frame.scale[j] > 0.0 else math.inf
+    lowest, highest = frame.centre[j] + span * frame.low[j], frame.centre[j] + span * frame.high[j]
+    for i in range(held(frame.reservoir)):
+        value = frame.work[count] = absent if frame.rows[i, j] == ABSENT else frame.rows[i, j]
+        count += int(math.isfinite(value) & (not value < lowest) & (not value > highest))
+    return count
+
+
+@compiled
+def _has_died(frame: Frame, j: int, centre: float) -> bool:
+    """Say whether a field is stuck at its new centre, outside its trusted range, as on a sentinel."""
+    if frame.scale[j] == 0.0 or frame.low[j] <= (centre - frame.centre[j]) / frame.scale[j] <= frame.high[j]:
+        return False
+    stuck = 0
+    for i in range(held(frame.reservoir)):
+        stuck += int(frame.rows[i, j] == centre)
+    return 2 * stuck > held(frame.reservoir)
+
+
+@compiled
 def measure(frame: Frame, fields: Fields) -> None:
     """Take each field's frame from the reservoir, leaving the change in `stretch` and `shift`."""
     frame.strays = 0
     young = frame.reservoir.seen <= CAPACITY
     for j in range(len(frame.centre)):
-        count, absent = 0, absent_value(fields, j)
-        for i in range(held(frame.reservoir)):
-            frame.work[count] = absent if frame.rows[i, j] == ABSENT else frame.rows[i, j]
-            count += int(math.isfinite(frame.work[count]))
+        count = _gather(frame, fields, j, math.inf if young else BROKEN)
+        if 2 * count <= CAPACITY and not young:  # broken values count once they may be the greater part
+            count = _gather(frame, fields, j, math.inf)
         frame.stretch[j], frame.shift[j] = 1.0, 0.0
         if count == 0:
             continue
@@ -171,7 +196,7 @@ def measure(frame: Frame, fields: Fields) -> None:
         if scale == 0.0 or (not young and before < STALE * scale):
             scale = max(scale, before * (SHRINK if scale > 0.0 else 1.0))
         stretch, shift = before / scale, (frame.centre[j] - centre) / scale
-        if not (stretch <= STALE and abs(shift) <= STALE * STALE):
+        if not (stretch <= STALE and abs(shift) <= STALE * STALE) or _has_died(frame, j, centre):
             stretch = shift = 0.0
         frame.centre[j], frame.scale[j], frame.stretch[j], frame.shift[j] = centre, scale, stretch, shift
         frame.low[j] = (
@@ -180,6 +205,24 @@ def measure(frame: Frame, fields: Fields) -> None:
         frame.high[j] = (
             max(GUARD, SHRINK * (stretch * frame.high[j] + shift)) if frame.high[j] > GUARD else GUARD
         )
+
+
+@compiled
+def widen_for_class(frame: Frame, label: int) -> None:
+    """Extend the range of each field to a class that lies outside it, and would pass for broken cells."""
+    for j in range(len(frame.centre)):
+        members = away = 0
+        for i in range(held(frame.reservoir) if frame.scale[j] > 0.0 else 0):
+            if frame.targets[i] == label and math.isfinite(frame.rows[i, j]):
+                z = frame.work[members] = (frame.rows[i, j] - frame.centre[j]) / frame.scale[j]
+                members += 1
+                away += int(abs(z) > LEVERAGE)
+        if away >= max(FEWEST_AWAY, AWAY * members):
+            values = frame.work[:members]
+            if quantile(values, 1.0 - AWAY) > LEVERAGE:
+                frame.high[j] = max(frame.high[j], min(2.0 * median(values), _FARTHEST))
+            elif quantile(values, AWAY) < -LEVERAGE:
+                frame.low[j] = min(frame.low[j], max(2.0 * median(values), -_FARTHEST))
 
 
 @compiled

@@ -13,7 +13,7 @@ from ..core.losses import CLASS_LOSSES, TARGET_LOSSES, tolerated_loss
 from ..core.random import seeded
 from ..core.reservoir import held
 from ..core.selection import AGGREGATORS, Selection
-from ..core.values import check_choice, check_count, check_range
+from ..core.values import check_choice, check_contamination, check_count, check_range
 from . import reservoir_descent
 from .base import CompiledClassifier, CompiledRegressor, Learner
 from .frame import CAPACITY
@@ -53,7 +53,7 @@ class DescentLearner(Learner):
     def _start(self, losses: Mapping[str, int], waves: int = 0, bandwidth: float = 0.0) -> None:
         check_choice("aggregator", self.aggregator, AGGREGATORS)
         check_choice("loss", self.loss, losses)
-        check_range("contamination", self.contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(self.contamination)
         if self.n_blocks is not None:
             check_count("n_blocks", self.n_blocks, 1, CAPACITY)
         check_range("step", self.step, 0, 2, ends="()")

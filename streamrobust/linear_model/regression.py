@@ -32,7 +32,15 @@ from .level import Level, choose_gains, correction, track_level
 from .linear import Linear, fade_in, is_outclassed, judge, keep, memory_of, start_afresh, take, upkeep_due
 from .ridge import RESTRAINT, Ridge, solve, tune
 from .sparse import nudge, observe
-from .trimmed_fit import TrimmedFit, challenger, fill_losses, fit_weighted, held_out_loss
+from .trimmed_fit import (
+    TrimmedFit,
+    allow_for_ties,
+    challenger,
+    fill_losses,
+    fit_weighted,
+    held_out_loss,
+    tied_sigma,
+)
 
 TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
@@ -50,6 +58,7 @@ class Regression(Linear):
     batch_weights: Floats = array("batch_size")
     residuals: Floats = array("capacity")  # of the events in the reservoir, in t
     noise: RunningScale
+    least_sigma: float = LEAST_SIGMA
     heaviest: float  # of the recent weights that the user gave
     calm_sigma: float  # σ at the last challenge
     level: Level
@@ -59,7 +68,13 @@ class Regression(Linear):
     design: Floats = scratch("2+dense", fill=1.0)  # of the event at hand
 
     def __init__(
-        self, *, block_size: int, l2: float | None, memory: float | None, absent: Absent, seed: int | None
+        self,
+        *,
+        contamination: float,
+        l2: float | None,
+        memory: float | None,
+        absent: Absent,
+        seed: int | None,
     ) -> None:
         super().__init__(
             seed=seed,
@@ -69,7 +84,7 @@ class Regression(Linear):
             noise=RunningScale(memory=CAPACITY),
             ridge=Ridge(automatic=l2 is None, strength=1.0 if l2 is None else l2),
             tuning=Schedule(growth=0.3, longest=4096),
-            fit=TrimmedFit(capacity=CAPACITY, block_size=block_size),
+            fit=TrimmedFit(CAPACITY, contamination),
         )
 
     def dense_terms(self) -> tuple[Matrix, Floats]:
@@ -82,7 +97,7 @@ class Regression(Linear):
 
 @inline
 def _sigma(model: Regression) -> float:
-    return max(model.noise.sigma, LEAST_SIGMA)
+    return max(model.noise.sigma, model.least_sigma)
 
 
 @inline
@@ -216,6 +231,8 @@ def _challenge(model: Regression) -> None:
         fit.trust[i] = frame.weights[i] * leverage / (doubt(model) if frame.irregular else 1.0)
         fit.design[i, 0] = _standard_target(model, frame.targets[i] - model.offsets[i, 0])
         fit.design[i, 1] = 1.0
+    allow_for_ties(fit, frame.targets[:count])
+    model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, incumbent))
     too_few = count < min(CAPACITY, 8 + 3 * len(incumbent))  # half of them could be fitted exactly
     if not too_few:
         challenger(fit, model.ridge, frame.reservoir, count)
@@ -248,9 +265,10 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
         fit.design[i, 0] = _standard_target(model, frame.targets[i] - model.offsets[i, 0])
     optimism = sigma = 1.0
     for _ in range(5 if from_median else 3):
+        model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, coefficients))
         fill_losses(fit, count, coefficients)
         copy(fit.work[:count], fit.losses)
-        sigma = max(optimism * MAD_TO_SIGMA * median(fit.work[:count]), LEAST_SIGMA)
+        sigma = max(optimism * MAD_TO_SIGMA * median(fit.work[:count]), model.least_sigma)
         for i in range(count):
             fit.weights[i] = fit.trust[i] * residual_weight(
                 fit.losses[i] / sigma, FLOOR * min(fit.trust[i], 1.0)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from ..core.fields import Absent
 from ..core.jit import Floats, Matrix
-from ..core.values import check_range
+from ..core.values import check_contamination, check_range
 from . import classification
 from .base import CompiledClassifier
 
@@ -64,7 +64,7 @@ class RobustClassifier(CompiledClassifier):
         seed: int | None = None,
     ) -> None:
         super().__init__()
-        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(contamination)
         check_range("l2", l2, 1e-6, 1e12)
         self.contamination = contamination
         self.l2 = l2

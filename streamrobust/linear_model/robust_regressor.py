@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.blocks import block_size_for
 from ..core.fields import Absent, Event
 from ..core.jit import kernel
 from ..core.order import MAD_TO_SIGMA
 from ..core.reservoir import held
 from ..core.reweighting import REJECTED
-from ..core.values import check_range
+from ..core.rows import like
+from ..core.values import check_contamination, check_range
 from . import regression
-from .base import CompiledRegressor, like
+from .base import CompiledRegressor
 
 TAIL_REACH = 3.0  # good residuals end within this multiple of their own 90th percentile
 
@@ -30,7 +30,8 @@ class RobustRegressor(CompiledRegressor):
     Parameters
     ----------
     contamination
-        The largest share of outliers to resist.
+        The largest share of outliers to resist. For a target that is mostly 0, give less than the
+        share of the other values.
     l2
         The ridge penalty on standardised slopes, in events' worth. By default the stream's evidence sets it.
     memory
@@ -70,7 +71,7 @@ class RobustRegressor(CompiledRegressor):
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
-        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(contamination)
         if l2 is not None:
             check_range("l2", l2, 0, 1e12)
         self.contamination = contamination
@@ -79,7 +80,7 @@ class RobustRegressor(CompiledRegressor):
         self.absent = absent
         self.seed = seed
         self._state = regression.Regression(
-            block_size=block_size_for(contamination), l2=l2, memory=memory, absent=absent, seed=seed
+            contamination=contamination, l2=l2, memory=memory, absent=absent, seed=seed
         )
 
     @property

@@ -4,22 +4,29 @@ Each step cuts the events into fresh random blocks, keeps the half with the lowe
 to their least-squares fit. With blocks of one event this is a trimmed fit.
 """
 
+import math
+
 from ..core.algebra import add_outer_products, copy, dot, fill
+from ..core.blocks import block_size_for
 from ..core.jit import Floats, Ints, Matrix, compiled
-from ..core.order import median
+from ..core.order import median, quantile
 from ..core.reservoir import Reservoir, block, block_means, partition
 from ..core.state import State, scratch, setting
 from .ridge import Ridge, solve
 
 HELD_OUT = 4  # every fourth place judges the fit, which would flatter itself on its own events
 SCOUTING_STEPS, FINAL_STEPS = 2, 4
+TIED = 0.6  # with a smaller share of targets that differ from the median, ties can fill the better half
+SCATTERED = 0.1  # runs for each such target: with fewer they are a burst, or the end of a regime
 CENTRAL, NEWEST, ALL = range(3)  # the starts: they escape leverage points, an old regime, and bad luck
 
 
 class TrimmedFit(State):
     """Working space. The caller fills `design` and `trust`, which is each event's weight before any fit."""
 
+    contamination: float = setting()
     block_size: int = setting()
+    must_fit: float = scratch()  # a share of the events, where targets are tied; otherwise 0
     design: Matrix = scratch("capacity", "2+dense")
     trust: Floats = scratch("capacity")
     weights: Floats = scratch("capacity")
@@ -30,6 +37,10 @@ class TrimmedFit(State):
     products: Matrix = scratch("2+dense", "2+dense")
     trial: Floats = scratch("1+dense")
     best: Floats = scratch("1+dense")
+
+    def __init__(self, capacity: int, contamination: float) -> None:
+        size = block_size_for(contamination)
+        super().__init__(capacity=capacity, contamination=contamination, block_size=size)
 
 
 @compiled
@@ -105,4 +116,31 @@ def held_out_loss(fit: TrimmedFit, count: int, coefficients: Floats) -> float:
     judges = (count + HELD_OUT - 1) // HELD_OUT
     for i in range(judges):
         fit.work[i] = fit.losses[HELD_OUT * i]
-    return median(fit.work[:judges])
+    return quantile(fit.work[:judges], max(fit.must_fit, 0.5))
+
+
+@compiled
+def allow_for_ties(fit: TrimmedFit, targets: Floats) -> None:
+    """Note whether most targets are equal, as counts often are, while the rest are too many to be outliers.
+
+    A constant then fits the better half exactly. So fits are judged on all but `contamination` of the events.
+    """
+    count = len(targets)
+    copy(fit.work[:count], targets)
+    usual, others, runs = median(fit.work[:count]), 0, 0
+    for i in range(count):
+        others += int(targets[i] != usual)
+        runs += int(targets[i] != usual and targets[(i + 1) % count] == usual)
+    expected = fit.contamination * count
+    outliers = expected + 3.0 * math.sqrt(expected) + 1.0  # the most that chance puts among so many events
+    tied = outliers < others < TIED * count and runs > SCATTERED * others
+    fit.must_fit = 1.0 - outliers / count if tied else 0.0
+
+
+@compiled
+def tied_sigma(fit: TrimmedFit, count: int, coefficients: Floats) -> float:
+    """Return the σ that leaves weight to the targets that are not tied, or 0 if there is no need."""
+    if fit.must_fit == 0.0:
+        return 0.0
+    fill_losses(fit, count, coefficients)
+    return quantile(fit.losses[:count], fit.must_fit)

@@ -3,7 +3,6 @@
 import math
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 from river.metrics import base
 
 from ..core.blocks import block_size_for
@@ -17,8 +16,16 @@ from ..core.risk import (
     probability_of,
     robust_mean,
 )
+from ..core.rows import as_events
 from ..core.saving import Saved
-from ..core.values import as_column, as_number, check_choice, check_range, is_missing
+from ..core.values import (
+    as_column,
+    as_labels,
+    as_number,
+    check_choice,
+    check_contamination,
+    is_missing,
+)
 
 _robust_mean = kernel(robust_mean)
 
@@ -56,7 +63,7 @@ class _RobustLoss(Saved, base.Metric):
         window: int = 10_000,
     ) -> None:
         check_choice("aggregator", aggregator, ("median", "huber"))
-        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(contamination)
         self.aggregator = aggregator
         self.contamination = contamination
         self.window = window
@@ -185,14 +192,12 @@ class RobustLogLoss(_RobustLoss, base.MultiClassMetric):
             _update_log_loss(self._state, self._state.group(y_true), probability)
 
     def update_many(self, y_true: Any, y_pred: Any) -> None:
-        """Add a column of labels and a column of what `update` takes, in order."""
-        labels, predictions = _as_list(y_true), _as_list(y_pred)
-        if len(labels) != len(predictions):
-            raise ValueError(f"there are {len(labels):,} labels but {len(predictions):,} predictions")
+        """Add a column of labels, with a column of what `update` takes or a frame with one for each label."""
+        labels, rows = (
+            as_labels(y_true, "y_true"),
+            as_events(y_pred) if hasattr(y_pred, "columns") else y_pred,
+        )
+        predictions = as_labels(rows, "y_pred", len(labels))
         pairs = zip(labels, predictions, strict=True)
         for label, probability in [(y, probability_of(y, p)) for y, p in pairs if not is_missing(y)]:
             _update_log_loss(self._state, self._state.group(label), probability)
-
-
-def _as_list(column: Any) -> list[Any]:
-    return list(column) if isinstance(column, list | tuple) else np.asarray(column).tolist()

@@ -8,7 +8,7 @@ from river import base
 from ..core.fields import Event
 from ..core.risk import Losses, error_on, probability_on
 from ..core.saving import Saved
-from ..core.values import as_number, check_count, check_range, is_missing
+from ..core.values import as_number, check_contamination, check_count, is_missing
 from .matches import Matches, play
 
 MOST_MODELS = 1000
@@ -27,7 +27,7 @@ class _Tournament(Saved, base.Estimator):
                 )
         if len(set(map(id, self.models))) < len(self.models):
             raise ValueError("one model is listed twice, and would learn each event twice")
-        check_range("contamination", contamination, 0, 0.5, ends="[)")
+        check_contamination(contamination)
         self.contamination = contamination
         self.window = window
         self._classifier = self._kind is base.Classifier

@@ -6,7 +6,7 @@ from typing import Literal
 from ..core.blocks import block_size_for, huber_of_means, median_of_means
 from ..core.jit import Floats, kernel
 from ..core.scores import EFFICIENT_BETA, SCORES, m_estimate
-from ..core.values import check_choice, check_range
+from ..core.values import check_choice, check_contamination, check_range
 from .windowed import Windowed
 
 _median_of_means = kernel(median_of_means)
@@ -18,7 +18,7 @@ class _OfMeans(Windowed):
     def __init__(
         self, *, contamination: float = 0.05, window: int | None = None, block_size: int | None = None
     ) -> None:
-        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(contamination)
         super().__init__(window, block_size_for(contamination) if block_size is None else block_size)
         self.contamination = contamination
         self.block_size = block_size
@@ -90,8 +90,8 @@ class MEstimator(Windowed):
 
     Parameters
     ----------
-    score
-        Huber's ψ is bounded, so an outlier's size does not matter. Catoni's grows like a logarithm and
+    psi
+        Huber's score is bounded, so an outlier's size does not matter. Catoni's grows like a logarithm and
         the polynomial like a `p`-th root: they are less biased on heavy tails, but follow huge outliers.
     beta
         Where ψ departs from the identity, in robust deviations of the values.
@@ -102,7 +102,7 @@ class MEstimator(Windowed):
 
     Examples
     --------
-    >>> mean = MEstimator(score="catoni")
+    >>> mean = MEstimator(psi="catoni")
     >>> mean.update_many([20.0, 21.0, 25.0, 19.0, 20.0])
     >>> round(mean.get(), 1)
     20.9
@@ -114,19 +114,19 @@ class MEstimator(Windowed):
 
     def __init__(
         self,
-        score: Literal["huber", "catoni", "polynomial"] = "huber",
+        psi: Literal["huber", "catoni", "polynomial"] = "huber",
         *,
         beta: float = EFFICIENT_BETA,
         p: float = 5.0,
         window: int | None = None,
     ) -> None:
-        check_choice("score", score, SCORES)
+        check_choice("psi", psi, SCORES)
         check_range("beta", beta, 0, math.inf, ends="()")
         check_range("p", p, 1, math.inf, ends="[)")
         super().__init__(window, block_size=1)
-        self.score = score
+        self.psi = psi
         self.beta = beta
         self.p = p
 
     def _combine(self, means: Floats, work: Floats) -> float:
-        return _m_estimate(means, work, float(self.beta), SCORES[self.score], float(self.p))
+        return _m_estimate(means, work, float(self.beta), SCORES[self.psi], float(self.p))

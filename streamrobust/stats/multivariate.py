@@ -16,7 +16,7 @@ from ..core.reweighting import leverage_weight
 from ..core.saving import Saved
 from ..core.scores import EFFICIENT_BETA, huber_weight
 from ..core.state import State, array, scratch, setting
-from ..core.values import as_table, check_range
+from ..core.values import as_table, check_contamination
 from .windowed import check_mergeable, count_blocks
 
 MOST_FIELDS = 10_000
@@ -182,7 +182,7 @@ class MultivariateMean(Saved, base.Base):
         block_size: int | None = None,
         absent: Absent = "auto",
     ) -> None:
-        check_range("contamination", contamination, 1e-9, 0.5, ends="[)")
+        check_contamination(contamination)
         size = block_size_for(contamination) if block_size is None else block_size
         blocks = count_blocks(window, size, MOST_BLOCKS)
         self.contamination = contamination

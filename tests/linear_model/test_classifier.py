@@ -120,3 +120,19 @@ def test_too_many_classes_are_refused_and_change_nothing():
     with pytest.raises(ValueError, match="limit of 256 classes"):
         model.learn_many(np.ones((300, 1)), np.arange(300))
     assert dumps(model) == before
+
+
+@pytest.mark.parametrize("deviations", [30, 300, -1e6])
+def test_a_rare_class_that_lies_far_out_is_not_taken_for_broken_cells(deviations):
+    rng = np.random.default_rng(0)
+    X, rare = rng.normal(size=(ROWS, 3)), rng.random(ROWS) < 0.02
+    X[:, 0] += deviations * rare
+    guesses = RobustClassifier(seed=0).predict_learn_many(X, rare)
+    assert np.sum((guesses != rare)[1000:]) <= 3
+
+
+def test_a_class_in_the_tail_of_a_skewed_field_is_learned():
+    X = np.random.default_rng(0).lognormal(0, 2, (ROWS, 3))
+    large = X[:, 0] > 50
+    guesses = RobustClassifier(seed=0).predict_learn_many(X, large)
+    assert np.mean((guesses != large)[1000:]) < 0.2 * large.mean()

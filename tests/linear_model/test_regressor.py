@@ -179,3 +179,30 @@ def test_thousands_of_one_hot_names_beside_a_reading():
     assert model.weights["hpa"] == pytest.approx(0.5, abs=0.01)
     x = events[-1][0]
     assert model.predict_one(x) == pytest.approx(model.intercept + sum(model.weights[k] * x[k] for k in x))
+
+
+@pytest.mark.parametrize(("rate", "contamination"), [(0.5, 0.3), (0.25, 0.1), (0.05, 0.01)])
+def test_counts_that_are_mostly_zero_are_fitted_if_the_rest_are_too_many_for_outliers(rate, contamination):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (ROWS, 2))
+    truth = rate * (1 + X[:, 0])
+    y = rng.poisson(truth).astype(float)
+    y[::400] = -9999
+    found = RobustRegressor(contamination=contamination, seed=0).predict_learn_many(X, y)
+    assert rms((found - truth)[3000:]) < 0.25 * rate
+
+
+def test_a_constant_target_stays_exact_among_outliers():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(ROWS, 2)), np.where(rng.random(ROWS) < 0.25, 1e4, 7.0)
+    assert RobustRegressor(seed=0).predict_learn_many(X, y)[1000:] == pytest.approx(7, abs=1e-3)
+
+
+@pytest.mark.parametrize("death", range(2000, 4000, 125))
+def test_a_sensor_that_sticks_on_a_sentinel_costs_only_what_it_explained(death):
+    rng = np.random.default_rng(0)
+    X = rng.normal(50, 5, (ROWS, 2))
+    truth = X.sum(axis=1)
+    X[death:, 0] = -999
+    found = RobustRegressor(seed=0).predict_learn_many(X, truth + rng.normal(size=ROWS))
+    assert rms((found - truth)[death:]) < 5.5

@@ -12,7 +12,7 @@ from ...core.fields import Absent, Event, Fields
 from ...core.jit import Column, Floats, Matrix, Table
 from ...core.saving import Saved
 from ...core.times import as_second, timed_table
-from ...core.values import Names, as_table, check_range
+from ...core.values import Names, as_table, check_contamination
 from ..explanation import Contribution, MinChange, check_min_change, min_changes, ranked
 from ..tail import Tail
 from .judging import ALERT, Judge
@@ -77,7 +77,7 @@ class SeriesDetector(Saved, base.AnomalyDetector):
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
-        check_range("contamination", contamination, 0, 0.5, ends="(]")
+        check_contamination(contamination)
         self.time = time
         self.contamination = contamination
         self.min_change = check_min_change(min_change)
