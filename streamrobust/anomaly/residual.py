@@ -11,9 +11,17 @@ from ..core.fields import Event
 from ..core.jit import Floats
 from ..core.rows import as_events
 from ..core.saving import Saved
-from ..core.values import as_column, as_number, check_range, is_missing
+from ..core.values import (
+    as_column,
+    as_labels,
+    as_number,
+    as_weights,
+    check_contamination,
+    check_weight,
+    is_missing,
+)
 from ..linear_model import RobustClassifier, RobustRegressor
-from ..linear_model.base import MAX_CLASSES, MAX_WEIGHT, CompiledClassifier, CompiledRegressor
+from ..linear_model.base import MAX_CLASSES, CompiledClassifier, CompiledRegressor, check_classes
 from .labels import Labels, judge_many, judge_one
 from .rescaler import Rescaler, rescale_many, rescale_one
 
@@ -59,7 +67,7 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
     def __init__(self, model: Any = None, *, contamination: float = 0.1, seed: int | None = None) -> None:
         if not (model is None or isinstance(model, (base.Regressor, base.Classifier))):
             raise TypeError(f"model must be a river regressor or classifier, not {model!r:.80}")
-        check_range("contamination", contamination, 0, 0.5, ends="(]")
+        check_contamination(contamination)
         self.model: Any = RobustRegressor(seed=seed) if model is None else model
         self.contamination = contamination
         self.seed = seed
@@ -73,7 +81,7 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
 
     def learn_one(self, x: Event, y: Any, w: float = 1.0) -> None:
         """Learn an event, faulty or not. A missing target, or `w=0`, teaches nothing."""
-        check_range("w", w, 0, MAX_WEIGHT)
+        check_weight(w)
         evidence = self._evidence(x, y)
         y = y if self._classifies else as_number(y, "y")
         if w and not is_missing(y):
@@ -93,7 +101,7 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
     def score_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Floats:
         """Score each row, then learn it."""
         scores = np.empty(len(X))
-        weights = as_column(np.full(len(X), w) if np.ndim(w) == 0 else w, "w", len(X))
+        weights = as_weights(w, np.ones(len(X)))
         if isinstance(self.model, CompiledRegressor):
             targets = as_column(y, "y", len(X))
             predictions = np.asarray(self.model.predict_learn_many(X, targets, weights))
@@ -101,9 +109,7 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
                 sizes = np.where(np.isfinite(targets), np.abs(targets - predictions), math.nan)
             rescale_many(self._state, sizes, weights, scores)
             return scores
-        labels = np.fromiter(y, object).tolist() if isinstance(y, list) else np.asarray(y, object).tolist()
-        if len(labels) != len(X):
-            raise ValueError(f"'y' must have one value for each of the {len(X)} rows, but has {len(labels)}")
+        labels = as_labels(y, "y", len(X))
         if isinstance(self.model, CompiledClassifier):
             self._judge_labels(X, labels, weights, scores)
             return scores
@@ -148,8 +154,7 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
         classes = self._index_of
         for label in dict.fromkeys(labels):
             if label not in classes:
-                if len(classes) == MAX_CLASSES:
-                    raise ValueError(f"the label {label!r:.80} is over the limit of {MAX_CLASSES} classes")
+                check_classes(len(classes) + 1, label)
                 classes = classes | {label: len(classes)}
         return classes
 

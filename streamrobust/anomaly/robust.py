@@ -6,27 +6,24 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from river import base
 
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
 from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
-from ..core.saving import Saved
 from ..core.state import State, scratch, setting
-from ..core.values import Names, as_table, check_count, check_range
+from ..core.values import Names, as_table, check_contamination, check_count
+from .base import MAX_FIELDS, NO_ROWS, Detector
 from .blame import blame
 from .cloud import Cloud, absorb, distance, fit_cloud, measure, reduce_to_used
-from .explanation import Contribution, MinChange, check_min_change, min_changes, ranked
+from .explanation import Contribution, MinChange, check_min_change, ranked
 from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
 from .ruler import EDGE_SHARE, any_value
 
-MAX_FIELDS = 512
 USUAL_SCORE = 1.0  # below it an event needs no excuse
 _NEVER = math.nan  # a threshold that no score reaches, not even one from a damaged model
-_NO_ROWS = np.empty((0, 0))
 
 
-class _Detector(State):
+class _Detection(State):
     cloud: Cloud
     gauge: Gauge
     lenient: bool = setting()  # whether there is a `min_change`
@@ -39,7 +36,7 @@ class _Detector(State):
         self.cloud.stale |= keep is not None
 
 
-class RobustDetector(Saved, base.AnomalyDetector):
+class RobustDetector(Detector):
     """Scores how unusual an event is among the recent ones, on raw units and with no tuning.
 
     It finds wild values, broken relations between fields, and events that fall between operating modes.
@@ -96,7 +93,7 @@ class RobustDetector(Saved, base.AnomalyDetector):
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
-        check_range("contamination", contamination, 0, 0.5, ends="(]")
+        check_contamination(contamination)
         check_count("window", window, 100, 10**9)
         self.contamination = contamination
         self.window = window
@@ -104,7 +101,7 @@ class RobustDetector(Saved, base.AnomalyDetector):
         self.absent = absent
         self.seed = seed
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
-        self._state = _Detector(
+        self._state = _Detection(
             cloud=Cloud(contamination, window, self._fields, seed),
             gauge=Gauge(contamination, patience=contamination * window),
             lenient=min_change is not None,
@@ -130,22 +127,10 @@ class RobustDetector(Saved, base.AnomalyDetector):
         state, values = self._state, self._fields.row
         return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
 
-    def learn_many(self, X: Any) -> None:
-        """Learn each row of an Arrow table or batch, a pandas or polars frame, or an array."""
-        self._many(X, answer=False, learn=True)
-
-    def score_many(self, X: Any) -> Floats:
-        """Score each row, and learn none."""
-        return self._many(X, answer=True, learn=False)
-
-    def score_learn_many(self, X: Any) -> Floats:
-        """Score each row, then learn it."""
-        return self._many(X, answer=True, learn=True)
-
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
         names, table = as_table(X)
         scores = np.empty(len(table))
-        self._watch(names, table, _NEVER, scores, _NO_ROWS, _NO_ROWS, answer, learn)
+        self._watch(names, table, _NEVER, scores, NO_ROWS, NO_ROWS, answer, learn)
         return scores
 
     def _watch(
@@ -194,14 +179,9 @@ class RobustDetector(Saved, base.AnomalyDetector):
         self._align_min_change()
         return _explain_one(self._state)
 
-    def _align_min_change(self) -> None:
-        by_slot = self._state.min_change
-        if len(by_slot) and by_slot[0] < 0:  # a change of the fields has emptied it
-            by_slot[:] = min_changes(self.min_change, self._fields.names)
-
 
 @inline
-def _score(state: _Detector, values: Column) -> tuple[float, float]:
+def _score(state: _Detection, values: Column) -> tuple[float, float]:
     """Return an event's distance, and its score before any `min_change`."""
     spread(state.cloud.fields, values)
     measured = measure(state.cloud)
@@ -209,7 +189,7 @@ def _score(state: _Detector, values: Column) -> tuple[float, float]:
 
 
 @compiled
-def _learn(state: _Detector, values: Column, measured: float, score: float) -> bool:
+def _learn(state: _Detection, values: Column, measured: float, score: float) -> bool:
     """Learn the event just scored, and say whether a fit is due."""
     note_usage(state.cloud.fields, values)
     if measured >= 0.0:
@@ -220,7 +200,7 @@ def _learn(state: _Detector, values: Column, measured: float, score: float) -> b
 
 
 @compiled
-def _explain(state: _Detector, score: float) -> float:
+def _explain(state: _Detection, score: float) -> float:
     """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
     cloud, shares, row = state.cloud, state.shares, state.cloud.fields.row
     blame(cloud, gauge_distance(state.gauge, USUAL_SCORE), state.expected, shares)
@@ -238,30 +218,30 @@ def _explain(state: _Detector, score: float) -> float:
 
 
 @kernel
-def _score_one(state: _Detector) -> float:
+def _score_one(state: _Detection) -> float:
     return _score(state, pending(state.cloud.fields))[1]
 
 
 @kernel
-def _learn_one(state: _Detector) -> bool:
+def _learn_one(state: _Detection) -> bool:
     values = pending(state.cloud.fields)
     measured, score = _score(state, values)
     return _learn(state, values, measured, score)
 
 
 @kernel
-def _fit(state: _Detector, room: Matrix) -> None:
+def _fit(state: _Detection, room: Matrix) -> None:
     fit_cloud(state.cloud, room)
 
 
 @kernel
-def _explain_one(state: _Detector) -> float:
+def _explain_one(state: _Detection) -> float:
     return _explain(state, _score(state, pending(state.cloud.fields))[1])
 
 
 @kernel
 def _run(
-    state: _Detector,
+    state: _Detection,
     room: Matrix,
     table: Table,
     start: int,

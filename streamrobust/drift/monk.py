@@ -17,7 +17,7 @@ from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
 from ..core.saving import Saved
 from ..core.state import State, array, setting
-from ..core.values import as_column, as_table, check_count, check_range
+from ..core.values import as_column, as_table, check_contamination, check_count, check_range
 from .comparison import (
     BLOCKS,
     MAJORITY,
@@ -109,7 +109,7 @@ class MONK(Saved, base.DriftAndWarningDetector):
     ) -> None:
         check_range("run_length", run_length, 100, 1e15)
         check_count("window", window, 8 * BLOCKS, 10**9)
-        check_range("contamination", contamination, 0, 0.5)
+        check_contamination(contamination)
         self.run_length = run_length
         self.window = window
         self.contamination = contamination

@@ -58,11 +58,7 @@ class KernelClassifier(DescentLearner, CompiledClassifier):
             check_range("bandwidth", bandwidth, 1e-6, 1e6)
         check_count("n_waves", n_waves, 1, MAX_WAVES)
         self.bandwidth, self.n_waves = bandwidth, n_waves
-        self.aggregator, self.loss, self.contamination, self.n_blocks = (
-            aggregator,
-            loss,
-            contamination,
-            n_blocks,
-        )
+        self.aggregator, self.loss = aggregator, loss
+        self.contamination, self.n_blocks = contamination, n_blocks
         self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
         self._start(CLASS_LOSSES, n_waves, bandwidth or 0.0)

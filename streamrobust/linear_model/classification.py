@@ -81,7 +81,7 @@ class Classification(Linear):
         super().__init__(seed=seed, absent=absent, prior=SPARSE_PRIOR, memory=memory, logistic=logistic)
 
     def dense_terms(self) -> tuple[Matrix, Floats]:
-        return self.in_raw_units(self.parameters[self.best, :, INTERCEPT:].T)
+        return self.frame.in_raw_units(self.parameters[self.best, :, INTERCEPT:].T)
 
     def add_to_intercepts(self, amounts: Floats) -> None:
         self.parameters[:, :, INTERCEPT] += amounts

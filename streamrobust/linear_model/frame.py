@@ -6,6 +6,8 @@ to the field's trusted range, and one absurdly far outside it is a broken cell, 
 
 import math
 
+import numpy as np
+
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.jit import Floats, Matrix, compiled, inline
 from ..core.lanes import LANES, all_lanes, load, splat, store, total
@@ -52,6 +54,12 @@ class Frame(State):
     def __init__(self, seed: int | None) -> None:
         reservoir = Reservoir(capacity=CAPACITY, reach=CAPACITY, random=seeded(seed))
         super().__init__(capacity=CAPACITY, reservoir=reservoir, schedule=Schedule(growth=0.4, longest=8192))
+
+    def in_raw_units(self, coefficients: Matrix) -> tuple[Matrix, Floats]:
+        """Turn an intercept and slopes on z, as (coefficient, output), into slopes and intercepts."""
+        scale, centre = self.scale[:, None], np.nan_to_num(self.centre)[:, None]
+        slopes = np.divide(coefficients[1:], scale, np.zeros_like(coefficients[1:]), where=scale > 0)
+        return slopes, coefficients[0] - (slopes * centre).sum(axis=0)
 
 
 @inline

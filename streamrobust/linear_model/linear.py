@@ -67,12 +67,6 @@ class Linear(State):
     def add_to_intercepts(self, amounts: Floats) -> None:
         raise NotImplementedError
 
-    def in_raw_units(self, coefficients: Matrix) -> tuple[Matrix, Floats]:
-        """Turn an intercept and slopes on z, as (coefficient, output), into slopes and intercepts."""
-        scale, centre = self.frame.scale[:, None], np.nan_to_num(self.frame.centre)[:, None]
-        slopes = np.divide(coefficients[1:], scale, np.zeros_like(coefficients[1:]), where=scale > 0)
-        return slopes, coefficients[0] - (slopes * centre).sum(axis=0)
-
     def terms(self) -> tuple[Matrix, Floats]:
         """Like `dense_terms`, for all fields."""
         (slopes, intercepts), rest = self.dense_terms(), slice(self.fields.pinned, self.fields.known)

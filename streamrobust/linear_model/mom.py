@@ -103,13 +103,9 @@ class DescentLearner(Learner):
 
     def _terms(self) -> tuple[list[dict[Hashable, float]], list[float]]:
         """Return the slopes and the intercept of each score, in the units of the fields."""
-        state, frame = self._state, self._state.frame
-        varied, average = frame.scale > 0, state.descent.average
-        slopes = np.divide(average[:, 1:], frame.scale, np.zeros_like(average[:, 1:]), where=varied)
-        intercepts = average[:, 0] - np.sum(slopes[:, varied] * frame.centre[varied], axis=1)
-        return [
-            dict(zip(state.fields.names, row, strict=True)) for row in slopes.tolist()
-        ], intercepts.tolist()
+        names = self._state.fields.names
+        slopes, intercepts = self._state.frame.in_raw_units(self._state.descent.average.T)
+        return [dict(zip(names, row, strict=True)) for row in slopes.T.tolist()], intercepts.tolist()
 
 
 class MOMRegressor(DescentLearner, CompiledRegressor):
@@ -171,12 +167,8 @@ class MOMRegressor(DescentLearner, CompiledRegressor):
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
-        self.aggregator, self.loss, self.contamination, self.n_blocks = (
-            aggregator,
-            loss,
-            contamination,
-            n_blocks,
-        )
+        self.aggregator, self.loss = aggregator, loss
+        self.contamination, self.n_blocks = contamination, n_blocks
         self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
         self._start(TARGET_LOSSES)
 
@@ -235,12 +227,8 @@ class MOMClassifier(DescentLearner, CompiledClassifier):
         seed: int | None = None,
     ) -> None:
         super().__init__()
-        self.aggregator, self.loss, self.contamination, self.n_blocks = (
-            aggregator,
-            loss,
-            contamination,
-            n_blocks,
-        )
+        self.aggregator, self.loss = aggregator, loss
+        self.contamination, self.n_blocks = contamination, n_blocks
         self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
         self._start(CLASS_LOSSES)
 

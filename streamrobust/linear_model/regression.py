@@ -88,7 +88,7 @@ class Regression(Linear):
         )
 
     def dense_terms(self) -> tuple[Matrix, Floats]:
-        slopes, intercepts = self.in_raw_units(self.unit * self.coefficients[self.best, :, None])
+        slopes, intercepts = self.frame.in_raw_units(self.unit * self.coefficients[self.best, :, None])
         return slopes, intercepts + (self.origin + self.unit * correction(self.level))
 
     def add_to_intercepts(self, amounts: Floats) -> None:

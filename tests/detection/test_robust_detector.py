@@ -190,7 +190,7 @@ def test_an_infinite_score_asks_for_no_explanation():
     detector, guard = trained(correlated(0, 500)), np.zeros((10, 5))
     detector._state.gauge.inflation = 0.0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("streamrobust.anomaly.robust._NO_ROWS", guard)
+        patch.setattr("streamrobust.anomaly.robust.NO_ROWS", guard)
         assert np.isinf(detector.score_many(correlated(1, 10))).all()
     assert not guard.any()
 

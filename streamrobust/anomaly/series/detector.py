@@ -6,23 +6,19 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from river import base
 
 from ...core.fields import Absent, Event, Fields
 from ...core.jit import Column, Floats, Matrix, Table
-from ...core.saving import Saved
 from ...core.times import as_second, timed_table
 from ...core.values import Names, as_table, check_contamination
-from ..explanation import Contribution, MinChange, check_min_change, min_changes, ranked
+from ..base import MAX_FIELDS, NO_ROWS, Detector
+from ..explanation import Contribution, MinChange, check_min_change, ranked
 from ..tail import Tail
 from .judging import ALERT, Judge
 from .scoring import Series, step_many, step_one
 
-MAX_FIELDS = 512
-_NO_ROWS = np.empty((0, 0))
 
-
-class SeriesDetector(Saved, base.AnomalyDetector):
+class SeriesDetector(Detector):
     """Scores how unusual values are for their time, on raw units and with no period to give.
 
     It learns each field's level, trend and daily and weekly cycles, and finds spikes, dips inside the usual
@@ -102,18 +98,6 @@ class SeriesDetector(Saved, base.AnomalyDetector):
         state, values = self._state, self._fields.row
         return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
 
-    def learn_many(self, X: Any) -> None:
-        """Learn each row of an Arrow table or batch, a pandas or polars frame, or an array."""
-        self._many(X, answer=False, learn=True)
-
-    def score_many(self, X: Any) -> Floats:
-        """Score each row as if it came next, and learn none."""
-        return self._many(X, answer=True, learn=False)
-
-    def score_learn_many(self, X: Any) -> Floats:
-        """Score each row, then learn it."""
-        return self._many(X, answer=True, learn=True)
-
     def _one(self, x: Event, *, learn: bool) -> float:
         time = math.nan
         if self.time is not None:
@@ -133,7 +117,7 @@ class SeriesDetector(Saved, base.AnomalyDetector):
         else:
             names, times, table = timed_table(X, self.time)
         scores = np.empty(len(table))
-        self._watch(names, times, table, ALERT, scores, _NO_ROWS, _NO_ROWS, answer=answer, learn=learn)
+        self._watch(names, times, table, ALERT, scores, NO_ROWS, NO_ROWS, answer=answer, learn=learn)
         return scores
 
     def _watch(
@@ -157,14 +141,9 @@ class SeriesDetector(Saved, base.AnomalyDetector):
         state, narrowest = self._state, 0.0
         if margins is not None:
             narrowest = -NormalDist().inv_cdf(0.5 * 10.0 ** -min(threshold, 300))
-        found = scores, expected, shares, _NO_ROWS if margins is None else margins
+        found = scores, expected, shares, NO_ROWS if margins is None else margins
         for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
             if self.min_change is not None:
                 self._align_min_change()
             work = times, table, rows.start, rows.stop, answers, learns
             step_many(state, *work, threshold, narrowest, *found)
-
-    def _align_min_change(self) -> None:
-        by_slot = self._state.min_change
-        if len(by_slot) and by_slot[0] < 0:  # a change of the fields has emptied it
-            by_slot[:] = min_changes(self.min_change, self._fields.names)

@@ -1,0 +1,42 @@
+"""What the detectors of unlabelled events share: batches, and `min_change` for each slot."""
+
+import abc
+from typing import Any
+
+import numpy as np
+from river import base
+
+from ..core.fields import Fields
+from ..core.jit import Floats
+from ..core.saving import Saved
+from .explanation import MinChange, min_changes
+
+MAX_FIELDS = 512
+NO_ROWS = np.empty((0, 0))  # stands for an output that is not wanted
+
+
+class Detector(Saved, base.AnomalyDetector):
+    """A subclass's `_state` has a scratch array `min_change` over the fields, filled with −1."""
+
+    min_change: MinChange
+    _fields: Fields
+
+    def learn_many(self, X: Any) -> None:
+        """Learn each row of an Arrow table or batch, a pandas or polars frame, or an array."""
+        self._many(X, answer=False, learn=True)
+
+    def score_many(self, X: Any) -> Floats:
+        """Score each row as if it came next, and learn none."""
+        return self._many(X, answer=True, learn=False)
+
+    def score_learn_many(self, X: Any) -> Floats:
+        """Score each row, then learn it."""
+        return self._many(X, answer=True, learn=True)
+
+    @abc.abstractmethod
+    def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats: ...
+
+    def _align_min_change(self) -> None:
+        by_slot = self._state.min_change
+        if len(by_slot) and by_slot[0] < 0:  # a change of the fields has emptied it
+            by_slot[:] = min_changes(self.min_change, self._fields.names)
