@@ -91,7 +91,10 @@ def run(
         outputs = {"out": out} | ({"dead_letter": dead_letter} if dead_letter else {})
         _check_distinct(source, outputs.values())
         job = _Job(processor, source, stack.enter_context(StateFolder(state)) if state else None)
-        marks = job.resume(outputs)
+        try:
+            marks = job.resume(outputs)
+        except StreamError as error:
+            raise StreamError(f"{error}; to start afresh, use a new state folder") from None
         for role, output in outputs.items():
             if isinstance(output, str | Path):
                 output = open_sink(output, resumable=state is not None, mark=marks.get(role))

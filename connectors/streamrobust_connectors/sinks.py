@@ -50,7 +50,10 @@ class _TextFile:
         self._size = mark["size"] if mark else 0
         self._file: io.FileIO | None = None
         if mark and self._size and self._tail() != mark["checksum"]:
-            raise StreamError(f"{path} has changed or gone since the checkpoint was saved")
+            raise StreamError(
+                f"{path} has changed or gone since the checkpoint was saved: "
+                "put it back, or use a new state folder"
+            )
 
     def write(self, rows: pa.RecordBatch, *, last: bool = False) -> None:
         if self._file is None:

@@ -52,6 +52,8 @@ def predict(
     """Predict each row with a saved model, and learn nothing."""
     from streamrobust.monitor import Predictor
 
+    if model.is_dir():
+        raise StreamError(f"{model} is a folder: --model takes the file that learn --save writes")
     check_apart(model, stream.out, stream.dead_letter)
 
     def make() -> Predictor:

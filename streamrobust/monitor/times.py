@@ -77,7 +77,8 @@ class Clock:
         self._last = known[-1:].tolist()
         name = ",".join(self.names)
         cells.reject(to_mask(column.is_null(nan_is_null=True)), f"{name!r} has no value")
-        cells.reject(times == NO_TIME, f"{name!r} is not a time", column)
+        tried = f" in the format {self._format}" if self._format else ""
+        cells.reject(times == NO_TIME, f"{name!r} is not a time{tried}", column)
         return times
 
     def _from_text(self, column: pa.Array) -> Ints:

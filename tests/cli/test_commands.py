@@ -62,6 +62,7 @@ def test_bad_rows_are_counted_reported_and_kept(command):
         ("learn pumps.csv --target heat --save pumps.csv", "pumps.csv is named twice"),
         ("learn pumps.csv --target heat --save nowhere/model", "there is no folder nowhere"),
         ("predict pumps.csv --model pumps.csv", "pumps.csv was not saved by streamrobust"),
+        ("predict pumps.csv --model .", ". is a folder: --model takes the file that learn --save writes"),
         ("inspect nothing", "cannot read nothing"),
         ("inspect .", "holds no checkpoint"),
     ],

@@ -92,7 +92,7 @@ def test_a_file_that_has_grown_goes_on(job):
 @pytest.mark.parametrize("text", [TEXT.replace("12,1", "12,2"), TEXT[:-5], TEXT.replace("x,y", "y,x")])
 def test_a_changed_source_is_refused(job, text):
     job.source.write_text(text)
-    job.assert_refused(r"in\.csv: it has changed since the checkpoint")
+    job.assert_refused(r"in\.csv: it has changed since the checkpoint.*use a new state folder")
 
 
 def test_a_changed_parquet_file_is_refused(tmp_path):
@@ -110,7 +110,7 @@ def test_changed_settings_are_refused(job):
 
 def test_a_changed_output_is_refused(job):
     job.out.write_bytes(job.out.read_bytes()[:-3])
-    job.assert_refused(r"out\.csv has changed or gone")
+    job.assert_refused(r"out\.csv has changed or gone.*put it back")
 
 
 def test_output_that_the_checkpoint_does_not_know_is_kept(job):

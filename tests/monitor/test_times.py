@@ -83,5 +83,10 @@ def test_a_row_without_a_time_is_rejected():
     ]
 
 
+def test_a_time_that_does_not_fit_the_given_format_names_it():
+    _, causes = read(["03/12/2024", "03/13/2024"], "day-first")
+    assert causes == ["'t' is not a time in the format day-first: '03/13/2024'"]
+
+
 def test_a_zoned_column_is_read_in_utc():
     assert read(pa.array([RIGHT], pa.timestamp("ns", "Asia/Tokyo"))) == ([RIGHT], [])
