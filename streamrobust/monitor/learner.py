@@ -1,6 +1,7 @@
 """Predict each row, then learn it, with one model for each key."""
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import pyarrow as pa
 from streamrobust.core.values import check_choice, check_count
 from streamrobust_connectors import Result, StreamError
 
-from .cells import Cells, Floats, Mask, to_labels, to_numbers
+from .cells import Cells, Floats, Mask, fold, listing, to_labels, to_numbers
 from .fields import FieldChoice
 from .keyed import Rows, texts
 from .keyed_model import KeyedModel, describe_coefficients
@@ -198,6 +199,9 @@ class Learner(Supervised):
             lines.append(
                 f"Note: {self._unusable} of the first targets were not numbers, and counted as missing."
             )
+        spellings = Counter(map(fold, self._task.classes))
+        if alike := sorted(repr(label) for label in self._task.classes if spellings[fold(label)] > 1):
+            lines.append(f"Note: Some classes differ only in letter case or spacing: {listing(alike)}.")
         lines += [*super().summary(), *self._report()]
         described = (line for item in self._estimators().items() for line in describe_coefficients(*item))
         lines += islice(described, SETS_DESCRIBED)

@@ -49,6 +49,13 @@ def test_each_row_is_predicted_and_then_learned_by_its_own_key(target, kind):
     assert [line["target"] for line in lines] == columns[target]
 
 
+def test_classes_that_differ_only_in_spelling_are_pointed_out():
+    columns = {"km": [1.0, 9.0, 8.0] * 40, "tip": ["no", "yes", "YES"] * 40}
+    feed(model := Learner(target="tip"), as_batches(columns))
+    notes = [line for line in model.summary() if line.startswith("Note")]
+    assert notes == ["Note: Some classes differ only in letter case or spacing: 'YES', 'yes'."]
+
+
 def test_text_is_encoded_and_wrong_targets_do_no_harm():
     columns = without(trips(2000), "tip", "city") | {"receipt": [f"r{i}" for i in range(2000)]}
     columns["fare"][::10] = -9999
