@@ -76,7 +76,7 @@ class Display:
             self._bar.update(self._task, description=text, total=total, completed=progress.share)
             self._bar.start()
             self._bar.refresh()
-        elif progress.share is not None and now > self._logged + LOG_SECONDS:
+        elif progress.share is not None and progress.share < 1 and now > self._logged + LOG_SECONDS:
             self._logged = now
             self.say(f"{progress.share:.0%}: {text}")
 

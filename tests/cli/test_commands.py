@@ -9,10 +9,12 @@ from rich.console import Console
 
 import streamrobust
 from streamrobust import anomaly
-from streamrobust.cli import table
+from streamrobust.cli import table, terminal
 
 
-def test_monitor_writes_explained_alerts_and_a_summary(command):
+def test_monitor_writes_explained_alerts_and_a_summary(command, monkeypatch):
+    for wait in ("QUIET_SECONDS", "LOG_SECONDS"):  # as after a slow start
+        monkeypatch.setattr(terminal, wait, 0)
     done = command("monitor pumps.csv --key pump --rate 1e-6")
     (alert,) = done.lines
     assert (done.status, list(alert)) == (0, ["row", "key", "score", "alert", "fields"])
