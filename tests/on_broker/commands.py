@@ -1,5 +1,6 @@
 """The real command, in processes of its own, and the output that an unbroken monitor gives."""
 
+import faulthandler
 import multiprocessing
 import os
 import random
@@ -7,6 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -29,6 +31,7 @@ def _become(args, errors):
     with errors.open("w") as file:
         os.dup2(file.fileno(), 2)
     sys.argv = ["streamrobust", *args]
+    faulthandler.register(signal.SIGUSR1)
     main()
 
 
@@ -46,7 +49,10 @@ class Command:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, error, *_):
+        if error and self.status is None:  # have it say where it is stuck
+            self.signal(signal.SIGUSR1)
+            time.sleep(0.5)
         self.kill()
         print(self.said)  # shown if the test fails
         self._folder.cleanup()
@@ -122,7 +128,11 @@ def unbroken(bench):
 
 def assert_unbroken(bench, lines, letters):
     expected, bad = unbroken(bench)
-    assert [tuple(map(it.get, ("partition", "offset", "key", "score", "alert"))) for it in lines] == expected
+    found = [tuple(map(it.get, ("partition", "offset", "key", "score", "alert"))) for it in lines]
+    differences = [pair for pair in zip(found, expected, strict=False) if pair[0] != pair[1]]
+    assert found == expected, (
+        f"{len(found)} lines for {len(expected)}, which first differ in {differences[:2]}"
+    )
     assert [(it["partition"], it["offset"]) for it in letters] == bad
     assert bad
     assert any(alert for *_, alert in expected)

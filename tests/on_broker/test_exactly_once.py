@@ -98,7 +98,7 @@ def test_the_broker_restarts(broker, tmp_path):
             for bench, command, writer in zip(both, workers, writers, strict=True):
                 see_progress(bench, command)
                 writer.until((tmp_path / bench.client / "out.jsonl").exists)
-            broker.kill()
+            broker.stop()
             try:
                 for command in workers + writers:
                     command.until(lambda command=command: "waiting for it" in command.said)

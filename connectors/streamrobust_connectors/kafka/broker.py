@@ -128,7 +128,9 @@ class Broker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.kill()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
         shutil.rmtree(self._folder)
 
     def _format(self) -> None:
@@ -159,10 +161,14 @@ class Broker:
                 raise StreamError(f"Kafka could not start: {_first_error(text)}")
             time.sleep(0.1)
 
-    def kill(self) -> None:
-        """End the broker at once, as a crash would, and keep its data."""
+    def stop(self) -> None:
+        """Shut the broker down, and keep its data for `start`.
+
+        It is not killed: a lone node of Kafka 4.4 that starts after a crash drops the markers of the
+        transactions that were open, and they then hang.
+        """
         if self._process:
-            self._process.kill()
+            self._process.terminate()
             self._process.wait()
 
     @property

@@ -19,12 +19,13 @@ import msgspec
 
 from ..protocol import StreamError
 from .client import Commit, Record
-from .link import Destination, Link
+from .link import Destination, Link, Timer, log
 from .reading import partitions_changed
 from .records import size
 
 VERSION = 1
 MAX_MODEL_BYTES = 8_000_000  # for a new state topic: about the most that hosted Kafka services allow
+OPEN_TRANSACTION_SECONDS = 30  # between warnings; a dead worker's transaction has timed out by then
 START_AFRESH = "use a new group to start with new models"
 
 _HEAD, _NEWEST, _PART = b"head", b"newest", b"part/"
@@ -95,9 +96,17 @@ class StateTopic:
             return {}
         with closing(client.reader(self.name)) as reader:
             reader.assign({at: first[at] for at in latest})
+            quiet = Timer()
             while any(reader.position(at) < last[at] for at in latest):
                 keep_alive()
+                if quiet.every(OPEN_TRANSACTION_SECONDS):
+                    log.warning(
+                        "waiting for a transaction that is open in %s; "
+                        "if this lasts, look for it with kafka-transactions.sh find-hanging",
+                        self.name,
+                    )
                 for fetched in reader.poll(0.1):
+                    quiet.reset()
                     latest[fetched.partition].update(zip(fetched.keys(), fetched.values, strict=True))
         return {at: self._decode(at, values) for at, values in latest.items() if values}
 
