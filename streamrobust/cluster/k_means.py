@@ -104,7 +104,7 @@ class RobustKMeans(Saved, base.Clusterer):
     Examples
     --------
     >>> model = RobustKMeans(2, seed=0)
-    >>> for watts in [1e9] + [59, 1990, 60, 2000, 61, 2010] * 25:
+    >>> for watts in [1e9] + [59, 1999, 60, 2000, 61, 2001] * 25:
     ...     model.learn_one({"watts": watts})
     >>> sorted(round(center["watts"], -1) for center in model.centers.values())
     [60.0, 2000.0]

@@ -41,6 +41,7 @@ class Fields(State):
     count: int = scratch()
     slots: Ints = scratch(0)
     values: Floats = scratch(0)
+    fresh: Ints = scratch(0)  # where in `slots` the new names are
 
     def __init__(self, *, limit: int, absent: Absent = "auto", spare_room: bool = False) -> None:
         choices = ("auto", "zero", "missing")
@@ -48,7 +49,6 @@ class Fields(State):
         super().__init__(limit=limit, absent=choices.index(absent))
         self._slot_of: dict[Hashable, int] = {}
         self._spare_room = spare_room
-        self._listed: Names = ()  # the names of the event at hand, if any is new
 
     @property
     def names(self) -> list[Hashable]:
@@ -69,9 +69,8 @@ class Fields(State):
             if new < 0:
                 x = {name: as_number(value, name) for name, value in x.items()}
                 new = self._read_slowly(x)
-            self._listed = tuple(x)
             if new and learner is not None:
-                self._admit(learner)
+                self._admit(tuple(x), new, learner)
 
     def plan(
         self, names: Names, rows: int, learner: State | None, answer: bool, first_lesson: int = 0
@@ -81,20 +80,16 @@ class Fields(State):
         As in a loop over the rows, new names are admitted only after the first row that teaches anything
         has been answered.
         """
-        self._listed, new = names, self._read_slowly(dict.fromkeys(names))
+        new = self._read_slowly(dict.fromkeys(names))
         if learner is None or first_lesson >= rows:
             yield slice(0, rows), answer, False
         elif not new:
             yield slice(0, rows), answer, True
         else:
             yield slice(0, first_lesson + 1), answer, False
-            self._admit(learner)
+            self._admit(names, new, learner)
             yield slice(first_lesson, first_lesson + 1), False, True
             yield slice(first_lesson + 1, rows), answer, True
-
-    def unknown(self) -> list[Hashable]:
-        """Return the names of the event at hand that have not been learned."""
-        return [self._listed[i] for i in self._unknown_positions()]
 
     def rearrange(self, order: Ints, learner: State) -> None:
         """Keep only these slots, in this order."""
@@ -109,24 +104,24 @@ class Fields(State):
         if count > most:
             raise ValueError(f"an event has {count:,} fields, which is over the limit of {most:,}")
         if count > len(self.slots):
-            self.slots, self.values = np.empty(2 * count, np.int64), np.empty(2 * count)
+            self.slots, self.fresh = np.empty((2, 2 * count), np.int64)
+            self.values = np.empty(2 * count)
         return _lay_out(self, numbers, self._slot_of)
 
-    def _unknown_positions(self) -> list[int]:
-        return [i for i, slot in enumerate(self.slots[: self.count].tolist()) if slot < 0]
-
-    def _admit(self, learner: State) -> None:
-        names, new = self._listed, self._unknown_positions()
-        new.sort(key=lambda i: _sort_key(names[i]))
-        needed = len(self._slot_of) + len(new)
+    def _admit(self, listed: Names, count: int, learner: State) -> None:
+        """Give slots to the `count` new names among those that the event at hand lists."""
+        new = self.fresh[:count].tolist()
+        if count > 1:
+            new.sort(key=lambda i: _sort_key(listed[i]))
+        needed = len(self._slot_of) + count
         if needed > len(self.row) or not self._spare_room:
             if needed > self.limit:
                 self.rearrange(self._commonest(needed - self.limit), learner)
-                needed = self.known + len(new)
+                needed = self.known + count
             doubled = min(self.limit, 2 * len(self.row)) if self._spare_room else 0
             learner.resize("fields", max(needed, doubled))
         for i in new:
-            self.slots[i] = self._slot_of[names[i]] = len(self._slot_of)
+            self.slots[i] = self._slot_of[listed[i]] = len(self._slot_of)
         learner.on_new_fields()
 
     def _commonest(self, excess: int) -> Ints:
@@ -160,6 +155,7 @@ def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
         return -1
     fields.count, new = count, 0
     for i in range(count):
+        fields.fresh[new] = i
         new += int(fields.slots[i] < 0)
     return new
 
