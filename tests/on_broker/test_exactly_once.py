@@ -6,7 +6,7 @@ import signal
 import time
 from contextlib import ExitStack
 
-from .commands import Command, assert_unbroken, benches, feeding, on_both_clients
+from .commands import QUICK, Command, assert_unbroken, benches, feeding, on_both_clients
 from .support import in_order
 
 
@@ -98,7 +98,7 @@ def test_the_broker_restarts(broker, tmp_path):
             for bench, command, writer in zip(both, workers, writers, strict=True):
                 see_progress(bench, command)
                 writer.until((tmp_path / bench.client / "out.jsonl").exists)
-            broker.stop()
+            stop_with_no_open_transaction(broker, workers)
             try:
                 for command in workers + writers:
                     command.until(lambda command=command: "waiting for it" in command.said)
@@ -109,6 +109,19 @@ def test_the_broker_restarts(broker, tmp_path):
         for bench, command, writer in zip(both, workers, writers, strict=True):
             finish(bench, command)
             finish_files(bench, writer, tmp_path / bench.client)
+
+
+def stop_with_no_open_transaction(broker, workers):
+    """A lone Kafka 4.4 node can lose the markers of a transaction that ends as it stops, which then hangs.
+
+    So the workers are held wherever they are until their transactions have timed out, and wake to no broker.
+    """
+    for command in workers:
+        command.signal(signal.SIGSTOP)
+    time.sleep(int(QUICK["STREAMROBUST_KAFKA_TRANSACTION_TIMEOUT_MS"]) / 1000 + 1)
+    broker.stop()
+    for command in workers:
+        command.signal(signal.SIGCONT)
 
 
 def to_files(bench, folder, *flags):

@@ -241,7 +241,8 @@ class _Member(ConsumerRebalanceListener):
     @_translated()
     def poll(self) -> Assignment | None:
         # A join that ends between two polls is thrown away, so wait for it inside one.
-        self._consumer.poll(timeout_ms=0 if self._assignment else 100)
+        poll = partial(self._consumer.poll, timeout_ms=0 if self._assignment else 100)
+        within(REQUEST_SECONDS, poll)  # in case it overruns its timeout while the coordinator is away
         if self._assignment and self._assignment.membership != self._consumer.group_metadata():
             self._assignment = None
         return self._assignment
