@@ -29,6 +29,7 @@ def see_progress(bench, command):
 
 def finish(bench, command):
     total = len(bench.messages())
+    command.until(lambda: "partitions of this worker" in command.said)  # an earlier one may have done it all
     command.until(lambda: bench.total_committed() == total)
     command.signal(signal.SIGTERM)
     assert command.wait() == 130
