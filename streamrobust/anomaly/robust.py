@@ -1,8 +1,6 @@
 """Outliers among several fields."""
 
 import math
-from collections.abc import Hashable
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from .blame import blame
 from .cloud import Cloud, absorb, distance, fit_cloud, measure, reduce_to_used
 from .explanation import Contribution, MinChange, check_min_change, ranked
 from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
-from .ruler import EDGE_SHARE, any_value
+from .ruler import any_value
 
 USUAL_SCORE = 1.0  # below it an event needs no excuse
 _NEVER = math.nan  # a threshold that no score reaches, not even one from a damaged model
@@ -163,17 +161,6 @@ class RobustDetector(Detector):
                 expected,
                 shares,
             )
-
-    def _bands(self, score: float) -> dict[Hashable, tuple[float, float, float]]:
-        """Return (low, centre, high) for each judged field: alone, it leaves them as rarely as that score."""
-        ruler, normal = self._state.cloud.ruler, NormalDist()
-        past = normal.inv_cdf(EDGE_SHARE) - normal.inv_cdf(0.5 * 10.0 ** -min(score, 300))
-        columns = (part.tolist() for part in (ruler.centre, ruler.scale, ruler.low, ruler.high))
-        return {
-            name: (centre + scale * (low - past), centre, centre + scale * (high + past))
-            for name, centre, scale, low, high in zip(self._fields.names, *columns, strict=True)
-            if scale > 0
-        }
 
     def _explain_pending(self) -> float:
         self._align_min_change()

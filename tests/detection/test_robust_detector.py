@@ -124,11 +124,6 @@ def test_batch_explanations_are_those_of_single_events():
     assert not shares[found < 3].any()
 
 
-def test_bands_hold_a_normal_field():
-    low, centre, high = trained(correlated(0, 3000) * 2 + 10)._bands(3)[0]
-    assert (low, centre, high) == pytest.approx((10 - 2 * 3.29, 10, 10 + 2 * 3.29), abs=1.2)
-
-
 @pytest.mark.parametrize("unit", [1e-300, 1e-9, 1e9, 1e300, 1e307])
 def test_any_unit_gives_the_same_scores(unit):
     X = correlated(0, 2000)
