@@ -62,6 +62,7 @@ class Cloud(State):
             rank=math.ceil(contamination * BLOCKS * block_size - 1e-9),
             fields=fields,
             reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
+            ruler=Ruler(bends=True),
             shape=Shape(capacity=capacity),
         )
 

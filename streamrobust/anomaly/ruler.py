@@ -7,7 +7,7 @@ from ..core.fields import ABSENT, Fields, absent_value
 from ..core.jit import Floats, Ints, Matrix, compiled, inline
 from ..core.lanes import LANES, load, splat, store, where
 from ..core.order import select
-from ..core.state import State, array
+from ..core.state import State, array, setting
 
 FEWEST_VALUES = 16  # before a field is judged
 ENOUGH_VALUES = 256  # for a median
@@ -15,6 +15,13 @@ EDGE_SHARE = 0.1  # of the values lie beyond each edge of the bulk
 WIDEST = 1e4  # deviations from the centre to an edge: more would cost the distances their precision
 MARGIN = 2.0  # deviations past an edge, from which values count by their logarithm
 SOFTNESS = 4.0  # deviations that each further factor of e then counts for
+
+# A long tail, as of rainfall or latency, would make faults in every other field look ordinary. So on such a
+# side the logarithm starts early. It takes twice the default `contamination`, which faults do not reach.
+FAR = 1.25  # deviations, beyond which lie 12% of normal values and 21% of log-normal ones
+LONG_SHARE, RAMP = 0.18, 0.03  # beyond `FAR`, from which a side begins to bend, and over which it does so
+EARLY_KNEE, EARLY_SOFTNESS = 1.0, 1.0  # in place of the edge plus `MARGIN`, and of `SOFTNESS`
+MODE_SHARE, MODE_REACH = 0.12, 1.25  # so many values within that factor of the edge are a mode, not a tail
 
 ROUNDING = 1e-13  # of a value: differences this small are rounding error
 CONSTANT_SCALE = 1e-6  # of a constant's value, which is all that there is to measure a change against
@@ -37,6 +44,10 @@ class Ruler(State):
     low: Floats = array("fields")  # the bulk's edges, in deviations
     high: Floats = array("fields")
     noise: Floats = array("fields")
+    bends: bool = setting()  # whether long tails get an early knee
+    knees: Matrix = array("fields", 2)  # below and above the centre: where the logarithm starts
+    softness: Matrix = array("fields", 2, fill=SOFTNESS)
+    tails: Matrix = array("fields", 2)  # the share beyond `FAR`, averaged over the fits
     # A rare flag is often not in the sample at all, so every event's changes are counted too.
     previous: Floats = array("fields", fill=math.nan)
     step: Floats = array("fields")
@@ -127,25 +138,43 @@ def _fit_field(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
     ruler.centre[slot], ruler.scale[slot] = centre, scale
     ruler.low[slot] = max((low - centre) / scale, -WIDEST)
     ruler.high[slot] = min((high - centre) / scale, WIDEST)
+    _fit_knee(ruler, slot, 0, -ruler.low[slot], values)
+    _fit_knee(ruler, slot, 1, ruler.high[slot], values)
     tied = (1.0 - share) * (1.0 - share)
     ruler.noise[slot] = LEAST_NOISE + tied * tied / (2.0 * math.log(2.0 / share))
     return share
 
 
 @inline
+def _fit_knee(ruler: Ruler, slot: int, side: int, edge: float, values: Floats) -> None:
+    centre, step = ruler.centre[slot], (2 * side - 1) / ruler.scale[slot]
+    far, at_edge = 0, 0
+    for i in range(len(values) if ruler.bends and edge > FAR else 0):
+        raw = (values[i] - centre) * step
+        far += int(raw > FAR)
+        at_edge += int(raw > edge / MODE_REACH) & int(raw < edge * MODE_REACH)
+    tail = far / len(values) if at_edge < MODE_SHARE * len(values) else 0.0
+    ruler.tails[slot, side] += (tail - ruler.tails[slot, side]) / 2.0
+    bend = min(max((ruler.tails[slot, side] - LONG_SHARE) / RAMP, 0.0), 1.0)
+    ruler.knees[slot, side] = bend * EARLY_KNEE + (1.0 - bend) * (edge + MARGIN)
+    ruler.softness[slot, side] = bend * EARLY_SOFTNESS + (1.0 - bend) * SOFTNESS
+
+
+@inline
 def deviations(ruler: Ruler, slot: int, value: float) -> float:
     """Measure a value of a judged field. However wild it is, the result is a modest number."""
     raw = (value - ruler.centre[slot]) / ruler.scale[slot]
-    if ruler.low[slot] - MARGIN <= raw <= ruler.high[slot] + MARGIN:
+    if -ruler.knees[slot, 0] <= raw <= ruler.knees[slot, 1]:
         return raw
-    edge = ruler.high[slot] + MARGIN if raw > 0.0 else ruler.low[slot] - MARGIN
-    return edge + math.copysign(SOFTNESS * math.log(1.0 + min(abs(raw - edge), LARGEST) / SOFTNESS), raw)
+    knee, softness = ruler.knees[slot, int(raw > 0.0)], ruler.softness[slot, int(raw > 0.0)]
+    return math.copysign(knee + softness * math.log(1.0 + min(abs(raw) - knee, LARGEST) / softness), raw)
 
 
 @compiled
 def raw_value(ruler: Ruler, slot: int, measured: float) -> float:
     """Undo `deviations`."""
-    edge = min(max(measured, ruler.low[slot] - MARGIN), ruler.high[slot] + MARGIN)
-    past = SOFTNESS * (math.exp(min(abs(measured - edge) / SOFTNESS, 690.0)) - 1.0)
-    value = ruler.centre[slot] + ruler.scale[slot] * (edge + math.copysign(past, measured))
+    knee, softness = ruler.knees[slot, int(measured > 0.0)], ruler.softness[slot, int(measured > 0.0)]
+    straight = min(abs(measured), knee)
+    past = softness * (math.exp(min((abs(measured) - straight) / softness, 690.0)) - 1.0)
+    value = ruler.centre[slot] + ruler.scale[slot] * math.copysign(straight + past, measured)
     return min(max(value, -LARGEST * 1e8), LARGEST * 1e8)

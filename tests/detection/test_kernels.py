@@ -44,6 +44,19 @@ def test_deviations_can_be_undone(cloud, value):
     assert raw_value(cloud.ruler, 0, deviations(cloud.ruler, 0, value)) == pytest.approx(value)
 
 
+def test_only_the_long_side_of_a_skewed_field_is_bent():
+    detector, X = RobustDetector(seed=0), correlated(0, 8000, 3, rho=0)
+    X[:, 1] = np.exp(1.5 * X[:, 1])
+    X[every(12, 8000), 2] = np.geomspace(3, 1000, 8000 // 12)  # faults, which make no tail
+    detector.learn_many(X)
+    ruler = detector._state.cloud.ruler
+    assert ruler.softness.tolist() == [[4, 4], [4, 1], [4, 4]]
+    assert ruler.knees[1] == pytest.approx([2 - ruler.low[1], 1])
+    value = ruler.centre[1] + 100 * ruler.scale[1]
+    assert deviations(ruler, 1, value) == pytest.approx(1 + np.log(100))
+    assert raw_value(ruler, 1, deviations(ruler, 1, value)) == pytest.approx(value)
+
+
 def test_shape_is_the_correlation_within_a_mode():
     rows = correlated(0, 500, 3, rho=0.8)
     rows[np.random.default_rng(1).random(500) < 0.3] += [8, -8, 8]

@@ -53,6 +53,28 @@ def test_faults_do_not_hide_each_other(period):
     assert alert[~fault].mean() < 0.0025
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_long_tail_in_one_field_hides_no_fault_in_another(side):
+    X, fault, spike = correlated(0, 12_000, rho=0), every(500, 12_000), every(1999, 12_000)
+    X[:, 0] = side * np.exp(1.2 * X[:, 0])
+    X[fault, 1], X[spike, 0] = 8, side * 1e6
+    alert = scores(X)[WARM:] >= 3
+    assert alert[fault[WARM:]].mean() > 0.9
+    assert alert[spike[WARM:]].all()
+    assert alert[~(fault | spike)[WARM:]].mean() < 0.0025
+
+
+@pytest.mark.parametrize("share", [0.15, 0.2, 0.3])
+def test_a_far_mode_is_no_long_tail(share):
+    fault = every(500, 12_000)
+    X = (
+        correlated(0, 12_000, rho=0)
+        + 10 * (fault | (np.random.default_rng(1).random(12_000) < share))[:, None]
+    )
+    X[fault, 1] += 12
+    assert (scores(X)[WARM:][fault[WARM:]] >= 3).mean() > 0.9
+
+
 def test_finds_a_fault_between_two_modes():
     fault = every(500, 10_000)
     level = np.where(fault, 5, 10 * (np.random.default_rng(0).random(10_000) < 0.3))
