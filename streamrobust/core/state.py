@@ -8,10 +8,10 @@ A kernel call pays for each array it is passed, and a model has dozens. So a `St
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
 from .jit import numba_type
@@ -33,13 +33,19 @@ class Member:
     hint: Any = None
     word: int = 0
 
-    @property
-    def kind(self) -> types.Type:
-        return numba_type(self.hint)
+    @cached_property
+    def axes(self) -> list[tuple[int, str]]:
+        """Each axis as its number of leading entries and the name of its size."""
+        return [_parse(axis) for axis in self.shape]
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(str(numba_type(self.hint).dtype) if self.shape else self.hint)
 
     def __set__(self, state: "State", value: Any) -> None:
-        words = (value.ctypes.data, *value.shape) if self.shape else (value._address,)
-        state._words[self.word : self.word + len(words)] = words
+        state._words[self.word] = value.ctypes.data if self.shape else value._address
+        for word, length in enumerate(value.shape if self.shape else (), self.word + 1):
+            state._words[word] = length
         vars(state)[self.name] = value
 
 
@@ -89,6 +95,9 @@ class State:
 
     __slots__ = ("__dict__", "_address")  # compiled code finds the address right after the object's header
     _members: ClassVar[dict[str, Member]] = {}
+    _children: ClassVar[list[str]]  # the members that are states
+    _sized: ClassVar[dict[str, list[Member]]]  # for each size, the arrays with such an axis
+    _length: ClassVar[int]  # in words
     _numba_type_: ClassVar[StateType]
 
     def __init_subclass__(cls) -> None:
@@ -103,40 +112,40 @@ class State:
             members[name] = _Scalar(**vars(member)) if hint in (int, float, bool) else member
             setattr(cls, name, members[name])
             word += 1 + len(member.shape)
-        layout = tuple((member.name, member.word, member.kind) for member in members.values())
+        layout = tuple((member.name, member.word, numba_type(member.hint)) for member in members.values())
+        cls._children = [name for name, _, kind in layout if isinstance(kind, StateType)]
+        cls._sized = {member.limit: [] for member in members.values() if member.limit}
+        for member in members.values():
+            for size in dict.fromkeys(size for _, size in member.axes if size):
+                cls._sized.setdefault(size, []).append(member)
+        cls._length = word
         cls._numba_type_ = StateType(f"{cls.__module__}.{cls.__qualname__}", layout)
 
     def __init__(self, **given: Any) -> None:
-        axes = [axis for member in self._members.values() for axis in member.shape if isinstance(axis, str)]
-        limits = {member.limit for member in self._members.values() if member.limit}
-        names = {axis.rpartition("+")[2] for axis in axes} | limits
-        if unknown := given.keys() - names - self._members.keys():
+        if unknown := given.keys() - self._sized.keys() - self._members.keys():
             raise TypeError(f"{type(self).__name__} has no {sorted(unknown)}")
-        self._sizes = {
-            name: given.get(name, 0) for name in names if name in given and not self._is_state(name)
-        }
-        self._growing = names - self._sizes.keys()
-        self._sizes |= dict.fromkeys(self._growing, 0)
-        self._words = np.zeros(sum(1 + len(member.shape) for member in self._members.values()), np.int64)
+        self._growing = tuple(size for size in self._sized if size not in given or size in self._children)
+        self._sizes = {size: 0 if size in self._growing else given[size] for size in self._sized}
+        self._words = np.zeros(self._length, np.int64)
         self._floats = self._words.view(np.float64)
         self._address = self._words.ctypes.data
         for name, member in self._members.items():
-            setattr(self, name, given[name] if name in given else self._fresh(member))
-
-    def _is_state(self, name: str) -> bool:
-        return name in self._members and isinstance(self._members[name].kind, StateType)
+            if name in given or member.fill or not isinstance(member, _Scalar):
+                setattr(self, name, given[name] if name in given else self._fresh(member))
 
     def _shape(self, member: Member) -> tuple[int, ...]:
-        return tuple(lead + self._sizes.get(size, 0) for lead, size in map(_parse, member.shape))
+        return tuple([lead + self._sizes.get(size, 0) for lead, size in member.axes])
 
     def _fresh(self, member: Member) -> Any:
-        if member.shape:
-            return np.full(self._shape(member), member.fill, dtype=str(member.kind.dtype))
-        return member.fill if isinstance(member, _Scalar) else member.hint()
+        if not member.shape:
+            return member.fill if isinstance(member, _Scalar) else member.hint()
+        made = np.empty(self._shape(member), member.dtype)
+        made.fill(member.fill)
+        return made
 
     def _tree(self) -> Iterator["State"]:
         yield self
-        for name in filter(self._is_state, self._members):
+        for name in self._children:
             yield from getattr(self, name)._tree()
 
     def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
@@ -146,17 +155,14 @@ class State:
                 continue
             kept = np.arange(min(length, state._sizes[size])) if keep is None else keep
             state._sizes[size] = length
-            for name, member in state._members.items():
-                axes = [_parse(axis) for axis in member.shape]
-                if all(axis != size for _, axis in axes):
-                    continue
-                old, new = getattr(state, name), state._fresh(member)
-                if member.saved:
-                    for position, (lead, axis) in enumerate(axes):
+            for member in state._sized[size]:
+                old, new = getattr(state, member.name), state._fresh(member)
+                if member.saved and old.size:
+                    for position, (lead, axis) in enumerate(member.axes):
                         if axis == size:
                             old = old.take(np.concatenate([np.arange(lead), lead + kept]), position)
                     new[tuple(map(slice, old.shape))] = old
-                setattr(state, name, new)
+                setattr(state, member.name, new)
 
     def on_new_fields(self) -> None:
         """Called on a model's state once its `Fields` has admitted new names."""
@@ -184,7 +190,7 @@ class State:
 
     def _restore(self, values: dict[str, Any]) -> None:
         for name, member in self._members.items():
-            if self._is_state(name):
+            if name in self._children:
                 getattr(self, name)._restore(values[name])
             elif member.saved:
                 setattr(self, name, self._checked(member, values[name]))
@@ -194,10 +200,9 @@ class State:
 
     def _checked(self, member: Member, value: Any) -> Any:
         found = np.array(value, order="C")
-        dtype = np.dtype(str(member.kind.dtype) if member.shape else member.hint)
-        if found.dtype != dtype or found.shape != self._shape(member):
+        if found.dtype != member.dtype or found.shape != self._shape(member):
             raise ValueError(f"{member.name} has the wrong type or shape")
-        if dtype.kind == "i" and found.size:
+        if member.dtype.kind == "i" and found.size:
             highest = max(0, self._sizes[member.limit] - (not member.inclusive)) if member.limit else _MOST
             if found.min() < 0 or found.max() > highest:
                 raise ValueError(f"{member.name} is out of range")
@@ -217,7 +222,6 @@ class State:
 
 
 def _parse(axis: int | str) -> tuple[int, str]:
-    """Split an axis into its number of leading entries and the name of its size."""
     if isinstance(axis, int):
         return axis, ""
     lead, _, size = axis.rpartition("+")
