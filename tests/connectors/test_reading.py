@@ -67,12 +67,12 @@ SAVED = {
     .replace("-7", "-£7"),
     "euros": SEMICOLONS.replace("1324,5", "1.324,50 €"),
     "full-width digits": PLAIN.replace("998", "\uff19\uff19\uff18"),
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "JSON Lines": JSON_LINES,
     "JSON Lines with BOM, CRLF and blank lines": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
     "JSON Lines with numbers as text": JSON_LINES.replace("998", '"998"'),
     "JSON Lines with another case": JSON_LINES.replace("site", "Site", 1),
-    "gzipped JSON Lines": gzip.compress(JSON_LINES.encode()),
+    "gzipped JSON Lines": gzip.compress(JSON_LINES.encode(), mtime=0),
 }
 
 
@@ -201,7 +201,7 @@ def test_a_bad_json_line_harms_no_other(file, line, cause):
         (json.dumps(RECORDS, indent=2), "one JSON document"),
         (b"PK\x03\x04rest", "workbook"),
         (b"PAR1 and no more", "cannot read"),
-        (gzip.compress(PLAIN.encode())[:-12], "cannot read"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "cannot read"),
         (",".join(f"c{i}" for i in range(20_001)) + "\n" + "1," * 20_000 + "1\n", "the limit is 20,000"),
         ("x" * (messages.MAX_MESSAGE_BYTES + 10), "line 1 is longer than the limit"),
     ],
