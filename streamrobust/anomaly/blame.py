@@ -7,22 +7,26 @@ from ..core.jit import Floats, compiled
 from ..core.order import median
 from .cloud import Cloud, distance, project, reduce_to_used, set_aside
 from .ruler import raw_value
+from .suspects import suspect
 
 MOST_CULPRITS = 8
 
 
 @compiled
-def blame(cloud: Cloud, usual: float, expected: Floats, shares: Floats) -> None:
+def blame(cloud: Cloud, usual: float, calm: float, expected: Floats, shares: Floats) -> None:
     """Explain the event that was just measured, by slot. The shares are not yet scaled to add up to 1.
 
     The field that departs most from what the others predict is set aside, again and again, until the rest
     lies within the `usual` distance. So one wild field does not spoil what is expected of the others.
+    A field with a bad record goes first, if that brings the rest within the `calm` distance.
     """
     reduce_to_used(cloud)
     fill(shares, 0.0)
     present = int(dot(cloud.used, cloud.used))
     left = distance(cloud, cloud.reduced, cloud.reduced_norms)
     culprit = _compare(cloud, left, expected, shares)
+    if left > calm:
+        culprit = _reconsider(cloud, culprit, calm)
     for _ in range(min(MOST_CULPRITS, (present + 1) // 2)):
         if left <= usual:
             break
@@ -30,6 +34,18 @@ def blame(cloud: Cloud, usual: float, expected: Floats, shares: Floats) -> None:
         before, left = left, distance(cloud, cloud.reduced, cloud.reduced_norms)
         shares[culprit] = max(shares[culprit], before * before - left * left)
         culprit = _compare(cloud, left, expected, shares)
+
+
+@compiled
+def _reconsider(cloud: Cloud, culprit: int, calm: float) -> int:
+    other = suspect(cloud.suspects, cloud.ruler, cloud.fields.row, cloud.used, culprit)
+    if other == culprit:
+        return culprit
+    set_aside(cloud, other)
+    explains = distance(cloud, cloud.reduced, cloud.reduced_norms) <= calm
+    cloud.used[other] = 1.0
+    reduce_to_used(cloud)
+    return other if explains else culprit
 
 
 @compiled

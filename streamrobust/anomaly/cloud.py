@@ -16,6 +16,8 @@ from ..core.reservoir import Reservoir, admit, partition
 from ..core.state import State, array, scratch, setting
 from .ruler import Ruler, deviations, fit_ruler, note_moves
 from .shape import Shape, fit_shape, squared_length
+from .stock import ENOUGH, Stock, restock, take_stock
+from .suspects import Suspects, note_conduct
 
 CAPACITY = 512  # events in the reservoir
 BLOCKS = 3 * LANES
@@ -35,13 +37,15 @@ class Cloud(State):
     reservoir: Reservoir
     ruler: Ruler
     shape: Shape
+    stock: Stock
+    suspects: Suspects
     rank: int = setting()  # of the block whose nearest anchor gives the distance
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     anchors: Matrix = array("fields", "dealt")
     norms: Floats = array("dealt")  # aᵀ P a
     urgency: float
     fitted: int  # events at the last fit
-    stale: bool  # the fit leans on fields that have been dropped
+    stale: bool  # the fit leans on fields that have been dropped, or lacks one
     # The event at hand: its deviations, 1 for each field in use, and its squared distance to each anchor.
     point: Floats = scratch("fields")
     used: Floats = scratch("fields")
@@ -174,11 +178,15 @@ def _ranked(values: Floats, rank: float) -> float:
 
 @inline
 def absorb(cloud: Cloud, surprise: float) -> bool:
-    """Learn `fields.row`, and say whether a fit is due. Surprises hasten it: they may be a new regime."""
+    """Learn the event just measured, and say whether a fit is due. Surprises hasten it."""
     reservoir, row = cloud.reservoir, cloud.fields.row
+    note_conduct(cloud.suspects, cloud.ruler, row, cloud.point)
     note_moves(cloud.ruler, row)
     place = admit(reservoir)
-    if place >= 0:
+    if cloud.stock.scarce:
+        ready = restock(cloud.stock, cloud.fields, reservoir, cloud.events, place, cloud.ruler.scale)
+        cloud.stale |= ready and reservoir.seen >= cloud.fitted + ENOUGH
+    elif place >= 0:
         copy(cloud.events[place], row)
     cloud.urgency += 1.0 + HASTE * min(surprise * surprise, MOST_SURPRISE * MOST_SURPRISE)
     due = min(FIT_INTERVAL * reservoir.reach, EARLY_INTERVAL * cloud.fitted)
@@ -193,6 +201,7 @@ def fit_cloud(cloud: Cloud, room: Matrix) -> None:
     varying = fit_ruler(cloud.ruler, cloud.fields, cloud.events, order, rows, shape.weights, shape.work)
     fit_shape(shape, rows, cloud.ruler.noise, varying)
     _deal_anchors(cloud, rows, order)
+    take_stock(cloud.stock, cloud.fields, cloud.reservoir, cloud.events)
     cloud.urgency, cloud.fitted, cloud.stale = 0.0, cloud.reservoir.seen, False
 
 

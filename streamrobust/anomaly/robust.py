@@ -18,6 +18,7 @@ from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
 from .ruler import any_value
 
 USUAL_SCORE = 1.0  # below it an event needs no excuse
+CALM_SCORE = 2.5  # and below this one it is seldom worth an alert
 _NEVER = math.nan  # a threshold that no score reaches, not even one from a damaged model
 
 
@@ -32,6 +33,7 @@ class _Detection(State):
     def resize(self, size: str, length: int, keep: Any = None) -> None:
         super().resize(size, length, keep)
         self.cloud.stale |= keep is not None
+        self.cloud.stock.scarce = True
 
 
 class RobustDetector(Detector):
@@ -190,7 +192,8 @@ def _learn(state: _Detection, values: Column, measured: float, score: float) -> 
 def _explain(state: _Detection, score: float) -> float:
     """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
     cloud, shares, row = state.cloud, state.shares, state.cloud.fields.row
-    blame(cloud, gauge_distance(state.gauge, USUAL_SCORE), state.expected, shares)
+    usual, calm = gauge_distance(state.gauge, USUAL_SCORE), gauge_distance(state.gauge, CALM_SCORE)
+    blame(cloud, usual, calm, state.expected, shares)
     whole, excused = 0.0, False
     for j in range(len(row)):
         cloud.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]

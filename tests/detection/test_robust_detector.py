@@ -216,3 +216,45 @@ def test_an_infinite_score_asks_for_no_explanation():
 def test_refuses_parameters_by_name(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         RobustDetector(**wrong)
+
+
+@pytest.mark.parametrize("share", [0.03, 0.01])
+def test_a_sparse_field_is_judged(share):
+    X = correlated(0, ROWS)
+    present = np.random.default_rng(1).random(ROWS) < share
+    fault = np.isin(np.arange(ROWS), np.flatnonzero(present)[100::20])
+    X[~present, 0], X[fault, 0] = np.nan, 50
+    alert = scores(X) >= 3
+    assert alert[fault].all()
+    assert alert[~fault].mean() < 0.0025
+    assert alert[present & ~fault].mean() < 0.03
+
+
+@pytest.mark.parametrize("start", [5000, 5400, 5800])
+def test_a_field_that_starts_late_is_soon_judged(start):
+    X = correlated(0, start + 130)
+    X[-1, 4] = 50
+    detector = trained(X[:start, :4])
+    found = detector.score_learn_many(X[start:])
+    assert found[-1] > 3
+    assert np.mean(found >= 3) < 0.03
+
+
+def test_a_field_that_has_gone_leaves_the_reservoir():
+    X = correlated(0, ROWS)
+    X[WARM:, 0] = np.nan
+    assert [part.field for part in trained(X).explain_one({0: 1.0, 1: 1.0})] == [1]
+
+
+@pytest.mark.parametrize("fault", ["stuck", "offset"])
+@pytest.mark.parametrize("seed", range(3))
+def test_of_two_fields_that_disagree_the_one_with_a_record_is_blamed(fault, seed):
+    X = correlated(seed, WARM + 120, 2, rho=0.99)
+    X[WARM:, 1] = X[WARM, 1] if fault == "stuck" else X[WARM:, 1] + 2.5
+    detector, blamed = trained(X[: WARM + 30]), []
+    for x in events(X[WARM + 30 :]):
+        if detector.score_one(x) >= 3:
+            blamed.append(detector.explain_one(x)[0].field)
+        detector.learn_one(x)
+    assert len(blamed) > 10
+    assert np.mean(blamed) > 0.95

@@ -1,0 +1,65 @@
+"""Keeps enough values of a sparse or new field in the reservoir for it to be judged.
+
+A sample of events holds few values of a field that most events lack. So such a value is lent to a stored
+event that has none. That keeps the field's spread and loosens its relations, which can only lower a score.
+"""
+
+import math
+
+from ..core.fields import ABSENT, Fields, absent_value
+from ..core.jit import Floats, Ints, Matrix, compiled, inline
+from ..core.random import integer
+from ..core.reservoir import Reservoir, held
+from ..core.state import State, array
+
+ENOUGH = 64  # values of a field
+
+
+class Stock(State):
+    scarce: bool  # whether any field is short of values: other streams skip all this
+    count: Ints = array("fields")  # of values in the reservoir
+    heard: Ints = array("fields")  # the last event with a value
+
+
+@inline
+def _is_value(stored: float, absent: float) -> bool:
+    value = absent if stored == ABSENT else stored
+    return value == value
+
+
+@compiled
+def take_stock(stock: Stock, fields: Fields, reservoir: Reservoir, events: Matrix) -> None:
+    """Count each field's values afresh."""
+    stock.scarce = False
+    for j in range(len(stock.count)):
+        absent, count = absent_value(fields, j), 0
+        for i in range(held(reservoir)):
+            count += int(_is_value(events[i, j], absent))
+        stock.count[j] = count
+        stock.scarce |= count <= ENOUGH
+
+
+@compiled
+def restock(
+    stock: Stock, fields: Fields, reservoir: Reservoir, events: Matrix, place: int, scales: Floats
+) -> bool:
+    """Store `fields.row` at its place, or lend its scarce values if that is −1. No gap overwrites one.
+
+    Returns whether a field that has no scale now has enough values for one.
+    """
+    row, ready = fields.row, False
+    for j in range(len(row)):
+        has = row[j] == row[j]
+        if has:
+            stock.heard[j] = reservoir.seen
+        wanted = stock.count[j] < ENOUGH and reservoir.seen - stock.heard[j] < reservoir.reach
+        target = integer(reservoir.random, len(events)) if place < 0 and wanted and has else place
+        if target < 0:
+            continue
+        had = _is_value(events[target, j], absent_value(fields, j))
+        spared = wanted and not has and math.isfinite(events[target, j])
+        if not (had if place < 0 else spared):
+            events[target, j] = row[j]
+            stock.count[j] = max(0, stock.count[j] + int(has) - int(had))
+        ready |= stock.count[j] >= ENOUGH and not scales[j] > 0.0
+    return ready
