@@ -119,10 +119,13 @@ def transform(
 ) -> Iterator[pa.RecordBatch]:
     """Feed record batches to a new processor, and yield its output as soon as there is any.
 
+    A table, a single batch, or a pandas or polars frame will do too.
     A stream that gives no lines yields one empty batch. Bad rows go to `on_reject`, or raise warnings.
     """
+    if hasattr(batches, "__arrow_c_stream__") and not isinstance(batches, pa.RecordBatchReader):
+        batches = pa.RecordBatchReader.from_stream(batches)
     position = lines = 0
-    for rows in batches.to_batches() if isinstance(batches, pa.Table) else batches:
+    for rows in batches:
         result = processor.process(Batch(flatten(rows), position + np.arange(len(rows))))
         position += len(rows)
         for reject in result.rejects:
@@ -152,7 +155,7 @@ class _Job:
         self._folder = folder
         self._settings: dict[str, Any] = {}
         self._bookmark: Bookmark | None = None
-        self._claimed = False
+        self._claimed = self._sealed = False
         self._saved_rows = self._last_chunk_rows = 0
         self._saved_at = time.monotonic()
 
@@ -179,6 +182,8 @@ class _Job:
 
     def process(self, chunk: Chunk, on_reject: Callable[[str, str], None] | None) -> None:
         self._claim_outputs()
+        if chunk.provisional and self._folder:
+            self._seal()
         self._last_chunk_rows = 0
         for batch in chunk.batches:
             output, rejects = self._processor.process(batch)
@@ -201,7 +206,7 @@ class _Job:
         )
 
     def checkpoint(self, *, always: bool = False) -> None:
-        if self._folder and (always or self.progress.rows > self._saved_rows):
+        if self._folder and not self._sealed and (always or self.progress.rows > self._saved_rows):
             head, changed = self._processor.snapshot()
             parts = ((name, self._processor.part(name)) for name in changed)
             self._folder.save(Checkpoint(self._record(), head), parts)
@@ -216,6 +221,16 @@ class _Job:
         if last is not None:
             self.sinks["out"].write(self._source.locate(last))
             self._write_dead_letters([])
+
+    def _seal(self) -> None:
+        """Save for the last time, unless the run would fail here: then its settings must stay free."""
+        try:
+            self._processor.finish()
+        except StreamError:
+            pass
+        else:
+            self.checkpoint()
+        self._sealed = True
 
     def _claim_outputs(self) -> None:
         """Record the empty outputs as this run's own, so that it may cut them back after an early crash."""

@@ -32,12 +32,14 @@ class LineReader:
         How many lines have been taken, and their CRC-32.
     ended
         Whether `pending` is all that is left.
+    unterminated
+        Whether the stream ended in the middle of a line, which is then the last of `pending`.
     """
 
     def __init__(self, stream: io.BufferedIOBase, encoding: str, *, live: bool) -> None:
         self.pending = pa.array([], pa.binary())
         self.taken = self.checksum = 0
-        self.ended = False
+        self.ended = self.unterminated = False
         self.live = live
         self._stream = stream
         self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(_ESCAPE), True)
@@ -58,7 +60,8 @@ class LineReader:
             self._skipping = not line_feed
         whole, line_feed, self._unfinished = (self._unfinished + data).rpartition(b"\n")
         tail = b""
-        if len(self._unfinished) > MAX_MESSAGE_BYTES or (self.ended and self._unfinished):
+        self.unterminated = self.ended and bool(self._unfinished)
+        if len(self._unfinished) > MAX_MESSAGE_BYTES or self.unterminated:
             tail, self._unfinished, self._skipping = self._unfinished + b"\n", b"", True
         self.pending = _split(b"".join([joined(self.pending), whole, line_feed, tail]))
 

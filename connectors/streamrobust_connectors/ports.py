@@ -31,6 +31,9 @@ class Chunk(NamedTuple):
         How much of the source has been read, from 0 to 1, and how many rows wait; None if it cannot tell.
     save
         Whether a checkpoint must follow, rows or none, since this place could not be found again.
+    provisional
+        Whether it may read differently next time, as a last line that is still being written does.
+        It is the last chunk, and is kept out of the checkpoint.
     """
 
     batches: Iterable[Batch]
@@ -39,6 +42,7 @@ class Chunk(NamedTuple):
     share: float | None = None
     lag: int | None = None
     save: bool = False
+    provisional: bool = False
 
 
 class Source(Protocol):

@@ -66,14 +66,13 @@ class TextSource(FileSource):
     def _chunks(self, max_rows: int) -> Iterator[Chunk]:
         dialect, lines = self._dialect, self._lines
         while len(lines.pending) or not lines.ended:
-            if dialect:
-                limit = min(max_rows, MAX_CELLS // len(dialect.names))
-                found = delimited.find_records(lines.pending, dialect.delimiter, limit, ended=lines.ended)
-            else:
-                texts = lines.pending[:max_rows]
-                found = delimited.Records(texts, np.arange(len(texts)), len(texts))
+            may_grow = lines.unterminated and not self.live
+            found = _find(lines.pending[:-1], dialect, max_rows, ended=False) if may_grow else None
+            if not (found and found.lines):
+                found = _find(lines.pending, dialect, max_rows, ended=lines.ended)
             if found.lines:
-                yield self._chunk(found, dialect)
+                chunk = self._chunk(found, dialect)
+                yield chunk._replace(provisional=may_grow and not len(lines.pending))
             else:
                 lines.fill()
 
@@ -102,6 +101,14 @@ class TextSource(FileSource):
         _ = self._dialect  # judged from the top of the file, as it was the first time
         self._lines.skip_to(bookmark.get("lines", 0))
         return (self._lines.taken, self._lines.checksum) == (bookmark.get("lines"), bookmark["checksum"])
+
+
+def _find(lines: pa.Array, dialect: Dialect | None, max_rows: int, *, ended: bool) -> delimited.Records:
+    if dialect:
+        limit = min(max_rows, MAX_CELLS // len(dialect.names))
+        return delimited.find_records(lines, dialect.delimiter, limit, ended=ended)
+    texts = lines[:max_rows]
+    return delimited.Records(texts, np.arange(len(texts)), len(texts))
 
 
 def _sample(lines: pa.Array, encoding: str) -> tuple[list[str], bool]:

@@ -89,6 +89,16 @@ def test_a_file_that_has_grown_goes_on(job):
     assert job.out.read_text().endswith("29,25,30,1\n30,26,31,1\n")
 
 
+@pytest.mark.parametrize("cut", range(-9, 0))
+def test_a_half_written_last_line_is_read_again(job, tmp_path, cut):
+    growing = Job(tmp_path / "growing")
+    growing.source.write_text(TEXT[:cut])
+    assert growing.run().rows == len(TEXT[:cut].splitlines()) - 1
+    growing.source.write_text(TEXT)
+    growing.run()
+    assert growing.files() == job.files()
+
+
 @pytest.mark.parametrize("text", [TEXT.replace("12,1", "12,2"), TEXT[:-5], TEXT.replace("x,y", "y,x")])
 def test_a_changed_source_is_refused(job, text):
     job.source.write_text(text)
