@@ -46,3 +46,18 @@ def test_the_log_loss_takes_a_frame_of_probabilities():
 def test_clusters_keep_the_index_of_a_frame():
     X = pd.DataFrame({"watts": [60.0, 2000.0]}, index=["lamp", "kettle"])
     assert list(cluster.RobustKMeans(2, seed=0).predict_learn_many(X).index) == ["lamp", "kettle"]
+
+
+def test_the_index_that_pandas_gives_to_arrow_is_no_field():
+    X = pd.DataFrame({"watts": [60.0, 2000.0, 5.0]}, index=[9, 2, 4])
+    model = linear_model.RobustRegressor(seed=0)
+    model.learn_many(pa.table(X), [1, 2, 3])
+    assert list(model.weights) == ["watts"]
+
+
+def test_an_array_for_a_model_that_learned_names_gets_a_warning():
+    X = pd.DataFrame({"watts": [60.0, 2000.0, 5.0]})
+    model = linear_model.RobustRegressor(seed=0)
+    model.learn_many(X, [1, 2, 3])
+    with pytest.warns(UserWarning, match="it has learned 'watts', for example, and was given 0"):
+        model.predict_many(X.to_numpy())

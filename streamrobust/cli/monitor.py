@@ -20,7 +20,7 @@ def monitor(
         option("[FIELD=]SIZE", "The smallest change worth an alert. Repeat for more fields."),
     ] = None,
     time: Annotated[
-        str | None, option("FIELD", "The field with the time, or two, as in Date,Time.", FIELDS)
+        list[str] | None, option("FIELD", "The field with the time, or two, as in Date,Time.", FIELDS)
     ] = None,
     time_format: Annotated[
         str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", FIELDS)
@@ -33,7 +33,7 @@ def monitor(
     from streamrobust.monitor import Monitor
 
     changes = _parse_changes(min_change or [])
-    clock: dict[str, Any] = {"time": split_names([time or ""]), "time_format": time_format}
+    clock: dict[str, Any] = {"time": split_names(time), "time_format": time_format}
     make = partial(Monitor, emit=emit, rate=rate, min_change=changes, **clock, **model.arguments())
     if not page.wanted:
         return leave(run(make, stream))

@@ -106,7 +106,9 @@ class RowOptions:
 
 @dataclass(kw_only=True)
 class ModelOptions:
-    key: Annotated[str | None, option("FIELD", "Keep one model for each value of this field.", FIELDS)] = None
+    keys: Annotated[
+        list[str] | None, option("FIELD", "Keep one model for each value of this field.", FIELDS, "--key")
+    ] = None
     fields: Annotated[list[str] | None, option("A,B", "Use only these fields.", FIELDS)] = None
     ignore: Annotated[list[str] | None, option("A,B", "Leave these fields out.", FIELDS)] = None
     max_keys: Annotated[
@@ -114,6 +116,12 @@ class ModelOptions:
         option("N", "The most models kept; the stalest go first.", FIELDS, min=1, show_default="10000"),
     ] = None
     rows: RowOptions
+
+    @property
+    def key(self) -> str | None:
+        if self.keys and len(self.keys) > 1:
+            raise typer.BadParameter("give it once: a key is one field", param_hint="--key")
+        return self.keys[0] if self.keys else None
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a processor's parameters."""

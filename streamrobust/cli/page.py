@@ -36,7 +36,7 @@ class PageOptions:
     host: Annotated[
         str | None, option("ADDRESS", "Where to listen. The page has no login.", PAGE, show_default=LOOPBACK)
     ] = None
-    report: Annotated[Path | None, option("FILE.html", "Write the whole run as one page.", PAGE)] = None
+    report: Annotated[Path | None, option("FILE.html", "Write what this run reads as one page.", PAGE)] = None
 
     def __post_init__(self) -> None:
         if self.host and self.serve is None:
@@ -64,7 +64,6 @@ def watch(
     """
     try:
         from streamrobust.dashboard.board import MAX_KEYS, Board
-        from streamrobust.dashboard.report import write_report
     except ModuleNotFoundError as error:
         raise StreamError(str(error)) from None
     if options.report:
@@ -79,9 +78,7 @@ def watch(
             say(f"Live page: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
         board.end(progress := run(board))
         if options.report:
-            with writing_to(options.report):
-                write_report(board, options.report)
-            say(f"Report: {options.report}")
+            say(f"Report: {options.report}{_report(board, options.report, progress)}")
         if server and linger and not progress.stopped:
             with Stopper() as stopper:
                 say(f"The stream has ended. The page stays at {server.url} until Ctrl-C.")
@@ -115,6 +112,17 @@ def serve_demo(port: int) -> None:
         return progress
 
     watch(run, PageOptions(serve=port), source="Simulated pumps", key="pump")
+
+
+def _report(board: "Board", path: Path, progress: Progress) -> str:
+    """Write the report, and return what to say of it. A last line with no line end is read by every run."""
+    from streamrobust.dashboard.report import write_report
+
+    if progress.resumed and progress.rows - progress.resumed <= 1 and path.exists():
+        return ", left as it was: there are too few new rows"
+    with writing_to(path):
+        write_report(board, path)
+    return f", of the rows after the first {progress.resumed:,}" if progress.resumed else ""
 
 
 def _listen(board: "Board", host: str, port: int) -> "Server":

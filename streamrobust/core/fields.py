@@ -1,6 +1,7 @@
 """Field handling: names become slots, and an event becomes a row of floats with NaN for what is missing."""
 
 import math
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -81,6 +82,8 @@ class Fields(State):
         has been answered.
         """
         new = self._read_slowly(dict.fromkeys(names))
+        if learner is None:
+            self.warn_if_all_new(names)
         if learner is None or first_lesson >= rows:
             yield slice(0, rows), answer, False
         elif not new:
@@ -90,6 +93,15 @@ class Fields(State):
             self._admit(names, new, learner)
             yield slice(first_lesson, first_lesson + 1), False, True
             yield slice(first_lesson + 1, rows), answer, True
+
+    def warn_if_all_new(self, names: Names) -> None:
+        """Point out a table that would get one answer for every row, such as an array after frames."""
+        if names and self._slot_of and self._slot_of.keys().isdisjoint(names):
+            warnings.warn(
+                f"the model knows none of these columns: it has learned {self.names[0]!r}, "
+                f"for example, and was given {names[0]!r}",
+                stacklevel=4,
+            )
 
     def rearrange(self, order: Ints, learner: State) -> None:
         """Keep only these slots, in this order."""

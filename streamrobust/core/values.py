@@ -69,10 +69,17 @@ def as_weights(w: Any, has_target: Any) -> Floats:
     return has_target * weights
 
 
+def is_row_index(name: str) -> bool:
+    """Tell whether a column is the unnamed index that pandas adds to an Arrow table or a Parquet file."""
+    return name.startswith("__index_level_")
+
+
 def as_table(X: Any) -> tuple[Names, Table]:
     """Read an Arrow table or batch, a pandas or polars frame, or an array, whose names are 0, 1, …"""
     if hasattr(X, "num_rows"):
         names = tuple(X.schema.names)
+        if names and is_row_index(names[-1]):
+            return as_table(X.drop_columns(names[-1]))
         table = _from_tensor(X)
         columns = X.columns if table is None else ()
     elif hasattr(X, "columns"):

@@ -54,6 +54,8 @@ class Learner(Saved):
 
     def _answer_many(self, X: Any, columns: int) -> Matrix:
         names, table = as_table_or_events(X)
+        if not isinstance(table, list):
+            self._state.fields.warn_if_all_new(names)
         out, nothing = np.zeros((len(table), columns)), np.zeros(len(table))
         self._feed(names, table, nothing, nothing, out, answer=True)
         return out

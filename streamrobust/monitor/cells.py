@@ -89,7 +89,7 @@ class Cells:
         self.positions = batch.positions
         self.partition = batch.partition
         self.fixed = batch.fixed_columns
-        self.columns = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
+        self.columns = dict(zip(batch.rows.schema.names, map(_takeable, batch.rows.columns), strict=True))
         self.good = np.ones(len(self.positions), bool)
         self._rejects = list(batch.rejects)
         self.missing = sorted({word.strip().lower() for word in missing})
@@ -179,14 +179,33 @@ def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Ints]:
     return column.dictionary.take(used.dictionary), used.indices.fill_null(-1).to_numpy()
 
 
+def _takeable(column: pa.Array) -> pa.Array:
+    """Undo the layouts from which Arrow cannot take rows: runs, and the views in which polars keeps text."""
+    if pa.types.is_run_end_encoded(column.type):
+        column = pc.run_end_decode(column)
+    kind = _without_views(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
+@functools.lru_cache
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if "_view" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct([member.with_type(_without_views(member.type)) for member in kind])
+    if hasattr(kind, "value_type"):
+        return pa.large_list(_without_views(kind.value_type))
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+
+
 def plain(column: pa.Array) -> pa.Array:
     """Undo the ways in which Arrow can store the same values."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return plain(column.dictionary).take(column.indices)
-    if pa.types.is_run_end_encoded(kind):
-        return plain(pc.run_end_decode(column))
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_large_string(kind) or pa.types.is_decimal(kind):
         return column.cast(pa.string())
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         try:

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .cells import Cells, Floats, Labels, Mask, Numbers, fold, is_within, listing, to_mask
+from streamrobust.core.values import is_row_index
+
+from .cells import Cells, Floats, Ints, Labels, Mask, Numbers, fold, is_within, listing, to_labels, to_mask
 
 MAX_FIELDS = 256  # a model costs the square of its fields
 MAX_NAMES = 2_000  # columns of any kind that are kept track of
@@ -15,6 +17,7 @@ TRIAL_VALUES = 100  # a column's kind is settled by this many values
 NUMBERS_PER_TEXT = 4  # a column with more text than this among its numbers holds codes, not readings
 MAX_CATEGORIES = 50  # of one text column; later ones share the intercept
 MAX_CANDIDATES = 200  # distinct texts of one column that are remembered in case they come again
+MIXED = 10  # a column with so many of both numbers and texts may have a word for no value
 
 
 @dataclass
@@ -24,6 +27,8 @@ class _Column:
     numbers: int = 0
     texts: int = 0
     passed: int = 0  # texts that came before it looked numeric, and so rejected no row
+    rejected: int = 0
+    word: str | None = None  # its first text
     sightings: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -33,6 +38,10 @@ class _Column:
     @property
     def numeric(self) -> bool:
         return bool(is_mostly_numbers(self.numbers, self.texts))
+
+    @property
+    def mixed(self) -> bool:
+        return (self.rejected if self.numeric else self.numbers if self.settled else 0) >= MIXED
 
 
 class Table(NamedTuple):
@@ -83,7 +92,8 @@ class FieldChoice:
             seen = self._columns[name]
             is_category = np.ones(len(column), bool)
             if seen.numeric or not seen.settled:
-                found[name], is_bad, is_category = _try(seen, cells.numbers(column))
+                found[name], is_bad, is_category = _try(seen, column, cells.numbers(column))
+                seen.rejected += int(is_bad.sum())
                 cells.reject(is_bad, f"{name!r} is not a number", column)
                 if name not in known and (present := ~np.isnan(found[name])).any():
                     newcomers.append((int(present.argmax()), name))
@@ -108,8 +118,11 @@ class FieldChoice:
             for name in self._chosen:
                 self._columns.setdefault(name, _Column(0 if self._categories else TRIAL_VALUES))
             return [(name, cells.column(name)) for name in sorted(set(self._chosen))]
-        columns = {name: column for name, column in cells.columns.items() if fold(name) not in self._excluded}
-        columns = {name: column for name, column in columns.items() if not is_within(name, self._ignored)}
+        columns = {
+            name: column
+            for name, column in cells.columns.items()
+            if not (fold(name) in self._excluded or is_within(name, self._ignored) or is_row_index(name))
+        }
         new = [
             (0 if cells.fixed else int(to_mask(column.is_valid()).argmax()), name)
             for name, column in columns.items()
@@ -153,7 +166,20 @@ class FieldChoice:
                 name for name, seen in rest.items() if seen.numeric
             ] or ["further names"]
             groups["Not used (no values)"] = [n for n, seen in rest.items() if not seen.texts + seen.numbers]
-        return [f"{title}: {listing(names)}" for title, names in groups.items() if names]
+        return [f"{title}: {listing(names)}" for title, names in groups.items() if names] + self._notes()
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if mixed := [f"{name} ({seen.word!r:.30})" for name, seen in self._columns.items() if seen.mixed]:
+            notes.append(
+                f"Note: Text is mixed with numbers in {listing(mixed)}. "
+                "If it means no value, pass it to --missing."
+            )
+        if full := [name for name, values in self.encoded().items() if len(values) == MAX_CATEGORIES]:
+            notes.append(
+                f"Note: Only {MAX_CATEGORIES} values of a column get flags, which {listing(full)} reached."
+            )
+        return notes
 
     def export(self) -> dict[str, Any]:
         columns = {name: astuple(seen) for name, seen in self._columns.items()}
@@ -180,12 +206,17 @@ def is_mostly_numbers(numbers: Any, texts: Any) -> Any:
     return numbers >= np.maximum(1, NUMBERS_PER_TEXT * texts)
 
 
-def _try(seen: _Column, cells: Numbers) -> tuple[Floats, Mask, Mask]:
+def _try(seen: _Column, column: pa.Array, cells: Numbers) -> tuple[Floats, Mask, Mask]:
     """Go on with a column's trial. Return its values, the rows to reject and those that hold a category."""
     values, is_text = cells
+    if seen.word is None and is_text.any():
+        seen.word = to_labels(column.slice(int(is_text.argmax()), 1), ()).texts[0]
     if seen.settled:
         return values, is_text, np.zeros(len(values), bool)
-    on_trial = np.flatnonzero(is_text | ~np.isnan(values))[: TRIAL_VALUES - seen.numbers - seen.texts]
+    on_trial = np.flatnonzero(is_text | ~np.isnan(values))
+    if not seen.numbers and seen.texts <= 1 and is_text[on_trial[:1]].any():
+        on_trial = _without_opening_repeats(seen, column, on_trial)
+    on_trial = on_trial[: TRIAL_VALUES - seen.numbers - seen.texts]
     texts = seen.texts + np.concatenate([[0], np.cumsum(is_text[on_trial])])
     numbers = seen.numbers + np.concatenate([[0], np.cumsum(~is_text[on_trial])])
     before = np.searchsorted(on_trial, np.arange(len(values)))  # how many of those come before each row
@@ -194,6 +225,14 @@ def _try(seen: _Column, cells: Numbers) -> tuple[Floats, Mask, Mask]:
     seen.numbers, seen.texts = int(numbers[-1]), int(texts[-1])
     seen.passed += int((is_text & ~numeric & ~is_over).sum())
     return np.where(is_over, np.nan, values), is_text & numeric, is_over | (is_text & ~numeric)
+
+
+def _without_opening_repeats(seen: _Column, column: pa.Array, rows: Ints) -> Ints:
+    """Count the word with which a column opens only once: a sensor may say "off" until it starts."""
+    codes, texts = to_labels(column.take(rows), ())
+    if texts[0] != seen.word:
+        return rows
+    return np.delete(rows, slice(1 - seen.texts, int(np.append(codes, 1).astype(bool).argmax())))
 
 
 def _second_sightings(seen: _Column, labels: Labels) -> list[tuple[int, str]]:

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import astuple
 from itertools import islice
 from typing import Any, Literal
 
@@ -19,7 +20,7 @@ from .keyed_model import KeyedModel, describe_coefficients
 from .keys import MAX_KEYS, Group
 from .reader import Parsed
 from .supervised import Pupil, Supervised
-from .tasks import TASKS, Trial, has_target
+from .tasks import TASKS, Runs, Trial, has_target
 from .waiting import MAX_WAITING, NONE, Waiting
 
 MAX_HELD_ROWS = 10_000  # that wait for the task to be known
@@ -94,6 +95,7 @@ class Learner(Supervised):
         self._trial = None if task else Trial()
         self._trial_rows = self._unusable = self._lessons = 0
         self._held: list[Parsed] = []
+        self._runs = Runs()
         self._waiting = Waiting(max_waiting) if id else None
 
     def model(self) -> KeyedModel:
@@ -167,6 +169,8 @@ class Learner(Supervised):
         answers = self._ask(rows, work, learn=True)
         self._lessons += int((~np.isnan(rows.extras["target"])).sum())
         chosen = rows.in_input_order()
+        if self._task.classes:
+            self._runs.add(rows.extras["target"][chosen])
         if self._waiting:
             self._waiting.recall(chosen, rows.positions, rows.extras, answers)
             chosen = chosen[rows.extras["origin"][chosen] == NONE]
@@ -199,6 +203,11 @@ class Learner(Supervised):
             lines.append(
                 f"Note: {self._unusable} of the first targets were not numbers, and counted as missing."
             )
+        if self._runs.are_long:
+            lines.append(
+                "Note: The classes came in long runs, so the accuracy flatters the model, which favours the "
+                "last of them. If the file is sorted by class, shuffle it."
+            )
         spellings = Counter(map(fold, self._task.classes))
         if alike := sorted(repr(label) for label in self._task.classes if spellings[fold(label)] > 1):
             lines.append(f"Note: Some classes differ only in letter case or spacing: {listing(alike)}.")
@@ -214,6 +223,7 @@ class Learner(Supervised):
             "task": self._task.name,
             "trial": self._trial and self._trial.export(),
             "counts": [self._trial_rows, self._unusable, self._lessons],
+            "runs": astuple(self._runs),
             "held": [parsed.export() for parsed in self._held],
             "waiting": self._waiting and self._waiting.export(),
         }
@@ -222,6 +232,7 @@ class Learner(Supervised):
         self._task = TASKS[saved["task"]]()
         super()._restore(saved)
         self._trial_rows, self._unusable, self._lessons = saved["counts"]
+        self._runs = Runs(*saved["runs"])
         self._held = [Parsed.restore(parsed) for parsed in saved["held"]]
         self._trial = saved["trial"] and Trial()
         if self._trial:

@@ -28,6 +28,7 @@ class _ModelFields:
     def __init__(self, model: KeyedModel) -> None:
         self.names: list[str] = []
         self._model = model
+        self._unknown = dict.fromkeys(model.categories, 0)  # rows with a text that has no flag
 
     def read(self, cells: Cells) -> Table:
         absent = [name for name in self.seen() if cells.find(name) is None]
@@ -41,6 +42,8 @@ class _ModelFields:
         for name, values in self._model.categories.items():
             labels = cells.categories(cells.column(name))
             found |= {f"{name}={value}": flag(labels, value) for value in values}
+            known = [code for code, text in enumerate(labels.texts) if text in values]
+            self._unknown[name] += int(np.isin(labels.codes, [-1, *known], invert=True).sum())
         return Table(tuple(found), [0] * len(found), list(found.values()))
 
     def seen(self) -> list[str]:
@@ -48,13 +51,16 @@ class _ModelFields:
 
     def summary(self) -> list[str]:
         groups = {"Fields used": self.names, "Never came": [n for n in self.seen() if n not in self.names]}
+        groups["Rows with a text that the model does not know"] = [
+            f"{name} ({count:,})" for name, count in self._unknown.items() if count
+        ]
         return [f"{title}: {listing(names)}" for title, names in groups.items() if names]
 
     def export(self) -> dict[str, Any]:
-        return {"names": self.names}
+        return {"names": self.names, "unknown": self._unknown}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self.names = saved["names"]
+        self.names, self._unknown = saved["names"], saved["unknown"]
 
 
 class Predictor(Supervised):

@@ -5,6 +5,7 @@ the probability of each class. NaN means that there is none.
 """
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .fields import is_mostly_numbers
 SEED = 0  # a resumed or replayed run must give the same predictions
 MOST_NUMBERED_CLASSES = 10  # a target with more distinct numbers is a quantity
 TRIAL_TEXTS, TRIAL_NUMBERS = 20, 100  # targets that settle the task, if they are mostly text or numbers
+LONG_RUNS = 25  # times as long as in a shuffled file
 _NO_TARGET = {"", "?", "na", "n/a", "nan", "null", "inf", "-inf"}  # "none" and "-" may be classes
 
 
@@ -136,6 +138,7 @@ class Trial:
         self.texts: list[str] = []
         self._numbers = 0
         self._distinct: set[float] = set()
+        self._words: set[str] = set()
 
     def add(self, text: str, number: float) -> bool:
         """Take in a target, and tell whether the task is now plain."""
@@ -143,8 +146,10 @@ class Trial:
         if number == number:
             self._numbers += 1
             self._distinct.add(number)
+        else:
+            self._words.add(text)
         if not self._is_numeric():
-            return len(self.texts) >= TRIAL_TEXTS
+            return (len(self.texts) if len(self._words) > 1 else self._numbers) >= TRIAL_TEXTS
         distinct = len(self._distinct)
         return distinct > MOST_NUMBERED_CLASSES or (distinct > 1 and len(self.texts) >= TRIAL_NUMBERS)
 
@@ -155,13 +160,37 @@ class Trial:
         return Classification() if numbered or not self._is_numeric() else Regression()
 
     def _is_numeric(self) -> bool:
-        return bool(is_mostly_numbers(self._numbers, len(self.texts) - self._numbers))
+        """One word among many different numbers, such as "pending", is no class however often it comes."""
+        is_status = len(self._words) == 1 and len(self._distinct) > MOST_NUMBERED_CLASSES
+        return is_status or bool(is_mostly_numbers(self._numbers, len(self.texts) - self._numbers))
 
     def export(self) -> list[Any]:
-        return [self.texts, self._numbers, sorted(self._distinct)]
+        return [self.texts, self._numbers, sorted(self._distinct), sorted(self._words)]
 
     def restore(self, saved: list[Any]) -> None:
-        self.texts, self._numbers, self._distinct = saved[0], saved[1], set(saved[2])
+        self.texts, self._numbers = saved[:2]
+        self._distinct, self._words = map(set, saved[2:])
+
+
+@dataclass
+class Runs:
+    """How often the class changes from one target to the next, which shows a file sorted by class."""
+
+    counts: list[int] = field(default_factory=lambda: [0] * MAX_CLASSES)
+    changes: int = 0
+    last: list[int] = field(default_factory=list)
+
+    def add(self, targets: Floats) -> None:
+        codes = _codes(targets[~np.isnan(targets)])
+        self.counts = (self.counts + np.bincount(codes, minlength=MAX_CLASSES)).tolist()
+        self.changes += int(np.count_nonzero(np.diff(codes, prepend=self.last)))
+        self.last = codes[-1:].tolist() or self.last
+
+    @property
+    def are_long(self) -> bool:
+        total = sum(self.counts)
+        if_shuffled = total - sum(count * count for count in self.counts) / max(total, 1)
+        return if_shuffled > LONG_RUNS * (self.changes + 1)
 
 
 def class_name(label: Any) -> str:

@@ -2,6 +2,7 @@ import io
 import re
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -47,6 +48,33 @@ def test_bad_rows_are_counted_reported_and_kept(command):
     assert (done.status, done.err.count("is not a number")) == (0, 10)
     assert "Bad rows: 12, kept in dead.csv" in done.err
     assert Path("dead.csv").read_text().count("hot") == 2 * 12
+
+
+@pytest.mark.parametrize("line", ["monitor --emit all", "learn --target heat", "learn --target state"])
+def test_a_file_from_polars_reads_like_any_other(command, line):
+    frame = pl.read_csv("pumps.csv").head(400)
+    frame = frame.with_columns(
+        pl.col("load").cast(str).replace(str(frame["load"][300]), "broken"),
+        state=pl.when(pl.col("heat") > 70).then(pl.lit("hot")).when(pl.col("heat") > 55).then(pl.lit("warm")),
+    )
+    frame.write_csv("plain.csv")
+    frame.with_columns(
+        pl.col("pump", "state").cast(pl.Categorical),
+        notes=pl.Series([[{"text": str(i)}] for i in range(400)]),
+        raw=pl.Series([b"\xff%d" % i for i in range(400)]),
+    ).write_ipc("views.arrow")
+    plain, views = (
+        command(f"{line} {name} --key pump --dead-letter bad.jsonl") for name in ("plain.csv", "views.arrow")
+    )
+    assert (views.status, len(views.lines)) == (0, 399)
+    assert views.lines == plain.lines
+    assert "broken" in Path("bad.jsonl").read_text()
+
+
+def test_a_second_key_is_refused(command):
+    done = command("monitor pumps.csv --key pump --key load")
+    assert (done.status, done.out) == (2, "")
+    assert "a key is one field" in done.err
 
 
 @pytest.mark.parametrize(

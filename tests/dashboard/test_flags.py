@@ -58,6 +58,17 @@ def test_results_are_the_same_with_the_page(source, command):
     assert (plain[0], plain[1].count("\n")) == (0, 1999)
 
 
+def test_a_resumed_run_with_nothing_new_keeps_the_report(source, command, tmp_path):
+    line, report = ("monitor", source, "--state", "state", "--report", "run.html"), tmp_path / "run.html"
+    command(*line)
+    first = report.read_bytes()
+    assert "left as it was" in command(*line)[2]
+    assert report.read_bytes() == first
+    source.write_text(source.read_text() + "60\n61\n")
+    assert "of the rows after the first 2,000" in command(*line)[2]
+    assert report.read_bytes() != first
+
+
 def test_a_port_in_use(source, command):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

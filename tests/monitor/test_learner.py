@@ -219,3 +219,27 @@ def test_models_of_partitions_are_pooled_unless_they_share_a_key():
     assert list(merged(parts).models) == ["Lyon", "Oslo"]
     with pytest.raises(ValueError, match="the same key"):
         merged(parts + parts[:1])
+
+
+@pytest.mark.parametrize("pending", [range(50), range(0, 400, 2)])
+def test_a_status_word_among_quantities_is_no_class(pending):
+    columns = without(trips(400), "tip")
+    columns["fare"] = ["pending" if i in pending else str(fare) for i, fare in enumerate(columns["fare"])]
+    feed(processor := Learner(target="fare"), as_batches(columns))
+    assert processor.model().models[""].weights["km"] == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_file_sorted_by_class_is_pointed_out(is_sorted):
+    table = pa.table(without(trips(600), "fare"))
+    table = table.sort_by("tip") if is_sorted else table
+    feed(processor := Learner(target="tip"), as_batches(table.to_pydict(), [200, 400]))
+    assert any("long runs" in line for line in processor.summary()) == is_sorted
+
+
+def test_texts_without_a_flag_are_pointed_out():
+    columns = without(trips(600), "tip", "car") | {"city": [f"city {i % 60}" for i in range(600)]}
+    feed(processor := Learner(target="fare"), as_batches(columns))
+    feed(predictor := Predictor(processor.model()), as_batches(columns, [100]))
+    assert "Note: Only 50 values of a column get flags, which city reached." in processor.summary()
+    assert "Rows with a text that the model does not know: city (100)" in predictor.summary()

@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -264,3 +265,32 @@ def test_nested_fields_are_ignored_together_and_suggested_by_their_last_name():
 def test_the_summary_warns_when_no_alerts_is_not_all_clear(rows, step, notes):
     feed(monitor := Monitor(time="at"), as_batches(pumps(rows) | {"at": MONDAY + step * np.arange(rows)}))
     assert [line[6:17] for line in monitor.summary() if line.startswith("Note")] == notes
+
+
+@pytest.mark.parametrize("cuts", [[], [1, 7, 300, 301]])
+def test_a_word_before_the_first_reading_does_not_cost_the_column(cuts):
+    heat = pumps(1000, keys=1)["heat"]
+    heat[900] = 200
+    monitor = Monitor(rate=1e-9)
+    lines, rejects = feed(monitor, as_batches({"heat": ["OFF"] * 300 + list(map(str, heat[300:]))}, cuts))
+    assert ([line["row"] for line in lines], rejects) == ([900], [])
+    assert "Text among the first numbers counted as missing: heat" in monitor.summary()
+
+
+@pytest.mark.parametrize("period", [2, 20])
+def test_a_word_among_the_readings_is_pointed_out(period):
+    columns = pumps(400, keys=1)
+    columns["heat"] = ["OFF" if i % period == 1 else str(x) for i, x in enumerate(columns["heat"])]
+    for missing, notes in [((), 1), (["off"], 0)]:
+        feed(monitor := Monitor(missing=missing), as_batches(columns))
+        assert sum("heat ('OFF')" in line and "--missing" in line for line in monitor.summary()) == notes
+
+
+def test_frames_are_streams_and_their_index_is_no_field():
+    table = pa.table(pumps(300, keys=1))
+    frame = table.to_pandas().set_axis(np.arange(300) ** 2)
+    right, *others = (
+        pa.Table.from_batches(transform(Monitor(emit="all"), rows))["score"].to_pylist()
+        for rows in (table, table.to_batches()[0], frame, pl.from_arrow(table))
+    )
+    assert others == [right] * 3

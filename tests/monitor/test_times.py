@@ -30,6 +30,7 @@ def read(times, time_format=None, cuts=()):
         ("14-Mar-2024 15:09", None),
         ("March 14, 2024 3:09 pm", None),
         ("Thu, 14 Mar 2024 15:09:00 GMT", None),
+        ("14/Mar/2024:16:09:00 +0100", None),
         (1710428940, None),
         ("1710428940", None),
         (1710428940.0, None),
@@ -77,9 +78,12 @@ def test_a_row_without_a_time_is_rejected():
     times, causes = read(["2024-03-14 15:09", "2024-02-30", "2024-03-14 25:00", "soon", None, "1e300"])
     assert times == [RIGHT]
     assert causes == [
-        *(f"'t' is not a time: {text!r}" for text in ("2024-02-30", "2024-03-14 25:00", "soon")),
+        *(
+            f"'t' is not a time (see --time-format): {text!r}"
+            for text in ("2024-02-30", "2024-03-14 25:00", "soon")
+        ),
         "'t' has no value",
-        "'t' is not a time: '1e300'",
+        "'t' is not a time (see --time-format): '1e300'",
     ]
 
 
