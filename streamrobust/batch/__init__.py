@@ -4,7 +4,7 @@ try:
     import sklearn  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "streamrobust.batch needs scikit-learn: pip install 'streamrobust[batch]'", name="sklearn"
+        'streamrobust.batch needs scikit-learn: run pip install ".[batch]"', name="sklearn"
     ) from error
 
 from .kernel_logistic import MOMKernelClassifier

@@ -85,4 +85,4 @@ def test_bad_settings_are_named(estimator, message):
 def test_a_missing_scikit_learn_is_named_with_its_command():
     program = "import sys; sys.modules['sklearn'] = None; import streamrobust.batch"
     found = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "pip install 'streamrobust[batch]'" in found.stderr
+    assert 'pip install ".[batch]"' in found.stderr
