@@ -46,9 +46,4 @@ def track_scale(scale: RunningScale, residual: float) -> None:
         return
     scale.seen += 1
     factor = 1.0 + 3.0 / min(scale.seen, scale.memory)
-    if scale.seen == 1:
-        scale.sigma = size
-    elif size > scale.sigma:
-        scale.sigma = min(scale.sigma * factor, max(size, scale.sigma))
-    else:
-        scale.sigma = max(scale.sigma / factor, size)
+    scale.sigma = size if scale.seen == 1 else min(max(size, scale.sigma / factor), scale.sigma * factor)

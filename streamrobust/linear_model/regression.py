@@ -12,6 +12,7 @@ import math
 from ..core.algebra import add_outer_products, copy, dot, fill, multiply
 from ..core.fields import Absent, pending
 from ..core.jit import Column, Cube, Floats, Matrix, Table, compiled, inline, kernel
+from ..core.lanes import LANES, load, splat, total, where
 from ..core.order import MAD_TO_SIGMA, median
 from ..core.reservoir import held
 from ..core.reweighting import FLOOR, TRUSTED, RunningScale, residual_weight, track_scale
@@ -45,6 +46,7 @@ from .trimmed_fit import (
 TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
 SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
+CAPPED = 4.0 * TRUSTED  # deviations, past which a residual counts no further against a memory
 FADING = 0.99  # of the heaviest weight, with each event
 _FARTHEST = 1e150
 
@@ -203,14 +205,14 @@ def _add_batch(model: Regression) -> None:
         fill(fresh[j], 0.0)
     add_outer_products(fresh, model.batch, model.batch_weights[:count])
     model.ridge.restraint = RESTRAINT * sigma
+    shares, residuals = model.batch_weights[:count], model.fit.work[:count]
+    for i in range(count):
+        shares[i] = model.frame.weights[place_of(model.frame, count - 1 - i)] / model.heaviest
     for index in range(len(model.products)):
-        loss, memory = 0.0, memory_of(model, index)
+        memory = memory_of(model, index)
         for i in range(count):
-            residual = model.batch[i, 0] - dot(model.coefficients[index], model.batch[i, 1:])
-            size = min(abs(residual) / sigma, 4.0 * TRUSTED)
-            share = model.frame.weights[place_of(model.frame, count - 1 - i)] / model.heaviest
-            loss += share * min(size, TRUSTED) * (size - 0.5 * min(size, TRUSTED))  # Huber's loss, capped
-        model.losses[index] = loss
+            residuals[i] = model.batch[i, 0] - dot(model.coefficients[index], model.batch[i, 1:])
+        model.losses[index] = _capped_huber_loss(residuals, shares, sigma)
         fade_in(model.products[index], fresh, memory / (memory + count))
     judge(model, count)
     for index in range(len(model.products)):
@@ -220,6 +222,17 @@ def _add_batch(model: Regression) -> None:
         if index == model.best and is_due(model.tuning, model.frame.reservoir.seen):
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
     choose_gains(model.level, count)
+
+
+@inline
+def _capped_huber_loss(residuals: Floats, shares: Floats, sigma: float) -> float:
+    losses = splat(0.0)
+    for i in range(0, len(residuals), LANES):
+        size = abs(load(residuals, i)) / sigma
+        size = where(size > CAPPED, splat(CAPPED), size)
+        trusted = where(size > TRUSTED, splat(TRUSTED), size)
+        losses += load(shares, i) * trusted * (size - 0.5 * trusted)
+    return total(losses)
 
 
 @compiled
