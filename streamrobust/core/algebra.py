@@ -84,6 +84,17 @@ def times_symmetric(into: Floats, matrix: Matrix, vector: Floats) -> None:
         add_scaled(into[:j], matrix[j], vector[j])
 
 
+@inline
+def _less_dot(value: float, a: Floats, b: Floats) -> float:
+    """Subtract `dot(a, b)`, taking the last entries singly: a load of lanes would wait for their stores."""
+    whole = len(a) - len(a) % LANES
+    if whole:
+        value -= dot(a[:whole], b)
+    for k in range(whole, len(a)):
+        value -= a[k] * b[k]
+    return value
+
+
 @compiled
 def cholesky(matrix: Matrix) -> None:
     """Replace the lower triangle of a positive semi-definite matrix by L, where L Lᵀ is the matrix.
@@ -92,18 +103,18 @@ def cholesky(matrix: Matrix) -> None:
     """
     for j in range(len(matrix)):
         row = matrix[j]
-        pivot = row[j] - dot(row[:j], row)
+        pivot = _less_dot(row[j], row[:j], row)
         inverse = 1.0 / math.sqrt(pivot) if pivot > DEPENDENT * abs(row[j]) else 0.0
         row[j] = inverse
         for i in range(j + 1, len(matrix)):
-            matrix[i, j] = (matrix[i, j] - dot(row[:j], matrix[i])) * inverse
+            matrix[i, j] = _less_dot(matrix[i, j], row[:j], matrix[i]) * inverse
 
 
 @compiled
 def solve_lower(factor: Matrix, vector: Floats) -> None:
     """Replace a vector v by L⁻¹v, given the result of `cholesky`."""
     for j in range(len(vector)):
-        vector[j] = (vector[j] - dot(vector[:j], factor[j])) * factor[j, j]
+        vector[j] = _less_dot(vector[j], vector[:j], factor[j]) * factor[j, j]
 
 
 @compiled
@@ -111,4 +122,7 @@ def solve_upper(factor: Matrix, vector: Floats) -> None:
     """Replace a vector v by L⁻ᵀv, given the result of `cholesky`."""
     for j in range(len(vector) - 1, -1, -1):
         vector[j] *= factor[j, j]
-        add_scaled(vector[:j], factor[j], -vector[j])
+        whole, solved = j - j % LANES, vector[j]
+        add_scaled(vector[:whole], factor[j], -solved)
+        for k in range(whole, j):
+            vector[k] -= factor[j, k] * solved
