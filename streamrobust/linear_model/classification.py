@@ -56,7 +56,7 @@ SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to
 # A refit starts on the central half of each class, away from leverage points. It frees the flip rates last,
 # or they would explain away what the slopes have yet to learn.
 CENTRAL_STEPS, PLAIN_STEPS, FINAL_STEPS = 3, 4, 4
-AGEING = 0.6  # of the time since a rebuild, the most that is remembered: early steps were taken far off
+AGEING = 0.8  # of the time since a rebuild, the most that is remembered: early steps were taken far off
 DAMPING = 0.6  # of a refit's steps among three or more classes, where two rivals both correct one error
 TAKEOVER = 3.0  # standard errors by which a challenger must be right more often
 JUMP = 0.12  # a rise in the share of errors that calls for a challenge
@@ -113,7 +113,7 @@ def _take(model: Classification, values: Column) -> int:
 def _learn(model: Classification, values: Column, likeliest: int, label: int, w: float) -> None:
     if model.frame.irregular:
         meet_new_values(model.frame)
-    count_label(model.logistic, label, model.probabilities[label])
+    count_label(model.logistic, label)
     if model.wide:
         _learn_sparse(model, values, label, w)
     keep(model, values, label, w)

@@ -30,8 +30,6 @@ LEAST_THETA, MOST_THETA = 0.02, 3.0  # at 0 no evidence could raise a rate again
 THETA_STEP = 0.25  # the most that one step raises θ
 FLIP_PENALTY, INTERCEPT_PENALTY = 4.0, 0.01  # the precisions of their Gaussian priors
 FLIPPED_SHARE = 0.75  # of the events with a label, at most: a rare class is not to be explained away
-# A label is doubted only once the model can predict it, or a new class would pass for flips for ever.
-PROBATION, DOUBTS_PER_HIT = 10.0, 5.0
 REACH = 2.5  # the longest step, in logits: far from the optimum, Newton's overshoots
 _SUREST = 1e-9
 
@@ -42,9 +40,7 @@ class Logistic(State):
     most_flips: float = setting()
     l2: float = setting()
     counts: Floats = array("classes")  # of recent labels
-    hits: Floats = array("classes")  # the sum of the chances that were given to those labels
     total: float
-    total_hits: float
     design: Matrix = scratch("capacity", "3+dense", fill=1.0)
     labels: Floats = scratch("capacity")
     trust: Floats = scratch("capacity")
@@ -77,26 +73,21 @@ def softmax(chances: Floats, parameters: Matrix, row: Floats, offsets: Floats) -
 
 
 @inline
-def count_label(logistic: Logistic, k: int, chance: float) -> None:
+def count_label(logistic: Logistic, k: int) -> None:
     logistic.counts[k] += 1.0
     logistic.total += 1.0
-    logistic.hits[k] += chance
-    logistic.total_hits += chance
 
 
 @inline
 def fade_counts(logistic: Logistic, kept: float) -> None:
     multiply(logistic.counts, kept)
-    multiply(logistic.hits, kept)
     logistic.total *= kept
-    logistic.total_hits *= kept
 
 
 @inline
-def _flip_rate(logistic: Logistic, count: float, hits: float, theta: float) -> tuple[float, float]:
-    """Return the rate of flips towards a label with that count and those hits, and its slope in θ."""
-    doubted = max(0.0, min(FLIPPED_SHARE * count, DOUBTS_PER_HIT * (hits - PROBATION)))
-    ceiling = min(logistic.most_flips, doubted / logistic.total)
+def _flip_rate(logistic: Logistic, count: float, theta: float) -> tuple[float, float]:
+    """Return the rate of flips towards a label with that count, and its slope in θ."""
+    ceiling = min(logistic.most_flips, FLIPPED_SHARE * max(count, 0.0) / logistic.total)
     spread = 1.0 + theta * theta
     return ceiling * theta * theta / spread, 2.0 * ceiling * theta / (spread * spread)
 
@@ -104,9 +95,8 @@ def _flip_rate(logistic: Logistic, count: float, hits: float, theta: float) -> t
 @inline
 def flip_rates(logistic: Logistic, k: int, parameters: Floats) -> tuple[float, float, float, float]:
     """Return a class's a, b, and their slopes in θa and θb."""
-    count, hits = logistic.counts[k], logistic.hits[k]
-    a, slope_a = _flip_rate(logistic, count, hits, parameters[0])
-    b, slope_b = _flip_rate(logistic, logistic.total - count, logistic.total_hits - hits, parameters[1])
+    a, slope_a = _flip_rate(logistic, logistic.counts[k], parameters[0])
+    b, slope_b = _flip_rate(logistic, logistic.total - logistic.counts[k], parameters[1])
     return a, b, slope_a, slope_b
 
 

@@ -54,6 +54,18 @@ def test_a_rare_class_is_not_taken_for_outliers():
     assert found.mean() == pytest.approx(0.01, rel=0.3)
 
 
+def test_a_rare_class_is_learned_when_half_of_its_labels_are_flips():
+    ratios = []
+    for seed in range(12):
+        stream = datasets.Classification(10_000, rare=0.01, seed=seed)
+        (X, y), model = stream.arrays(), RobustClassifier(seed=0)
+        seen = y ^ (np.random.default_rng(100 + seed).random(len(y)) < 0.01)
+        found = model.predict_proba_learn_many(X, seen)[3000:, model.classes.index(True)]
+        ours, best = (average_precision_score(y[3000:], p) for p in (found, stream.truth[3000:, 1]))
+        ratios.append(ours / best)
+    assert np.mean(ratios) > 0.85
+
+
 def test_it_follows_a_change_of_regime():
     stream = datasets.Classification(ROWS, change_at=4000, seed=3)
     guesses = RobustClassifier(seed=0).predict_learn_many(*stream.arrays())

@@ -42,8 +42,8 @@ def test_the_evidence_is_the_slope_and_the_information_of_the_likelihood_with_fl
         a, b = 0.2 * values[:2] ** 2 / (1 + values[:2] ** 2)
         return a + (1 - a - b) * special.expit(values[2] + z @ values[3:])
 
-    state = logistic.Logistic(capacity=n, classes=2, dense=2, most_flips=0.2, total=2000.0, total_hits=2000.0)
-    state.counts[:] = state.hits[:] = 1000
+    state = logistic.Logistic(capacity=n, classes=2, dense=2, most_flips=0.2, total=2000.0)
+    state.counts[:] = 1000
     state.design[:, 3:], state.labels[:], state.trust[:] = z, seen, trust
     state.chances[:, 1] = special.expit(parameters[2] + z @ parameters[3:])
     kernel(logistic.sum_evidence)(state, n, 1, parameters)
