@@ -1,11 +1,13 @@
 """A fast tracker of the residual's level, for streams in which neighbours err alike."""
 
+from ..core.algebra import multiply
 from ..core.jit import Floats, inline
 from ..core.state import State, array
 
 FAST, SLOW = 0.6, 0.06  # the shares of a residual that move the two levels
 MEMORY = 2000.0  # events over which the levels are judged
 WORTHWHILE = 15.0  # a χ² of two degrees, which residuals with no level seldom reach
+WILD = 3.0  # times today's σ: a few residuals from such a spell would outweigh thousands of later ones
 
 
 class Level(State):
@@ -43,7 +45,7 @@ def track_level(level: Level, residual: float, weight: float) -> None:
 
 
 @inline
-def choose_gains(level: Level, events: int) -> None:
+def choose_gains(level: Level, events: int, sigma: float) -> None:
     """Use the levels only while they lower the error, and forget `events` events' worth of the past."""
     sums = level.sums
     fast_fast, slow_slow = 1.001 * sums[_FAST_FAST], 1.001 * sums[_SLOW_SLOW]  # the two may be nearly one
@@ -53,5 +55,5 @@ def choose_gains(level: Level, events: int) -> None:
     explained = fast * sums[_FAST_NEXT] + slow * sums[_SLOW_NEXT]
     useful = determinant > 0.0 and sums[_WEIGHT] * explained > WORTHWHILE * sums[_NEXT_NEXT]
     level.fast_gain, level.slow_gain = (fast, slow) if useful and abs(fast) + abs(slow) < 4.0 else (0.0, 0.0)
-    for i in range(len(sums)):
-        sums[i] *= MEMORY / (MEMORY + events)
+    wild = sums[_NEXT_NEXT] > (WILD * sigma) * (WILD * sigma) * sums[_WEIGHT]
+    multiply(sums, 0.5 if wild else MEMORY / (MEMORY + events))

@@ -9,12 +9,11 @@ import numpy as np
 from ..core.algebra import add_scaled, copy, multiply
 from ..core.fields import Absent, Fields, note_usage, spread_over
 from ..core.jit import Column, Floats, Ints, Matrix, compiled, inline
-from ..core.schedule import restart
 from ..core.state import State, array, below, scratch, setting
 from ..core.values import check_range
 from .frame import CAPACITY, GUARD, Frame, is_outdated, remember, standardise
 from .sparse import PROVEN, STEADY, Sparse, sum_offsets
-from .watch import PATIENCE, Watch, calls_for_challenge
+from .watch import Watch, calls_for_challenge, stay_alert
 
 DENSE_LIMIT = 256
 MAX_FIELDS = 1 << 17
@@ -155,7 +154,7 @@ def start_afresh(model: Linear) -> None:
     now = model.frame.reservoir.seen
     if now > CAPACITY:
         model.rebuild_until = now + CAPACITY // 2
-        restart(model.watch.schedule, model.watch.losses.seen, PATIENCE)
+        stay_alert(model.watch)
 
 
 @inline

@@ -42,8 +42,10 @@ from .trimmed_fit import (
     held_out_loss,
     tied_sigma,
 )
+from .watch import stay_alert
 
 TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
+RISE = 1.3  # of σ between two challenges, which may be the start of a new regime
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
 SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
 CAPPED = 4.0 * TRUSTED  # deviations, past which a residual counts no further against a memory
@@ -221,7 +223,7 @@ def _add_batch(model: Regression) -> None:
         solve(model.ridge, model.products[index], model.coefficients[index])
         if index == model.best and is_due(model.tuning, model.frame.reservoir.seen):
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
-    choose_gains(model.level, count)
+    choose_gains(model.level, count, sigma)
 
 
 @inline
@@ -258,6 +260,8 @@ def _challenge(model: Regression) -> None:
             start_afresh(model)
     if now <= model.rebuild_until:
         _rebuild(model, count, too_few)
+    elif _sigma(model) > RISE * model.calm_sigma:
+        stay_alert(model.watch)
     model.calm_sigma, model.watch.alarm_level = _sigma(model), 0.5
 
 

@@ -26,10 +26,16 @@ def calls_for_challenge(watch: Watch, loss: float, young: bool) -> bool:
     """Note an event's bounded loss, and say whether to challenge the model now."""
     closed, now = add_value(watch.losses, loss), watch.losses.seen
     if closed and loss_has_jumped(watch, now):
-        restart(watch.schedule, now, PATIENCE)
+        stay_alert(watch)
         watch.schedule.next = now
     watch.schedule.growth = 0.3 if young else 1.5
     return is_due(watch.schedule, now)
+
+
+@inline
+def stay_alert(watch: Watch) -> None:
+    """Challenge again soon. One that comes early in a change fails, and takes its losses for the usual."""
+    restart(watch.schedule, watch.losses.seen, PATIENCE)
 
 
 @inline

@@ -206,3 +206,27 @@ def test_a_sensor_that_sticks_on_a_sentinel_costs_only_what_it_explained(death):
     X[death:, 0] = -999
     found = RobustRegressor(seed=0).predict_learn_many(X, truth + rng.normal(size=ROWS))
     assert rms((found - truth)[death:]) < 5.5
+
+
+def test_a_change_is_followed_whenever_it_comes():
+    errors = []
+    for change in range(3000, 4400, 25):  # some come just before a routine challenge
+        rng = np.random.default_rng(change)
+        X = rng.normal(size=(change + 800, 5))
+        truth = X @ np.full(5, 2.0) + np.where(np.arange(len(X)) < change, 0, 10 - 6 * X[:, 0])
+        found = RobustRegressor(seed=0).predict_learn_many(X, truth + rng.normal(size=len(X)))
+        errors.append(np.sqrt(np.mean((found - truth)[change + 500 :] ** 2)))
+    assert max(errors) < 0.35
+
+
+def test_a_wild_start_does_not_make_the_level_follow_noise():
+    errors = []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2500, 10))
+        truth = X @ rng.normal(0, 2, 10)
+        y = truth + rng.normal(size=2500) + 100 * (rng.random(2500) < 0.3)
+        errors.append(
+            np.sqrt(np.mean((RobustRegressor(seed=0).predict_learn_many(X, y) - truth)[1000:] ** 2))
+        )
+    assert max(errors) < 0.25
