@@ -18,6 +18,7 @@ Absent = Literal["auto", "zero", "missing"]
 ABSENT = math.inf  # the `fill` of stored events, for the time before a field's name was first seen
 DROPPED_SHARE = 0.125  # of a full table, at once, so that making room costs little for each name
 _AUTO, _ZERO, _MISSING = range(3)
+_TEXT = {str}  # names that sort by themselves as they do by `_sort_key`, and much faster
 
 
 class Fields(State):
@@ -122,9 +123,7 @@ class Fields(State):
 
     def _admit(self, listed: Names, count: int, learner: State) -> None:
         """Give slots to the `count` new names among those that the event at hand lists."""
-        new = self.fresh[:count].tolist()
-        if count > 1:
-            new.sort(key=lambda i: _sort_key(listed[i]))
+        new = {listed[i]: i for i in self.fresh[:count].tolist()}
         needed = len(self._slot_of) + count
         if needed > len(self.row) or not self._spare_room:
             if needed > self.limit:
@@ -132,8 +131,9 @@ class Fields(State):
                 needed = self.known + count
             doubled = min(self.limit, 2 * len(self.row)) if self._spare_room else 0
             learner.resize("fields", max(needed, doubled))
-        for i in new:
-            self.slots[i] = self._slot_of[listed[i]] = len(self._slot_of)
+        slots, slot_of = self.slots, self._slot_of
+        for name in sorted(new, key=None if _TEXT.issuperset(map(type, new)) else _sort_key):
+            slots[new[name]] = slot_of[name] = len(slot_of)
         learner.on_new_fields()
 
     def _commonest(self, excess: int) -> Ints:
