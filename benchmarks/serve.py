@@ -8,6 +8,7 @@ serves, a client asks each second for what an open page asks for, and for /metri
 
 import argparse
 import contextlib
+import http.client
 import os
 import statistics
 import subprocess
@@ -58,7 +59,7 @@ def write_stream(path: Path, rows: int, keys: int) -> None:
 def look(url: str, done: Event, views: list[int]) -> None:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while not done.wait(1):
-        with contextlib.suppress(OSError):  # the run has just ended
+        with contextlib.suppress(OSError, http.client.IncompleteRead):  # the run has just ended
             views.append(len(opener.open(f"{url}_page/view").read()))
             opener.open(f"{url}metrics").read()
 

@@ -5,7 +5,7 @@ The shape becomes a msgspec struct, which decodes about twice as fast as a dict 
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from operator import attrgetter
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,10 +39,10 @@ def read_columns(messages: Sequence[Any], max_cells: int) -> Columns | None:
         for _ in range(MAX_WIDENINGS + 1):
             events, skipped, misfit = _decode(messages, _decoder(shape))
             if misfit is None:
-                values = {name: list(map(attrgetter(path), events)) for name, path in _leaves(shape)}
-                return Columns(values, skipped) if len(values) == len(list(_leaves(shape))) else None
+                values = dict(_columns(events, shape))
+                return Columns(values, skipped) if len(values) == _width(shape) else None
             shape = _widen(shape, misfit, 1)
-            if len(list(_leaves(shape))) > min(MAX_FIELDS, max_cells // len(messages)):
+            if _width(shape) > min(MAX_FIELDS, max_cells // len(messages)):
                 break
     except (ValueError, RecursionError):
         pass
@@ -97,10 +97,16 @@ def _struct(shape: Shape) -> Any:
     return msgspec.defstruct("Event", fields, forbid_unknown_fields=True, frozen=True, gc=False)
 
 
-def _leaves(shape: Shape) -> Iterator[tuple[str, str]]:
-    """Yield the dotted name of each value, and its dotted path in the struct."""
+def _columns(events: list[Any], shape: Shape) -> Iterator[tuple[str, list[Any]]]:
+    """Yield each dotted name with its values. Reading the structs whole is faster than by attribute."""
+    cells = list(chain.from_iterable(map(msgspec.structs.astuple, events)))
     for number, (name, inner) in enumerate(shape):
+        column = cells[number :: len(shape)]
         if inner is None:
-            yield name, f"f{number}"
+            yield name, column
         else:
-            yield from ((f"{name}.{leaf}", f"f{number}.{path}") for leaf, path in _leaves(inner))
+            yield from ((f"{name}.{leaf}", values) for leaf, values in _columns(column, inner))
+
+
+def _width(shape: Shape) -> int:
+    return sum(1 if inner is None else _width(inner) for _, inner in shape)

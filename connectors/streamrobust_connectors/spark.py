@@ -119,7 +119,7 @@ class _Keyed(StatefulProcessor):
         topic, partition, _ = key
         messages = pd.concat(rows).sort_values("offset")  # the shuffle keeps no order
         offsets, values = messages["offset"].to_numpy(np.int64), messages["value"].tolist()
-        fetched = Fetched(partition, offsets, values, messages["key"].tolist)
+        fetched = Fetched(partition, offsets, values, messages["key"].tolist())
         processor, parts = self._load()
         lines: list[tuple[Any, ...]] = []
         for batch in self._decoding.batches(fetched):

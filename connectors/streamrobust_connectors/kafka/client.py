@@ -6,11 +6,12 @@ Reading and group membership are kept apart. A `Member` only learns which partit
 No call blocks for ever. One that may work later raises `Interrupted`; any other failure is a StreamError.
 """
 
+import gc
 import sys
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -38,18 +39,18 @@ class Interrupted(StreamError):
 
 @dataclass(frozen=True)
 class Fetched:
-    """Consecutive messages of one partition. Few callers want the keys, so they are taken on demand."""
+    """Consecutive messages of one partition."""
 
     partition: int
     offsets: NDArray[np.int64]
     values: Sequence[bytes | None]
-    keys: Callable[[], Sequence[bytes | None]]
+    keys: Sequence[bytes | None]
 
     def between(self, start: int, end: int | None) -> "Fetched":
         """Keep the messages from offset `start` up to, but not including, `end`."""
         low, high = np.searchsorted(self.offsets, [start, sys.maxsize if end is None else end])
         kept = slice(low, high)
-        return Fetched(self.partition, self.offsets[kept], self.values[kept], lambda: self.keys()[kept])
+        return Fetched(self.partition, self.offsets[kept], self.values[kept], self.keys[kept])
 
 
 class Record(NamedTuple):
@@ -182,6 +183,18 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     if not future.done():
         raise Interrupted(f"the broker did not answer within {seconds:g} seconds")
     return future.result()
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Pause the cycle collector. The objects of a poll would make it walk the whole heap again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def close_quietly(close: Callable[[], object]) -> None:

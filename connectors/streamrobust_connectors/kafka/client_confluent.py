@@ -35,6 +35,7 @@ from .client import (
     close_quietly,
     unreachable,
     within,
+    without_collections,
 )
 
 _HOPELESS = {
@@ -186,6 +187,7 @@ class _Reader:
         self._starts = dict(offsets)
 
     @_translated()
+    @without_collections()
     def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
         # `consume` waits for its whole count, so wait for one message only.
         messages = self._consumer.consume(limit, 0) or self._consumer.consume(1, seconds)
@@ -207,7 +209,7 @@ class _Reader:
 def _fetched(partition: int, messages: Sequence[Message]) -> Fetched:
     offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
     values = list(map(Message.value, messages))
-    return Fetched(partition, offsets, values, lambda: list(map(Message.key, messages)))
+    return Fetched(partition, offsets, values, list(map(Message.key, messages)))
 
 
 class _Member:

@@ -38,6 +38,7 @@ from .client import (
     close_quietly,
     unreachable,
     within,
+    without_collections,
 )
 from .topic import SETTINGS
 
@@ -199,6 +200,7 @@ class _Reader:
             self._consumer.seek(TopicPartition(self._topic, partition), offset)
 
     @_translated()
+    @without_collections()
     def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
         found = self._consumer.poll(timeout_ms=seconds * 1000, max_records=limit)
         return [_fetched(place.partition, messages) for place, messages in found.items()]
@@ -214,7 +216,7 @@ class _Reader:
 def _fetched(partition: int, messages: Sequence[Any]) -> Fetched:
     offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
     values = list(map(attrgetter("value"), messages))
-    return Fetched(partition, offsets, values, lambda: list(map(attrgetter("key"), messages)))
+    return Fetched(partition, offsets, values, list(map(attrgetter("key"), messages)))
 
 
 class _Member(ConsumerRebalanceListener):

@@ -12,7 +12,7 @@ from .reading import Span, check_held, partitions_changed, start_offsets
 TURN_SECONDS = 0.5  # between commits, and between looks at the group
 POLL_SECONDS = 0.1
 
-NOTHING = Fetched(0, np.empty(0, np.int64), [], list)
+NOTHING = Fetched(0, np.empty(0, np.int64), [], [])
 
 
 class Cursor:

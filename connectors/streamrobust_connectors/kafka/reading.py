@@ -91,7 +91,7 @@ class Decoding(NamedTuple):
     def batches(self, fetched: Fetched) -> Iterator[Batch]:
         if not len(fetched.offsets):
             return
-        keys = _texts(fetched.keys()) if self.key == MESSAGE_KEY else None
+        keys = _texts(fetched.keys) if self.key == MESSAGE_KEY else None
         for batch in decode_messages(fetched.values, fetched.offsets, decoder=self.decoder):
             if keys is not None:
                 columns = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))

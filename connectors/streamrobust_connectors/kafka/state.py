@@ -107,7 +107,7 @@ class StateTopic:
                     )
                 for fetched in reader.poll(0.1):
                     quiet.reset()
-                    latest[fetched.partition].update(zip(fetched.keys(), fetched.values, strict=True))
+                    latest[fetched.partition].update(zip(fetched.keys, fetched.values, strict=True))
         return {at: self._decode(at, values) for at, values in latest.items() if values}
 
     def _decode(self, partition: int, values: dict[Any, Any]) -> Saved:
