@@ -15,6 +15,7 @@ import pyarrow as pa
 from streamrobust.core.saving import pack, unpack
 from streamrobust.core.values import check_count
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
+from streamrobust_connectors.collector import without_collections
 from streamrobust_connectors.messages import as_text
 
 from .cells import Cells, Floats, Ints, Labels, Mask
@@ -99,6 +100,7 @@ class KeyedProcessor(ABC, Generic[M]):
     def settings(self) -> dict[str, Any]:
         return dict(self._settings)
 
+    @without_collections()
     def process(self, batch: Batch) -> Result:
         cells = self._reader.open(batch)
         parsed = self._parse(cells)

@@ -6,12 +6,11 @@ Reading and group membership are kept apart. A `Member` only learns which partit
 No call blocks for ever. One that may work later raises `Interrupted`; any other failure is a StreamError.
 """
 
-import gc
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -183,18 +182,6 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     if not future.done():
         raise Interrupted(f"the broker did not answer within {seconds:g} seconds")
     return future.result()
-
-
-@contextmanager
-def without_collections() -> Iterator[None]:
-    """Pause the cycle collector. The objects of a poll would make it walk the whole heap again and again."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def close_quietly(close: Callable[[], object]) -> None:

@@ -18,6 +18,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
+from ..collector import without_collections
 from ..protocol import StreamError
 from .client import (
     CONNECT_SECONDS,
@@ -35,7 +36,6 @@ from .client import (
     close_quietly,
     unreachable,
     within,
-    without_collections,
 )
 
 _HOPELESS = {

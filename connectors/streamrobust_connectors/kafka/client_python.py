@@ -20,6 +20,7 @@ from kafka import (
 )
 from kafka.admin import ConfigResource
 
+from ..collector import without_collections
 from ..protocol import StreamError
 from .client import (
     CLOSE_SECONDS,
@@ -38,7 +39,6 @@ from .client import (
     close_quietly,
     unreachable,
     within,
-    without_collections,
 )
 from .topic import SETTINGS
 
