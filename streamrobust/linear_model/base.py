@@ -126,6 +126,13 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
         state.fields.read(x, state)
         self._learn(state, index, w)
 
+    def predict_one(self, x: Event, **kwargs: Any) -> Any:
+        """Return the likeliest label, or `None` until one has been learned."""
+        state = self._state
+        state.fields.read(x)
+        self._answer(state)
+        return [*self._index_of][state.probabilities.argmax()] if self._index_of else None
+
     def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
         """Return the probability of each class learned so far."""
         state = self._state
