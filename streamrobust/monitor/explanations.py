@@ -11,9 +11,8 @@ MOST_FIELDS = 5  # of one explanation
 LEAST_SHARE = 0.05  # a field with less is not worth reading, unless it is the first
 
 Item = dict[str, Any]
-_ITEM = pa.struct(
-    {"field": pa.string(), "value": pa.float64(), "expected": pa.float64(), "share": pa.float64()}
-)
+_PARTS = {"field": pa.string(), "value": pa.float64(), "expected": pa.float64(), "share": pa.float64()}
+_ITEM = pa.struct(_PARTS)
 EXPLANATION = pa.list_(_ITEM)
 
 
@@ -41,4 +40,4 @@ def explain_row(
     first, *rest = sorted(range(len(names)), key=lambda slot: -shares[slot])[:MOST_FIELDS]
     told = [first, *(slot for slot in rest if shares[slot] >= LEAST_SHARE)]
     items = ((names[slot], values[slot], expected[slot], shares[slot]) for slot in told)
-    return [dict(zip(_ITEM.names, (x if x == x else None for x in item), strict=True)) for item in items]
+    return [dict(zip(_PARTS, (x if x == x else None for x in item), strict=True)) for item in items]
