@@ -1,6 +1,7 @@
 """A small deterministic processor, and a way to fill and read topics that does not use the connector."""
 
 import json
+import operator
 import threading
 import time
 import uuid
@@ -10,8 +11,8 @@ from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 
 import pyarrow as pa
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from streamrobust_connectors import Reject, Result, Snapshot
 from streamrobust_connectors.kafka import Topic, run
@@ -147,8 +148,10 @@ class Bench:
         assert producer.flush(PATIENCE) == 0
 
     def messages(self, name=None):
-        """Read all that is committed."""
+        """Read all that is committed. A reader stops at an open transaction, so let those end first."""
         name = name or self.source
+        written = self._ends(name, IsolationLevel.READ_UNCOMMITTED)
+        wait_until(lambda: all(map(operator.ge, self._ends(name, IsolationLevel.READ_COMMITTED), written)))
         waiting = set(self.partitions(name))
         quick = {"group.id": "tests", "enable.partition.eof": True, "fetch.wait.max.ms": 1}
         consumer = Consumer(
@@ -165,6 +168,11 @@ class Bench:
                     waiting.discard(message.partition())
         consumer.close()
         return found
+
+    def _ends(self, name, level):
+        wanted = {TopicPartition(name, at): OffsetSpec.latest() for at in sorted(self.partitions(name))}
+        answers = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=PATIENCE)
+        return [answers[place].result().offset for place in wanted]
 
     def lines(self, name=None):
         return in_order(json.loads(message.value()) for message in self.messages(name or self.out))

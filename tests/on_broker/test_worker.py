@@ -66,6 +66,17 @@ def test_aborted_input_is_passed_over_even_at_the_end(bench):
     assert bench.lines() == digests(bench.messages())
 
 
+def test_a_dead_workers_open_transaction_delays_the_output_and_loses_none(bench):
+    bench.send(events(0, 50))
+    bench.create(bench.out)
+    dead = bench.producer(transactional_id=bench.out, transaction_timeout_ms=5000)
+    dead.init_transactions()
+    dead.begin_transaction()
+    bench.send(events(0, 7), topic=bench.out, producer=dead)
+    bench.run()
+    assert bench.lines() == digests(bench.messages())
+
+
 def test_every_compression_is_read(bench):
     bench.create()
     for codec in ("gzip", "snappy", "lz4", "zstd"):
