@@ -18,6 +18,7 @@ from .lines import BLOCK_BYTES
 from .messages import MAX_CELLS, MAX_COLUMNS
 from .ports import Bookmark, Chunk, Letter
 from .protocol import Batch, Reject, StreamError
+from .stopping import StoppableFile
 from .text import TextSource
 
 FORMATS = ("csv", "jsonl", "parquet", "arrow")
@@ -101,7 +102,7 @@ def open_source(path: str | Path, reading: Reading | None = None, *, resumable: 
     with explained(name):
         _check(reading)
         file: io.BufferedReader = io.BufferedReader(
-            io.FileIO(sys.stdin.fileno() if piped else path, closefd=not piped)
+            StoppableFile(sys.stdin.fileno() if piped else path, closefd=not piped)
         )
         start = file.peek(4)[:4]
         if start == _ZIP:

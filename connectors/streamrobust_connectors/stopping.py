@@ -1,12 +1,28 @@
 """Ctrl-C and SIGTERM, held back until the run is between two batches."""
 
+import io
+import os
+import select
 import signal
 import threading
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, Self, TypeVar
 
+# Python runs a handler between bytecodes, so a wait that began just after a signal would outlast it.
+LONGEST_WAIT = 0.2  # seconds
+
 T = TypeVar("T")
+
+
+class StoppableFile(io.FileIO):
+    """A file that, if it is a pipe, waits for data a little at a time."""
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        if os.name == "posix" and not self.seekable():
+            while not select.select([self], [], [], LONGEST_WAIT)[0]:
+                pass
+        return super().readinto(buffer)
 
 
 class Stopper:

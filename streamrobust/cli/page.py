@@ -12,7 +12,7 @@ import typer
 
 from streamrobust_connectors import Progress, StreamError
 from streamrobust_connectors.sinks import check_writable, writing_to
-from streamrobust_connectors.stopping import Stopper
+from streamrobust_connectors.stopping import LONGEST_WAIT, Stopper
 
 from .options import option
 from .terminal import Display
@@ -82,7 +82,7 @@ def watch(
         if server and linger and not progress.stopped:
             with Stopper() as stopper:
                 say(f"The stream has ended. The page stays at {server.url} until Ctrl-C.")
-                for _ in stopper.until_stopped(map(time.sleep, repeat(60))):
+                for _ in stopper.until_stopped(map(time.sleep, repeat(LONGEST_WAIT))):
                     pass
     return progress
 
