@@ -4,7 +4,7 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .core.saving import FormatError, dumps, load, loads, save
+    from .saving.envelope import FormatError, dumps, load, loads, save
 
 __version__ = "0.1.0"
 __all__ = ["FormatError", "dumps", "load", "loads", "save"]
@@ -13,7 +13,7 @@ __all__ = ["FormatError", "dumps", "load", "loads", "save"]
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts without the compiler."""
     if name in __all__:
-        return getattr(importlib.import_module(".core.saving", __name__), name)
+        return getattr(importlib.import_module(".saving.envelope", __name__), name)
     if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}") and name[0] != "_":
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .messages import MAX_COLUMNS, MAX_MESSAGE_BYTES
+from .formats.messages import MAX_COLUMNS, MAX_MESSAGE_BYTES
 from .protocol import StreamError
 
 DELIMITERS = "\t;|,"  # a tie goes to the earlier one, since a comma may also be a decimal mark

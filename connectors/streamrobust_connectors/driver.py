@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .checkpoints import Checkpoint, StateFolder
 from .dialect import Reading
-from .files import FileSource
+from .files.base import FileSource
+from .files.checkpoints import Checkpoint, StateFolder
+from .files.sinks import check_apart, open_sink
+from .files.sources import flatten, open_source
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError, check_settings
-from .sinks import check_apart, open_sink
-from .sources import flatten, open_source
 from .stopping import Stopper
 
 CHECKPOINT_ROWS = 1_000_000  # a few seconds of work

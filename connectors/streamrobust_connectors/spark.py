@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from .encoding import json_objects
+from .formats.encoding import json_objects
+from .formats.messages import Decoder, as_text, decode_json, flat_event
 from .kafka.client import Fetched
 from .kafka.reading import MESSAGE_KEY, Decoding, located, plain_settings
 from .kafka.records import letter_about
-from .messages import Decoder, as_text, decode_json, flat_event
 from .protocol import Batch, Processor, Reject, Result, StreamError, check_settings
 
 try:

@@ -6,7 +6,8 @@ from typing import Any
 
 from river import base
 
-from ..core.saving import Saved
+from streamrobust.saving.envelope import Saved
+
 from ..core.values import check_range
 from .rescaler import Rescaler, rescale_one
 from .robust import RobustDetector

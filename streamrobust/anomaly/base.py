@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamrobust.compiler.jit import Floats
+from streamrobust.saving.envelope import Saved
+
 from ..core.fields import Fields
-from ..core.jit import Floats
-from ..core.saving import Saved
 from .explanation import MinChange, min_changes
 
 MAX_FIELDS = 512

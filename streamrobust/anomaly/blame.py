@@ -2,8 +2,9 @@
 
 import math
 
+from streamrobust.compiler.jit import Floats, compiled
+
 from ..core.algebra import dot, fill
-from ..core.jit import Floats, compiled
 from ..core.order import median
 from .cloud import Cloud, distance, project, reduce_to_used, set_aside
 from .ruler import raw_value

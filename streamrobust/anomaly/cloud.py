@@ -7,13 +7,14 @@ the blocks cannot make itself look normal, while each larger one is an operating
 
 import math
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, store, where
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from ..core.algebra import add_scaled, copy, dot, multiply
 from ..core.fields import ABSENT, Fields
-from ..core.jit import Floats, Ints, Matrix, compiled, inline
-from ..core.lanes import LANES, load, splat, store, where
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit, partition
-from ..core.state import State, array, scratch, setting
 from .ruler import Ruler, deviations, fit_ruler, note_moves
 from .shape import Shape, fit_shape, squared_length
 from .stock import ENOUGH, Stock, restock, take_stock

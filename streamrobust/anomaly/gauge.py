@@ -7,9 +7,10 @@ smallest excess among the blocks.
 
 import math
 
-from ..core.jit import Floats, compiled, inline
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, array, below
+
 from ..core.order import select
-from ..core.state import State, array, below
 from .tail import Tail, tail_distance, tail_learn, tail_score
 
 BLOCK = 64  # distances, judged by their upper quartile, which a few faults do not move

@@ -8,9 +8,10 @@ probability, while a model's own mistakes thin out.
 
 import math
 
+from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from ..core.algebra import dot, multiply
-from ..core.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
-from ..core.state import State, array, scratch, setting
 from .tail import MEMORY
 
 PER_UNIT = 20.0  # bins for each unit of asinh(log-odds / 2), which is finest near even odds

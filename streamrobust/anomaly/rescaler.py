@@ -2,10 +2,11 @@
 
 import math
 
+from streamrobust.compiler.jit import Column, Floats, compiled, kernel
+from streamrobust.compiler.state import State, array, scratch
+
 from ..core.algebra import copy
-from ..core.jit import Column, Floats, compiled, kernel
 from ..core.order import median_and_mad, quantile
-from ..core.state import State, array, scratch
 from .gauge import Gauge, gauge_learn, gauge_score
 from .ruler import CONSTANT_SCALE, LARGEST, ZERO_SCALE
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamrobust.compiler.jit import Floats
+from streamrobust.saving.envelope import Saved
+
 from ..core.fields import Event
-from ..core.jit import Floats
 from ..core.rows import as_events
-from ..core.saving import Saved
 from ..core.values import (
     as_column,
     as_labels,

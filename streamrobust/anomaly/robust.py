@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, scratch, setting
+
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
-from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
-from ..core.state import State, scratch, setting
 from ..core.values import Names, as_table, check_contamination, check_count
 from .base import MAX_FIELDS, NO_ROWS, Detector
 from .blame import blame

@@ -2,12 +2,13 @@
 
 import math
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, store, where
+from streamrobust.compiler.state import State, array, setting
+
 from ..core.algebra import multiply
 from ..core.fields import ABSENT, Fields, absent_value
-from ..core.jit import Floats, Ints, Matrix, compiled, inline
-from ..core.lanes import LANES, load, splat, store, where
 from ..core.order import select
-from ..core.state import State, array, setting
 
 FEWEST_VALUES = 16  # before a field is judged
 ENOUGH_VALUES = 256  # for a median

@@ -4,11 +4,12 @@ The events are cut into random blocks of two. The two of a close pair are both n
 the scatter of their differences needs no centre, and neither outliers nor other modes can stretch it.
 """
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, store, total
+from streamrobust.compiler.state import State, array, scratch
+
 from ..core.algebra import add_outer_products, cholesky, fill, solve_lower, solve_upper
-from ..core.jit import Floats, Matrix, compiled, inline
-from ..core.lanes import LANES, load, splat, store, total
 from ..core.order import select
-from ..core.state import State, array, scratch
 
 ROUNDS = 4  # of choosing the close pairs by the last round's shape
 CLOSE_SHARE = 0.4  # of the pairs have full weight, which then falls as the 8th power of the distance

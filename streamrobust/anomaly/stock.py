@@ -6,11 +6,12 @@ event that has none. That keeps the field's spread and loosens its relations, wh
 
 import math
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array
+
 from ..core.fields import ABSENT, Fields, absent_value
-from ..core.jit import Floats, Ints, Matrix, compiled, inline
 from ..core.random import integer
 from ..core.reservoir import Reservoir, held
-from ..core.state import State, array
 
 ENOUGH = 64  # values of a field
 

@@ -4,9 +4,10 @@ When two related fields disagree and each holds a common value, one event cannot
 The events before it can: that field has stopped moving, or has kept to one side of its centre.
 """
 
-from ..core.jit import Floats, compiled, inline
-from ..core.lanes import LANES, load, splat, store, where
-from ..core.state import State, array
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, store, where
+from streamrobust.compiler.state import State, array
+
 from .ruler import Ruler
 
 LEAN_EVENTS = 16.0  # over which deviations are averaged

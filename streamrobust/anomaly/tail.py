@@ -7,9 +7,10 @@ the tail gets a fitted law that can be anything from Gaussian to a power.
 
 import math
 
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, array, setting
+
 from ..core.algebra import multiply
-from ..core.jit import Floats, compiled, inline
-from ..core.state import State, array, setting
 
 BINS = 320
 PER_UNIT = 32.0  # bins for each factor of e, so the histogram reaches 22,000 deviations

@@ -10,8 +10,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from streamrobust.compiler.jit import Floats, Matrix, kernel
+
 from ..core.blocks import block_size_for
-from ..core.jit import Floats, Matrix, kernel
 from ..core.order import centre_and_scale
 from ..core.random import seeded
 from ..core.selection import Selection, weigh_rows

@@ -9,7 +9,8 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, gen_batches
 
-from ..core.jit import Floats, Matrix
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.selection import MEDIAN
 from ..core.values import check_count, check_range
 from ..kernel.functions import RBF, Kernel, gram

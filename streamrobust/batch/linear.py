@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from streamrobust.compiler.jit import Floats, Matrix, kernel
+
 from ..core.descent import Descent, robust_risk_of, take_step, whiten
-from ..core.jit import Floats, Matrix, kernel
 from ..core.losses import CLASS_LOSSES, SQUARED, tolerated_loss
 from ..core.selection import MEDIAN, Selection
 from ..core.values import check_choice, check_count, check_range

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from scipy import optimize, stats
 
+from streamrobust.compiler.jit import Floats, Matrix, kernel
+
 from ..core.algebra import add_scaled, dot, fill, squared_distance
-from ..core.jit import Floats, Matrix, kernel
 from ..core.scores import EFFICIENT_BETA, HUBER, reweighted_mean, score_weight
 from .arrays import Units
 

@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.jit import Floats, Matrix
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.scores import SCORES
 from ..core.values import check_choice, check_range
 from .arrays import RandomState, count_blocks

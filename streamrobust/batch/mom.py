@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from ..core.jit import Floats, Matrix
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.selection import MEDIAN
 from .arrays import RandomState, count_blocks, new_selection
 from .linear import LinearClassifier, LinearModel, LinearRegressor, descend, find_start

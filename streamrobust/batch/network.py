@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
 
-from ..core.jit import Floats, Matrix, kernel
+from streamrobust.compiler.jit import Floats, Matrix, kernel
+
 from ..core.losses import LOGISTIC, SQUARED, differentiate, loss_of
 from ..core.selection import MEDIAN
 from ..core.values import check_count, check_range

@@ -17,7 +17,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
-from ..core.jit import Floats, Matrix
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.values import check_choice, check_count, check_range
 from .arrays import RandomState, Units, central_weights, count_blocks, read_rows, read_task
 from .location import m_location

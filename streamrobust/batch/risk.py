@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_random_state
 
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.descent import Descent
-from ..core.jit import Floats, Matrix
 from ..core.selection import SHARP_HUBER, SMOOTH_HUBER, Selection
 from ..core.values import check_choice, check_count, check_range
 from .arrays import RandomState, count_blocks, new_selection, select_rows

@@ -12,7 +12,7 @@ from rich.text import Text
 
 import streamrobust
 from streamrobust_connectors import StreamError
-from streamrobust_connectors.checkpoints import FILE_NAME, StateFolder
+from streamrobust_connectors.files.checkpoints import FILE_NAME, StateFolder
 
 from .learn import reading_model
 from .options import option

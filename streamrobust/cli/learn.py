@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import streamrobust
 from streamrobust_connectors import StreamError
-from streamrobust_connectors.sinks import check_apart, check_writable, writing_to
+from streamrobust_connectors.files.sinks import check_apart, check_writable, writing_to
 
 from .options import FIELDS, RUNNING, ModelOptions, RowOptions, StreamOptions, grouped, option
 from .running import leave, run

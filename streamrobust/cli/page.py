@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamrobust_connectors import Progress, StreamError
-from streamrobust_connectors.sinks import check_writable, writing_to
+from streamrobust_connectors.files.sinks import check_writable, writing_to
 from streamrobust_connectors.stopping import LONGEST_WAIT, Stopper
 
 from .options import option

@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from streamrobust_connectors import Progress
+from streamrobust_connectors.files.sinks import StandardOutput
 from streamrobust_connectors.ports import Sink
-from streamrobust_connectors.sinks import StandardOutput
 
 from .table import TableOutput, printable
 

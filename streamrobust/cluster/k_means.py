@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamrobust.compiler.jit import Column, Ints, Table, compiled, kernel
+from streamrobust.saving.envelope import Saved
+
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
-from ..core.jit import Column, Ints, Table, compiled, kernel
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
 from ..core.rows import like
-from ..core.saving import Saved
 from ..core.values import as_table, check_contamination, check_count
 from .search import Clustering, search, standardised
 

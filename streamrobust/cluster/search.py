@@ -6,15 +6,16 @@ and a centre gains from a group of events only by their number, not by how far o
 
 import math
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, store, where
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from ..core.algebra import copy, fill
 from ..core.bulk import GAP, bulk_mean_and_scale
 from ..core.fields import ABSENT, Fields, absent_value
-from ..core.jit import Floats, Ints, Matrix, compiled, inline
-from ..core.lanes import LANES, load, splat, store, where
 from ..core.order import quantile
 from ..core.random import uniform
 from ..core.reservoir import Reservoir, held
-from ..core.state import State, array, scratch, setting
 
 FARTHEST = 1e6  # deviations, at which a value is held so that no square overflows
 ROUNDING = 1e-12  # a squared distance that counts as none

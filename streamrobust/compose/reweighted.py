@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from river import base, compose
 
+from streamrobust.saving.envelope import Saved
+
 from ..core.blocks import block_size_for
 from ..core.fields import Event
 from ..core.random import seeded
 from ..core.risk import Losses, error_on, log_loss, probability_on
 from ..core.rows import as_events
-from ..core.saving import Saved
 from ..core.values import (
     as_labels,
     as_number,

@@ -2,14 +2,15 @@
 
 import math
 
+from streamrobust.compiler.jit import Floats, compiled, kernel
+from streamrobust.compiler.state import State, scratch, setting
+
 from ..core.blocks import median_of_means
-from ..core.jit import Floats, compiled, kernel
 from ..core.order import median
 from ..core.random import Random, permute, uniform
 from ..core.reservoir import block_means
 from ..core.risk import Losses, next_place, recorded, relative_loss
 from ..core.scores import huber_weight
-from ..core.state import State, scratch, setting
 
 BETA = 3.0**2  # median losses, up to which an event has full weight: 2 deviations of a normal error
 NEGLIGIBLE = 0.01  # a smaller weight is 0, so that steps which take no weight never meet the event

@@ -2,8 +2,8 @@
 
 import math
 
-from .jit import Floats, Matrix, compiled, inline
-from .lanes import LANES, load, splat, store, total
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, store, total
 
 # A pivot this small beside its diagonal is rounding error: the column repeats earlier ones.
 DEPENDENT = 1e-11

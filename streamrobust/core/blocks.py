@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, array, setting
+
 from .algebra import copy
-from .jit import Floats, compiled, inline
 from .order import median
 from .scores import EFFICIENT_BETA, HUBER, m_estimate
-from .state import State, array, setting
 
 CLEAN_BLOCKS = 0.7  # the share of blocks that should hold no outlier: a safe margin over a half
 EARLY_BLOCKS = 8  # no block holds more than 1/8 of what came before, so that a young stream has several

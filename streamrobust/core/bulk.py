@@ -6,7 +6,8 @@ On clean data, skewed or discrete too, they are close to the plain ones, which t
 import math
 import sys
 
-from .jit import Floats, compiled
+from streamrobust.compiler.jit import Floats, compiled
+
 from .order import median, quantile, select
 
 TRUSTED_SHARE = 0.75  # of the values, nearest their median: the rest may be outliers

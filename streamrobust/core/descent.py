@@ -1,5 +1,8 @@
 """One gradient step on the robust risk of a linear model, for whole arrays and reservoirs alike."""
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from .algebra import (
     add_outer_products,
     add_scaled,
@@ -11,10 +14,8 @@ from .algebra import (
     solve_lower,
     solve_upper,
 )
-from .jit import Floats, Matrix, compiled, inline
 from .losses import curvature, differentiate, loss_of
 from .selection import Selection, weigh_rows
-from .state import State, array, scratch, setting
 
 
 class Descent(State):

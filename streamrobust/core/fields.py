@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .dicts import Dict, unpack
-from .jit import Column, Floats, Ints, inline, kernel
-from .state import State, array, scratch, setting, upto
+from streamrobust.compiler.dicts import Dict, unpack
+from streamrobust.compiler.jit import Column, Floats, Ints, inline, kernel
+from streamrobust.compiler.state import State, array, scratch, setting, upto
+
 from .values import Names, as_number, check_choice
 
 Event = Mapping[Any, Any]

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled
+from streamrobust.compiler.state import State, array
+
 from .algebra import add_scaled, fill
-from .jit import Floats, Matrix, compiled
 from .random import Random, normal
-from .state import State, array
 
 
 class Fourier(State):

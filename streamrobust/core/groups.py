@@ -1,6 +1,6 @@
 """Rows sorted by class. Most blocks hold no example of a rare class, so each class gets blocks of its own."""
 
-from .jit import Ints, compiled, inline
+from streamrobust.compiler.jit import Ints, compiled, inline
 
 
 @compiled

@@ -5,8 +5,9 @@ With two classes they are the usual losses of the margin scores[1] − scores[0]
 
 import math
 
+from streamrobust.compiler.jit import Floats, compiled, inline
+
 from .algebra import fill
-from .jit import Floats, compiled, inline
 
 SQUARED, ABSOLUTE, LOGISTIC, HINGE, PERCEPTRON = range(5)
 TARGET_LOSSES = {"squared": SQUARED, "absolute": ABSOLUTE}

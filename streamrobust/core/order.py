@@ -2,7 +2,7 @@
 
 import math
 
-from .jit import Floats, compiled, inline
+from streamrobust.compiler.jit import Floats, compiled, inline
 
 MAD_TO_SIGMA = 1.482602218505602  # 1 / Φ⁻¹(3/4): the MAD of normal values, as their deviation
 

@@ -4,8 +4,8 @@ import hashlib
 import math
 import secrets
 
-from .jit import Ints, compiled, inline
-from .state import State
+from streamrobust.compiler.jit import Ints, compiled, inline
+from streamrobust.compiler.state import State
 
 # SplitMix, on 62 bits so that Python's integers and the machine's agree.
 _BITS = (1 << 62) - 1

@@ -4,9 +4,10 @@ The reservoir decides which place an event takes. Its owner keeps the events, in
 with one row for each place.
 """
 
-from .jit import Floats, Ints, compiled, inline
+from streamrobust.compiler.jit import Floats, Ints, compiled, inline
+from streamrobust.compiler.state import State, scratch, setting
+
 from .random import Random, integer, permute
-from .state import State, scratch, setting
 
 
 class Reservoir(State):

@@ -1,9 +1,10 @@
 """Online Huber reweighting: each event gets a weight from its residual, in a robust running scale."""
 
-from .jit import inline
+from streamrobust.compiler.jit import inline
+from streamrobust.compiler.state import State, setting
+
 from .order import MAD_TO_SIGMA
 from .scores import huber_weight
-from .state import State, setting
 
 TRUSTED = 2.0  # deviations within which a residual has full weight
 REJECTED = 5.0  # deviations from which only the floor is left

@@ -8,11 +8,12 @@ import sys
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
+
 from .blocks import EARLY_BLOCKS, huber_of_means, median_of_means
 from .groups import members_of, sort_by_group
-from .jit import Floats, Ints, Matrix, compiled, inline
 from .reservoir import block_means
-from .state import State, array, scratch
 from .values import as_number, check_count
 
 MOST_CLASSES = 1000  # the classes that appear after these are judged as one

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from streamrobust.compiler.jit import Table
+
 from .fields import Event
-from .jit import Table
 from .values import Names, as_column, as_table
 
 

@@ -1,7 +1,7 @@
 """When to do costly work again: often after a start or a change, and ever more rarely while all is calm."""
 
-from .jit import inline
-from .state import State, setting
+from streamrobust.compiler.jit import inline
+from streamrobust.compiler.state import State, setting
 
 
 class Schedule(State):

@@ -2,8 +2,9 @@
 
 import math
 
+from streamrobust.compiler.jit import Floats, compiled, inline
+
 from .algebra import copy
-from .jit import Floats, compiled, inline
 from .order import median_and_mad
 
 HUBER, CATONI, POLYNOMIAL = range(3)

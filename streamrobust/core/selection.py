@@ -8,14 +8,15 @@ import math
 
 import numpy as np
 
+from streamrobust.compiler.jit import Floats, Ints, compiled, inline
+from streamrobust.compiler.state import State, scratch, setting
+
 from .algebra import copy, fill
 from .groups import members_of, sort_by_group
-from .jit import Floats, Ints, compiled, inline
 from .order import median_and_mad, select
 from .random import Random, permute
 from .reservoir import block, block_means
 from .scores import HUBER, reweighted_mean
-from .state import State, scratch, setting
 
 MEDIAN, SHARP_HUBER, SMOOTH_HUBER = range(3)
 AGGREGATORS = {"median": MEDIAN, "huber": SHARP_HUBER, "smooth-huber": SMOOTH_HUBER}

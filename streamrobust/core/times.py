@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Column, Table
+from streamrobust.compiler.jit import Column, Table
+
 from .values import Names, as_column, as_number, as_table
 
 # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so an epoch time's size gives its unit.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Column, Floats, Table
+from streamrobust.compiler.jit import Column, Floats, Table
 
 Names = tuple[Hashable, ...]
 

@@ -6,10 +6,11 @@ value that slips past the model does not stretch it.
 
 import math
 
+from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, Lanes, load, store, where
+from streamrobust.compiler.state import State, array
+
 from ..core.algebra import fill
-from ..core.jit import Cube, Floats, Ints, Matrix, compiled, inline
-from ..core.lanes import LANES, Lanes, load, store, where
-from ..core.state import State, array
 
 BLOCKS, BLOCK_ROWS = 8, 64
 PADDING = 0.1  # of the width, on each side: with it, one Gaussian value in a few hundred lies outside

@@ -11,9 +11,9 @@ from typing import Literal
 
 import numpy as np
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix
 from streamrobust_connectors import Progress
 
-from ..core.jit import Floats, Ints, Matrix
 from ..monitor import Scored
 from ..monitor.fields import MAX_FIELDS
 from ..monitor.keys import MAX_KEYS, Group

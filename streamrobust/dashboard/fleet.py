@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from ..core.jit import Matrix
+from streamrobust.compiler.jit import Matrix
 
 PUMPS = [f"{site}-{n}" for site in ("harbour", "hilltop", "riverside", "airport") for n in (1, 2, 3)]
 FIELDS = ("flow", "pressure", "temperature", "vibration")

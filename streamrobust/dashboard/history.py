@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.jit import Floats, Ints, Matrix
+from streamrobust.compiler.jit import Floats, Ints, Matrix
+
 from .bands import Bands
 from .traces import Stretch, Traces, record, squeeze
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.saving import write_whole
+from streamrobust.saving.envelope import write_whole
+
 from . import assets, views
 from .board import Board
 

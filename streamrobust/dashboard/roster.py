@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.jit import Floats, Ints
+from streamrobust.compiler.jit import Floats, Ints
 
 HALF_LIFE = 300  # rows for each key, after which an alert counts half
 FORGOTTEN = 1.0  # trouble below this is none, so that calm keys keep their order

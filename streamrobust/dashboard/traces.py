@@ -2,10 +2,11 @@
 
 import math
 
+from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, compiled, inline, kernel
+from streamrobust.compiler.lanes import LANES, load, splat, store
+from streamrobust.compiler.state import State, array, scratch
+
 from ..core.algebra import fill
-from ..core.jit import Cube, Floats, Ints, Matrix, compiled, inline, kernel
-from ..core.lanes import LANES, load, splat, store
-from ..core.state import State, array, scratch
 from .bands import Bands, accept, block_room, empty, has_band, higher, lower, widen
 
 MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which another field is marked too

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.jit import Floats
+from streamrobust.compiler.jit import Floats
+
 from .board import Board
 from .history import Buckets
 from .ledger import Incident

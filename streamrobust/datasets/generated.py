@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from river.datasets import base
 
-from ..core.jit import Matrix
+from streamrobust.compiler.jit import Matrix
+
 from ..core.values import check_count
 
 MOST_CELLS = 10**9  # a stream is held in memory

@@ -6,7 +6,8 @@ import numpy as np
 from river.datasets import base
 from scipy import optimize, special
 
-from ..core.jit import Floats, Matrix
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.values import check_count, check_range
 from .generated import MOST_CELLS, Generated
 

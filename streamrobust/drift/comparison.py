@@ -7,10 +7,11 @@ A median is past a limit when most blocks are, so it only counts them.
 
 import math
 
+from streamrobust.compiler.jit import Cube, Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, below, scratch, setting, upto
+
 from ..core.algebra import copy
-from ..core.jit import Cube, Floats, Matrix, compiled, inline
 from ..core.order import quantile
-from ..core.state import State, array, below, scratch, setting, upto
 from .embedding import IMAGE, PAIRS, RESIDUAL_SINE, SINE
 
 BLOCKS = 11  # in the window

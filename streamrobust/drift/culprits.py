@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..core.jit import Matrix
+from streamrobust.compiler.jit import Matrix
+
 from .embedding import PAIRS, RESIDUAL_SINE
 
 MOVED = 1.0  # in margins

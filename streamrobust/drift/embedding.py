@@ -7,13 +7,14 @@ one for each field, one for each field's residual on the others, and one for eac
 
 import math
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
+
 from ..anomaly.ruler import Ruler, deviations, fit_ruler
 from ..anomaly.shape import Shape, fit_shape
 from ..core.algebra import dot
 from ..core.fields import ABSENT, Fields
-from ..core.jit import Floats, Matrix, compiled, inline
 from ..core.reservoir import Reservoir, partition
-from ..core.state import State, array, scratch
 
 # The rows of an image. Row `PAIRS + k` pairs each field with the one k + 1 slots before it.
 SINE, COSINE, SINE_2, COSINE_2, RESIDUAL_SINE, RESIDUAL_COSINE, PAIRS = range(7)

@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from river import base
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, setting
+from streamrobust.saving.envelope import Saved
+
 from ..anomaly.ruler import any_value
 from ..anomaly.shape import Shape
 from ..core.algebra import add_scaled, copy, fill, multiply
 from ..core.fields import Absent, Fields, note_usage, pending, spread
-from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
-from ..core.saving import Saved
-from ..core.state import State, array, setting
 from ..core.values import as_column, as_table, check_contamination, check_count, check_range
 from .comparison import (
     BLOCKS,

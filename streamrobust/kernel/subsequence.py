@@ -6,10 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, compiled, kernel
+from streamrobust.compiler.lanes import LANES, load, splat, store, where
+from streamrobust.compiler.state import State, scratch, setting
+
 from ..core.algebra import copy, fill
-from ..core.jit import Cube, Floats, Ints, Matrix, compiled, kernel
-from ..core.lanes import LANES, load, splat, store, where
-from ..core.state import State, scratch, setting
 from ..core.values import check_count, check_range
 
 

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table
+from streamrobust.saving.envelope import Saved
+
 from ..core.fields import Event
-from ..core.jit import Column, Floats, Matrix, Table
 from ..core.rows import as_table_or_events, like
-from ..core.saving import Saved
 from ..core.values import (
     MAX_WEIGHT,
     Names,

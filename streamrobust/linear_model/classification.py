@@ -7,12 +7,13 @@ then a challenger is fitted to the reservoir, and takes over if it is right far 
 
 import math
 
+from streamrobust.compiler.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import array, scratch
+
 from ..core.algebra import add_scaled, copy, dot, fill, times_symmetric
 from ..core.fields import Absent, pending
-from ..core.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.order import median
 from ..core.reservoir import held
-from ..core.state import array, scratch
 from .frame import (
     CAPACITY,
     measure,

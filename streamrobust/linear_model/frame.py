@@ -8,15 +8,16 @@ import math
 
 import numpy as np
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, all_lanes, load, splat, store, total
+from streamrobust.compiler.state import State, array, scratch
+
 from ..core.fields import ABSENT, Fields, absent_value
-from ..core.jit import Floats, Matrix, compiled, inline
-from ..core.lanes import LANES, all_lanes, load, splat, store, total
 from ..core.order import MAD_TO_SIGMA, median, quantile, select
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit, held
 from ..core.reweighting import LEVERAGE, leverage_weight
 from ..core.schedule import Schedule, is_due, restart
-from ..core.state import State, array, scratch
 
 CAPACITY = 512  # a burst shorter than half of this is outliers, and a longer one is a new regime
 GUARD = 10.0  # deviations to which a field is trusted before any event has vouched for more

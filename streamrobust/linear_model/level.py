@@ -1,8 +1,9 @@
 """A fast tracker of the residual's level, for streams in which neighbours err alike."""
 
+from streamrobust.compiler.jit import Floats, inline
+from streamrobust.compiler.state import State, array
+
 from ..core.algebra import multiply
-from ..core.jit import Floats, inline
-from ..core.state import State, array
 
 FAST, SLOW = 0.6, 0.06  # the shares of a residual that move the two levels
 MEMORY = 2000.0  # events over which the levels are judged

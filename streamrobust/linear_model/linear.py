@@ -6,10 +6,11 @@ readings, and every other name goes to the sparse part.
 
 import numpy as np
 
+from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, below, scratch, setting
+
 from ..core.algebra import add_scaled, copy, multiply
 from ..core.fields import Absent, Fields, note_usage, spread_over
-from ..core.jit import Column, Floats, Ints, Matrix, compiled, inline
-from ..core.state import State, array, below, scratch, setting
 from ..core.values import check_range
 from .frame import CAPACITY, GUARD, Frame, is_outdated, remember, standardise
 from .sparse import PROVEN, STEADY, Sparse, sum_offsets

@@ -10,6 +10,9 @@ class is stepped by its own block of the Fisher information. Of two classes, the
 
 import math
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from ..core.algebra import (
     add_outer_products,
     add_scaled,
@@ -21,8 +24,6 @@ from ..core.algebra import (
     solve_lower,
     solve_upper,
 )
-from ..core.jit import Floats, Matrix, compiled, inline
-from ..core.state import State, array, scratch, setting
 
 INTERCEPT = 2  # its place among a class's parameters
 FIRST_THETA = 0.3  # a twelfth of the ceiling

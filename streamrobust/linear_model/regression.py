@@ -9,15 +9,16 @@ Targets are held as t = (y − offset − origin) / unit, with an origin and a u
 
 import math
 
+from streamrobust.compiler.jit import Column, Cube, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.lanes import LANES, load, splat, total, where
+from streamrobust.compiler.state import array, scratch
+
 from ..core.algebra import add_outer_products, copy, dot, fill, multiply
 from ..core.fields import Absent, pending
-from ..core.jit import Column, Cube, Floats, Matrix, Table, compiled, inline, kernel
-from ..core.lanes import LANES, load, splat, total, where
 from ..core.order import MAD_TO_SIGMA, median
 from ..core.reservoir import held
 from ..core.reweighting import FLOOR, TRUSTED, RunningScale, residual_weight, track_scale
 from ..core.schedule import Schedule, is_due
-from ..core.state import array, scratch
 from .frame import (
     CAPACITY,
     locate,

@@ -11,16 +11,17 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from ..core.algebra import copy, fill, multiply
 from ..core.descent import Descent, robust_risk_of, score_row, take_step, whiten
 from ..core.fields import ABSENT, Absent, Fields, absent_value, note_usage, pending, spread_over
 from ..core.fourier import Fourier, embed
-from ..core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from ..core.losses import ABSOLUTE, PERCEPTRON, SQUARED, softmax
 from ..core.random import seeded
 from ..core.reservoir import held
 from ..core.selection import MEDIAN, SHARP_HUBER
-from ..core.state import State, array, scratch, setting
 from .frame import (
     CAPACITY,
     STALE,

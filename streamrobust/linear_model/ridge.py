@@ -3,9 +3,10 @@
 A row of a design is (target, 1, z), so the lower triangle of Σ weight · row rowᵀ holds both sides.
 """
 
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, scratch, setting
+
 from ..core.algebra import cholesky, copy, dot, fill, solve_lower, solve_upper
-from ..core.jit import Floats, Matrix, compiled, inline
-from ..core.state import State, scratch, setting
 
 LEAST_RIDGE, MOST_RIDGE = 1e-9, 1e3
 # With the floor under event weights, this ridge lets one wild event of a new category move its coefficient

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable
 
+from streamrobust.compiler.jit import Floats, Matrix
+
 from ..core.fields import Absent
-from ..core.jit import Floats, Matrix
 from ..core.values import check_contamination, check_range
 from . import classification
 from .base import CompiledClassifier

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from streamrobust.compiler.jit import kernel
+
 from ..core.fields import Absent, Event
-from ..core.jit import kernel
 from ..core.order import MAD_TO_SIGMA
 from ..core.reservoir import held
 from ..core.reweighting import REJECTED

@@ -6,9 +6,10 @@ weights add up to is an offset to the dense part, and both learn from one residu
 
 import math
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, compiled
+from streamrobust.compiler.state import State, array, scratch, setting
+
 from ..core.fields import Fields
-from ..core.jit import Column, Floats, Matrix, compiled
-from ..core.state import State, array, scratch, setting
 from .frame import BROKEN, GUARD
 
 STEADY = 0.9  # a reading is listed in at least this share of the events since its first

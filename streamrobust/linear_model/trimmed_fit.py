@@ -6,12 +6,13 @@ to their least-squares fit. With blocks of one event this is a trimmed fit.
 
 import math
 
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled
+from streamrobust.compiler.state import State, scratch, setting
+
 from ..core.algebra import add_outer_products, copy, dot, fill
 from ..core.blocks import block_size_for
-from ..core.jit import Floats, Ints, Matrix, compiled
 from ..core.order import median, quantile
 from ..core.reservoir import Reservoir, block, block_means, partition
-from ..core.state import State, scratch, setting
 from .ridge import Ridge, solve
 
 HELD_OUT = 4  # every fourth place judges the fit, which would flatter itself on its own events

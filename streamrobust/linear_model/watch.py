@@ -1,9 +1,10 @@
 """Decides when a challenger is worth its cost: on a growing schedule, and when the loss jumps."""
 
+from streamrobust.compiler.jit import Floats, inline
+from streamrobust.compiler.state import State, scratch
+
 from ..core.blocks import BlockMeans, add_value, closed_means, median_of_means
-from ..core.jit import Floats, inline
 from ..core.schedule import Schedule, is_due, restart
-from ..core.state import State, scratch
 from .frame import CAPACITY
 
 BLOCKS = 16  # together as long as the reservoir, so that their median jumps when half of it is new

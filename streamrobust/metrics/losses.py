@@ -5,8 +5,10 @@ from typing import Any, ClassVar, Literal
 
 from river.metrics import base
 
+from streamrobust.compiler.jit import Column, inline, kernel
+from streamrobust.saving.envelope import Saved
+
 from ..core.blocks import block_size_for
-from ..core.jit import Column, inline, kernel
 from ..core.risk import (
     LARGEST_LOSS,
     Losses,
@@ -17,7 +19,6 @@ from ..core.risk import (
     robust_mean,
 )
 from ..core.rows import as_events
-from ..core.saving import Saved
 from ..core.values import (
     as_column,
     as_labels,

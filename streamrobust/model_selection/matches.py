@@ -8,11 +8,12 @@ data, and outliers on one side move it by more than close rivals differ.
 
 import sys
 
+from streamrobust.compiler.jit import Floats, compiled, kernel
+from streamrobust.compiler.state import State, below, scratch, setting
+
 from ..core.algebra import add_scaled, copy, fill, multiply
-from ..core.jit import Floats, compiled, kernel
 from ..core.order import quantile
 from ..core.risk import LEAST_PROBABILITY, Losses, log_loss, next_place, recorded, relative_loss, robust_mean
-from ..core.state import State, below, scratch, setting
 
 ROUNDS_PER_WINDOW = 32
 MARGIN = 2.5  # times the contamination may be outliers, in a window that has caught several bursts

@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Self
 
 from river import base
 
+from streamrobust.saving.envelope import Saved
+
 from ..core.fields import Event
 from ..core.risk import Losses, error_on, probability_on
-from ..core.saving import Saved
 from ..core.values import as_number, check_contamination, check_count, is_missing
 from .matches import Matches, play
 

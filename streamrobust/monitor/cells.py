@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from streamrobust_connectors import Batch, Reject
-from streamrobust_connectors.encoding import iso_times
-from streamrobust_connectors.messages import as_text
+from streamrobust_connectors.formats.encoding import iso_times
+from streamrobust_connectors.formats.messages import as_text
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

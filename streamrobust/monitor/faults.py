@@ -2,8 +2,8 @@
 
 import math
 
-from streamrobust.core.jit import Floats, Ints, Matrix, compiled, inline, kernel
-from streamrobust.core.state import State, array, scratch
+from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, scratch
 
 STUCK, MISSING = range(2)
 SHORTEST_RUN = 10  # rows; a shorter one is nobody's concern

@@ -12,11 +12,11 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamrobust.core.saving import pack, unpack
 from streamrobust.core.values import check_count
+from streamrobust.saving.envelope import pack, unpack
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
 from streamrobust_connectors.collector import without_collections
-from streamrobust_connectors.messages import as_text
+from streamrobust_connectors.formats.messages import as_text
 
 from .cells import Cells, Floats, Ints, Labels, Mask
 from .keys import Group, KeyTable, Stretch

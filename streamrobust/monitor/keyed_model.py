@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamrobust.core.saving import Saved
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
+from streamrobust.saving.envelope import Saved
 
 from .cells import listing
 

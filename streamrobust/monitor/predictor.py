@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamrobust.core.saving import dumps, load
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
+from streamrobust.saving.envelope import dumps, load
 from streamrobust_connectors import Snapshot, StreamError
 
 from .cells import Cells, listing, no_such_field

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.envelope import Saved
+
 from ..core.algebra import copy
 from ..core.bulk import LEAST_SCALE, bulk_mean_and_scale
 from ..core.fields import Absent, Event, Fields, absent_value, note_usage, pending
-from ..core.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
 from ..core.random import Random, seeded, uniform
-from ..core.saving import Saved
-from ..core.state import State, array, scratch, setting
 from ..core.values import as_table, check_count, check_range
 
 MOST_FIELDS = 10_000

@@ -3,8 +3,9 @@
 import math
 from typing import Literal
 
+from streamrobust.compiler.jit import Floats, kernel
+
 from ..core.blocks import block_size_for, huber_of_means, median_of_means
-from ..core.jit import Floats, kernel
 from ..core.scores import EFFICIENT_BETA, SCORES, m_estimate
 from ..core.values import check_choice, check_contamination, check_range
 from .windowed import Windowed

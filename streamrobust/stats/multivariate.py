@@ -7,15 +7,16 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
+from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.envelope import Saved
+
 from ..core.algebra import copy, fill
 from ..core.blocks import EARLY_BLOCKS, BlockMeans, block_size_for, closed_means, pool
 from ..core.fields import ABSENT, Absent, Event, Fields, absent_value, note_usage, pending, spread
-from ..core.jit import Column, Floats, Ints, Matrix, Table, compiled, inline, kernel
 from ..core.order import median, median_and_mad
 from ..core.reweighting import leverage_weight
-from ..core.saving import Saved
 from ..core.scores import EFFICIENT_BETA, huber_weight
-from ..core.state import State, array, scratch, setting
 from ..core.values import as_table, check_contamination
 from .windowed import check_mergeable, count_blocks
 

@@ -1,6 +1,7 @@
 """A robust running standard deviation."""
 
-from ..core.jit import Floats, kernel
+from streamrobust.compiler.jit import Floats, kernel
+
 from ..core.order import median_and_mad
 from .windowed import Windowed
 

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 from river import stats
 
+from streamrobust.compiler.jit import Column, Floats, kernel
+from streamrobust.saving.envelope import Saved
+
 from ..core.blocks import BlockMeans, add_value, closed_means, pool
-from ..core.jit import Column, Floats, kernel
-from ..core.saving import Saved
 from ..core.values import as_column, as_number, check_count
 
 DEFAULT_WINDOW = 10_000

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from streamrobust import FormatError, dumps, loads
-from streamrobust.core import saving
+from streamrobust.saving import envelope as saving
 from tests.conformance.cases import CASES
 
 

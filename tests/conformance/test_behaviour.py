@@ -18,7 +18,7 @@ from river import base, checks, datasets, tree
 import streamrobust
 from streamrobust import anomaly, compose, dumps, loads
 from streamrobust.core.fields import Fields
-from streamrobust.core.saving import Saved
+from streamrobust.saving.envelope import Saved
 from tests.conformance.cases import CASES, NAMES, assert_same, each_case, flatten, stream
 
 with_fields = each_case(lambda case: case.reads_fields)

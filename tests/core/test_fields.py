@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from streamrobust.core import dicts
+from streamrobust.compiler import dicts
+from streamrobust.compiler.jit import Floats
+from streamrobust.compiler.state import State, array
 from streamrobust.core.fields import Fields, note_usage, pending, spread
-from streamrobust.core.jit import Floats
-from streamrobust.core.state import State, array
 from streamrobust.core.values import as_table
 
 

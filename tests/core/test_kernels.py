@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
+from streamrobust.compiler.jit import kernel
 from streamrobust.core import algebra, blocks, order, random, reservoir, reweighting, scores
-from streamrobust.core.jit import kernel
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 lengths = pytest.mark.parametrize("n", [1, 7, 8, 9, 26])

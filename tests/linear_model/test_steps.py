@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from streamrobust.core.jit import kernel
+from streamrobust.compiler.jit import kernel
 from streamrobust.linear_model import RobustClassifier, RobustRegressor, frame, logistic, ridge
 
 

@@ -7,7 +7,7 @@ from streamrobust.linear_model import RobustClassifier, RobustRegressor
 from streamrobust.monitor import Learner, Predictor, keyed, learner, tasks
 from streamrobust.monitor.keyed_model import merged
 from streamrobust_connectors import Batch, StreamError
-from streamrobust_connectors.messages import decode_messages
+from streamrobust_connectors.formats.messages import decode_messages
 from tests.streaming import as_batches, feed, feed_with_restarts
 
 EXTRA = {"taxi": 0, "van": 4, "limo": 20}

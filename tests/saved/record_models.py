@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from streamrobust import save
-from streamrobust.core.saving import FORMAT_VERSION
+from streamrobust.saving.envelope import FORMAT_VERSION
 from tests.conformance.cases import CASES, flatten
 
 MODELS = Path(__file__).parent / "models"

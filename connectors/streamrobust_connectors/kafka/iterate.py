@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
-from ..messages import Decoder, Event, decode_json, flat_event
+from ..formats.messages import Decoder, Event, decode_json, flat_event
 from ..protocol import Reject
 from .cursor import Cursor
 from .link import Link, log

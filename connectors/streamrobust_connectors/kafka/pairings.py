@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeGuard, cast
 from .. import driver
 from ..dialect import Reading
 from ..driver import CHECKPOINT_ROWS, Progress
-from ..messages import Decoder
+from ..formats.messages import Decoder
 from ..ports import Sink
 from ..protocol import Processor, StreamError
 from ..stopping import Stopper

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from ..messages import Decoder, as_text, decode_messages
+from ..formats.messages import Decoder, as_text, decode_messages
 from ..protocol import Batch, Processor, StreamError
 from .client import Fetched
 from .link import Link, log

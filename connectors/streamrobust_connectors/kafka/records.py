@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from ..encoding import json_objects
+from ..formats.encoding import json_objects
 from ..ports import Letter
 from ..protocol import Reject
 from .client import Fetched, Record

@@ -11,9 +11,9 @@ import msgspec
 
 from ..dialect import Reading
 from ..driver import Progress
-from ..messages import as_text
+from ..files.sources import open_source
+from ..formats.messages import as_text
 from ..protocol import Batch, StreamError
-from ..sources import open_source
 from ..stopping import Stopper
 from .client import MAX_RECORDS, Record
 from .link import Destination

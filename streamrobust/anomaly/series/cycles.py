@@ -11,8 +11,9 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from ...core.jit import Floats, compiled, inline
-from ...core.state import State, array, setting
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, array, setting
+
 from .noise import CLIP, SCALE_MEMORY, clipped, follow_scale, least
 
 # The tables are most of a detector's memory, so their entries are narrow.

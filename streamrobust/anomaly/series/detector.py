@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table
+
 from ...core.fields import Absent, Event, Fields
-from ...core.jit import Column, Floats, Matrix, Table
 from ...core.times import as_second, timed_table
 from ...core.values import Names, as_table, check_contamination
 from ..base import MAX_FIELDS, NO_ROWS, Detector

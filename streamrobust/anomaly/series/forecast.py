@@ -6,10 +6,11 @@ with the least recent error speaks, unless it misses what one with a longer cycl
 
 import math
 
-from ...core.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
+
 from ...core.order import MAD_TO_SIGMA, median
 from ...core.reweighting import REJECTED, residual_weight
-from ...core.state import State, array, scratch
 from .cycles import DAY, Cycle, cycle_of, locate, reset_cycle, visit
 from .noise import CLIP, SCALE_MEMORY, Tilt, clipped, follow_scale, follow_tilt, least, loudness
 

@@ -2,8 +2,9 @@
 
 import math
 
-from ...core.jit import Floats, compiled, inline
-from ...core.state import State, array, scratch
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
+
 from ..tail import Tail, tail_score
 from .forecast import OPENING, PLAIN, Forecast, correct, doubt, is_lost, knows_cycle, predict, settle, unmoved
 from .noise import CLIP, clipped

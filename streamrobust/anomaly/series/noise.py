@@ -2,8 +2,8 @@
 
 import math
 
-from ...core.jit import Floats, inline
-from ...core.state import State, array
+from streamrobust.compiler.jit import Floats, inline
+from streamrobust.compiler.state import State, array
 
 CLIP = 3.0  # deviations: the most that one error counts for
 SCALE_MEMORY = 64.0  # readings

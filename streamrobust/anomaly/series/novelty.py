@@ -11,8 +11,8 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from ...core.jit import Cube, Floats, Matrix, compiled, inline
-from ...core.state import State, array, scratch
+from streamrobust.compiler.jit import Cube, Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
 
 Counts = Annotated[NDArray[np.int64], types.int64[:, ::1]]
 Ages = Annotated[NDArray[np.uint8], types.uint8[:, :, ::1]]

@@ -2,9 +2,10 @@
 
 import math
 
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.state import State, scratch, setting
+
 from ...core.fields import Fields, note_usage, pending, spread
-from ...core.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
-from ...core.state import State, scratch, setting
 from ..tail import tail_distance, tail_learn, tail_score
 from .judging import Judge, weigh
 

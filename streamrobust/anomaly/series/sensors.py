@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from ...core.jit import Floats, compiled, inline
-from ...core.state import State, array
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, array
+
 from .novelty import LIFE
 
 RISES = 16.0  # with no fall, that make a counter. It stays one while it has as many for each fall

@@ -1,0 +1,1 @@
+"""Files and pipes as sources and sinks, and the state folder."""

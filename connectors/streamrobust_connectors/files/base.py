@@ -1,0 +1,92 @@
+"""What all files and pipes share as sources."""
+
+import io
+import os
+import stat
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from ..dialect import Reading
+from ..ports import Bookmark, Chunk
+from ..protocol import StreamError
+
+CHUNK_ROWS = 131_072  # each of 1,000 keys gets enough rows to outweigh the cost of a call
+_DEAD_LETTERS = pa.schema({"row": pa.int64(), "line": pa.int64(), "cause": pa.string(), "text": pa.string()})
+
+
+class FileSource(ABC):
+    """An open file or pipe."""
+
+    dead_letters = _DEAD_LETTERS
+
+    def __init__(self, name: str, file: io.BufferedReader, reading: Reading) -> None:
+        self.name = name
+        self.reading = reading
+        self.notes: list[str] = []
+        self.live = _is_live(file)
+        self._file = file
+        self._rows = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self.reading)
+
+    def chunks(self, max_rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+        """Read on to the end. A pipe gives its rows as soon as they arrive."""
+        with explained(self.name):
+            yield from self._chunks(min(max_rows, CHUNK_ROWS))
+
+    def resume(self, bookmark: Bookmark) -> None:
+        """Go on from a bookmark. A pipe cannot go back, so what it gives is taken to be new rows."""
+        with explained(self.name):
+            if not self.live and not self._seek(bookmark):
+                raise StreamError("it has changed since the checkpoint was saved")
+        self._rows = bookmark["rows"]
+
+    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
+        return output
+
+    def _share(self) -> float | None:
+        return None if self.live else self._file.tell() / max(os.fstat(self._file.fileno()).st_size, 1)
+
+    def is_file(self, path: Path) -> bool:
+        """Tell whether the path leads to this very file."""
+        return path.exists() and os.path.samestat(os.fstat(self._file.fileno()), path.stat())
+
+    def _number(self, count: int) -> NDArray[np.int64]:
+        self._rows += count
+        return np.arange(self._rows - count, self._rows)
+
+    @abstractmethod
+    def _chunks(self, max_rows: int) -> Iterator[Chunk]: ...
+
+    @abstractmethod
+    def _seek(self, bookmark: Bookmark) -> bool: ...
+
+
+def _is_live(file: io.BufferedReader) -> bool:
+    return not isinstance(file.name, str | Path) or not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (StreamError, OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise StreamError(f"cannot read {name}: {cause}") from None

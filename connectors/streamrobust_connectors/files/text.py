@@ -1,0 +1,132 @@
+"""CSV and JSON Lines as chunks of Arrow batches."""
+
+import gzip
+import io
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from ..dialect import Dialect, Reading, sniff
+from ..formats import delimited
+from ..formats.lines import LineReader
+from ..formats.messages import MAX_CELLS, MAX_MESSAGE_BYTES, decode_messages
+from ..ports import Bookmark, Chunk, Letter
+from ..protocol import Batch, Reject, StreamError
+from .base import FileSource
+
+SAMPLE_LINES = 200  # from which the dialect is judged
+SAMPLE_BYTES = 1 << 20  # or fewer lines, when they are very long
+
+_GZIP = b"\x1f\x8b"
+
+
+class TextSource(FileSource):
+    """CSV and JSON Lines. A file may have grown since its bookmark, but not otherwise changed."""
+
+    def __init__(self, name: str, file: io.BufferedReader, reading: Reading) -> None:
+        super().__init__(name, file, reading)
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+        self._lines = LineReader(stream, reading.encoding, live=self.live)
+
+    @cached_property
+    def _dialect(self) -> Dialect | None:
+        """The layout of a table, or None for JSON Lines."""
+        lines, wanted = self._lines, SAMPLE_LINES + (self.reading.header_line or 0)
+        while True:
+            lines.fill()
+            sample, complete = _sample(lines.pending[:wanted], self.reading.encoding)
+            complete |= lines.ended or len(sample) == wanted
+            if not complete and not (self.live and "".join(sample).strip()):
+                continue
+            if self._is_json(sample):
+                return None
+            if dialect := sniff(sample, self.reading, complete=complete):
+                self.notes += dialect.notes
+                lines.skip_to(dialect.skipped_lines)
+                return dialect
+
+    def _is_json(self, sample: list[str]) -> bool:
+        text = "".join(sample).strip()
+        if not text:
+            raise StreamError("it is empty")
+        if self.reading.format == "csv":
+            return False
+        if re.match(r"\[\s*\{|\{ *\n", text):
+            raise StreamError("it is one JSON document, not one object a line: convert it with jq -c '.[]'")
+        named = Path(self.name.lower().removesuffix(".gz")).suffix in {".jsonl", ".ndjson", ".json"}
+        objects = sum(line.lstrip().startswith("{") for line in sample)
+        return self.reading.format == "jsonl" or named or text[0] == "{" or 2 * objects > len(sample)
+
+    def _chunks(self, max_rows: int) -> Iterator[Chunk]:
+        dialect, lines = self._dialect, self._lines
+        while len(lines.pending) or not lines.ended:
+            may_grow = lines.unterminated and not self.live
+            found = _find(lines.pending[:-1], dialect, max_rows, ended=False) if may_grow else None
+            if not (found and found.lines):
+                found = _find(lines.pending, dialect, max_rows, ended=lines.ended)
+            if found.lines:
+                chunk = self._chunk(found, dialect)
+                yield chunk._replace(provisional=may_grow and not len(lines.pending))
+            else:
+                lines.fill()
+
+    def _chunk(self, found: delimited.Records, dialect: Dialect | None) -> Chunk:
+        blank = rf'^(?:\s|{re.escape(dialect.delimiter)}|"")*$' if dialect else r"^\s*$"
+        kept = ~pc.match_substring_regex(found.texts, blank).to_numpy(zero_copy_only=False)
+        texts = found.texts if kept.all() else found.texts.filter(kept)
+        numbers = self._lines.taken + 1 + found.starts[kept]
+        first, positions = self._rows, self._number(len(texts))
+        self._lines.take(found.lines)
+
+        def letter(batch: Batch, reject: Reject) -> Letter:
+            row, line = reject.position, int(numbers[reject.position - first])
+            text = texts[row - first].as_py().removesuffix(b"\n").decode(errors="backslashreplace")
+            return Letter(f"line {line}", {"row": row, "line": line, "cause": reject.cause, "text": text})
+
+        batches: Iterable[Batch]
+        if dialect:
+            batches = [delimited.parse(texts, positions, dialect)]
+        else:
+            batches = decode_messages(pc.binary_slice(texts, 0, -1).to_pylist(), positions)
+        bookmark = {"rows": self._rows, "lines": self._lines.taken, "checksum": self._lines.checksum}
+        return Chunk(batches, bookmark, letter, self._share())
+
+    def _seek(self, bookmark: Bookmark) -> bool:
+        _ = self._dialect  # judged from the top of the file, as it was the first time
+        self._lines.skip_to(bookmark.get("lines", 0))
+        return (self._lines.taken, self._lines.checksum) == (bookmark.get("lines"), bookmark["checksum"])
+
+
+def _find(lines: pa.Array, dialect: Dialect | None, max_rows: int, *, ended: bool) -> delimited.Records:
+    if dialect:
+        limit = min(max_rows, MAX_CELLS // len(dialect.names))
+        return delimited.find_records(lines, dialect.delimiter, limit, ended=ended)
+    texts = lines[:max_rows]
+    return delimited.Records(texts, np.arange(len(texts)), len(texts))
+
+
+def _sample(lines: pa.Array, encoding: str) -> tuple[list[str], bool]:
+    """Decode the first lines, and tell whether they are as many as should be looked at."""
+    sample: list[str] = []
+    size = 0
+    for number, line in enumerate(lines.to_pylist(), 1):
+        if len(line) > MAX_MESSAGE_BYTES:
+            if number == 1:
+                raise StreamError(f"line 1 is longer than the limit of {MAX_MESSAGE_BYTES:,} bytes")
+            line = b"\n"
+        try:
+            sample.append(line.decode())
+        except UnicodeDecodeError:
+            raise StreamError(
+                f"line {number} is not {encoding.upper()} text: pass --encoding, such as cp1252 or utf-16"
+            ) from None
+        size += len(line)
+        if size > SAMPLE_BYTES and number > 4:
+            return sample, True
+    return sample, False

@@ -1,0 +1,1 @@
+"""Bytes into Arrow batches, and back."""

@@ -1,0 +1,169 @@
+"""JSON messages into Arrow batches, one message at a time so that a bad one harms no other."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from ..protocol import Batch, Reject
+from .shapes import read_columns
+
+MAX_MESSAGE_BYTES = 4 << 20  # four times Kafka's default limit; also the longest line of a file
+MAX_DEPTH = 32  # real events nest a handful of levels
+MAX_COLUMNS = 20_000  # of one message or table; wider is a mistake such as a wrong delimiter
+MAX_CELLS = 4_000_000  # of one batch: messages with ever new names would cost rows × rows
+
+Event = dict[str, Any]
+Decoder = Callable[[bytes], Event]
+
+_decode_strictly = msgspec.json.Decoder().decode
+_ARROW_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
+_NESTED = {dict, list, tuple}
+
+
+def decode_json(message: bytes) -> Any:
+    """Decode JSON, allowing the bare NaN and Infinity that Python writes."""
+    try:
+        return _decode_strictly(message)
+    except msgspec.DecodeError:
+        event = json.loads(message.decode())
+        msgspec.json.encode(event)  # raises on half a surrogate pair, which is not text
+        return event
+
+
+def decode_messages(
+    messages: Sequence[bytes | None], positions: ArrayLike, *, decoder: Decoder | None = None
+) -> Iterator[Batch]:
+    """Decode messages into batches with dotted column names; nearly always there is just one.
+
+    Parameters
+    ----------
+    messages
+        One event each. None, an oversized message and one that is not an object are rejected.
+    positions
+        The position of each message in its stream.
+    decoder
+        Turns a message into a dict, in place of JSON. Whatever it raises rejects that message.
+
+    Examples
+    --------
+    >>> (batch,) = decode_messages([b'{"pump": {"rpm": 900}}', b"[1]"], [0, 1])
+    >>> batch.rows.to_pylist(), batch.rejects
+    ([{'pump.rpm': 900}], [Reject(position=1, cause='not a JSON object')])
+    """
+    at = np.asarray(positions, dtype=np.int64)
+    if decoder is None and (batch := _decode_regular(messages, at)):
+        yield batch
+        return
+    events: list[Event] = []
+    kept: list[int] = []
+    rejects: list[Reject] = []
+    names: set[str] = set()
+    for message, position in zip(messages, at.tolist(), strict=True):
+        try:
+            event = flat_event(message, decoder or decode_json)
+        except ValueError as error:
+            rejects.append(Reject(position, str(error)))
+            continue
+        events.append(event)
+        kept.append(position)
+        names.update(event)
+        if len(names) * len(events) > MAX_CELLS:
+            yield _batch(_columns(events), kept, rejects)
+            events, kept, rejects, names = [], [], [], set()
+    if events or rejects:
+        yield _batch(_columns(events), kept, rejects)
+
+
+def _decode_regular(messages: Sequence[Any], positions: NDArray[np.int64]) -> Batch | None:
+    """Decode messages of much the same shape with no Python code for each good one, or give up."""
+    if max(map(len, filter(None, messages)), default=MAX_MESSAGE_BYTES + 1) > MAX_MESSAGE_BYTES:
+        return None
+    if (found := read_columns(messages, MAX_CELLS)) is None:
+        return None
+    rejects = []
+    for index in found.skipped:
+        try:
+            flat_event(messages[index], decode_json)
+        except ValueError as error:
+            rejects.append(Reject(int(positions[index]), str(error)))
+        else:
+            return None  # good after all, as with a bare NaN
+    columns = {
+        name: _array(values, set(map(type, values)) - {NoneType}) for name, values in found.values.items()
+    }
+    return _batch(columns, np.delete(positions, found.skipped), rejects)
+
+
+def flat_event(message: bytes | None, decoder: Decoder) -> Event:
+    if message is None:
+        raise ValueError("the message has no value")
+    if len(message) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"longer than the limit of {MAX_MESSAGE_BYTES:,} bytes")
+    try:
+        event = decoder(message)
+    except RecursionError:
+        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+    except UnicodeError:
+        raise ValueError("not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
+    except Exception as error:  # a user's decoder may raise anything
+        kind = "not valid JSON" if decoder is decode_json else "the decoder failed"
+        raise ValueError(f"{kind}: {error}") from None
+    if not isinstance(event, dict):
+        raise ValueError("not a JSON object")
+    flat: Event = {}
+    _flatten(event, "", 1, flat)
+    if len(flat) > MAX_COLUMNS:
+        raise ValueError(f"more than the limit of {MAX_COLUMNS:,} fields")
+    return flat
+
+
+def _flatten(nest: Any, prefix: str, depth: int, flat: Event) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+    for name, value in nest.items() if isinstance(nest, dict) else enumerate(nest):
+        if type(value) in _NESTED:
+            _flatten(value, f"{prefix}{name}.", depth + 1, flat)
+        else:
+            flat[f"{prefix}{name}"] = value
+
+
+def _columns(events: Sequence[Event]) -> dict[str, pa.Array]:
+    listed = {name: [event.get(name) for event in events] for name in dict.fromkeys(chain(*events))}
+    return {name: _array(values, set(map(type, values)) - {NoneType}) for name, values in listed.items()}
+
+
+def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    """Build a column. Mixed kinds become text, from which each value can be read back exactly."""
+    if not kinds:
+        return pa.nulls(len(values))
+    kind = float if kinds == {int, float} else next(iter(kinds)) if len(kinds) == 1 else None
+    if kind in _ARROW_TYPES:
+        try:
+            return pa.array(values, _ARROW_TYPES[kind])
+        except (OverflowError, pa.ArrowInvalid):  # an integer that the type cannot hold exactly
+            pass
+    return pa.array([as_text(value) for value in values], pa.string())
+
+
+def as_text(value: Any) -> str | None:
+    """Spell a value the same whichever column type carried it: 7, 7.0 and "7" are all "7"."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _batch(columns: dict[str, pa.Array], positions: ArrayLike, rejects: list[Reject]) -> Batch:
+    at = np.asarray(positions, dtype=np.int64)
+    no_columns = pa.record_batch({"": pa.nulls(len(at))}).select([])
+    return Batch(pa.record_batch(columns) if columns else no_columns, at, rejects)

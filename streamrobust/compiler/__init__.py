@@ -1,0 +1,1 @@
+"""What extends numba. Nothing here is public."""

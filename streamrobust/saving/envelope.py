@@ -1,0 +1,216 @@
+"""The one saved format: a signature, a version, MessagePack of arrays and plain values, and a SHA-256."""
+
+import hashlib
+import importlib
+import inspect
+import os
+import struct
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+
+from streamrobust.compiler.state import State
+
+FORMAT_VERSION = 1
+MAX_BYTES = 1 << 30  # of a saved model: the widest that the limits on fields and classes allow is less
+_SIGNATURE = b"\x89streamrobust\n"
+_HEADER = struct.Struct(f"<{len(_SIGNATURE)}sH")
+_DIGEST_BYTES = 32
+_ARRAY, _TUPLE, _MODEL, _BIG_INTEGER = range(4)
+_DTYPES = ("<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "|u1", "|b1")
+
+
+class FormatError(ValueError):
+    """Saved data is damaged, or is not something that this release can open."""
+
+
+class Saved:
+    """An estimator that is its parameters and its `_state`. List it before river's base class.
+
+    One that keeps more extends `_export` and `_restore`. Parameters and exports may hold other estimators.
+    """
+
+    _state: Any
+
+    def _export(self) -> dict[str, Any]:
+        state = getattr(self, "_state", None)
+        return state.export() if isinstance(state, State) else {}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        """Take back an `_export`, on an estimator just built from its parameters."""
+        if isinstance(getattr(self, "_state", None), State):
+            self._state.restore(saved)
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    @classmethod
+    def _rebuild(cls, version: int, parameters: dict[str, Any], saved: dict[str, Any]) -> Self:
+        _check_version(version, "the pickled model")
+        model = cls(**parameters)
+        model._restore(saved)
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self)._rebuild, (FORMAT_VERSION, self._parameters(), self._export())
+
+
+def dumps(model: Any) -> bytes:
+    """Return one of streamrobust's estimators as bytes, from which it continues bit for bit.
+
+    Raises TypeError for anything else, and for a wrapper around someone else's model: pickle those.
+    """
+    if not isinstance(model, Saved):
+        raise _refusal(model)
+    return pack(model)
+
+
+def loads(data: bytes) -> Any:
+    """Return the estimator that `dumps` saved. No code is run. Raises FormatError if it is damaged."""
+    return _load(data, "the data")
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write `dumps(model)` to a file. If that fails, what the file held before is still there."""
+    write_whole(Path(path), dumps(model))
+
+
+def write_whole(target: Path, data: bytes) -> None:
+    """Replace a file in one step, so that it is never seen half written."""
+    with tempfile.TemporaryDirectory(
+        dir=target.parent.resolve(strict=True), prefix=f".{target.name}."
+    ) as folder:
+        with (draft := Path(folder, target.name)).open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the estimator that `save` wrote. No code is run. Raises FormatError if it is damaged."""
+    with Path(path).open("rb") as file:
+        return _load(file.read(min(os.fstat(file.fileno()).st_size or MAX_BYTES, MAX_BYTES) + 1), str(path))
+
+
+def pack(value: Any) -> bytes:
+    """Save any tree of dicts, lists, tuples, plain values, arrays and estimators."""
+    body = _HEADER.pack(_SIGNATURE, FORMAT_VERSION) + _encode(value)
+    if len(body) + _DIGEST_BYTES > MAX_BYTES:
+        raise ValueError(f"the model is over the limit of {MAX_BYTES:,} bytes")
+    return body + hashlib.sha256(body).digest()
+
+
+def unpack(data: bytes, what: str) -> Any:
+    """Undo `pack`. Errors call the data `what`."""
+    if len(data) > MAX_BYTES:
+        raise FormatError(f"{what} is over the limit of {MAX_BYTES:,} bytes")
+    if not data or not _SIGNATURE.startswith(bytes(data[: len(_SIGNATURE)])):
+        raise FormatError(f"{what} was not saved by streamrobust")
+    if len(data) < _HEADER.size + _DIGEST_BYTES:
+        raise FormatError(f"{what} is damaged: it is cut short")
+    _check_version(_HEADER.unpack_from(data)[1], what)
+    body = memoryview(data)[:-_DIGEST_BYTES]
+    if hashlib.sha256(body).digest() != data[-_DIGEST_BYTES:]:
+        raise FormatError(f"{what} is damaged: its checksum does not match, so it was cut short or altered")
+    try:
+        return _decode(body[_HEADER.size :])
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        MemoryError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise FormatError(f"{what} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _load(data: bytes, what: str) -> Any:
+    model = unpack(data, what)
+    if not isinstance(model, Saved):
+        raise FormatError(f"{what} does not hold a model")
+    return model
+
+
+def _check_version(version: int, what: str) -> None:
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"{what} has format version {version}, and this release reads version {FORMAT_VERSION}: "
+            "it is damaged, or it needs a newer streamrobust"
+        )
+
+
+def _refusal(value: Any) -> TypeError:
+    kind = type(value)
+    return TypeError(f"cannot save {kind.__module__}.{kind.__qualname__} in this format; use pickle instead")
+
+
+def _encode(value: Any) -> bytes:
+    return msgspec.msgpack.encode(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    """Rewrite a value in MessagePack's own types, with extensions for the four that it lacks."""
+    kind = type(value)
+    if kind is int and not -(2**63) <= value < 2**63:
+        return msgspec.msgpack.Ext(_BIG_INTEGER, hex(value).encode())
+    if value is None or kind in (str, float, int, bool, bytes):
+        return value
+    if kind is dict:
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if kind is list:
+        return [_plain(item) for item in value]
+    if kind is tuple:
+        return msgspec.msgpack.Ext(_TUPLE, _encode(list(value)))
+    if kind is np.ndarray and value.dtype.str in _DTYPES:
+        return msgspec.msgpack.Ext(_ARRAY, _encode([value.dtype.str, list(value.shape), value.tobytes()]))
+    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
+        return _plain(value.item())
+    if isinstance(value, Saved):
+        return msgspec.msgpack.Ext(
+            _MODEL, _encode([_public_name(value), value._parameters(), value._export()])
+        )
+    raise _refusal(value)
+
+
+def _decode(data: memoryview) -> Any:
+    return msgspec.msgpack.decode(data, ext_hook=_extension)
+
+
+def _extension(code: int, data: memoryview) -> Any:
+    if code == _BIG_INTEGER:
+        return int(bytes(data), 16)
+    if code == _TUPLE:
+        return tuple(_decode(data))
+    if code == _ARRAY:
+        dtype, shape, content = _decode(data)
+        return np.frombuffer(content, _DTYPES[_DTYPES.index(dtype)]).reshape(shape).copy()
+    if code == _MODEL:
+        name, parameters, saved = _decode(data)
+        return _public_class(name)._rebuild(FORMAT_VERSION, parameters, saved)
+    raise ValueError(f"unknown extension {code}")
+
+
+def _public_name(model: Saved) -> str:
+    """Name a class as users import it, since the file that defines it may move."""
+    kind = type(model)
+    package = sys.modules.get(".".join(kind.__module__.split(".")[:2]))
+    if not kind.__module__.startswith("streamrobust.") or getattr(package, kind.__name__, None) is not kind:
+        raise _refusal(model)
+    return f"{kind.__module__.split('.')[1]}.{kind.__name__}"
+
+
+def _public_class(name: str) -> type[Saved]:
+    package, _, kind = name.partition(".")
+    folder = Path(__file__).parents[1] / package
+    if package.isidentifier() and (folder / "__init__.py").exists():
+        found = getattr(importlib.import_module(f"streamrobust.{package}"), kind, None)
+        if isinstance(found, type) and issubclass(found, Saved):
+            return found
+    raise ValueError(f"this release has no {name}")
