@@ -12,7 +12,7 @@ from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, Table, compi
 from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.algebra import dot, multiply
-from .tail import MEMORY
+from ..core.calibration import MEMORY
 
 PER_UNIT = 20.0  # bins for each unit of asinh(log-odds / 2), which is finest near even odds
 EVEN, BINS = 132, 192  # the first bin above even odds, and all of them

@@ -7,8 +7,8 @@ from streamrobust.compiler.state import State, array, scratch
 
 from ..core.algebra import copy
 from ..core.order import median_and_mad, quantile
-from .gauge import Gauge, gauge_learn, gauge_score
-from .ruler import CONSTANT_SCALE, LARGEST, ZERO_SCALE
+from .field_scale import CONSTANT_SCALE, LARGEST, ZERO_SCALE
+from .inflation import Inflation, deflated_score, learn_inflated
 
 RECENT, INTERVAL = 512, 32  # the measures that give a centre and a scale, and how often they do
 HEADROOM = 1.0  # distances start this many deviations below the centre: at about 0, for a residual's size
@@ -18,7 +18,7 @@ TIE_REACH = 1.5  # where most measures are equal, the others set the scale if th
 class Rescaler(State):
     """Built as `Rescaler(contamination)`."""
 
-    gauge: Gauge
+    gauge: Inflation
     seen: int
     centre: float
     scale: float
@@ -26,7 +26,7 @@ class Rescaler(State):
     work: Floats = scratch(RECENT)
 
     def __init__(self, contamination: float) -> None:
-        super().__init__(gauge=Gauge(contamination, patience=RECENT / 2))
+        super().__init__(gauge=Inflation(contamination, patience=RECENT / 2))
 
 
 @compiled
@@ -36,9 +36,9 @@ def _rescale(state: Rescaler, measure: float, learn: bool) -> float:
     measure, score = min(max(measure, -LARGEST), LARGEST), 0.0
     if state.scale > 0.0:
         distance = min(max((measure - state.centre) / state.scale + HEADROOM, 0.0), LARGEST)
-        score = gauge_score(state.gauge, distance)
+        score = deflated_score(state.gauge, distance)
         if learn:
-            gauge_learn(state.gauge, distance, score)
+            learn_inflated(state.gauge, distance, score)
     if learn:
         state.recent[state.seen % RECENT] = measure
         state.seen += 1

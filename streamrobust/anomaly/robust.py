@@ -11,12 +11,12 @@ from streamrobust.compiler.state import State, scratch, setting
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
 from ..core.values import Names, as_table, check_contamination, check_count
+from .attribution import attribute
 from .base import MAX_FIELDS, NO_ROWS, Detector
-from .blame import blame
-from .cloud import Cloud, absorb, distance, fit_cloud, measure, reduce_to_used
 from .explanation import Contribution, MinChange, check_min_change, ranked
-from .gauge import Gauge, gauge_distance, gauge_learn, gauge_score
-from .ruler import any_value
+from .field_scale import any_value
+from .inflation import Inflation, deflated_score, inflated_distance, learn_inflated
+from .neighbours import Neighbours, absorb, distance, fit_neighbours, measure, reduce_to_used
 
 USUAL_SCORE = 1.0  # below it an event needs no excuse
 CALM_SCORE = 2.5  # and below this one it is seldom worth an alert
@@ -24,8 +24,8 @@ _NEVER = math.nan  # a threshold that no score reaches, not even one from a dama
 
 
 class _Detection(State):
-    cloud: Cloud
-    gauge: Gauge
+    cloud: Neighbours
+    gauge: Inflation
     lenient: bool = setting()  # whether there is a `min_change`
     min_change: Floats = scratch("fields", fill=-1.0)
     expected: Floats = scratch("fields")
@@ -103,8 +103,8 @@ class RobustDetector(Detector):
         self.seed = seed
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
         self._state = _Detection(
-            cloud=Cloud(contamination, window, self._fields, seed),
-            gauge=Gauge(contamination, patience=contamination * window),
+            cloud=Neighbours(contamination, window, self._fields, seed),
+            gauge=Inflation(contamination, patience=contamination * window),
             lenient=min_change is not None,
         )
 
@@ -131,10 +131,10 @@ class RobustDetector(Detector):
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
         names, table = as_table(X)
         scores = np.empty(len(table))
-        self._watch(names, table, _NEVER, scores, NO_ROWS, NO_ROWS, answer, learn)
+        self._explain_many(names, table, _NEVER, scores, NO_ROWS, NO_ROWS, answer, learn)
         return scores
 
-    def _watch(
+    def _explain_many(
         self,
         names: Names,
         table: Table,
@@ -175,7 +175,7 @@ def _score(state: _Detection, values: Column) -> tuple[float, float]:
     """Return an event's distance, and its score before any `min_change`."""
     spread(state.cloud.fields, values)
     measured = measure(state.cloud)
-    return measured, gauge_score(state.gauge, max(measured, 0.0))
+    return measured, deflated_score(state.gauge, max(measured, 0.0))
 
 
 @compiled
@@ -183,7 +183,7 @@ def _learn(state: _Detection, values: Column, measured: float, score: float) -> 
     """Learn the event just scored, and say whether a fit is due."""
     note_usage(state.cloud.fields, values)
     if measured >= 0.0:
-        gauge_learn(state.gauge, measured, score)
+        learn_inflated(state.gauge, measured, score)
     elif not any_value(state.cloud.fields.row):
         return False
     return absorb(state.cloud, score + (state.gauge.inflation - 1.0))
@@ -193,8 +193,8 @@ def _learn(state: _Detection, values: Column, measured: float, score: float) -> 
 def _explain(state: _Detection, score: float) -> float:
     """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
     cloud, shares, row = state.cloud, state.shares, state.cloud.fields.row
-    usual, calm = gauge_distance(state.gauge, USUAL_SCORE), gauge_distance(state.gauge, CALM_SCORE)
-    blame(cloud, usual, calm, state.expected, shares)
+    usual, calm = inflated_distance(state.gauge, USUAL_SCORE), inflated_distance(state.gauge, CALM_SCORE)
+    attribute(cloud, usual, calm, state.expected, shares)
     whole, excused = 0.0, False
     for j in range(len(row)):
         cloud.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]
@@ -205,7 +205,7 @@ def _explain(state: _Detection, score: float) -> float:
     if not excused or score < USUAL_SCORE:
         return score
     reduce_to_used(cloud)
-    return min(score, gauge_score(state.gauge, distance(cloud, cloud.reduced, cloud.reduced_norms)))
+    return min(score, deflated_score(state.gauge, distance(cloud, cloud.reduced, cloud.reduced_norms)))
 
 
 @kernel
@@ -222,7 +222,7 @@ def _learn_one(state: _Detection) -> bool:
 
 @kernel
 def _fit(state: _Detection, room: Matrix) -> None:
-    fit_cloud(state.cloud, room)
+    fit_neighbours(state.cloud, room)
 
 
 @kernel
@@ -256,4 +256,4 @@ def _run(
                     expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
                     shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
         if learn and _learn(state, table[i], measured, score):
-            fit_cloud(state.cloud, room)
+            fit_neighbours(state.cloud, room)

@@ -10,8 +10,8 @@ import math
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from ..anomaly.ruler import Ruler, deviations, fit_ruler
-from ..anomaly.shape import Shape, fit_shape
+from ..anomaly.covariance import Covariance, fit_covariance
+from ..anomaly.field_scale import FieldScales, deviations, fit_scales
 from ..core.algebra import dot
 from ..core.fields import ABSENT, Fields
 from ..core.reservoir import Reservoir, partition
@@ -31,8 +31,8 @@ class Embedding(State):
     """Fitted once, to the `events` that a reservoir chose."""
 
     reservoir: Reservoir
-    ruler: Ruler
-    shape: Shape
+    ruler: FieldScales
+    shape: Covariance
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     rows: Matrix = scratch("capacity", "fields")
     point: Floats = scratch("fields")
@@ -43,8 +43,8 @@ class Embedding(State):
 def fit_embedding(embedding: Embedding, fields: Fields) -> None:
     order, shape = partition(embedding.reservoir), embedding.shape
     rows = embedding.rows[: len(order)]
-    varying = fit_ruler(embedding.ruler, fields, embedding.events, order, rows, shape.weights, shape.work)
-    fit_shape(shape, rows, embedding.ruler.noise, varying)
+    varying = fit_scales(embedding.ruler, fields, embedding.events, order, rows, shape.weights, shape.work)
+    fit_covariance(shape, rows, embedding.ruler.noise, varying)
 
 
 @compiled

@@ -12,13 +12,14 @@ from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, i
 from streamrobust.compiler.state import State, array, setting
 from streamrobust.saving.envelope import Saved
 
-from ..anomaly.ruler import any_value
-from ..anomaly.shape import Shape
+from ..anomaly.covariance import Covariance
+from ..anomaly.field_scale import any_value
 from ..core.algebra import add_scaled, copy, fill, multiply
 from ..core.fields import Absent, Fields, note_usage, pending, spread
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
 from ..core.values import as_column, as_table, check_contamination, check_count, check_range
+from .attribution import moved_slots
 from .comparison import (
     BLOCKS,
     MAJORITY,
@@ -30,7 +31,6 @@ from .comparison import (
     blocks_past,
     measure_departures,
 )
-from .culprits import moved_slots
 from .embedding import IMAGE, MOST_PARTNERS, Embedding, embed, fit_embedding
 
 MAX_FIELDS = 512
@@ -124,7 +124,7 @@ class MONK(Saved, base.DriftAndWarningDetector):
             embedding=Embedding(
                 capacity=min(window, CAPACITY),
                 reservoir=Reservoir(capacity=min(window, CAPACITY), reach=window, random=seeded(seed)),
-                shape=Shape(capacity=CAPACITY),
+                shape=Covariance(capacity=CAPACITY),
             ),
             comparison=Comparison(
                 window=BLOCKS, history=MOST_REFERENCE, block_size=block_size, run_length=run_length

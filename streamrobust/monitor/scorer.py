@@ -98,7 +98,7 @@ class Sheet:
             detectors.along._watch(names, self.times[at], values, threshold, *self._main.part(at), margins)
         if detectors.across is not None and (self._both or not self.timed):
             low = threshold - 1e-9  # so that no rounding in `close` leaves an alert unexplained
-            detectors.across._watch(names, values, low, *self._across.part(at))
+            detectors.across._explain_many(names, values, low, *self._across.part(at))
 
     def close(self) -> None:
         """Keep the higher score of each row. An alert that the check along time raised is explained by it."""

@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from streamrobust.anomaly import RobustDetector
-from streamrobust.anomaly.cloud import measure
-from streamrobust.anomaly.ruler import deviations, raw_value
-from streamrobust.anomaly.shape import Shape, fit_shape
-from streamrobust.anomaly.tail import Tail, tail_distance, tail_learn, tail_score
+from streamrobust.anomaly.covariance import Covariance, fit_covariance
+from streamrobust.anomaly.field_scale import deviations, raw_value
+from streamrobust.anomaly.neighbours import measure
+from streamrobust.core.calibration import Calibration, calibrated_score, distance_at, learn_distance
 from streamrobust.drift import MONK
 from streamrobust.drift.comparison import blocks_past
 from streamrobust.drift.embedding import embed
@@ -61,8 +61,8 @@ def test_shape_is_the_correlation_within_a_mode():
     rows = correlated(0, 500, 3, rho=0.8)
     rows[np.random.default_rng(1).random(500) < 0.3] += [8, -8, 8]
     rows[every(20, 500), 0] = 40
-    shape = Shape(capacity=500, fields=3)
-    fit_shape(shape, rows, np.full(3, 1e-4), 3.0)
+    shape = Covariance(capacity=500, fields=3)
+    fit_covariance(shape, rows, np.full(3, 1e-4), 3.0)
     scatter = np.linalg.inv(shape.precision)
     spreads = np.sqrt(np.diag(scatter))
     assert spreads == pytest.approx(1, abs=0.5)
@@ -72,13 +72,15 @@ def test_shape_is_the_correlation_within_a_mode():
 @pytest.mark.parametrize("law", [stats.chi(5), stats.halfnorm(), stats.expon(), stats.pareto(3)])
 @pytest.mark.parametrize("faults", [False, True])
 def test_tail_follows_the_true_law(law, faults):
-    tail, distances = Tail(contamination=0.1), law.rvs(10_000, random_state=0)
+    tail, distances = Calibration(contamination=0.1), law.rvs(10_000, random_state=0)
     distances[every(20, 10_000) & faults] = 500
     for distance in distances:
-        tail_learn(tail, distance, tail_score(tail, distance))
+        learn_distance(tail, distance, calibrated_score(tail, distance))
     for score in (0.5, 1, 2, 3):
-        assert tail_score(tail, law.isf(10.0**-score)) == pytest.approx(score, rel=0.3 if faults else 0.15)
-        assert tail_score(tail, tail_distance(tail, score)) == pytest.approx(score)
+        assert calibrated_score(tail, law.isf(10.0**-score)) == pytest.approx(
+            score, rel=0.3 if faults else 0.15
+        )
+        assert calibrated_score(tail, distance_at(tail, score)) == pytest.approx(score)
 
 
 @pytest.fixture(scope="module")

@@ -140,7 +140,7 @@ def test_batch_explanations_are_those_of_single_events():
     X = correlated(0, 1001)
     X[1000, 2] = 30
     found, expected, shares = np.empty(1001), np.zeros((1001, 5)), np.zeros((1001, 5))
-    RobustDetector(seed=0)._watch((4, 3, 2, 1, 0), X[:, ::-1], 3.0, found, expected, shares)
+    RobustDetector(seed=0)._explain_many((4, 3, 2, 1, 0), X[:, ::-1], 3.0, found, expected, shares)
     for item in trained(X[:1000]).explain_one(events(X)[1000]):
         assert (expected[1000, 4 - item.field], shares[1000, 4 - item.field]) == (item.expected, item.share)
     assert not shares[found < 3].any()

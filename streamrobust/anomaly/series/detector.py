@@ -9,12 +9,12 @@ import numpy as np
 
 from streamrobust.compiler.jit import Column, Floats, Matrix, Table
 
+from ...core.calibration import Calibration
 from ...core.fields import Absent, Event, Fields
 from ...core.times import as_second, timed_table
 from ...core.values import Names, as_table, check_contamination
 from ..base import MAX_FIELDS, NO_ROWS, Detector
 from ..explanation import Contribution, MinChange, check_min_change, ranked
-from ..tail import Tail
 from .judging import ALERT, Judge
 from .scoring import Series, step_many, step_one
 
@@ -82,7 +82,9 @@ class SeriesDetector(Detector):
         self.seed = seed
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
         self._state = Series(
-            fields=self._fields, judge=Judge(tail=Tail(contamination=contamination)), timed=time is not None
+            fields=self._fields,
+            judge=Judge(tail=Calibration(contamination=contamination)),
+            timed=time is not None,
         )
 
     def learn_one(self, x: Event) -> None:

@@ -5,7 +5,7 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from ..tail import Tail, tail_score
+from ...core.calibration import Calibration, calibrated_score
 from .forecast import OPENING, PLAIN, Forecast, correct, doubt, is_lost, knows_cycle, predict, settle, unmoved
 from .noise import CLIP, clipped
 from .novelty import LIFE, NEWS, Landmarks, forget, novelty, remember
@@ -33,7 +33,7 @@ class Judge(State):
     sensors: Sensors
     forecast: Forecast
     marks: Landmarks
-    tail: Tail
+    tail: Calibration
     bias: Floats = array("fields")  # the mean of recent errors, in deviations
     held: Floats = array("fields")  # readings of the open excursion
     peak: Floats = array("fields")  # its highest score
@@ -144,9 +144,9 @@ def _deviations(error: float, scale: float) -> float:
 
 
 @inline
-def _surprise(tail: Tail, distance: float) -> float:
+def _surprise(tail: Calibration, distance: float) -> float:
     """Return the calibrated score, but no more than normal noise would give: counts leave false gaps."""
-    score = tail_score(tail, distance)
+    score = calibrated_score(tail, distance)
     if score > 1.0 and distance < 30.0:
         return min(score, max(1.0, -math.log(math.erfc(distance / math.sqrt(2.0))) / _LN_10))
     return score

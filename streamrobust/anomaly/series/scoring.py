@@ -5,8 +5,8 @@ import math
 from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from streamrobust.compiler.state import State, scratch, setting
 
+from ...core.calibration import calibrated_score, distance_at, learn_distance
 from ...core.fields import Fields, note_usage, pending, spread
-from ..tail import tail_distance, tail_learn, tail_score
 from .judging import Judge, weigh
 
 FARTHEST_TIME = 1e15  # seconds: bins are counted exactly up to here
@@ -47,7 +47,7 @@ def _step(state: Series, time: float, values: Column, learn: bool) -> float:
     if learn:
         note_usage(fields, values)
         if farthest >= 0.0:
-            tail_learn(tail, farthest, tail_score(tail, farthest))
+            learn_distance(tail, farthest, calibrated_score(tail, farthest))
     return worst
 
 
@@ -88,7 +88,7 @@ def step_many(
     slots, tail, fitted, band = state.fields.slots, state.judge.tail, -1, math.inf
     for i in range(start, stop):
         if len(margins) and fitted != tail.fitted:
-            fitted, band = tail.fitted, max(tail_distance(tail, threshold), narrowest)
+            fitted, band = tail.fitted, max(distance_at(tail, threshold), narrowest)
         score = _step(state, times[i], table[i], learn)
         if not answer:
             continue

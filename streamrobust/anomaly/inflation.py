@@ -10,8 +10,8 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array, below
 
+from ..core.calibration import Calibration, calibrated_score, distance_at, learn_distance
 from ..core.order import select
-from .tail import Tail, tail_distance, tail_learn, tail_score
 
 BLOCK = 64  # distances, judged by their upper quartile, which a few faults do not move
 QUARTILE_SCORE = math.log10(4.0)
@@ -19,10 +19,10 @@ MOST_BLOCKS = 1024
 LEAST_QUARTILE = 0.5  # in deviations: on tied values the usual one can be 0
 
 
-class Gauge(State):
-    """Built as `Gauge(contamination, patience)`: a change is lasting after that many events."""
+class Inflation(State):
+    """Built as `Inflation(contamination, patience)`: a change is lasting after that many events."""
 
-    tail: Tail
+    tail: Calibration
     inflation: float = 1.0
     filled: int = below("block")
     distances: Floats = array("block")
@@ -31,25 +31,25 @@ class Gauge(State):
 
     def __init__(self, contamination: float, patience: float) -> None:
         blocks = min(max(2, math.ceil(patience / BLOCK)), MOST_BLOCKS)
-        super().__init__(tail=Tail(contamination=contamination), block=BLOCK, blocks=blocks)
+        super().__init__(tail=Calibration(contamination=contamination), block=BLOCK, blocks=blocks)
 
 
 @inline
-def gauge_score(gauge: Gauge, distance: float) -> float:
+def deflated_score(gauge: Inflation, distance: float) -> float:
     """Return the score of a finite distance of 0 or more. It is 0 during the warm-up."""
-    return tail_score(gauge.tail, distance / gauge.inflation)
+    return calibrated_score(gauge.tail, distance / gauge.inflation)
 
 
 @inline
-def gauge_distance(gauge: Gauge, score: float) -> float:
+def inflated_distance(gauge: Inflation, score: float) -> float:
     """Return the distance that gets a positive score. It is infinite during the warm-up."""
-    return tail_distance(gauge.tail, score) * gauge.inflation
+    return distance_at(gauge.tail, score) * gauge.inflation
 
 
 @inline
-def gauge_learn(gauge: Gauge, distance: float, score: float) -> None:
-    """Count the distance of an event that the model had not yet learned, given its `gauge_score`."""
-    tail_learn(gauge.tail, distance / gauge.inflation, score)
+def learn_inflated(gauge: Inflation, distance: float, score: float) -> None:
+    """Count the distance of an event that the model had not yet learned, given its `deflated_score`."""
+    learn_distance(gauge.tail, distance / gauge.inflation, score)
     gauge.distances[gauge.filled] = distance
     gauge.filled = (gauge.filled + 1) % BLOCK
     if gauge.filled == 0:
@@ -57,9 +57,9 @@ def gauge_learn(gauge: Gauge, distance: float, score: float) -> None:
 
 
 @compiled
-def _close_block(gauge: Gauge) -> None:
+def _close_block(gauge: Inflation) -> None:
     gauge.newest = (gauge.newest + 1) % len(gauge.quartiles)
     least = gauge.quartiles[gauge.newest] = select(gauge.distances, 3 * BLOCK // 4)
     for block in range(len(gauge.quartiles)):
         least = min(least, gauge.quartiles[block])
-    gauge.inflation = max(1.0, least / max(tail_distance(gauge.tail, QUARTILE_SCORE), LEAST_QUARTILE))
+    gauge.inflation = max(1.0, least / max(distance_at(gauge.tail, QUARTILE_SCORE), LEAST_QUARTILE))

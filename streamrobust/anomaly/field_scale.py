@@ -33,7 +33,7 @@ LEAST_NOISE = 1e-4  # as a variance: no relation between fields is trusted to be
 LARGEST = 1e300
 
 
-class Ruler(State):
+class FieldScales(State):
     """A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
 
     It is 0 for a field that is not yet judged. `noise` is the variance that a field's ties hide: with it,
@@ -66,7 +66,7 @@ def any_value(row: Floats) -> bool:
 
 
 @inline
-def note_moves(ruler: Ruler, row: Floats) -> None:
+def note_moves(ruler: FieldScales, row: Floats) -> None:
     ruler.events += 1.0
     for i in range(0, len(row), LANES):
         values = load(row, i)
@@ -77,15 +77,21 @@ def note_moves(ruler: Ruler, row: Floats) -> None:
 
 
 @inline
-def _fade_moves(ruler: Ruler) -> None:
+def _fade_moves(ruler: FieldScales) -> None:
     if ruler.events > MOVES_MEMORY:
         multiply(ruler.moves, MOVES_MEMORY / ruler.events)
         ruler.events = MOVES_MEMORY
 
 
 @compiled
-def fit_ruler(
-    ruler: Ruler, fields: Fields, events: Matrix, order: Ints, rows: Matrix, values: Floats, work: Floats
+def fit_scales(
+    ruler: FieldScales,
+    fields: Fields,
+    events: Matrix,
+    order: Ints,
+    rows: Matrix,
+    values: Floats,
+    work: Floats,
 ) -> float:
     """Fit to stored events in a random order, and write their deviations to `rows`, in that order.
 
@@ -111,7 +117,7 @@ def fit_ruler(
 
 
 @inline
-def _fit_field(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
+def _fit_field(ruler: FieldScales, slot: int, values: Floats, work: Floats) -> float:
     """Fit one field to its values, given in random order, and return the share of pairs that differ."""
     count = len(values)
     if count < FEWEST_VALUES:
@@ -147,7 +153,7 @@ def _fit_field(ruler: Ruler, slot: int, values: Floats, work: Floats) -> float:
 
 
 @inline
-def _fit_knee(ruler: Ruler, slot: int, side: int, edge: float, values: Floats) -> None:
+def _fit_knee(ruler: FieldScales, slot: int, side: int, edge: float, values: Floats) -> None:
     centre, step = ruler.centre[slot], (2 * side - 1) / ruler.scale[slot]
     far, at_edge = 0, 0
     for i in range(len(values) if ruler.bends and edge > FAR else 0):
@@ -162,7 +168,7 @@ def _fit_knee(ruler: Ruler, slot: int, side: int, edge: float, values: Floats) -
 
 
 @inline
-def deviations(ruler: Ruler, slot: int, value: float) -> float:
+def deviations(ruler: FieldScales, slot: int, value: float) -> float:
     """Measure a value of a judged field. However wild it is, the result is a modest number."""
     raw = (value - ruler.centre[slot]) / ruler.scale[slot]
     if -ruler.knees[slot, 0] <= raw <= ruler.knees[slot, 1]:
@@ -172,7 +178,7 @@ def deviations(ruler: Ruler, slot: int, value: float) -> float:
 
 
 @compiled
-def raw_value(ruler: Ruler, slot: int, measured: float) -> float:
+def raw_value(ruler: FieldScales, slot: int, measured: float) -> float:
     """Undo `deviations`."""
     knee, softness = ruler.knees[slot, int(measured > 0.0)], ruler.softness[slot, int(measured > 0.0)]
     straight = min(abs(measured), knee)

@@ -15,10 +15,10 @@ from ..core.algebra import add_scaled, copy, dot, multiply
 from ..core.fields import ABSENT, Fields
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit, partition
-from .ruler import Ruler, deviations, fit_ruler, note_moves
-from .shape import Shape, fit_shape, squared_length
-from .stock import ENOUGH, Stock, restock, take_stock
-from .suspects import Suspects, note_conduct
+from .covariance import Covariance, fit_covariance, squared_length
+from .field_history import FieldHistory, note_history
+from .field_scale import FieldScales, deviations, fit_scales, note_moves
+from .sparse_fields import ENOUGH, SparseFields, count_values, store_sparse
 
 CAPACITY = 512  # events in the reservoir
 BLOCKS = 3 * LANES
@@ -31,15 +31,15 @@ EARLY_INTERVAL = 0.6  # of a young stream's length
 HASTE, MOST_SURPRISE = 1.5, 3.0
 
 
-class Cloud(State):
-    """Built as `Cloud(contamination, window, fields, seed)`."""
+class Neighbours(State):
+    """Built as `Neighbours(contamination, window, fields, seed)`."""
 
     fields: Fields
     reservoir: Reservoir
-    ruler: Ruler
-    shape: Shape
-    stock: Stock
-    suspects: Suspects
+    ruler: FieldScales
+    shape: Covariance
+    stock: SparseFields
+    suspects: FieldHistory
     rank: int = setting()  # of the block whose nearest anchor gives the distance
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     anchors: Matrix = array("fields", "dealt")
@@ -67,13 +67,13 @@ class Cloud(State):
             rank=math.ceil(contamination * BLOCKS * block_size - 1e-9),
             fields=fields,
             reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
-            ruler=Ruler(bends=True),
-            shape=Shape(capacity=capacity),
+            ruler=FieldScales(bends=True),
+            shape=Covariance(capacity=capacity),
         )
 
 
 @compiled
-def measure(cloud: Cloud) -> float:
+def measure(cloud: Neighbours) -> float:
     """Return the distance of `fields.row`, on the fields that it has, or −1 if none of them is judged."""
     row, ruler, point, used = cloud.fields.row, cloud.ruler, cloud.point, cloud.used
     present, missing = 0, 0
@@ -94,7 +94,7 @@ def measure(cloud: Cloud) -> float:
 
 
 @compiled
-def reduce_to_used(cloud: Cloud) -> None:
+def reduce_to_used(cloud: Neighbours) -> None:
     """Make `reduced` and `reduced_norms` those of the fields in use."""
     copy(cloud.reduced_norms, cloud.norms)
     for j in range(len(cloud.used)):
@@ -105,7 +105,7 @@ def reduce_to_used(cloud: Cloud) -> None:
 
 
 @compiled
-def set_aside(cloud: Cloud, slot: int) -> None:
+def set_aside(cloud: Neighbours, slot: int) -> None:
     """Stop using a field, by one Gauss–Jordan step on the reduced precision.
 
     The other rows are then the precision of the other fields. Its own gives its residual on them.
@@ -141,7 +141,7 @@ def project(into: Floats, anchors: Matrix, direction: Floats) -> None:
 
 
 @compiled
-def distance(cloud: Cloud, precision: Matrix, norms: Floats) -> float:
+def distance(cloud: Neighbours, precision: Matrix, norms: Floats) -> float:
     """Return the median of minima for `point`, using (x − a)ᵀ P (x − a) = xᵀPx − 2 aᵀPx + aᵀPa."""
     point, used, pull, gaps, nearest = cloud.point, cloud.used, cloud.pull, cloud.gaps, cloud.along
     for start in range(0, len(pull), LANES):
@@ -178,14 +178,14 @@ def _ranked(values: Floats, rank: float) -> float:
 
 
 @inline
-def absorb(cloud: Cloud, surprise: float) -> bool:
+def absorb(cloud: Neighbours, surprise: float) -> bool:
     """Learn the event just measured, and say whether a fit is due. Surprises hasten it."""
     reservoir, row = cloud.reservoir, cloud.fields.row
-    note_conduct(cloud.suspects, cloud.ruler, row, cloud.point)
+    note_history(cloud.suspects, cloud.ruler, row, cloud.point)
     note_moves(cloud.ruler, row)
     place = admit(reservoir)
     if cloud.stock.scarce:
-        ready = restock(cloud.stock, cloud.fields, reservoir, cloud.events, place, cloud.ruler.scale)
+        ready = store_sparse(cloud.stock, cloud.fields, reservoir, cloud.events, place, cloud.ruler.scale)
         cloud.stale |= ready and reservoir.seen >= cloud.fitted + ENOUGH
     elif place >= 0:
         copy(cloud.events[place], row)
@@ -195,19 +195,19 @@ def absorb(cloud: Cloud, surprise: float) -> bool:
 
 
 @compiled
-def fit_cloud(cloud: Cloud, room: Matrix) -> None:
+def fit_neighbours(cloud: Neighbours, room: Matrix) -> None:
     """Fit to the reservoir. `room` is as large as `events`: too large for each of many models to keep."""
     order, shape = partition(cloud.reservoir), cloud.shape
     rows = room[: len(order)]
-    varying = fit_ruler(cloud.ruler, cloud.fields, cloud.events, order, rows, shape.weights, shape.work)
-    fit_shape(shape, rows, cloud.ruler.noise, varying)
+    varying = fit_scales(cloud.ruler, cloud.fields, cloud.events, order, rows, shape.weights, shape.work)
+    fit_covariance(shape, rows, cloud.ruler.noise, varying)
     _deal_anchors(cloud, rows, order)
-    take_stock(cloud.stock, cloud.fields, cloud.reservoir, cloud.events)
+    count_values(cloud.stock, cloud.fields, cloud.reservoir, cloud.events)
     cloud.urgency, cloud.fitted, cloud.stale = 0.0, cloud.reservoir.seen, False
 
 
 @inline
-def _deal_anchors(cloud: Cloud, rows: Matrix, order: Ints) -> None:
+def _deal_anchors(cloud: Neighbours, rows: Matrix, order: Ints) -> None:
     """Deal evenly spaced events, sorted into shells, so that a group gets its share of every block."""
     lengths, shells, starts = cloud.shape.weights, cloud.shape.work, cloud.strata
     for shell in range(STRATA + 1):

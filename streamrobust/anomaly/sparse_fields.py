@@ -16,7 +16,7 @@ from ..core.reservoir import Reservoir, held
 ENOUGH = 64  # values of a field
 
 
-class Stock(State):
+class SparseFields(State):
     scarce: bool  # whether any field is short of values: other streams skip all this
     count: Ints = array("fields")  # of values in the reservoir
     heard: Ints = array("fields")  # the last event with a value
@@ -29,7 +29,7 @@ def _is_value(stored: float, absent: float) -> bool:
 
 
 @compiled
-def take_stock(stock: Stock, fields: Fields, reservoir: Reservoir, events: Matrix) -> None:
+def count_values(stock: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix) -> None:
     """Count each field's values afresh."""
     stock.scarce = False
     for j in range(len(stock.count)):
@@ -41,8 +41,8 @@ def take_stock(stock: Stock, fields: Fields, reservoir: Reservoir, events: Matri
 
 
 @compiled
-def restock(
-    stock: Stock, fields: Fields, reservoir: Reservoir, events: Matrix, place: int, scales: Floats
+def store_sparse(
+    stock: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix, place: int, scales: Floats
 ) -> bool:
     """Store `fields.row` at its place, or lend its scarce values if that is −1. No gap overwrites one.
 

@@ -10,7 +10,7 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array, setting
 
-from ..core.algebra import multiply
+from .algebra import multiply
 
 BINS = 320
 PER_UNIT = 32.0  # bins for each factor of e, so the histogram reaches 22,000 deviations
@@ -39,8 +39,8 @@ RUN_LASTING = 1000  # events, after which a run is counted after all
 _LN_10 = math.log(10.0)
 
 
-class Tail(State):
-    """Built as `Tail(contamination=...)`, the largest share that may be set aside as faults."""
+class Calibration(State):
+    """Built as `Calibration(contamination=...)`, the largest share that may be set aside as faults."""
 
     contamination: float = setting()
     seen: int
@@ -53,7 +53,7 @@ class Tail(State):
 
 
 @inline
-def tail_score(tail: Tail, distance: float) -> float:
+def calibrated_score(tail: Calibration, distance: float) -> float:
     """Return the score of a finite distance of 0 or more. It is 0 during the warm-up."""
     position = PER_UNIT * math.log(1.0 + distance)
     index = int(position) if 0.0 <= position < BINS else BINS - 1
@@ -64,7 +64,7 @@ def tail_score(tail: Tail, distance: float) -> float:
 
 
 @compiled
-def tail_distance(tail: Tail, score: float) -> float:
+def distance_at(tail: Calibration, score: float) -> float:
     """Return the distance that gets a positive score. It is infinite during the warm-up."""
     if tail.fitted == 0:
         return math.inf
@@ -78,8 +78,8 @@ def tail_distance(tail: Tail, score: float) -> float:
 
 
 @inline
-def tail_learn(tail: Tail, distance: float, score: float) -> None:
-    """Count the distance of an event that the model had not yet learned, given its `tail_score`."""
+def learn_distance(tail: Calibration, distance: float, score: float) -> None:
+    """Count the distance of an event that the model had not yet learned, given its `calibrated_score`."""
     tail.level += (min(score, RUN_CAP) - tail.level) / RUN_MEMORY
     tail.run = tail.run + 1 if tail.level > (RUN_END if tail.run else RUN_START) else 0
     if 0 < tail.run < RUN_LASTING:
@@ -92,7 +92,7 @@ def tail_learn(tail: Tail, distance: float, score: float) -> None:
 
 
 @compiled
-def _fit(tail: Tail) -> None:
+def _fit(tail: Calibration) -> None:
     counts, above = tail.counts, tail.scores  # it holds the count from each bin up, until it is overwritten
     above[BINS], fullest = 0.0, 0.0
     for index in range(BINS - 1, -1, -1):

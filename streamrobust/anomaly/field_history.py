@@ -8,7 +8,7 @@ from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, store, where
 from streamrobust.compiler.state import State, array
 
-from .ruler import Ruler
+from .field_scale import FieldScales
 
 LEAN_EVENTS = 16.0  # over which deviations are averaged
 MOST_LEAN = 4.0  # deviations that one event counts for, so that a spike leaves no suspicion
@@ -17,13 +17,13 @@ STILL_CHANCE = 1e-3  # of so many repeats in a healthy field
 TINY = 1e-308
 
 
-class Suspects(State):
+class FieldHistory(State):
     lean: Floats = array("fields")  # the recent mean deviation
     repeats: Floats = array("fields")  # of the previous value, in a row
 
 
 @inline
-def note_conduct(suspects: Suspects, ruler: Ruler, row: Floats, point: Floats) -> None:
+def note_history(suspects: FieldHistory, ruler: FieldScales, row: Floats, point: Floats) -> None:
     """Take in an event and its deviations, before the ruler does."""
     for i in range(0, len(row), LANES):
         deviation, lean = load(point, i), load(suspects.lean, i)
@@ -35,7 +35,7 @@ def note_conduct(suspects: Suspects, ruler: Ruler, row: Floats, point: Floats) -
 
 
 @compiled
-def suspect(suspects: Suspects, ruler: Ruler, row: Floats, used: Floats, culprit: int) -> int:
+def suspect(suspects: FieldHistory, ruler: FieldScales, row: Floats, used: Floats, culprit: int) -> int:
     """Return a field in use that is likelier to be at fault than `culprit`, or else `culprit`."""
     leaning, furthest = culprit, abs(suspects.lean[culprit]) + FURTHER
     for j in range(len(row)):

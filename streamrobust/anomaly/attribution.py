@@ -6,15 +6,15 @@ from streamrobust.compiler.jit import Floats, compiled
 
 from ..core.algebra import dot, fill
 from ..core.order import median
-from .cloud import Cloud, distance, project, reduce_to_used, set_aside
-from .ruler import raw_value
-from .suspects import suspect
+from .field_history import suspect
+from .field_scale import raw_value
+from .neighbours import Neighbours, distance, project, reduce_to_used, set_aside
 
 MOST_CULPRITS = 8
 
 
 @compiled
-def blame(cloud: Cloud, usual: float, calm: float, expected: Floats, shares: Floats) -> None:
+def attribute(cloud: Neighbours, usual: float, calm: float, expected: Floats, shares: Floats) -> None:
     """Explain the event that was just measured, by slot. The shares are not yet scaled to add up to 1.
 
     The field that departs most from what the others predict is set aside, again and again, until the rest
@@ -38,7 +38,7 @@ def blame(cloud: Cloud, usual: float, calm: float, expected: Floats, shares: Flo
 
 
 @compiled
-def _reconsider(cloud: Cloud, culprit: int, calm: float) -> int:
+def _reconsider(cloud: Neighbours, culprit: int, calm: float) -> int:
     other = suspect(cloud.suspects, cloud.ruler, cloud.fields.row, cloud.used, culprit)
     if other == culprit:
         return culprit
@@ -50,7 +50,7 @@ def _reconsider(cloud: Cloud, culprit: int, calm: float) -> int:
 
 
 @compiled
-def _compare(cloud: Cloud, reach: float, expected: Floats, shares: Floats) -> int:
+def _compare(cloud: Neighbours, reach: float, expected: Floats, shares: Floats) -> int:
     """Predict each field from the others in use, by the anchors within reach, and return the worst in use."""
     along, worst, largest = cloud.along, 0, -1.0
     bound = reach * reach * (1.0 + 1e-9) + 1e-9

@@ -18,8 +18,8 @@ SHRINKAGE = 0.5  # times the fields for each pair is added to each variance, as 
 CHUNK = 16  # differences held at once
 
 
-class Shape(State):
-    """Built as `Shape(capacity=...)`, the most events that it is fitted to."""
+class Covariance(State):
+    """Built as `Covariance(capacity=...)`, the most events that it is fitted to."""
 
     precision: Matrix = array("fields", "fields")  # the inverse of the scatter
     scatter: Matrix = scratch("fields", "fields")
@@ -41,7 +41,7 @@ def squared_length(precision: Matrix, vector: Floats) -> float:
 
 
 @compiled
-def fit_shape(shape: Shape, rows: Matrix, noise: Floats, varying: float) -> None:
+def fit_covariance(shape: Covariance, rows: Matrix, noise: Floats, varying: float) -> None:
     """Fit to standardised events in random order, of which `varying` fields differ in an average pair.
 
     `noise` is added to each field's variance. A field with none, and no variation, is left out.
@@ -78,7 +78,7 @@ def fit_shape(shape: Shape, rows: Matrix, noise: Floats, varying: float) -> None
 
 
 @inline
-def _difference(shape: Shape, place: int, rows: Matrix, index: int, lag: int) -> Floats:
+def _difference(shape: Covariance, place: int, rows: Matrix, index: int, lag: int) -> Floats:
     into, one, other = shape.differences[place], rows[index], rows[index - lag]
     for i in range(0, len(into), LANES):
         store(into, i, load(one, i) - load(other, i))
