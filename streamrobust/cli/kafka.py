@@ -8,8 +8,8 @@ from datetime import datetime
 import typer
 
 from streamrobust_connectors import Processor, Progress, kafka
-from streamrobust_connectors.kafka.pairings import default_dead_letters, is_topic
 from streamrobust_connectors.kafka.reading import Start
+from streamrobust_connectors.kafka.running import default_dead_letters, is_topic
 from streamrobust_connectors.ports import Sink
 
 from .options import ClientOptions, StreamOptions

@@ -2,8 +2,8 @@
 
 from .broker import Broker
 from .iterate import iter_topic
-from .pairings import Outcome, run
 from .replaying import replay
+from .running import Outcome, run
 from .topic import Topic
 
 __all__ = ["Broker", "Outcome", "Topic", "iter_topic", "replay", "run"]

@@ -10,9 +10,9 @@ import pyarrow as pa
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject
 from .client import Fetched
+from .connection import Connection
 from .cursor import NOTHING, Cursor
-from .link import Link
-from .reading import Decoding, Span, located
+from .reading import Decoding, ReadRange, located
 from .records import LETTERS, letter_about, letter_record, output_records
 from .sender import Sender
 
@@ -25,12 +25,14 @@ class TopicSource:
 
     dead_letters = LETTERS
 
-    def __init__(self, link: Link, decoding: Decoding, span: Span, group: str | None) -> None:
+    def __init__(
+        self, connection: Connection, decoding: Decoding, read_range: ReadRange, group: str | None
+    ) -> None:
         self.notes: list[str] = []
-        self._link = link
+        self._connection = connection
         self._decoding = decoding
-        self._span = span
-        self._cursor = Cursor(link, span, group)
+        self._range = read_range
+        self._cursor = Cursor(connection, read_range, group)
         self._count = 0
         self._resumed = False
         # The first position, the partition and the first offset of each run of consecutive messages,
@@ -45,14 +47,14 @@ class TopicSource:
             self._cursor.commit_at_exit()
 
     def settings(self) -> dict[str, Any]:
-        return {"input topic": self._link.topic.name}
+        return {"input topic": self._connection.topic.name}
 
     def resume(self, bookmark: Bookmark) -> None:
         self._cursor.resume(dict(enumerate(bookmark["offsets"])), START_AFRESH)
         self._count, self._runs, self._resumed = bookmark["count"], bookmark["runs"], True
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
-        if not self._resumed and self._span.start != "earliest":  # a later run might resolve it otherwise
+        if not self._resumed and self._range.start != "earliest":  # a later run might resolve it otherwise
             yield self._chunk(NOTHING)._replace(save=True)
         for fetched in self._cursor:
             if len(fetched.offsets):
@@ -80,7 +82,7 @@ class TopicSource:
 
         def letter(batch: Batch, reject: Reject) -> Letter:
             offset = int(offsets[reject.position - first])
-            return letter_about(self._link.topic.name, fetched, Reject(offset, reject.cause))
+            return letter_about(self._connection.topic.name, fetched, Reject(offset, reject.cause))
 
         batches = self._decoding.batches(replace(fetched, offsets=np.arange(first, self._count)))
         reached = [offset for _, offset in sorted(self._cursor.offsets.items())]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from ..protocol import StreamError
-from .link import Link, log
+from .connection import Connection, log
 from .topic import Topic
 
 HOST = "127.0.0.1"
@@ -109,8 +109,8 @@ class Broker:
 
     def create(self, topic: str, partitions: int | None = None) -> None:
         """Create a topic, by default of four partitions, unless it exists."""
-        with Link(Topic(self.url(topic))) as link:
-            link.destination(topic, partitions)
+        with Connection(Topic(self.url(topic))) as connection:
+            connection.destination(topic, partitions)
 
     def __enter__(self) -> Self:
         if reason := missing_tools():

@@ -3,7 +3,7 @@
 Reading and group membership are kept apart. A `Member` only learns which partitions are its own, and a
 `Reader` reads from exactly the offsets it is told, so a rebalance can never move a position unseen.
 
-No call blocks for ever. One that may work later raises `Interrupted`; any other failure is a StreamError.
+No call blocks for ever. One that may work later raises `RetriableError`; any other failure is a StreamError.
 """
 
 import sys
@@ -18,10 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..protocol import StreamError
-from .topic import Topic
 
 CONNECT_SECONDS = 5  # leaves room to start up and still report a bad address within 15 seconds
-QUESTION_SECONDS = 4  # for what a broker knows by heart
+METADATA_SECONDS = 4  # for requests that a broker answers from memory
 REQUEST_SECONDS = 10
 CLOSE_SECONDS = 3
 POLL_MESSAGES = 20_000  # enough to make the cost of a batch negligible
@@ -32,7 +31,7 @@ Edge = Literal["first", "stable", "last"]  # stable: the end, or where the oldes
 T = TypeVar("T")
 
 
-class Interrupted(StreamError):
+class RetriableError(StreamError):
     """The broker is away or turned down a request. It is worth connecting again."""
 
 
@@ -142,21 +141,8 @@ class Client(Protocol):
     def close(self) -> None: ...
 
 
-def connect(topic: Topic) -> Client:
-    """Connect to the topic's cluster with the client library that it names."""
-    if topic.client == "kafka-python":
-        from .client_python import PythonClient
-
-        return PythonClient(topic.servers, topic._settings)
-    try:
-        from .client_confluent import ConfluentClient
-    except ModuleNotFoundError:
-        raise StreamError('confluent-kafka is not installed: run pip install ".[confluent]"') from None
-    return ConfluentClient(topic.servers, topic._settings)
-
-
-def unreachable(servers: str, cause: str) -> Interrupted:
-    return Interrupted(
+def unreachable(servers: str, cause: str) -> RetriableError:
+    return RetriableError(
         f"cannot reach a Kafka broker at {servers} ({cause or 'no answer'}): "
         "check the address and security.protocol"
     )
@@ -180,11 +166,11 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     thread.start()
     thread.join(seconds)
     if not future.done():
-        raise Interrupted(f"the broker did not answer within {seconds:g} seconds")
+        raise RetriableError(f"the broker did not answer within {seconds:g} seconds")
     return future.result()
 
 
 def close_quietly(close: Callable[[], object]) -> None:
-    """Close a client that may have lost its broker. Nothing depends on a clean goodbye."""
+    """Close a client that may have lost its broker. Nothing depends on a clean close."""
     with suppress(Exception):
         within(CLOSE_SECONDS, close)

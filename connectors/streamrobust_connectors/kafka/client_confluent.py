@@ -23,22 +23,22 @@ from ..protocol import StreamError
 from .client import (
     CONNECT_SECONDS,
     MAX_SEND_BYTES,
+    METADATA_SECONDS,
     POLL_MESSAGES,
-    QUESTION_SECONDS,
     REQUEST_SECONDS,
     Assignment,
     Commit,
     Edge,
     Fetched,
-    Interrupted,
     Record,
+    RetriableError,
     bad_credentials,
     close_quietly,
     unreachable,
     within,
 )
 
-_HOPELESS = {
+_PERMANENT = {
     KafkaError._INVALID_ARG,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -65,9 +65,9 @@ def _translated() -> Iterator[None]:
         yield
     except KafkaException as exception:
         error = exception.args[0]
-        if error.code() in _HOPELESS:
+        if error.code() in _PERMANENT:
             raise StreamError(f"Kafka refused: {error.str()}") from None
-        raise Interrupted(error.str()) from None
+        raise RetriableError(error.str()) from None
 
 
 class ConfluentClient:
@@ -101,15 +101,15 @@ class ConfluentClient:
     @_translated()
     def partitions(self, topic: str) -> int:
         self._admin.poll(0)  # empties the queue of log lines
-        found = self._admin.list_topics(topic, timeout=QUESTION_SECONDS).topics[topic]
-        if found.error and found.error.code() in _HOPELESS:
+        found = self._admin.list_topics(topic, timeout=METADATA_SECONDS).topics[topic]
+        if found.error and found.error.code() in _PERMANENT:
             raise KafkaException(found.error)
         return len(found.partitions)
 
     @_translated()
     def config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
-        answer = self._admin.describe_configs([resource], request_timeout=QUESTION_SECONDS)[resource]
+        answer = self._admin.describe_configs([resource], request_timeout=METADATA_SECONDS)[resource]
         return {name: entry.value for name, entry in answer.result().items()}
 
     @_translated()
@@ -129,7 +129,7 @@ class ConfluentClient:
             spec = OffsetSpec.earliest() if edge == "first" else OffsetSpec.latest()
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         wanted = {TopicPartition(topic, partition): spec for partition in partitions}
-        answers = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=QUESTION_SECONDS)
+        answers = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=METADATA_SECONDS)
         return {place.partition: answer.result().offset for place, answer in answers.items()}
 
     @_translated()
@@ -179,7 +179,7 @@ class _Reader:
         self._consumer = consumer
         self._topic = topic
         self._starts: Mapping[int, int] = {}
-        consumer.list_topics(topic, QUESTION_SECONDS)  # else it looks for the leaders only after a second
+        consumer.list_topics(topic, METADATA_SECONDS)  # else it looks for the leaders only after a second
 
     @_translated()
     def assign(self, offsets: Mapping[int, int]) -> None:
@@ -266,7 +266,7 @@ class _Writer:
         for topic, partition, key, value in records:
             self._producer.produce(topic, value, key, -1 if partition is None else partition, report)
         if self._producer.flush(REQUEST_SECONDS):
-            raise Interrupted(f"the broker did not answer within {REQUEST_SECONDS} seconds")
+            raise RetriableError(f"the broker did not answer within {REQUEST_SECONDS} seconds")
         if failures:
             raise KafkaException(failures[0])
 

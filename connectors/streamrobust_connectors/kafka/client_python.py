@@ -26,15 +26,15 @@ from .client import (
     CLOSE_SECONDS,
     CONNECT_SECONDS,
     MAX_SEND_BYTES,
+    METADATA_SECONDS,
     POLL_MESSAGES,
-    QUESTION_SECONDS,
     REQUEST_SECONDS,
     Assignment,
     Commit,
     Edge,
     Fetched,
-    Interrupted,
     Record,
+    RetriableError,
     bad_credentials,
     close_quietly,
     unreachable,
@@ -43,7 +43,7 @@ from .client import (
 from .topic import SETTINGS
 
 _END = "\0"  # confluent-kafka ends a commit's metadata with this, and reads past the end without it
-_HOPELESS = (
+_PERMANENT = (
     errors.AuthorizationError,
     errors.InconsistentGroupProtocolError,
     errors.InvalidConfigurationError,
@@ -60,10 +60,10 @@ _HOPELESS = (
 def _translated() -> Iterator[None]:
     try:
         yield
-    except _HOPELESS as error:
+    except _PERMANENT as error:
         raise StreamError(f"Kafka refused: {error}") from None
     except errors.KafkaError as error:
-        raise Interrupted(str(error)) from None
+        raise RetriableError(str(error)) from None
 
 
 class _Failures(logging.Handler):
@@ -104,7 +104,7 @@ class PythonClient:
                     raise bad_credentials(servers) from None
                 # The library drops the broker's refusal if the connection ends in the same read.
                 if "sasl.password" in settings and "socket disconnected" in causes:
-                    raise bad_credentials(servers, Interrupted) from None
+                    raise bad_credentials(servers, RetriableError) from None
                 raise unreachable(servers, next(iter(causes), "")) from None
 
     def _open(self, kind: Any, **settings: Any) -> Any:
@@ -119,8 +119,8 @@ class PythonClient:
         return client
 
     @_translated()
-    def _ask(self, question: Any, *args: Any, **options: Any) -> Any:
-        return within(QUESTION_SECONDS, partial(question, *args, **options))
+    def _ask(self, request: Any, *args: Any, **options: Any) -> Any:
+        return within(METADATA_SECONDS, partial(request, *args, **options))
 
     @_translated()
     def partitions(self, topic: str) -> int:
@@ -226,7 +226,7 @@ class _Member(ConsumerRebalanceListener):
         self._assignment: Assignment | None = None
         consumer.subscribe([topic], listener=self)
         # A member that leads a join before it knows the topic hands out no partitions at all.
-        within(QUESTION_SECONDS, lambda: consumer.partitions_for_topic(topic))
+        within(METADATA_SECONDS, lambda: consumer.partitions_for_topic(topic))
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self._consumer.pause(*assigned)

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from .client import Assignment, Fetched, Interrupted, Member
-from .link import Link, Timer, log
-from .reading import Span, check_held, partitions_changed, start_offsets
+from .client import Assignment, Fetched, Member, RetriableError
+from .connection import Connection, Timer, log
+from .reading import ReadRange, check_held, partitions_changed, start_offsets
 
-TURN_SECONDS = 0.5  # between commits, and between looks at the group
+COMMIT_SECONDS = 0.5  # between commits, and between looks at the group
 POLL_SECONDS = 0.1
 
 NOTHING = Fetched(0, np.empty(0, np.int64), [], [])
@@ -24,17 +24,21 @@ class Cursor:
         Shares out the partitions, and is told `offsets` as they move. Without it, all are read.
     """
 
-    def __init__(self, link: Link, span: Span, group: str | None) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, read_range: ReadRange, group: str | None) -> None:
+        self._connection = connection
         self._group = group
         self._remedy = ""
         self._member: Member | None = None
         self._assignment: Assignment | None = None
-        self._turn = Timer()
-        partitions = link.partitions()
-        self._starts = start_offsets(link, partitions, span.start)
+        self._since_commit = Timer()
+        partitions = connection.partitions()
+        self._starts = start_offsets(connection, partitions, read_range.start)
         self.offsets = {} if group else dict(self._starts)
-        self._ends = link.client.offsets(link.topic.name, partitions, "stable") if span.until_end else {}
+        self._ends = (
+            connection.client.offsets(connection.topic.name, partitions, "stable")
+            if read_range.until_end
+            else {}
+        )
         self._committed: dict[int, int] = {}
 
     def resume(self, offsets: Mapping[int, int], remedy: str) -> None:
@@ -43,37 +47,37 @@ class Cursor:
         self._take_all()
 
     @property
-    def needs_turn(self) -> bool:
+    def commit_is_due(self) -> bool:
         """Whether a slow caller should come back for the rest of its messages."""
-        return self._turn.seconds >= TURN_SECONDS
+        return self._since_commit.seconds >= COMMIT_SECONDS
 
     @property
     def lag(self) -> int:
-        ends = self._ends or self._link.ends
+        ends = self._ends or self._connection.ends
         return sum(max(0, ends.get(partition, 0) - offset) for partition, offset in self.offsets.items())
 
     def __iter__(self) -> Iterator[Fetched]:
-        """Yield the messages from `offsets` on, and an empty lot after each poll that found none."""
+        """Yield the messages from `offsets` on, and no messages after each poll that found none."""
         while True:
             try:
-                self._reader = self._link.reader()
-                self._member = self._link.member(self._group) if self._group else None
+                self._reader = self._connection.reader()
+                self._member = self._connection.member(self._group) if self._group else None
                 while not (yield from self._read(self._take_partitions())):
                     pass
                 return
-            except Interrupted as cause:
+            except RetriableError as cause:
                 self._assignment = None
-                if not self._link.recover(cause):
+                if not self._connection.recover(cause):
                     return
 
     def _take_partitions(self) -> list[int]:
-        link, self._assignment = self._link, None
+        connection, self._assignment = self._connection, None
         if not self._member:
             self._take_all()
         else:
             while not (assignment := self._member.poll()):
-                link.probe()
-                if link.stopped():
+                connection.probe()
+                if connection.stopped():
                     return []
             commits = self._member.committed(assignment.partitions) if assignment.partitions else {}
             self._committed = {at: commit.offset for at, commit in commits.items()}
@@ -87,20 +91,20 @@ class Cursor:
         return list(self.offsets)
 
     def _take_all(self) -> None:
-        partitions = self._link.partitions()
+        partitions = self._connection.partitions()
         if self._remedy:
             if len(partitions) != len(self._starts):
                 raise partitions_changed(
-                    self._link.topic.name, len(self._starts), len(partitions), self._remedy
+                    self._connection.topic.name, len(self._starts), len(partitions), self._remedy
                 )
-            check_held(self._link, self.offsets, self._remedy)
+            check_held(self._connection, self.offsets, self._remedy)
         self.offsets = {at: self.offsets.get(at, 0) for at in partitions}
 
     def _skip_deleted(self) -> None:
         if not self.offsets:
             return
-        name = self._link.topic.name
-        for at, first in self._link.client.offsets(name, self.offsets, "first").items():
+        name = self._connection.topic.name
+        for at, first in self._connection.client.offsets(name, self.offsets, "first").items():
             if self.offsets[at] < first:
                 log.warning(
                     "retention deleted offsets %d to %d of partition %d of %s unread",
@@ -110,16 +114,16 @@ class Cursor:
                     name,
                 )
                 self.offsets[at] = first
-        check_held(self._link, self.offsets, "use a new group")
+        check_held(self._connection, self.offsets, "use a new group")
 
     def _read(self, partitions: list[int]) -> Generator[Fetched, None, bool]:
         """Return True at the end, and False if the partitions have changed."""
-        while not self._link.stopped() and not self._at_end():
+        while not self._connection.stopped() and not self._at_end():
             for fetched in self._reader.poll(POLL_SECONDS) or [NOTHING]:
                 at = fetched.partition
                 while True:
                     yield fetched.between(self.offsets.get(at, 0), self._end(at))
-                    if self._turn.every(TURN_SECONDS) and not self._take_turn():
+                    if self._since_commit.every(COMMIT_SECONDS) and not self._keep_alive():
                         return False
                     if not len(fetched.between(self.offsets.get(at, 0), self._end(at)).offsets):
                         break
@@ -134,10 +138,10 @@ class Cursor:
     def _at_end(self) -> bool:
         return bool(self._ends) and not self.lag
 
-    def _take_turn(self) -> bool:
-        self._link.probe()
+    def _keep_alive(self) -> bool:
+        self._connection.probe()
         if not self._member:
-            return len(self._link.ends) <= len(self.offsets)
+            return len(self._connection.ends) <= len(self.offsets)
         self._commit()
         return self._member.poll() is self._assignment
 
@@ -147,5 +151,5 @@ class Cursor:
             self._committed = dict(self.offsets)
 
     def commit_at_exit(self) -> None:
-        with suppress(Interrupted):  # the messages will come again
+        with suppress(RetriableError):  # the messages will come again
             self._commit()

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..formats.messages import Decoder, Event, decode_json, flat_event
 from ..protocol import Reject
+from .connection import Connection, log
 from .cursor import Cursor
-from .link import Link, log
-from .reading import Span, Start
+from .reading import ReadRange, Start
 from .records import letter_about, letter_record
 from .sender import Sender
 from .topic import Topic, as_topic, check_distinct
@@ -48,7 +48,7 @@ def iter_topic(
     topic = as_topic(topic)
     check_distinct(topic, as_topic(dead_letter) if dead_letter else None)
     with ExitStack() as stack:
-        cursor = Cursor(stack.enter_context(Link(topic)), Span(start, until_end), group)
+        cursor = Cursor(stack.enter_context(Connection(topic)), ReadRange(start, until_end), group)
         stack.callback(cursor.commit_at_exit)
         letters = None
         if dead_letter:
@@ -67,5 +67,5 @@ def iter_topic(
                     y = x.pop(target, None) if target else None
                     yield x, y
                 cursor.offsets[partition] = offset + 1
-                if cursor.needs_turn:
+                if cursor.commit_is_due:
                     break

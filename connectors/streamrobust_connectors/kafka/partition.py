@@ -8,13 +8,13 @@ from typing import NamedTuple
 from ..ports import Letter
 from ..protocol import Batch, Processor, Reject, Result, StreamError, check_settings
 from .client import Commit, Fetched, Record
-from .link import Destination, Timer
+from .connection import Destination, Timer
 from .reading import located, plain_settings
 from .records import letter_about, letter_record, output_records, size
 from .state import START_AFRESH, VERSION, Head, Saved, StateTopic, metadata
 
 
-class Route(NamedTuple):
+class Topics(NamedTuple):
     """The topics of a run."""
 
     source: str
@@ -43,7 +43,7 @@ class Partition:
         self,
         number: int,
         processor: Processor,
-        route: Route,
+        topics: Topics,
         saved: Saved | None,
         committed: Commit | None,
         start: int,
@@ -53,11 +53,11 @@ class Partition:
         self.committed = committed
         self.records: list[Record] = []
         self.since_snapshot = Timer()
-        self._route = route
+        self._topics = topics
         self._snapshot: _Snapshot | None = None
-        self._settings = plain_settings(processor) | {"input topic": route.source}
-        self._silent_before = committed.offset if committed else start
-        self.position = self.snapshot_offset = saved.head.offset if saved else self._silent_before
+        self._settings = plain_settings(processor) | {"input topic": topics.source}
+        self._output_from = committed.offset if committed else start
+        self.position = self.snapshot_offset = saved.head.offset if saved else self._output_from
         self._blank = not saved or saved.head.blank
         if saved and (not self._blank or self.replaying or saved.head.settings == self._settings):
             self._restore(saved)
@@ -66,14 +66,14 @@ class Partition:
 
     def _restore(self, saved: Saved) -> None:
         try:
-            check_settings(saved.head.settings, self._settings, f"the topic {self._route.state.name}")
+            check_settings(saved.head.settings, self._settings, f"the topic {self._topics.state.name}")
         except StreamError as error:
             raise StreamError(f"{error}; {START_AFRESH}") from None
         self.processor.restore(saved.head.state, saved.parts.items())
 
     @property
     def replaying(self) -> bool:
-        return self.position < self._silent_before
+        return self.position < self._output_from
 
     @property
     def snapshotting(self) -> bool:
@@ -81,7 +81,7 @@ class Partition:
 
     @property
     def uncommitted(self) -> bool:
-        return self.snapshotting or self.position > self._silent_before
+        return self.snapshotting or self.position > self._output_from
 
     @property
     def saved_as_of(self) -> float:
@@ -92,22 +92,22 @@ class Partition:
         self, fetched: Fetched, decode: Callable[[Fetched], Iterable[Batch]]
     ) -> tuple[int, list[Letter]]:
         """Process messages. Return how many were not just replayed, and the dead letters among those."""
-        for batch in decode(fetched.between(0, self._silent_before)):
+        for batch in decode(fetched.between(0, self._output_from)):
             self._process(batch)
-        route, new, letters = self._route, fetched.between(self._silent_before, None), []
+        topics, new, letters = self._topics, fetched.between(self._output_from, None), []
         for batch in decode(new):
             output, rejects = self._process(batch)
             rejects = list(rejects)
             for at, record in enumerate(
-                output_records(located(output, self.number), route.output, self.number)
+                output_records(located(output, self.number), topics.output, self.number)
             ):
-                if size(record) <= route.output.max_bytes:
+                if size(record) <= topics.output.max_bytes:
                     self.records.append(record)
                 else:
-                    cause = f"its result is too large for {route.output.name}"
+                    cause = f"its result is too large for {topics.output.name}"
                     rejects.append(Reject(output["row"][at].as_py(), cause))
-            letters += [letter_about(route.source, new, reject) for reject in rejects]
-        self.records += [letter_record(route.dead_letters, letter.record) for letter in letters]
+            letters += [letter_about(topics.source, new, reject) for reject in rejects]
+        self.records += [letter_record(topics.dead_letters, letter.record) for letter in letters]
         return len(new.offsets), letters
 
     def _process(self, batch: Batch) -> Result:
@@ -135,7 +135,7 @@ class Partition:
         """Hand over the next models of the snapshot, as they are now, and last of all its head."""
         if self._snapshot is None or (self._snapshot.unsent and budget <= 0):
             return []
-        state, snapshot = self._route.state, self._snapshot
+        state, snapshot = self._topics.state, self._snapshot
         records = [state.newest(self.number, self.position)]
         while snapshot.unsent and budget > 0:
             name = snapshot.unsent.pop()
@@ -150,6 +150,6 @@ class Partition:
     def take_output(self) -> tuple[list[Record], Commit]:
         """Hand over the output and the offset that goes with it. If they fail to commit, discard `self`."""
         records, self.records = self.records, []
-        self._silent_before = self.position
+        self._output_from = self.position
         self.committed = Commit(self.position, metadata(self.snapshot_offset))
         return records, self.committed

@@ -14,28 +14,30 @@ from numpy.typing import ArrayLike
 from ..formats.messages import Decoder, as_text, decode_messages
 from ..protocol import Batch, Processor, StreamError
 from .client import Fetched
-from .link import Link, log
+from .connection import Connection, log
 
 MESSAGE_KEY = "@key"
-MAX_WATCHED_KEYS = 10_000  # a producer that scatters keys gives itself away long before
+MAX_TRACKED_KEYS = 10_000  # a producer that scatters keys gives itself away long before
 
 Start = Literal["earliest", "latest"] | int | datetime
 
 
-class Span(NamedTuple):
+class ReadRange(NamedTuple):
     """Where a first run starts, and whether a run stops at what was the end of the topic when it began."""
 
     start: Start
     until_end: bool
 
 
-def start_offsets(link: Link, partitions: Collection[int], start: Start) -> dict[int, int]:
+def start_offsets(connection: Connection, partitions: Collection[int], start: Start) -> dict[int, int]:
     """Resolve a start position, keeping within what each partition holds."""
-    first = link.client.offsets(link.topic.name, partitions, "first")
-    end = link.client.offsets(link.topic.name, partitions, "stable")
+    first = connection.client.offsets(connection.topic.name, partitions, "first")
+    end = connection.client.offsets(connection.topic.name, partitions, "stable")
     if isinstance(start, datetime):
         moment = start if start.tzinfo else start.replace(tzinfo=UTC)
-        found = link.client.offsets(link.topic.name, partitions, max(0, int(moment.timestamp() * 1000)))
+        found = connection.client.offsets(
+            connection.topic.name, partitions, max(0, int(moment.timestamp() * 1000))
+        )
         return {at: end[at] if offset < 0 else offset for at, offset in found.items()}
     if isinstance(start, int):
         return {at: min(max(start, first[at]), end[at]) for at in partitions}
@@ -44,13 +46,13 @@ def start_offsets(link: Link, partitions: Collection[int], start: Start) -> dict
     return first if start == "earliest" else end
 
 
-def check_held(link: Link, offsets: Mapping[int, int], remedy: str) -> None:
+def check_held(connection: Connection, offsets: Mapping[int, int], remedy: str) -> None:
     """Refuse to go on from offsets that the topic does not hold."""
     if not offsets:
         return
-    name = link.topic.name
-    first = link.client.offsets(name, offsets, "first")
-    last = link.client.offsets(name, offsets, "last")
+    name = connection.topic.name
+    first = connection.client.offsets(name, offsets, "first")
+    last = connection.client.offsets(name, offsets, "last")
     for at, offset in offsets.items():
         if offset < first[at]:
             raise StreamError(
@@ -100,12 +102,12 @@ class Decoding(NamedTuple):
             yield batch
 
 
-class KeyWatch:
+class KeyPlacement:
     """Passes batches on, and warns once if a key is spread over partitions."""
 
     def __init__(self, key: str | None) -> None:
         self._key = key
-        self._homes: dict[str | None, int] = {}
+        self._partitions: dict[str | None, int] = {}
 
     def __call__(self, batches: Iterable[Batch], partition: int) -> Iterator[Batch]:
         for batch in batches:
@@ -115,16 +117,16 @@ class KeyWatch:
 
     def _note(self, keys: list[Any], partition: int) -> None:
         for key in map(as_text, keys):
-            if (home := self._homes.get(key, partition)) != partition:
+            if (first := self._partitions.get(key, partition)) != partition:
                 log.warning(
                     "the key %.80r is in partitions %d and %d, and gets a model in each: "
                     "give each message its %s as the message key",
-                    *(key, home, partition, self._key),
+                    *(key, first, partition, self._key),
                 )
                 self._key = None
                 return
-            if len(self._homes) < MAX_WATCHED_KEYS:
-                self._homes[key] = partition
+            if len(self._partitions) < MAX_TRACKED_KEYS:
+                self._partitions[key] = partition
 
 
 def _texts(keys: Sequence[bytes | None]) -> pa.Array:

@@ -9,7 +9,7 @@ from ..formats.encoding import json_objects
 from ..ports import Letter
 from ..protocol import Reject
 from .client import Fetched, Record
-from .link import Destination
+from .connection import Destination
 
 LETTERS = pa.schema(
     {
@@ -24,20 +24,20 @@ MAX_CAUSE_CHARACTERS = 500
 _WORST_ESCAPE = 6  # JSON spells a control character as \u0000
 
 
-def output_records(lines: pa.RecordBatch, destination: Destination, home: int) -> list[Record]:
-    """Make a JSON message of each line. It is keyed by the line's `key`, or else sent to partition `home`."""
+def output_records(lines: pa.RecordBatch, destination: Destination, partition: int) -> list[Record]:
+    """Make a JSON message of each line. It is keyed by the line's `key`, or else sent to `partition`."""
     if not len(lines):
         return []
     values = json_objects(lines).cast(pa.binary()).to_pylist()
     keys = [None] * len(lines)
     if "key" in lines.schema.names:
         keys = lines["key"].cast(pa.string()).cast(pa.binary()).to_pylist()
-    return [keyed(destination, key, value, home) for key, value in zip(keys, values, strict=True)]
+    return [keyed(destination, key, value, partition) for key, value in zip(keys, values, strict=True)]
 
 
-def keyed(destination: Destination, key: bytes | None, value: bytes, home: int = 0) -> Record:
+def keyed(destination: Destination, key: bytes | None, value: bytes, partition: int = 0) -> Record:
     """Address a message so that those of one key, and those of no key, stay in order."""
-    return Record(destination.name, home % destination.partitions if key is None else None, key, value)
+    return Record(destination.name, partition % destination.partitions if key is None else None, key, value)
 
 
 def size(record: Record) -> int:

@@ -16,7 +16,7 @@ from ..formats.messages import as_text
 from ..protocol import Batch, StreamError
 from ..stopping import Stopper
 from .client import MAX_RECORDS, Record
-from .link import Destination
+from .connection import Destination
 from .records import keyed
 from .sender import Sender
 from .topic import Topic, as_topic
@@ -61,7 +61,7 @@ def replay(
     with open_source(source, reading) as file, closing(Sender(as_topic(topic))) as sender:
         progress = Progress(notes=file.notes)
 
-        def lots() -> Iterator[list[Record]]:
+        def batches() -> Iterator[list[Record]]:
             due = time.monotonic()
             for chunk in file.chunks(MAX_RECORDS):
                 progress.share = chunk.share
@@ -74,14 +74,14 @@ def replay(
                     records = _records(batch, key, sender.destination)
                     for first in range(0, len(records), step):
                         time.sleep(max(due - time.monotonic(), 0))
-                        yield (lot := records[first : first + step])
+                        yield (records_due := records[first : first + step])
                         # Time that was lost, as to an outage, is not made up for in a burst.
-                        due = max(due, time.monotonic() - 1) + (len(lot) / rate if rate else 0)
+                        due = max(due, time.monotonic() - 1) + (len(records_due) / rate if rate else 0)
 
         with Stopper() as stopper:
-            for lot in stopper.until_stopped(lots()):
-                sender.send(lot)
-                progress.rows += len(lot)
+            for records_due in stopper.until_stopped(batches()):
+                sender.send(records_due)
+                progress.rows += len(records_due)
                 if on_progress:
                     on_progress(progress)
         progress.stopped = stopper.requested

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from ..protocol import StreamError
-from .client import MAX_RECORDS, Interrupted, Record, Writer
-from .link import Link
+from .client import MAX_RECORDS, Record, RetriableError, Writer
+from .connection import Connection
 from .records import size
 from .topic import Topic
 
@@ -13,10 +13,10 @@ class Sender:
     """Sends to a topic, creating it if need be, and waits out any outage."""
 
     def __init__(self, topic: Topic, stopped: Callable[[], bool] = bool) -> None:
-        self._link = Link(topic, stopped)
+        self._connection = Connection(topic, stopped)
         self._writer: Writer | None = None
         try:
-            self.destination = self._link.destination(topic.name)
+            self.destination = self._connection.destination(topic.name)
         except StreamError:
             self.close()
             raise
@@ -34,12 +34,12 @@ class Sender:
     def _send(self, records: Sequence[Record]) -> None:
         while True:
             try:
-                self._writer = self._writer or self._link.writer()
+                self._writer = self._writer or self._connection.writer()
                 return self._writer.send(records)
-            except Interrupted as cause:
+            except RetriableError as cause:
                 self._writer = None
-                if not self._link.recover(cause):
+                if not self._connection.recover(cause):
                     raise
 
     def close(self) -> None:
-        self._link.close()
+        self._connection.close()

@@ -19,7 +19,7 @@ import msgspec
 
 from ..protocol import StreamError
 from .client import Commit, Record
-from .link import Destination, Link, Timer, log
+from .connection import Connection, Destination, Timer, log
 from .reading import partitions_changed
 from .records import size
 
@@ -52,20 +52,22 @@ class Saved:
 
 
 class StateTopic:
-    def __init__(self, link: Link, group: str, partitions: int) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, group: str, partitions: int) -> None:
+        self._connection = connection
         self._group = group
         self.name = re.sub(r"[^\w.-]", "_", group, flags=re.ASCII) + ".state"
         config = {"cleanup.policy": "compact", "max.message.bytes": str(MAX_MODEL_BYTES)}
         config["segment.bytes"] = str(128 << 20)  # only closed segments are compacted
-        self._destination: Destination = link.destination(self.name, partitions, config)
-        if link.config(self.name)["cleanup.policy"] != "compact":
+        self._destination: Destination = connection.destination(self.name, partitions, config)
+        if connection.config(self.name)["cleanup.policy"] != "compact":
             raise StreamError(f"the topic {self.name} would lose models: set its cleanup.policy to compact")
         self.check_partitions(partitions)
 
     def check_partitions(self, count: int) -> None:
         if count != self._destination.partitions:
-            raise partitions_changed(self._link.topic.name, self._destination.partitions, count, START_AFRESH)
+            raise partitions_changed(
+                self._connection.topic.name, self._destination.partitions, count, START_AFRESH
+            )
 
     def head(self, partition: int, head: Head) -> Record:
         value = msgspec.msgpack.encode(head)
@@ -88,7 +90,7 @@ class StateTopic:
 
     def load(self, partitions: Collection[int], keep_alive: Callable[[], None]) -> dict[int, Saved]:
         """Read the partitions to their very end, which waits for any transaction that is still open."""
-        client = self._link.client
+        client = self._connection.client
         first = client.offsets(self.name, partitions, "first")
         last = client.offsets(self.name, partitions, "last")
         latest: dict[int, dict[bytes | None, bytes | None]] = {at: {} for at in last if first[at] < last[at]}

@@ -58,3 +58,8 @@ def client(request):
 def bench(broker, client):
     with Bench(broker, client) as bench:
         yield bench
+
+
+def pytest_itemcollected(item):
+    if "broker" in item.fixturenames:
+        item.add_marker(pytest.mark.broker)

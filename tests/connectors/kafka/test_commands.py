@@ -128,7 +128,7 @@ def test_a_login_from_a_file_and_a_missing_topic_give_one_line(bench, streamrobu
     ],
 )
 @pytest.mark.parametrize("client", ["kafka-python"])
-def test_pairings_that_could_not_keep_their_word(bench, streamrobust, flags, message):
+def test_flags_that_would_break_delivery(bench, streamrobust, flags, message):
     url = bench.broker.url(bench.source)
     _, said = streamrobust("monitor", url, *(flag.replace("URL", url) for flag in flags), status=1)
     assert message in said

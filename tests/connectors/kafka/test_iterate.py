@@ -32,7 +32,7 @@ def test_only_what_the_loop_finished_is_committed(bench):
 
 
 def test_a_slow_loop_commits_as_it_goes_and_sees_each_message_once(bench, monkeypatch):
-    monkeypatch.setattr(cursor, "TURN_SECONDS", 0)
+    monkeypatch.setattr(cursor, "COMMIT_SECONDS", 0)
     bench.create(partitions=1)
     bench.send(events(0, 5))
     pairs = iter_topic(bench.topic(), target="x", group=bench.group, until_end=True)

@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from streamrobust_connectors.kafka import client_confluent, client_python, pace, run
-from streamrobust_connectors.kafka.client import Interrupted
+from streamrobust_connectors.kafka import client_confluent, client_python, run, sizing
+from streamrobust_connectors.kafka.client import RetriableError
 
 from .support import CLIENTS, Digest, digests, events, wait_until
 
@@ -134,10 +134,10 @@ def test_failed_transactions_in_the_middle_of_snapshots_change_nothing(bench, mo
             self._producer.begin_transaction()
             self.send(records)
         if failing:
-            raise Interrupted("injected")
+            raise RetriableError("injected")
 
     monkeypatch.setattr(writer, "transact", flaky)
-    monkeypatch.setattr(pace, "MAX_STATE_BYTES", 30)
+    monkeypatch.setattr(sizing, "MAX_STATE_BYTES", 30)
     bench.create(partitions=1)
     running = bench.in_background(bench.run, until_end=False, checkpoint_every=10)
     wait_until(lambda: running.done() or bench.total_committed() == 11 * 21)
@@ -155,7 +155,7 @@ def test_a_backlog_too_large_for_one_transaction_gets_through(bench, monkeypatch
         if len(records) > 2000:
             refused.append(len(records))
             assert len(refused) < 5
-            raise Interrupted("timed out")
+            raise RetriableError("timed out")
         transact(self, records, *rest)
 
     monkeypatch.setattr(writer, "transact", slow)

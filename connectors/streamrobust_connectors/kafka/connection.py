@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple, Self
 
 from ..protocol import StreamError
-from .client import REQUEST_SECONDS, Interrupted, Member, Reader, Writer, connect
+from .client import REQUEST_SECONDS, Client, Member, Reader, RetriableError, Writer
 from .topic import Topic
 
 PROBE_SECONDS = 2.0
-NAP_SECONDS = 0.05
+SLEEP_SECONDS = 0.05
 MAX_PAUSE_SECONDS = 10.0  # between attempts, when the same failure keeps coming back
 FRAMING_BYTES = 256  # what Kafka adds to a message before it checks the size
 
@@ -46,7 +46,20 @@ class Destination(NamedTuple):
     max_bytes: int
 
 
-class Link:
+def connect(topic: Topic) -> Client:
+    """Connect to the topic's cluster with the client library that it names."""
+    if topic.client == "kafka-python":
+        from .client_python import PythonClient
+
+        return PythonClient(topic.servers, topic._settings)
+    try:
+        from .client_confluent import ConfluentClient
+    except ModuleNotFoundError:
+        raise StreamError('confluent-kafka is not installed: run pip install ".[confluent]"') from None
+    return ConfluentClient(topic.servers, topic._settings)
+
+
+class Connection:
     """Owns every client opened for a topic. Only the first connection has to succeed at once."""
 
     def __init__(self, topic: Topic, stopped: Callable[[], bool] = bool) -> None:
@@ -61,7 +74,7 @@ class Link:
 
     def _connect(self) -> None:
         self.client = self._opened.enter_context(closing(connect(self.topic)))
-        self._doubtful = False
+        self._probe_failed = False
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +110,7 @@ class Link:
             waiting = Timer()
             while not (count := self.client.partitions(name)):
                 if waiting.seconds > REQUEST_SECONDS:
-                    raise Interrupted(f"the new topic {name} has not appeared")
+                    raise RetriableError(f"the new topic {name} has not appeared")
                 time.sleep(0.02)
         return Destination(name, count, int(self.config(name)["max.message.bytes"]) - FRAMING_BYTES)
 
@@ -112,13 +125,13 @@ class Link:
             return
         try:
             self.ends = self.client.offsets(self.topic.name, self.partitions(), "stable")
-            self._doubtful = False
-        except Interrupted:
-            if self._doubtful:
+            self._probe_failed = False
+        except RetriableError:
+            if self._probe_failed:
                 raise
-            self._doubtful = True  # once may be just a change of leader
+            self._probe_failed = True  # once may be just a change of leader
 
-    def recover(self, cause: Interrupted) -> bool:
+    def recover(self, cause: RetriableError) -> bool:
         """Close every client and connect again, however long it takes. Return False if told to stop."""
         if self.stopped():
             return False
@@ -127,17 +140,17 @@ class Link:
         again = self._recovered.seconds < 2 * MAX_PAUSE_SECONDS
         self._pause = min(2 * self._pause + 0.1, MAX_PAUSE_SECONDS) if again else 0.0
         while self.wait(self._pause):
-            with suppress(Interrupted):
+            with suppress(RetriableError):
                 self._connect()
                 log.warning("connected to %s again", self.topic.servers)
                 self._recovered.reset()
                 return True
-            self._pause = max(self._pause, NAP_SECONDS)
+            self._pause = max(self._pause, SLEEP_SECONDS)
         return False
 
     def wait(self, seconds: float) -> bool:
         """Let time pass. Return False as soon as told to stop."""
         waiting = Timer()
         while not self.stopped() and (left := seconds - waiting.seconds) > 0:
-            time.sleep(min(left, NAP_SECONDS))
+            time.sleep(min(left, SLEEP_SECONDS))
         return not self.stopped()

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .client import MAX_RECORDS, POLL_MESSAGES, Interrupted
-from .link import Timer
+from .client import MAX_RECORDS, POLL_MESSAGES, RetriableError
+from .connection import Timer
 
-PROMPT_SECONDS = 0.025  # the least time between transactions, when results are waiting
-BUSY_SECONDS = 0.5  # the time between transactions with a backlog, or with only offsets to commit
+MIN_COMMIT_SECONDS = 0.025  # the least time between transactions, when results are waiting
+MAX_COMMIT_SECONDS = 0.5  # the time between transactions with a backlog, or with only offsets to commit
 BACKLOG_MESSAGES = 2_000  # in one poll
 MAX_STATE_BYTES = 4 << 20  # so that a snapshot does not hold up alerts
-LEAST_SHARE = 1 / 256
+MIN_SHARE = 1 / 256
 
 
-class Pace:
+class TransactionSize:
     """Keeps transactions well within their timeout, since one that is too large would fail for ever."""
 
     def __init__(self, timeout_seconds: float) -> None:
@@ -35,7 +35,7 @@ class Pace:
         if waiting >= self._share * MAX_RECORDS:
             return True
         prompt = waiting and just_read < BACKLOG_MESSAGES
-        return self._since_commit.seconds >= (PROMPT_SECONDS if prompt else BUSY_SECONDS)
+        return self._since_commit.seconds >= (MIN_COMMIT_SECONDS if prompt else MAX_COMMIT_SECONDS)
 
     @contextmanager
     def transaction(self, records: int) -> Iterator[None]:
@@ -43,11 +43,11 @@ class Pace:
         timer = Timer()
         try:
             yield
-        except Interrupted:
-            self._share = max(min(self._share, records / MAX_RECORDS) / 4, LEAST_SHARE)
+        except RetriableError:
+            self._share = max(min(self._share, records / MAX_RECORDS) / 4, MIN_SHARE)
             raise
         if timer.seconds < self._timeout / 4:
             self._share = min(self._share * 2, 1)
         elif timer.seconds > self._timeout / 2:
-            self._share = max(self._share / 2, LEAST_SHARE)
+            self._share = max(self._share / 2, MIN_SHARE)
         self._since_commit.reset()

@@ -1,0 +1,153 @@
+"""Run a processor between a source and a sink of which at least one is a topic."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple, TypeGuard, cast
+
+from .. import driver
+from ..dialect import Reading
+from ..driver import CHECKPOINT_ROWS, Progress
+from ..formats.messages import Decoder
+from ..ports import Sink
+from ..protocol import Processor, StreamError
+from ..stopping import Stopper
+from .adapters import LetterSink, TopicSink, TopicSource
+from .connection import Connection
+from .reading import Decoding, ReadRange, Start
+from .sender import Sender
+from .topic import Topic, as_topic, check_distinct, check_same_cluster
+from .worker import Worker, WorkerOptions
+
+File = str | Path
+Place = Topic | File
+
+
+class Outcome(NamedTuple):
+    """How a run ended. `processors` are by partition between topics, and otherwise the one is under None."""
+
+    progress: Progress
+    processors: dict[int | None, Processor]
+
+
+def run(
+    make_processor: Callable[[], Processor],
+    source: Place,
+    out: Place | Sink,
+    *,
+    dead_letter: Place | None = None,
+    group: str | None = None,
+    state: str | Path | None = None,
+    start: Start = "earliest",
+    until_end: bool = False,
+    decoder: Decoder | None = None,
+    reading: Reading | None = None,
+    checkpoint_every: int = CHECKPOINT_ROWS,
+    stop: threading.Event | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_reject: Callable[[str, str], None] | None = None,
+) -> Outcome:
+    """Process a stream until Ctrl-C or SIGTERM comes. From topic to topic this is exactly once.
+
+    Parameters
+    ----------
+    make_processor
+        Makes a new processor. If the `key` in its settings is `@key`, each message's key becomes that field.
+    source, out, dead_letter
+        Topics, paths, or "-". A topic that is written to is created if it is missing, and takes the source's
+        client settings if it is given as a URL. Between topics, dead letters go to `OUT.dead-letters`
+        by default.
+    group
+        The consumer group that shares the partitions. Between topics it also names the topic of models,
+        `GROUP.state`, and is `streamrobust.SOURCE.OUT` by default.
+    state
+        A folder for checkpoints, unless both ends are topics.
+    start
+        Where a first run starts: "earliest", "latest", an offset, or a time (UTC if it has no zone).
+    until_end
+        Return once all that the topic held at the start has been processed.
+    decoder
+        Turns a message's value into a dict, in place of JSON.
+    reading
+        How to read a source that is a file.
+    checkpoint_every
+        The most rows between two checkpoints; between topics, of each partition.
+    stop
+        Set it from another thread to save the models and stop reading a topic.
+    on_progress
+        Called after each poll, idle ones too.
+    on_reject
+        Called with the place and the cause of each bad row.
+    """
+    processor = make_processor()
+    decoding, read_range = Decoding(processor.settings().get("key"), decoder), ReadRange(start, until_end)
+    origin = as_topic(source) if is_topic(source) else None
+    halted = (stop or threading.Event()).is_set
+    check_distinct(*(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter)))
+
+    if origin and is_topic(out):
+        if state or (dead_letter and not is_topic(dead_letter)):
+            raise StreamError(
+                "from topic to topic, models and dead letters are kept in Kafka: "
+                + ("leave out --state" if state else "give --dead-letter a kafka:// address")
+            )
+        output = as_topic(out)
+        letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output))
+        check_same_cluster(origin, output, letters)
+        group = group or f"streamrobust.{origin.name}.{output.name}"
+        options = WorkerOptions(output.name, letters.name, group, read_range, checkpoint_every)
+        with Stopper() as stopper, Connection(origin, lambda: stopper.requested or halted()) as connection:
+            worker = Worker(connection, options, make_processor, decoding, on_progress, on_reject)
+            processors = worker.run()
+            return Outcome(worker.progress, processors)
+
+    _check_flags(origin, out, group, state, read_range)
+    with ExitStack() as stack:
+
+        def topic_to_write(place: Topic | str) -> Sender:
+            return stack.enter_context(closing(Sender(as_topic(place, origin), halted)))
+
+        rows: TopicSource | str = str(source)
+        if origin:
+            connection = stack.enter_context(Connection(origin, halted))
+            rows = stack.enter_context(TopicSource(connection, decoding, read_range, group))
+        progress = driver.run(
+            processor,
+            rows,
+            TopicSink(topic_to_write(out)) if is_topic(out) else cast(File | Sink, out),
+            reading=reading,
+            dead_letter=LetterSink(topic_to_write(dead_letter))
+            if is_topic(dead_letter)
+            else cast(File | None, dead_letter),
+            state=state,
+            checkpoint_every=checkpoint_every,
+            on_progress=on_progress,
+            on_reject=on_reject,
+        )
+    progress.stopped |= halted()
+    return Outcome(progress, {None: processor})
+
+
+def is_topic(place: object) -> TypeGuard[Topic | str]:
+    return isinstance(place, Topic) or (isinstance(place, str) and place.startswith("kafka://"))
+
+
+def default_dead_letters(out: Topic) -> str:
+    return f"{out}.dead-letters"
+
+
+def _check_flags(
+    origin: Topic | None,
+    out: Place | Sink,
+    group: str | None,
+    state: str | Path | None,
+    read_range: ReadRange,
+) -> None:
+    if not origin and (group or read_range.start != "earliest"):
+        raise StreamError("--group and --start are for a source that is a topic")
+    if group and (state or (isinstance(out, str | Path) and str(out) != "-")):
+        raise StreamError(
+            "--group goes with output to a topic, or to standard output without --state: "
+            "for a file that is resumed, use --state alone"
+        )
