@@ -15,7 +15,8 @@ from .dialect import Reading
 from .files.base import FileSource
 from .files.checkpoints import Checkpoint, StateFolder
 from .files.sinks import check_apart, open_sink
-from .files.sources import flatten, open_source
+from .files.sources import open_source
+from .formats.columns import flatten
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError, check_settings
 from .stopping import Stopper

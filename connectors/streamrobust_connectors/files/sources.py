@@ -1,8 +1,6 @@
 """Files and pipes as chunks of Arrow batches, in bounded memory."""
 
-import codecs
 import io
-import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -11,19 +9,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from ..dialect import Reading
+from ..dialect import Reading, check_reading
+from ..formats.columns import flatten
 from ..formats.encoding import spell_row
 from ..formats.lines import BLOCK_BYTES
-from ..formats.messages import MAX_CELLS, MAX_COLUMNS
+from ..formats.messages import MAX_CELLS
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject, StreamError
 from ..stopping import StoppableFile
 from .base import CHUNK_ROWS, FileSource, explained
 from .text import TextSource
 
-FORMATS = ("csv", "jsonl", "parquet", "arrow")
 _SIGNATURES = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
-_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _ZIP = b"PK\x03\x04"
 
 
@@ -80,7 +77,7 @@ class _TableSource(FileSource):
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         row_bytes = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
         size = min(CHUNK_ROWS, MAX_CELLS * 8 / max(8 * metadata.num_columns, row_bytes, 1))
-        texts = [field.name for field in metadata.schema.to_arrow_schema() if field.type in _TEXTS]
+        texts = list(range(metadata.num_columns))  # every leaf, nested or not: only text is affected
         options = {"pre_buffer": False, "buffer_size": 1 << 16, "page_checksum_verification": True}
         parquet = pyarrow.parquet.ParquetFile(self._file, metadata=metadata, read_dictionary=texts, **options)
         self._total = metadata.num_rows
@@ -100,7 +97,7 @@ def open_source(path: str | Path, reading: Reading | None = None, *, resumable: 
     piped = str(path) == "-"
     name = "standard input" if piped else str(path)
     with explained(name):
-        _check(reading)
+        check_reading(reading)
         file: io.BufferedReader = io.BufferedReader(
             StoppableFile(sys.stdin.fileno() if piped else path, closefd=not piped)
         )
@@ -112,26 +109,3 @@ def open_source(path: str | Path, reading: Reading | None = None, *, resumable: 
         if kind in ("parquet", "arrow"):
             return _TableSource(name, file, reading, kind, resumable)
         return TextSource(name, file, reading)
-
-
-def flatten(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Give the members of structs dotted names of their own, as nested JSON gets."""
-    while any(map(pa.types.is_struct, rows.schema.types)):
-        table = pa.Table.from_batches([rows]).flatten()
-        rows = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
-    if rows.num_columns > MAX_COLUMNS:
-        raise StreamError(f"it has {rows.num_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
-    return rows
-
-
-def _check(reading: Reading) -> None:
-    if reading.format not in (None, *FORMATS):
-        raise StreamError(f"the format must be one of {', '.join(FORMATS)}")
-    if reading.decimal not in (None, ".", ","):
-        raise StreamError("the decimal mark must be a point or a comma")
-    if reading.delimiter is not None and not re.fullmatch(r"[\t !#-~]", reading.delimiter):
-        raise StreamError("the delimiter must be one ASCII character, and not a quote")
-    try:
-        "".encode(codecs.lookup(reading.encoding).name)
-    except LookupError:
-        raise StreamError(f"there is no encoding named {reading.encoding!r}") from None

@@ -1,4 +1,4 @@
-"""CSV and JSON Lines as chunks of Arrow batches."""
+"""Delimited text and JSON as chunks of Arrow batches."""
 
 import gzip
 import io
@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
-from ..dialect import Dialect, Reading, sniff
+from ..dialect import Reading
 from ..formats import delimited
 from ..formats.lines import LineReader
 from ..formats.messages import MAX_CELLS, MAX_MESSAGE_BYTES, decode_messages
+from ..formats.sniffing import Dialect, sniff
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject, StreamError
 from .base import FileSource
@@ -55,10 +55,12 @@ class TextSource(FileSource):
         text = "".join(sample).strip()
         if not text:
             raise StreamError("it is empty")
-        if self.reading.format == "csv":
-            return False
-        if re.match(r"\[\s*\{|\{ *\n", text):
-            raise StreamError("it is one JSON document, not one object a line: convert it with jq -c '.[]'")
+        if self._lines.array.is_array or self.reading.format == "csv":
+            return bool(self._lines.array.is_array)
+        if re.match(r"\{ *\n", text):
+            raise StreamError(
+                "it is one JSON object, not an array of rows: take them out with jq -c '.NAME[]'"
+            )
         named = Path(self.name.lower().removesuffix(".gz")).suffix in {".jsonl", ".ndjson", ".json"}
         objects = sum(line.lstrip().startswith("{") for line in sample)
         return self.reading.format == "jsonl" or named or text[0] == "{" or 2 * objects > len(sample)
@@ -66,19 +68,20 @@ class TextSource(FileSource):
     def _chunks(self, max_rows: int) -> Iterator[Chunk]:
         dialect, lines = self._dialect, self._lines
         while len(lines.pending) or not lines.ended:
-            may_grow = lines.unterminated and not self.live
-            found = _find(lines.pending[:-1], dialect, max_rows, ended=False) if may_grow else None
-            if not (found and found.lines):
-                found = _find(lines.pending, dialect, max_rows, ended=lines.ended)
-            if found.lines:
-                chunk = self._chunk(found, dialect)
-                yield chunk._replace(provisional=may_grow and not len(lines.pending))
+            whole = lines.pending[:-1] if lines.unterminated else lines.pending
+            if (found := _find(whole, dialect, max_rows, ended=False)).lines:
+                yield self._chunk(found, dialect)
+            elif lines.ended:  # in the middle of a line or of a quoted cell, which a writer may yet finish
+                found = _find(lines.pending, dialect, max_rows, ended=True)
+                yield self._chunk(found, dialect)._replace(provisional=not self.live)
             else:
                 lines.fill()
 
     def _chunk(self, found: delimited.Records, dialect: Dialect | None) -> Chunk:
-        blank = rf'^(?:\s|{re.escape(dialect.delimiter)}|"")*$' if dialect else r"^\s*$"
-        kept = ~pc.match_substring_regex(found.texts, blank).to_numpy(zero_copy_only=False)
+        if dialect:
+            kept = delimited.hold_data(found.texts, dialect)
+        else:
+            kept = ~pc.match_substring_regex(found.texts, r"^\s*$").to_numpy(zero_copy_only=False)
         texts = found.texts if kept.all() else found.texts.filter(kept)
         numbers = self._lines.taken + 1 + found.starts[kept]
         first, positions = self._rows, self._number(len(texts))
@@ -87,7 +90,10 @@ class TextSource(FileSource):
         def letter(batch: Batch, reject: Reject) -> Letter:
             row, line = reject.position, int(numbers[reject.position - first])
             text = texts[row - first].as_py().removesuffix(b"\n").decode(errors="backslashreplace")
-            return Letter(f"line {line}", {"row": row, "line": line, "cause": reject.cause, "text": text})
+            record = {"row": row, "cause": reject.cause, "text": text}
+            if self._lines.array.is_array:
+                return Letter(f"item {line}", record)
+            return Letter(f"line {line}", {"row": row, "line": line} | record)
 
         batches: Iterable[Batch]
         if dialect:
@@ -95,7 +101,7 @@ class TextSource(FileSource):
         else:
             batches = decode_messages(pc.binary_slice(texts, 0, -1).to_pylist(), positions)
         bookmark = {"rows": self._rows, "lines": self._lines.taken, "checksum": self._lines.checksum}
-        return Chunk(batches, bookmark, letter, self._share())
+        return Chunk(batches, bookmark, letter, self._share(), lag=0 if self._lines.is_drained() else None)
 
     def _seek(self, bookmark: Bookmark) -> bool:
         _ = self._dialect  # judged from the top of the file, as it was the first time

@@ -9,20 +9,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from ..dialect import (
-    AFTER,
-    BEFORE,
-    SPACES,
-    UNSURE,
-    Dialect,
-    number_pattern,
-    record_length,
-    split_cells,
-    unsure,
-)
+from ..dialect import ALIGNED
 from ..protocol import Batch, Reject
+from .cells import delimiting_character, record_length, split_cells
 from .encoding import joined
 from .messages import MAX_MESSAGE_BYTES
+from .numbers import AFTER, BEFORE, SPACES, UNSURE, number_pattern
+from .sniffing import Dialect, unsure
 
 MAX_RECORD_LINES = 100  # a quote still open after this many lines is a stray one
 
@@ -63,11 +56,19 @@ def find_records(lines: pa.Array, delimiter: str, limit: int, *, ended: bool) ->
     return Records(pa.Array.from_buffers(pa.binary(), len(starts), buffers), starts, end)
 
 
+def hold_data(records: pa.Array, dialect: Dialect) -> NDArray[np.bool_]:
+    """Tell which records are neither blank nor the heading over again."""
+    blank = rf'^(?:\s|{re.escape(delimiting_character(dialect.delimiter))}|"")*$'
+    repeated = pc.is_in(records, pa.array(dialect.heading, pa.binary()))
+    return ~pc.or_(pc.match_substring_regex(records, blank), repeated).to_numpy(zero_copy_only=False)
+
+
 def parse(records: pa.Array, positions: NDArray[np.int64], dialect: Dialect) -> Batch:
-    """Split records that are not blank into columns of text, with numbers respelt the plain way."""
+    """Split records that hold data into columns of text, with numbers respelt the plain way."""
     causes = _unreadable(records, dialect.delimiter)
     good = np.delete(np.arange(len(records)), list(causes))
-    table, ragged = _read(records.take(good) if causes else records, dialect)
+    read = _read_aligned if dialect.delimiter == ALIGNED else _read
+    table, ragged = read(records.take(good) if causes else records, dialect)
     if ragged:
         misfits = good[ragged]
         good = np.delete(good, ragged)
@@ -101,9 +102,9 @@ def _holds(texts: pa.Array, characters: str) -> bool:
 def _leaves_quote_open(texts: pa.Array, delimiter: str) -> NDArray[np.bool_]:
     if not _holds(texts, '"'):
         return np.zeros(len(texts), bool)
-    cut = re.escape(delimiter)
+    cut = r" \t" if delimiter == ALIGNED else re.escape(delimiter)
     cell = rf'(?:"(?:[^"]|"")*"(?:[^"{cut}][^{cut}]*)?|[^"{cut}][^{cut}]*|)'
-    return ~pc.match_substring_regex(texts, rf"^{cell}(?:{cut}{cell})*$").to_numpy(zero_copy_only=False)
+    return ~pc.match_substring_regex(texts, rf"^{cell}(?:[{cut}]{cell})*$").to_numpy(zero_copy_only=False)
 
 
 def _unreadable(records: pa.Array, delimiter: str) -> dict[int, str]:
@@ -144,9 +145,21 @@ def _read(records: pa.Array, dialect: Dialect) -> tuple[pa.Table, list[int]]:
     return table, ragged
 
 
+def _read_aligned(records: pa.Array, dialect: Dialect) -> tuple[pa.Table, list[int]]:
+    """Like `_read`, cutting at runs of spaces. The last cell takes the rest, and quotes count as unusual."""
+    texts, width = pc.ascii_trim_whitespace(records.cast(pa.string())), len(dialect.names)
+    cells = pc.ascii_split_whitespace(texts, max_splits=width - 1)
+    usual = pc.and_not(pc.equal(pc.list_value_length(cells), width), pc.match_substring(texts, '"'))
+    cells = cells.filter(usual)
+    table = pa.table({str(i): pc.list_element(cells, i) for i in range(width)})
+    return table, pc.indices_nonzero(pc.invert(usual)).to_pylist()
+
+
 def _mend(record: str, dialect: Dialect) -> list[str | None]:
     """Fit a record that differs from the header only in empty cells at its end."""
     cells, width = split_cells([record], dialect.delimiter), len(dialect.names)
+    if dialect.delimiter == ALIGNED and len(cells) > width:
+        cells[width - 1 :] = [" ".join(cells[width - 1 :])]
     if any(cells[width:]) or any(dialect.names[len(cells) :]):
         named = max(i + 1 for i, name in enumerate(dialect.names) if name)
         raise ValueError(f"the table has {named} columns, and this row has {len(cells)}")
@@ -164,7 +177,8 @@ def _refuse_unsure(table: pa.Table, positions: NDArray[np.int64]) -> None:
 def _respell(column: pa.Array, mark: str | None) -> pa.Array:
     """Turn 1.234,5 into 1234.5. Until a decimal mark has been seen, either will do."""
     if mark is None:
-        pattern, groups = f"^{BEFORE}[0-9]*,[0-9]+{AFTER}$", ""
+        grouped = f"[1-9][0-9]{{0,2}}(?:[{SPACES}][0-9]{{3}})+(?:[.,][0-9]+)?"
+        pattern, groups = f"^{BEFORE}(?:[0-9]*,[0-9]+|{grouped}){AFTER}$", SPACES
     else:
         pattern, groups = number_pattern(mark), SPACES + ("," if mark == "." else ".")
     if not _holds(column, groups + ","):

@@ -55,7 +55,18 @@ def iso_times(column: pa.Array) -> pa.Array:
 
 def spell_row(rows: pa.RecordBatch, index: int) -> str:
     """Spell one row of any table as a JSON object."""
-    return msgspec.json.encode(rows.slice(index, 1).to_pylist()[0], enc_hook=str).decode()
+    cells = {
+        name: _value(column[index : index + 1])
+        for name, column in zip(rows.schema.names, rows.columns, strict=True)
+    }
+    return msgspec.json.encode(cells, enc_hook=str).decode()
+
+
+def _value(cell: pa.Array) -> object:
+    try:
+        return cell[0].as_py()
+    except (OverflowError, ValueError):  # a time that Python cannot hold
+        return cell.to_string(skip_new_lines=True)[1:-1]
 
 
 def _one_by_one(column: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
+from .arrays import ArraySplitter
 from .encoding import joined
 from .messages import MAX_MESSAGE_BYTES
 
@@ -34,6 +35,8 @@ class LineReader:
         Whether `pending` is all that is left.
     unterminated
         Whether the stream ended in the middle of a line, which is then the last of `pending`.
+    array
+        Makes a line of each item, if the stream is a JSON array.
     """
 
     def __init__(self, stream: io.BufferedIOBase, encoding: str, *, live: bool) -> None:
@@ -41,6 +44,7 @@ class LineReader:
         self.taken = self.checksum = 0
         self.ended = self.unterminated = False
         self.live = live
+        self.array = ArraySplitter()
         self._stream = stream
         self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(_ESCAPE), True)
         self._unfinished = b""
@@ -54,7 +58,7 @@ class LineReader:
         text = self._decoder.decode(block, self.ended)
         if self._fresh and text:
             text, self._fresh = text.removeprefix("\ufeff"), False
-        data = text.encode(errors="surrogateescape")
+        data = self.array.feed(text, ended=self.ended).encode(errors="surrogateescape")
         if self._skipping:
             _, line_feed, data = data.partition(b"\n")
             self._skipping = not line_feed
@@ -78,6 +82,10 @@ class LineReader:
         while self.taken < line and not self.ended:
             self.fill()
             self.take(line - self.taken)
+
+    def is_drained(self) -> bool:
+        """Tell whether this is a pipe in which nothing is waiting to be taken."""
+        return self.live and not len(self.pending) and (self.ended or not self._has_more())
 
     def _read(self) -> bytes:
         if not self.live:

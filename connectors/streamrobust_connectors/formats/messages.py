@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from ..protocol import Batch, Reject
+from .columns import MAX_COLUMNS, free_name
 from .shapes import read_columns
 
 MAX_MESSAGE_BYTES = 4 << 20  # four times Kafka's default limit; also the longest line of a file
 MAX_DEPTH = 32  # real events nest a handful of levels
-MAX_COLUMNS = 20_000  # of one message or table; wider is a mistake such as a wrong delimiter
 MAX_CELLS = 4_000_000  # of one batch: messages with ever new names would cost rows × rows
 
 Event = dict[str, Any]
@@ -133,7 +133,8 @@ def _flatten(nest: Any, prefix: str, depth: int, flat: Event) -> None:
         if type(value) in _NESTED:
             _flatten(value, f"{prefix}{name}.", depth + 1, flat)
         else:
-            flat[f"{prefix}{name}"] = value
+            dotted = f"{prefix}{name}"
+            flat[free_name(dotted, flat) if dotted in flat else dotted] = value
 
 
 def _columns(events: Sequence[Event]) -> dict[str, pa.Array]:

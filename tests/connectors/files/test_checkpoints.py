@@ -100,6 +100,16 @@ def test_a_half_written_last_line_is_read_again(job, tmp_path, cut):
     assert growing.files() == job.files()
 
 
+@pytest.mark.parametrize("cut", range(1, 13))
+def test_a_half_written_cell_of_two_lines_is_read_again(tmp_path, cut):
+    whole, growing = Job(tmp_path / "whole"), Job(tmp_path / "growing")
+    text = TEXT + '31,"a\nb\nc"\n32,1\n'
+    for job, length in ((whole, None), (growing, len(TEXT) + cut), (growing, None)):
+        job.source.write_text(text[:length])
+        job.run()
+    assert growing.files() == whole.files()
+
+
 @pytest.mark.parametrize("text", [TEXT.replace("12,1", "12,2"), TEXT[:-5], TEXT.replace("x,y", "y,x")])
 def test_a_changed_source_is_refused(job, text):
     job.source.write_text(text)

@@ -15,6 +15,8 @@ from tests.streaming import Counter, run_file
 FUZZ_CASES = 60
 PLAIN = "site,flow,heat\nOrléans,1324.5,-7.25\nOslo,998,0.5\nOslo,1001.75,12\n"
 SEMICOLONS = PLAIN.replace(",", ";").replace(".", ",")
+ALIGNED = "".join("{:>8} {:>9} {:>6}\n".format(*line.split(",")) for line in PLAIN.splitlines())
+TITLE = "-place- ---readings---\n"
 KEYS, VALUES = ["Orléans", "Oslo", "Oslo"], [[1324.5, -7.25], [998, 0.5], [1001.75, 12]]
 RECORDS = [{"site": key, "flow": flow, "heat": heat} for key, (flow, heat) in zip(KEYS, VALUES, strict=True)]
 JSON_LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
@@ -68,6 +70,21 @@ SAVED = {
     .replace("-7", "-£7"),
     "euros": SEMICOLONS.replace("1324,5", "1.324,50 €"),
     "full-width digits": PLAIN.replace("998", "\uff19\uff19\uff18"),
+    "rows of units, dashes and types": PLAIN.replace(
+        "heat\n", "heat\n-,m3/h,°C\n---,---,---\ntext,f64,f64\n"
+    ),
+    "a row of dashes": PLAIN.replace("heat\n", "heat\n-,-,-\n"),
+    "the header again": PLAIN.replace("0.5\n", "0.5\nsite,flow,heat\n"),
+    "aligned with spaces": ALIGNED,
+    "aligned, under a title that comes again": ALIGNED.replace("0.5\n", "0.5\n" + TITLE).join([TITLE, ""]),
+    "aligned with spaces and tabs": ALIGNED.replace("5 ", "5\t"),
+    "aligned, with decimal commas": ALIGNED.replace(".", ","),
+    "aligned, with a rule": ALIGNED.replace("heat\n", "heat\n---- ---- ----\n"),
+    "aligned, with the header as a comment": "# " + ALIGNED,
+    "single spaces and quotes": PLAIN.replace(",", " ").replace("Oslo", '"Oslo"'),
+    "a JSON array": json.dumps(RECORDS),
+    "an indented JSON array": "\ufeff\n" + json.dumps(RECORDS, indent=2).replace("\n", "\r\n"),
+    "a gzipped JSON array": gzip.compress(json.dumps(RECORDS).encode(), mtime=0),
     "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "JSON Lines": JSON_LINES,
     "JSON Lines with BOM, CRLF and blank lines": "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n"),
@@ -88,6 +105,10 @@ def test_a_table_reads_the_same_however_it_was_saved(file, way):
         (PLAIN.encode("cp1252"), {"encoding": "cp1252"}),
         (PLAIN.encode("utf-16"), {"encoding": "utf-16"}),
         (PLAIN.replace(",", ":"), {"delimiter": ":"}),
+        (PLAIN.replace(",", " "), {"delimiter": " "}),
+        (ALIGNED, {"delimiter": "spaces"}),
+        (TITLE + ALIGNED, {"header_line": 2}),
+        (json.dumps(RECORDS).encode("utf-16"), {"encoding": "utf-16"}),
         ("a,b,c\n1,2,3\n" + PLAIN, {"header_line": 3}),
         (SEMICOLONS.replace("1324,5", "1.324,5"), {"decimal": ",", "format": "csv"}),
     ],
@@ -122,6 +143,75 @@ def test_text_that_repeats_in_parquet_is_never_spelt_out(tmp_path):
     sizes = []
     run_file(Monitor(), tmp_path / "table", on_progress=lambda _: sizes.append(pa.total_allocated_bytes()))
     assert max(sizes) < 100e6
+
+
+def test_text_nested_in_parquet_is_never_spelt_out(tmp_path):
+    groups = [pa.DictionaryArray.from_arrays([0] * 1000, [letter * 500_000]) for letter in "yz"]
+    nests = [pa.StructArray.from_arrays([pa.array(range(1000)), notes], ["x", "note"]) for notes in groups]
+    table = pa.table({"pump": pa.chunked_array(nests)})
+    pq.write_table(table, tmp_path / "table", store_schema=False, row_group_size=1000)
+    sizes = []
+    out, _ = run_file(
+        Monitor(emit="all"),
+        tmp_path / "table",
+        on_progress=lambda _: sizes.append(pa.total_allocated_bytes()),
+    )
+    assert (len(out), max(sizes) < 100e6) == (2000, True)
+
+
+def test_columns_of_one_name_are_all_kept(tmp_path, file):
+    nest = pa.StructArray.from_arrays([pa.array([4])], ["q"])
+    pq.write_table(pa.table([[1], [2], [3], nest], ["x", "x", "p.q", "p"]), tmp_path / "table")
+    right = {"row": 0, "count": 0, "x": 1, "x (2)": 2, "p.q": 3, "p.q (2)": 4}
+    assert run_file(Counter(), tmp_path / "table")[0] == [right]
+    assert run_file(Counter(), file('{"x": 1, "x (2)": 2, "p.q": 3, "p": {"q": 4}}\n'))[0] == [right]
+    assert list(run_file(Counter(), file("x,x,x (2)\n1,2,3\n"))[0][0].values())[2:] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("us", "UTC")], ids=str)
+def test_a_time_out_of_range_is_one_bad_row(tmp_path, kind):
+    ticks = pa.array([1, 2 ** (kind.bit_width - 2), 2], pa.int32() if kind == pa.date32() else pa.int64())
+    pq.write_table(pa.table({"at": ticks.view(kind), "x": [1, 2, 3]}), tmp_path / "table")
+    out, (letter,) = run_file(Monitor(time="at", emit="all"), tmp_path / "table")
+    assert ([line["row"] for line in out], letter["row"], json.loads(letter["text"])["x"]) == ([0, 2], 1, 2)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "entity,state,at\ndoor,on,2024-01-01T07:00\ndoor,off,2024-01-01T07:30\n",
+        "entity,state,at\npump,OFF,\n",
+        "entity,state,at\n,OFF,\n,OFF,\n",
+        "entity,state,at\nNA,NA,NA\n",
+    ],
+)
+def test_a_first_row_with_words_for_numbers_is_still_data(file, start):
+    out, dead = run_file(Counter(), file(start + "pump,7,2024-01-01T08:00\n" * 5))
+    assert (len(out), dead) == (start.count("\n") + 4, [])
+
+
+def test_the_last_of_aligned_columns_may_hold_spaces(file):
+    text = ' r  free    UTC\n 1   900    2024-01-01 08:00\n12  1800 2024-01-01 08:05 \n 2\n"3" 7 a b\n'
+    out, (letter,) = run_file(Counter(), file(text))
+    assert [(line["r"], line["free"], line["UTC"]) for line in out] == [
+        ("1", "900", "2024-01-01 08:00"),
+        ("12", "1800", "2024-01-01 08:05"),
+        ("3", "7", "a b"),
+    ]
+    assert (letter["line"], letter["cause"]) == (4, "the table has 3 columns, and this row has 1")
+
+
+def test_spaces_between_thousands_cut_no_column(file):
+    assert read(file("flow rate\n1 234\n12 000\n"), None)[1] == [[1234], [12000]]
+
+
+@pytest.mark.parametrize("block", [1, 7, 1 << 20])
+def test_an_array_reads_the_same_wherever_its_blocks_end(file, monkeypatch, block):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", block)
+    items = [{"note": 'a "],[{" \\', "x": 1.5}, 1234, None, {"note": "é\n", "x": 2.5}]
+    out, dead = run_file(Counter(), file(json.dumps(items, indent=1)))
+    assert [{"note": line["note"], "x": line["x"]} for line in out] == items[::3]
+    assert [(letter["row"], letter["text"]) for letter in dead] == [(1, "1234"), (2, "null")]
 
 
 def test_nested_json_gets_dotted_names(file):
@@ -199,7 +289,11 @@ def test_a_bad_json_line_harms_no_other(file, line, cause):
         (PLAIN.encode("utf-16"), "line 1 is not UTF-8 text"),
         ("site;flow\na;1.234\n", "1.234 on line 2 may be a decimal or thousands: pass --decimal"),
         ("site\tflow\n" + "a\t1\n" * 300 + "a\t1,234\n", "1,234 in row 300 may be a decimal"),
-        (json.dumps(RECORDS, indent=2), "one JSON document"),
+        (json.dumps({"rows": RECORDS}, indent=2), "one JSON object"),
+        (json.dumps(RECORDS).replace("998", "9 98"), "item 2 of its array is not valid JSON"),
+        (json.dumps(RECORDS)[:-5], "item 3 of its array is not valid JSON"),
+        ("[ ]", "it is empty"),
+        ("time flow\n" + "2024-01-01 08:00 7\n" * 3, "line 1 has 2 names, and line 2 has 3 cells"),
         (b"PK\x03\x04rest", "workbook"),
         (b"PAR1 and no more", "cannot read"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "cannot read"),
