@@ -14,6 +14,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrobust.saving.versions import RESIZED, Migrations, migrate, versioned
+
 from .jit import numba_type
 from .pointer import StateType
 
@@ -90,10 +92,12 @@ class State:
 
     The constructor takes members by name, and the sizes that arrays name. A size that is not given
     starts at 0, and grows through `resize` for the whole tree of states at once. Saved integers are
-    never negative.
+    never negative. A member that an export lacks keeps its default, and other changes to what is saved
+    are listed in `_migrations`.
     """
 
     __slots__ = ("__dict__", "_address")  # compiled code finds the address right after the object's header
+    _migrations: ClassVar[Migrations] = ()
     _members: ClassVar[dict[str, Member]] = {}
     _children: ClassVar[list[str]]  # the members that are states
     _sized: ClassVar[dict[str, list[Member]]]  # for each size, the arrays with such an axis
@@ -170,14 +174,14 @@ class State:
     def export(self) -> dict[str, Any]:
         """Return what has been learned, as arrays and plain values."""
         sizes = {size: state._sizes[size] for state in self._tree() for size in sorted(state._growing)}
-        return {"sizes": sizes, "values": self._export()}
+        return {"sizes": sizes, "values": versioned(type(self), self._export())}
 
     def _export(self) -> dict[str, Any]:
         values = {}
         for name, member in self._members.items():
             value = getattr(self, name)
             if member.saved and isinstance(value, State):
-                values[name] = value._export()
+                values[name] = versioned(type(value), value._export())
             elif member.saved:
                 values[name] = value.copy() if member.shape else member.hint(value)
         return values
@@ -185,18 +189,35 @@ class State:
     def restore(self, saved: dict[str, Any]) -> None:
         """Take back an `export`, refusing anything that could send a kernel outside its arrays."""
         for state in self._tree():
-            state._sizes |= {size: int(saved["sizes"][size]) for size in state._growing}
-        self._restore(saved["values"])
+            state._sizes |= {size: int(n) for size, n in saved["sizes"].items() if size in state._growing}
+        self._restore(migrate(type(self), saved["values"]))
+        for state in self._tree():
+            for name, member in state._members.items():
+                if member.shape and not (member.saved and getattr(state, name).shape == state._shape(member)):
+                    setattr(state, name, state._fresh(member))
 
     def _restore(self, values: dict[str, Any]) -> None:
+        """Take the members that `values` has, which is an `_export` brought up to date."""
+        resized = values.get(RESIZED, {})
         for name, member in self._members.items():
+            if name not in values or not member.saved:
+                continue
             if name in self._children:
-                getattr(self, name)._restore(values[name])
-            elif member.saved:
+                child = getattr(self, name)
+                inner = migrate(type(child), values[name])
+                child._restore(inner | {RESIZED: resized | inner.get(RESIZED, {})})
+            elif changed := resized.keys() & {name, *(size for _, size in member.axes)}:
+                repeat = any(map(resized.get, changed))
+                setattr(self, name, self._checked(member, self._fitted(member, values[name], repeat)))
+            else:
                 setattr(self, name, self._checked(member, values[name]))
-        for name, member in self._members.items():
-            if member.shape and not member.saved:
-                setattr(self, name, self._fresh(member))
+
+    def _fitted(self, member: Member, old: Any, repeat: bool) -> Any:
+        """Cut an array to its declared shape, and pad it with its fill or with itself."""
+        shape = self._shape(member)
+        old = np.asarray(old)[tuple(map(slice, shape))]
+        room = [(0, wanted - length) for wanted, length in zip(shape, old.shape, strict=True)]
+        return np.pad(old, room, "wrap") if repeat else np.pad(old, room, constant_values=member.fill)
 
     def _checked(self, member: Member, value: Any) -> Any:
         found = np.array(value, order="C")

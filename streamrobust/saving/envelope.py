@@ -2,61 +2,25 @@
 
 import hashlib
 import importlib
-import inspect
 import os
 import struct
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamrobust.compiler.state import State
+from .estimators import Saved
+from .versions import FORMAT_VERSION, FormatError, NewerVersionError, check_format
 
-FORMAT_VERSION = 1
 MAX_BYTES = 1 << 30  # of a saved model: the widest that the limits on fields and classes allow is less
 _SIGNATURE = b"\x89streamrobust\n"
 _HEADER = struct.Struct(f"<{len(_SIGNATURE)}sH")
 _DIGEST_BYTES = 32
 _ARRAY, _TUPLE, _MODEL, _BIG_INTEGER = range(4)
 _DTYPES = ("<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "|u1", "|b1")
-
-
-class FormatError(ValueError):
-    """Saved data is damaged, or is not something that this release can open."""
-
-
-class Saved:
-    """An estimator that is its parameters and its `_state`. List it before river's base class.
-
-    One that keeps more extends `_export` and `_restore`. Parameters and exports may hold other estimators.
-    """
-
-    _state: Any
-
-    def _export(self) -> dict[str, Any]:
-        state = getattr(self, "_state", None)
-        return state.export() if isinstance(state, State) else {}
-
-    def _restore(self, saved: dict[str, Any]) -> None:
-        """Take back an `_export`, on an estimator just built from its parameters."""
-        if isinstance(getattr(self, "_state", None), State):
-            self._state.restore(saved)
-
-    def _parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
-    @classmethod
-    def _rebuild(cls, version: int, parameters: dict[str, Any], saved: dict[str, Any]) -> Self:
-        _check_version(version, "the pickled model")
-        model = cls(**parameters)
-        model._restore(saved)
-        return model
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self)._rebuild, (FORMAT_VERSION, self._parameters(), self._export())
 
 
 def dumps(model: Any) -> bytes:
@@ -113,12 +77,14 @@ def unpack(data: bytes, what: str) -> Any:
         raise FormatError(f"{what} was not saved by streamrobust")
     if len(data) < _HEADER.size + _DIGEST_BYTES:
         raise FormatError(f"{what} is damaged: it is cut short")
-    _check_version(_HEADER.unpack_from(data)[1], what)
+    check_format(_HEADER.unpack_from(data)[1], what)
     body = memoryview(data)[:-_DIGEST_BYTES]
     if hashlib.sha256(body).digest() != data[-_DIGEST_BYTES:]:
         raise FormatError(f"{what} is damaged: its checksum does not match, so it was cut short or altered")
     try:
         return _decode(body[_HEADER.size :])
+    except NewerVersionError as error:
+        raise NewerVersionError(f"cannot open {what}: {error}") from None
     except (
         ArithmeticError,
         AttributeError,
@@ -136,14 +102,6 @@ def _load(data: bytes, what: str) -> Any:
     if not isinstance(model, Saved):
         raise FormatError(f"{what} does not hold a model")
     return model
-
-
-def _check_version(version: int, what: str) -> None:
-    if version != FORMAT_VERSION:
-        raise FormatError(
-            f"{what} has format version {version}, and this release reads version {FORMAT_VERSION}: "
-            "it is damaged, or it needs a newer streamrobust"
-        )
 
 
 def _refusal(value: Any) -> TypeError:
@@ -173,9 +131,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
         return _plain(value.item())
     if isinstance(value, Saved):
-        return msgspec.msgpack.Ext(
-            _MODEL, _encode([_public_name(value), value._parameters(), value._export()])
-        )
+        return msgspec.msgpack.Ext(_MODEL, _encode([_public_name(value), *value._saved()]))
     raise _refusal(value)
 
 

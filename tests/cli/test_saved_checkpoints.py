@@ -1,12 +1,15 @@
-"""Checkpoints and models of every release resume to the results that were recorded with them."""
+"""Checkpoints and models of every release resume, and go on as accurately as that release did."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import streamrobust
+from streamrobust.saving.estimators import Saved
+from tests.saved.record_checkpoints import CHECKPOINTED, ROWS
 
 SAVED = Path(__file__).parents[1] / "saved" / "checkpoints"
 CASES = [
@@ -16,24 +19,78 @@ CASES = [
 ]
 
 
+SPIKE = CHECKPOINTED + 2  # too soon after the checkpoint for a model that starts afresh
+
+
 def read(path):
-    """Allow for the last digits, in which the logarithms of two systems may differ."""
-    return [
-        json.loads(line, parse_float=lambda text: pytest.approx(float(text)))
-        for line in path.read_text().splitlines()
-    ]
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def add_spike():
+    lines = Path("source.jsonl").read_text().splitlines(keepends=True)
+    lines[SPIKE] = json.dumps(json.loads(lines[SPIKE]) | {"heat": 900.0}) + "\n"
+    Path("source.jsonl").write_text("".join(lines))
+
+
+def loss(lines):
+    """Return the mean squared error of the predicted wear, or of the probability of being worn."""
+    source, errors = read("source.jsonl"), []
+    for line in lines:
+        event = source[line["row"]]
+        if "probability" in line:
+            errors.append((line["prediction"] == json.dumps(event["worn"])) - line["probability"])
+        else:
+            errors.append(line["prediction"] - event["heat"] / 2)
+    return np.mean(np.square(errors))
+
+
+def assert_goes_on(found, recorded):
+    """Earlier lines stay as they are. Later ones may have new columns, and other values that are as good."""
+    kept = sum(line["row"] < CHECKPOINTED for line in recorded)
+    assert [line["row"] for line in found[:kept]] == [line["row"] for line in recorded[:kept]]
+    found, recorded = found[kept:], recorded[kept:]
+    if "incident" in recorded[0]:  # the one that was open at the checkpoint closes
+        (closed,), (expected,) = [line for line in found if line["status"] == "closed"], recorded
+        assert closed.keys() >= expected.keys()
+        for name in ("key", "incident", "start_row", "peak_score"):
+            assert closed[name] == pytest.approx(expected[name])
+        assert closed["fields"][0]["field"] == expected["fields"][0]["field"]
+        return
+    for line, expected in zip(found, recorded, strict=True):
+        assert line.keys() >= expected.keys()
+        assert all(line[name] == expected[name] for name in expected.keys() & {"row", "key", "time", "id"})
+    if "alert" in recorded[0]:
+        alerts = [line["row"] for line in found if line["alert"]]
+        assert SPIKE in alerts
+        assert len(alerts) <= 4 + sum(line["alert"] for line in recorded)
+    else:
+        assert loss(found) <= 1.25 * loss(recorded) + 0.005
 
 
 def test_this_release_has_its_checkpoints():
     assert (SAVED / streamrobust.__version__ / "commands.json").exists()
 
 
-@pytest.mark.parametrize(("folder", "name", "line"), CASES)
-def test_a_saved_checkpoint_resumes_to_the_recorded_results(command, folder, name, line):
+def resume(command, folder, name, line):
     shutil.copytree(folder, ".", dirs_exist_ok=True)
+    if name == "scores":
+        add_spike()
     done = command(line)
     assert done.status == 0, done.err
-    assert "Rows: 80 in" in done.err
-    found = [json.loads(line) for line in Path(f"{name}.jsonl").read_text().splitlines()]
-    assert found == read(folder / f"{name}.jsonl")
-    assert found[-1]["row"] >= 220
+    assert f"Rows: {ROWS - CHECKPOINTED} in" in done.err
+    return read(f"{name}.jsonl"), read(folder / f"{name}.jsonl")
+
+
+@pytest.mark.parametrize(("folder", "name", "line"), CASES)
+def test_a_saved_checkpoint_resumes_with_what_it_had_learned(command, folder, name, line):
+    assert_goes_on(*resume(command, folder, name, line))
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "line"), [case for case in CASES if case.values[1] in ("scores", "regression")]
+)
+def test_a_checkpoint_whose_models_forget_is_caught(command, folder, name, line, monkeypatch):
+    monkeypatch.setattr(Saved, "_rebuild", classmethod(lambda kind, _, given, saved: kind(**given)))
+    found, recorded = resume(command, folder, name, line)
+    with pytest.raises(AssertionError):
+        assert_goes_on(found, recorded)

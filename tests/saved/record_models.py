@@ -1,13 +1,12 @@
 """Saves every estimator, with the answers that it goes on to give: `python -m tests.saved.record_models`.
 
-Run it once for each new format version. The files of a released version never change.
+Run it once for each release. The files of a released version never change.
 """
 
 import json
 from pathlib import Path
 
-from streamrobust import save
-from streamrobust.saving.envelope import FORMAT_VERSION
+from streamrobust import __version__, save
 from tests.conformance.cases import CASES, flatten
 
 MODELS = Path(__file__).parent / "models"
@@ -15,12 +14,15 @@ MODELS = Path(__file__).parent / "models"
 
 def record(folder):
     folder.mkdir(parents=True, exist_ok=True)
+    on_loading = {}
     for case in CASES:
         model, events = case.trained(1200), case.events(100, seed=1)
         save(model, folder / f"{case.name}.model")
+        on_loading[case.name] = flatten([case.ask(model, x, y) for x, y in events[:20]]).tolist()
         sequel = {"events": events, "answers": flatten(case.follow(model, events)).tolist()}
         (folder / f"{case.name}.json").write_text(json.dumps(sequel) + "\n")
+    (folder / "on_loading.json").write_text(json.dumps(on_loading) + "\n")
 
 
 if __name__ == "__main__":
-    record(MODELS / str(FORMAT_VERSION))
+    record(MODELS / __version__)

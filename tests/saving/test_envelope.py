@@ -50,12 +50,13 @@ def test_altered_values_with_a_good_checksum_crash_nothing():
 def test_a_newer_version_is_refused_by_name(data, tmp_path, monkeypatch):
     model = loads(data)
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "FORMAT_VERSION", 2)
+        patch.setattr(saving, "FORMAT_VERSION", 99)
+        patch.setattr("streamrobust.saving.estimators.FORMAT_VERSION", 99)
         save(model, tmp_path / "future.model")
         pickled = pickle.dumps(model)
-    with pytest.raises(FormatError, match=r"future\.model has format version 2.*newer streamrobust"):
+    with pytest.raises(FormatError, match=r"future\.model has format version 99.*newer streamrobust"):
         load(tmp_path / "future.model")
-    with pytest.raises(FormatError, match="format version 2"):
+    with pytest.raises(FormatError, match="format version 99"):
         pickle.loads(pickled)
 
 

@@ -63,5 +63,5 @@ def in_spark(stored, start, stop):
 
 def test_spark_state_of_format_1():
     lines, state = in_spark((SAVED / "spark-state-1.bin").read_bytes(), 20, 30)
-    whole, unbroken_state = in_spark(None, 0, 30)
-    assert (lines, state) == (whole[20:], unbroken_state)
+    later, _ = in_spark(state, 30, 40)
+    assert lines + later == in_spark(None, 0, 40)[0][20:]
