@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from streamrobust.compiler.jit import Floats, Matrix, kernel
 
 from ..core.blocks import block_size_for
-from ..core.order import centre_and_scale
 from ..core.random import seeded
+from ..core.scales import median_and_scale
 from ..core.selection import Selection, weigh_rows
 from ..core.values import check_contamination, check_count
 
@@ -23,7 +23,7 @@ RandomState = int | np.random.RandomState | None
 _FARTHEST = 1e30  # deviations: a step's products of four such values are still finite
 _NEAR = 2.0  # times the median squared distance: three quarters of a Gaussian cloud, or more
 
-_centre_and_scale = kernel(centre_and_scale)
+_median_and_scale = kernel(median_and_scale)
 _weigh_rows = kernel(weigh_rows)
 
 
@@ -36,7 +36,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, values: NDArray) -> "Units":
         columns = values.reshape(len(values), -1).T
-        centre, scale = np.transpose([_centre_and_scale(column.astype(float)) for column in columns])
+        centre, scale = np.transpose([_median_and_scale(column.astype(float)) for column in columns])
         return cls(centre, np.where(scale > 0, scale, 1.0))
 
     def standardise(self, values: NDArray) -> NDArray[np.float64]:

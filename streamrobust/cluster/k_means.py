@@ -14,6 +14,7 @@ from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
 from ..core.rows import like
+from ..core.schedule import Schedule, is_due
 from ..core.values import as_table, check_contamination, check_count
 from .search import Clustering, search, standardised
 
@@ -21,7 +22,7 @@ MOST_FIELDS = 1000
 MOST_CLUSTERS = 200
 SAMPLE = 1024  # events kept, at least,
 SAMPLE_PER_CLUSTER = 64  # and for each cluster
-SEARCH_GROWTH = 16  # the centres are searched for again once the stream is 1/16 longer
+SEARCH_GROWTH = 1 / 16  # the centres are searched for again once the stream is this much longer
 
 
 @compiled
@@ -54,10 +55,8 @@ def _learn(state: Clustering, values: Column) -> None:
     if place >= 0:
         for slot in range(len(row)):
             state.events[slot, place] = row[slot]
-    seen = state.reservoir.seen
-    if seen >= state.due:
+    if is_due(state.schedule, state.reservoir.seen):
         search(state)
-        state.due = seen + min(1 + seen // SEARCH_GROWTH, state.longest_wait)
 
 
 @kernel
@@ -137,7 +136,7 @@ class RobustKMeans(Saved, base.Clusterer):
             capacity=capacity,
             clusters=n_clusters,
             contamination=contamination,
-            longest_wait=min(capacity, window // 8),
+            schedule=Schedule(growth=SEARCH_GROWTH, longest=min(capacity, window // 8)),
         )
 
     @property

@@ -9,13 +9,15 @@ import math
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, store, where
 from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import copy, fill
-from ..core.bulk import GAP, bulk_mean_and_scale
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.order import quantile
 from ..core.random import uniform
 from ..core.reservoir import Reservoir, held
+from ..core.scales import GAP, bulk_mean_and_scale
+from ..core.schedule import Schedule
 
 FARTHEST = 1e6  # deviations, at which a value is held so that no square overflows
 ROUNDING = 1e-12  # a squared distance that counts as none
@@ -32,9 +34,10 @@ GAIN = 0.1  # of one cluster's share of the cost: a swap must save it, so that c
 class Clustering(State):
     """Arrays of events have a row for each field, so that loops run along the events."""
 
+    _migrations = (renamed({"due": "schedule.next"}),)
+
     contamination: float = setting()
-    longest_wait: int = setting()
-    due: int
+    schedule: Schedule
     fields: Fields
     reservoir: Reservoir
     events: Matrix = array("fields", "capacity", fill=ABSENT)

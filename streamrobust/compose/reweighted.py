@@ -128,7 +128,7 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
             root = error_on(self.model, x, y)
         group = state.losses.group(y)
         record(state, group, root)
-        if not self._classifier and state.losses.seen < FEWEST:
+        if not self._classifier and state.losses.reservoir.seen < FEWEST:
             self._held.append((dict(x), y, w, kwargs, root))
             return
         self._held.append((x, y, w, kwargs, root))

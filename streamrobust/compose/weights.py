@@ -8,8 +8,8 @@ from streamrobust.compiler.state import State, scratch, setting
 from ..core.blocks import median_of_means
 from ..core.order import median
 from ..core.random import Random, permute, uniform
-from ..core.reservoir import block_means
-from ..core.risk import Losses, next_place, recorded, relative_loss
+from ..core.reservoir import block_means, held
+from ..core.risk import Losses, next_place, relative_loss
 from ..core.scores import huber_weight
 
 BETA = 3.0**2  # median losses, up to which an event has full weight: 2 deviations of a normal error
@@ -35,7 +35,10 @@ def _median_of_means_weight(state: Weighing, peers: Floats, loss: float) -> floa
 
     It is relative to that chance for a loss of 0. The median block alone would hold too few to learn from.
     """
-    size, order = min(state.block_size, max(1, len(peers) // FEWEST)), state.losses.order[: len(peers)]
+    size, order = (
+        min(state.block_size, max(1, len(peers) // FEWEST)),
+        state.losses.reservoir.order[: len(peers)],
+    )
     means = state.losses.means[: len(peers) // size]
     permute(state.random, order)
     block_means(means, peers, order[: size * len(means)])
@@ -59,7 +62,7 @@ def record(state: Weighing, group: int, root: float) -> None:
 def weigh(state: Weighing, group: int, root: float) -> float:
     """Return a weight from 0 to 1, for the root of a loss."""
     roots, groups, count = state.losses.values[0], state.losses.groups, 0
-    for place in range(recorded(state.losses)):
+    for place in range(held(state.losses.reservoir)):
         state.peers[count] = roots[place]
         # Exact hits say nothing of the size of other errors, unless that size has a floor.
         count += int(groups[place] == group and roots[place] + state.least_unit > 0.0)

@@ -32,12 +32,18 @@ class BlockMeans(State):
 
 
 @inline
+def closes_block(open_count: int, size: int, seen: int) -> bool:
+    """Say whether a block of so many values is full, after `seen` values in all."""
+    return open_count >= min(size, seen // EARLY_BLOCKS)
+
+
+@inline
 def _add(blocks: BlockMeans, mean: float, count: int) -> bool:
     blocks.seen += count
     blocks.open_count += count
     share = count / blocks.open_count
     blocks.open_mean += mean * share - blocks.open_mean * share  # unlike a sum, this cannot overflow
-    if blocks.open_count < min(blocks.size, blocks.seen // EARLY_BLOCKS):
+    if not closes_block(blocks.open_count, blocks.size, blocks.seen):
         return False
     blocks.means[blocks.closed % len(blocks.means)] = blocks.open_mean
     blocks.closed += 1

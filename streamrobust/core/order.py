@@ -65,16 +65,3 @@ def median_and_mad(values: Floats) -> tuple[float, float]:
     for i in range(len(values)):
         values[i] = abs(values[i] - centre)
     return centre, MAD_TO_SIGMA * median(values)
-
-
-@compiled
-def centre_and_scale(values: Floats) -> tuple[float, float]:
-    """Like `median_and_mad`, with a scale for flags and other values that mostly equal their median.
-
-    Their scale is the typical size of the deviations that are not 0. Only a constant has a scale of 0.
-    """
-    centre, scale = median_and_mad(values)
-    if scale > 0.0:
-        return centre, scale
-    ties = _move_to_front(values, 0, len(values), 0.0, True)
-    return centre, select(values, ties + (len(values) - ties - 1) // 2) if ties < len(values) else 0.0

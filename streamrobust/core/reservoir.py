@@ -7,7 +7,7 @@ with one row for each place.
 from streamrobust.compiler.jit import Floats, Ints, compiled, inline
 from streamrobust.compiler.state import State, scratch, setting
 
-from .random import Random, integer, permute
+from .random import Random, permute, seeded, uniform
 
 
 class Reservoir(State):
@@ -23,6 +23,11 @@ class Reservoir(State):
     order: Ints = scratch("capacity")
 
 
+def ring(capacity: int, seed: int | None = 0) -> Reservoir:
+    """Return a reservoir of exactly the latest events. The seed fixes its partitions."""
+    return Reservoir(capacity=capacity, reach=capacity, random=seeded(seed))
+
+
 @inline
 def held(reservoir: Reservoir) -> int:
     """Return how many places are taken: they are the first ones."""
@@ -30,14 +35,30 @@ def held(reservoir: Reservoir) -> int:
 
 
 @inline
+def choose_place(seen: int, capacity: int, reach: int, draw: float) -> int:
+    """Return the place of the event that follows `seen` others, or −1, given a draw from [0, 1).
+
+    This is Vitter's Algorithm R, with the count capped at `reach` so that old events fade.
+    """
+    if seen < capacity or reach <= capacity:
+        return seen % capacity
+    place = int(draw * min(seen + 1, reach))
+    return place if place < capacity else -1
+
+
+@inline
 def admit(reservoir: Reservoir) -> int:
     """Count an event, and return the place that it takes, or −1 if it is passed over."""
-    capacity, before = len(reservoir.order), reservoir.seen
+    capacity, seen = len(reservoir.order), reservoir.seen
     reservoir.seen += 1
-    if before < capacity or reservoir.reach <= capacity:
-        return before % capacity
-    place = integer(reservoir.random, min(reservoir.seen, reservoir.reach))
-    return place if place < capacity else -1
+    draw = uniform(reservoir.random) if seen >= capacity and reservoir.reach > capacity else 0.0
+    return choose_place(seen, capacity, reservoir.reach, draw)
+
+
+@inline
+def place_of(reservoir: Reservoir, age: int) -> int:
+    """In a `ring`, return the place of the event that came so many before the latest."""
+    return (reservoir.seen - 1 - age) % len(reservoir.order)
 
 
 @inline

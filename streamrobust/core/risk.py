@@ -10,10 +10,11 @@ from typing import Any
 
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
+from streamrobust.saving.versions import renamed
 
 from .blocks import EARLY_BLOCKS, huber_of_means, median_of_means
 from .groups import members_of, sort_by_group
-from .reservoir import block_means
+from .reservoir import Reservoir, admit, block_means, held, place_of, ring
 from .values import as_number, check_count
 
 MOST_CLASSES = 1000  # the classes that appear after these are judged as one
@@ -26,17 +27,19 @@ _LARGEST = sys.float_info.max
 class Losses(State):
     """A ring with a row of losses for each candidate, and the class of each event."""
 
-    seen: int
+    _migrations = (renamed({"seen": "reservoir.seen"}),)
+
+    reservoir: Reservoir
     values: Matrix = array("candidates", "window")
     groups: Ints = array("window", below="classes")
     ends: Ints = scratch("classes")
-    order: Ints = scratch("window")
     means: Floats = scratch("window")
     work: Floats = scratch("window")
 
     def __init__(self, *, window: int, candidates: int = 1, by_class: bool) -> None:
         check_count("window", window, 1, LONGEST_WINDOW)
-        super().__init__(window=window, candidates=candidates, classes=1 + MOST_CLASSES * by_class)
+        classes = 1 + MOST_CLASSES * by_class
+        super().__init__(reservoir=ring(window), window=window, candidates=candidates, classes=classes)
         self._group_of: dict[Hashable, int] = {}
 
     def group(self, label: Hashable) -> int:
@@ -99,29 +102,20 @@ def relative_loss(error: float, unit: float) -> float:
 
 
 @inline
-def recorded(losses: Losses) -> int:
-    """Return how many places are taken: they are the first ones."""
-    return min(losses.seen, len(losses.groups))
-
-
-@inline
 def next_place(losses: Losses, group: int) -> int:
     """Count an event of that class, and return the place for its losses."""
-    place = losses.seen % len(losses.groups)
+    place = admit(losses.reservoir)
     losses.groups[place] = group
-    losses.seen += 1
     return place
 
 
 @compiled
 def robust_mean(losses: Losses, values: Floats, block_size: int, huber: bool) -> float:
     """Average one value for each place: by MOM or HOME within each class, then by the classes' shares."""
-    count, result = recorded(losses), 0.0
-    sort_by_group(
-        losses.order, losses.ends, losses.groups[:count], (losses.seen - count) % len(losses.groups)
-    )
+    count, order, result = held(losses.reservoir), losses.reservoir.order, 0.0
+    sort_by_group(order, losses.ends, losses.groups[:count], place_of(losses.reservoir, count - 1))
     for group in range(len(losses.ends)):
-        members = members_of(losses.order, losses.ends, group)
+        members = members_of(order, losses.ends, group)
         if len(members):
             means = losses.means[: max(len(members) // block_size, min(len(members), EARLY_BLOCKS))]
             block_means(means, values, members)

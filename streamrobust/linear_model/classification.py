@@ -11,14 +11,14 @@ from streamrobust.compiler.jit import Column, Cube, Cubes, Floats, Matrix, Table
 from streamrobust.compiler.state import array, scratch
 
 from ..core.algebra import add_scaled, copy, dot, fill, times_symmetric
+from ..core.challenger import HELD_OUT, is_right_more_often
 from ..core.fields import Absent, pending
 from ..core.order import median
-from ..core.reservoir import held
+from ..core.reservoir import held, place_of
 from .frame import (
     CAPACITY,
     measure,
     meet_new_values,
-    place_of,
     restate_coefficients,
     restate_products,
     stored_row,
@@ -51,7 +51,6 @@ from .logistic import (
     surprise,
 )
 from .sparse import nudge, observe
-from .trimmed_fit import HELD_OUT
 
 SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to its logit
 # A refit starts on the central half of each class, away from leverage points. It frees the flip rates last,
@@ -59,7 +58,6 @@ SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to
 CENTRAL_STEPS, PLAIN_STEPS, FINAL_STEPS = 3, 4, 4
 AGEING = 0.8  # of the time since a rebuild, the most that is remembered: early steps were taken far off
 DAMPING = 0.6  # of a refit's steps among three or more classes, where two rivals both correct one error
-TAKEOVER = 3.0  # standard errors by which a challenger must be right more often
 JUMP = 0.12  # a rise in the share of errors that calls for a challenge
 
 
@@ -157,7 +155,7 @@ def _gather(model: Classification, count: int) -> None:
     """Lay out the latest events for scoring, newest first."""
     frame, logistic = model.frame, model.logistic
     for age in range(count):
-        place = place_of(model.frame, age)
+        place = place_of(model.frame.reservoir, age)
         leverage = stored_row(frame, model.fields, place, logistic.design[age, INTERCEPT + 1 :])
         logistic.trust[age] = model.leverages[age] = leverage * frame.weights[place]
         logistic.labels[age] = frame.targets[place]
@@ -166,7 +164,7 @@ def _gather(model: Classification, count: int) -> None:
 @inline
 def _is_right(model: Classification, age: int, parameters: Matrix) -> bool:
     """Fill a gathered event's `chances`, and say whether its label is the likeliest."""
-    logistic, offsets = model.logistic, model.offsets[place_of(model.frame, age)]
+    logistic, offsets = model.logistic, model.offsets[place_of(model.frame.reservoir, age)]
     return (
         softmax(logistic.chances[age], parameters, logistic.design[age, INTERCEPT:], offsets)
         == logistic.labels[age]
@@ -220,21 +218,21 @@ def _challenge(model: Classification) -> None:
         start_afresh(model)
     if model.frame.reservoir.seen <= model.rebuild_until:
         _rebuild(model, count)
-    model.watch.alarm_level = _predict(model, count, model.parameters[model.best]) / count + JUMP
+    model.trigger.alarm_level = _predict(model, count, model.parameters[model.best]) / count + JUMP
 
 
 @compiled
 def _challenger_wins(model: Classification, count: int) -> bool:
     """McNemar's test, on events that the challenger has not seen."""
     _refit(model, count, True)
-    lead = disagreements = 0
+    wins = losses = 0
     for age in range(0, count, HELD_OUT):
         edge = int(_is_right(model, age, model.trial)) - int(
             _is_right(model, age, model.parameters[model.best])
         )
-        lead += edge
-        disagreements += abs(edge)
-    return lead > TAKEOVER * math.sqrt(disagreements)
+        wins += int(edge > 0)
+        losses += int(edge < 0)
+    return is_right_more_often(wins, losses)
 
 
 @compiled

@@ -13,10 +13,10 @@ from streamrobust.compiler.lanes import LANES, all_lanes, load, splat, store, to
 from streamrobust.compiler.state import State, array, scratch
 
 from ..core.fields import ABSENT, Fields, absent_value
-from ..core.order import MAD_TO_SIGMA, median, quantile, select
-from ..core.random import seeded
-from ..core.reservoir import Reservoir, admit, held
+from ..core.order import median, quantile
+from ..core.reservoir import Reservoir, admit, held, ring
 from ..core.reweighting import LEVERAGE, leverage_weight
+from ..core.scales import median_and_scale
 from ..core.schedule import Schedule, is_due, restart
 
 CAPACITY = 512  # a burst shorter than half of this is outliers, and a longer one is a new regime
@@ -53,7 +53,7 @@ class Frame(State):
     work: Floats = scratch("capacity")
 
     def __init__(self, seed: int | None) -> None:
-        reservoir = Reservoir(capacity=CAPACITY, reach=CAPACITY, random=seeded(seed))
+        reservoir = ring(CAPACITY, seed)
         super().__init__(capacity=CAPACITY, reservoir=reservoir, schedule=Schedule(growth=0.4, longest=8192))
 
     def in_raw_units(self, coefficients: Matrix) -> tuple[Matrix, Floats]:
@@ -138,31 +138,8 @@ def remember(frame: Frame, target: float, weight: float, leverage: float) -> int
 
 
 @inline
-def place_of(frame: Frame, age: int) -> int:
-    """Return the place of the event that came so many before the latest."""
-    return (frame.reservoir.seen - 1 - age) % CAPACITY
-
-
-@inline
 def is_outdated(frame: Frame) -> bool:
     return is_due(frame.schedule, frame.reservoir.seen) or frame.strays >= STRAYS
-
-
-@compiled
-def locate(values: Floats) -> tuple[float, float]:
-    """Return the median and a scale of values, which are overwritten. Only a constant has a scale of 0.
-
-    Without ties this is the MAD. Values equal to the median are left out, or a flag would have no scale;
-    the fewer that remain, the lower their quantile, since outliers make up more of them.
-    """
-    centre, others = median(values), 0
-    for i in range(len(values)):
-        values[others] = abs(values[i] - centre)
-        others += int(values[others] > 0.0)
-    if others == 0:
-        return centre, 0.0
-    share = 0.25 + 0.25 * others / len(values)
-    return centre, min(MAD_TO_SIGMA * select(values[:others], int(share * (others - 1))), _LARGEST)
 
 
 @compiled
@@ -200,7 +177,7 @@ def measure(frame: Frame, fields: Fields) -> None:
         frame.stretch[j], frame.shift[j] = 1.0, 0.0
         if count == 0:
             continue
-        centre, scale = locate(frame.work[:count])
+        centre, scale = median_and_scale(frame.work[:count])
         before = frame.scale[j]
         if scale == 0.0 or (not young and before < STALE * scale):
             scale = max(scale, before * (SHRINK if scale > 0.0 else 1.0))

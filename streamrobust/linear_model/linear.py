@@ -8,13 +8,14 @@ import numpy as np
 
 from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, below, scratch, setting
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import add_scaled, copy, multiply
+from ..core.challenger import RefitTrigger, calls_for_challenge, challenge_soon
 from ..core.fields import Absent, Fields, note_usage, spread_over
 from ..core.values import check_range
 from .frame import CAPACITY, GUARD, Frame, is_outdated, remember, standardise
 from .sparse import PROVEN, STEADY, Sparse, sum_offsets
-from .watch import Watch, calls_for_challenge, stay_alert
 
 DENSE_LIMIT = 256
 MAX_FIELDS = 1 << 17
@@ -27,6 +28,8 @@ BATCH = 64  # events between solves, once the stream is mature
 class Linear(State):
     """What the linear learners share. The first `fields.pinned` slots are dense, and the rest sparse."""
 
+    _migrations = (renamed({"watch": "trigger"}),)
+
     fields: Fields
     frame: Frame
     sparse: Sparse
@@ -34,7 +37,7 @@ class Linear(State):
     wide: bool
     next_election: int
     rebuild_until: int  # up to this event the dense part is fitted to the reservoir alone
-    watch: Watch
+    trigger: RefitTrigger
     memory: float = setting()  # 0 to choose among `MEMORIES`
     errors: Floats = array("memories")
     losing_for: Floats = array("memories")  # events
@@ -52,6 +55,7 @@ class Linear(State):
             fields=Fields(limit=MAX_FIELDS, absent=absent, spare_room=True),
             frame=Frame(seed),
             sparse=Sparse(prior=prior),
+            trigger=RefitTrigger(CAPACITY),
             capacity=CAPACITY,
             rebuild_until=CAPACITY,
             memory=memory or 0.0,
@@ -117,7 +121,7 @@ class Linear(State):
             np.concatenate([chosen, np.setdiff1d(np.arange(self.fields.known), chosen)]), self
         )
         self.add_to_intercepts(intercepts)
-        self.rebuild_until, self.watch.schedule.next = max(self.rebuild_until, frame.reservoir.seen + 1), 0
+        self.rebuild_until, self.trigger.schedule.next = max(self.rebuild_until, frame.reservoir.seen + 1), 0
 
 
 @inline
@@ -144,7 +148,7 @@ def keep(model: Linear, values: Column, y: float, w: float) -> int:
 def upkeep_due(model: Linear, missed: bool) -> tuple[bool, bool, bool]:
     """Say whether to learn the batch, to measure the frame and to challenge. Each implies those before."""
     now = model.frame.reservoir.seen
-    challenge = calls_for_challenge(model.watch, 1.0 if missed else 0.0, now <= model.rebuild_until)
+    challenge = calls_for_challenge(model.trigger, 1.0 if missed else 0.0, now <= model.rebuild_until)
     reframe = is_outdated(model.frame) or challenge
     return reframe or model.batched >= min(BATCH, now // 32), reframe, challenge
 
@@ -155,7 +159,7 @@ def start_afresh(model: Linear) -> None:
     now = model.frame.reservoir.seen
     if now > CAPACITY:
         model.rebuild_until = now + CAPACITY // 2
-        stay_alert(model.watch)
+        challenge_soon(model.trigger)
 
 
 @inline

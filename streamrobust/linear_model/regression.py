@@ -14,17 +14,17 @@ from streamrobust.compiler.lanes import LANES, load, splat, total, where
 from streamrobust.compiler.state import array, scratch
 
 from ..core.algebra import add_outer_products, copy, dot, fill, multiply
+from ..core.challenger import challenge_soon, has_lower_risk
 from ..core.fields import Absent, pending
 from ..core.order import MAD_TO_SIGMA, median
-from ..core.reservoir import held
-from ..core.reweighting import FLOOR, TRUSTED, RunningScale, residual_weight, track_scale
+from ..core.reservoir import held, place_of
+from ..core.reweighting import FLOOR, TRUSTED, residual_weight
+from ..core.scales import RunningScale, median_and_scale, track_scale
 from ..core.schedule import Schedule, is_due
 from .frame import (
     CAPACITY,
-    locate,
     measure,
     meet_new_values,
-    place_of,
     restate_coefficients,
     restate_products,
     standardise,
@@ -43,9 +43,7 @@ from .trimmed_fit import (
     held_out_loss,
     tied_sigma,
 )
-from .watch import stay_alert
 
-TAKEOVER = 0.63  # of the incumbent's median absolute residual, which is 0.4 of its squared loss
 RISE = 1.3  # of σ between two challenges, which may be the start of a new regime
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
 SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
@@ -210,7 +208,7 @@ def _add_batch(model: Regression) -> None:
     model.ridge.restraint = RESTRAINT * sigma
     shares, residuals = model.batch_weights[:count], model.fit.work[:count]
     for i in range(count):
-        shares[i] = model.frame.weights[place_of(model.frame, count - 1 - i)] / model.heaviest
+        shares[i] = model.frame.weights[place_of(model.frame.reservoir, count - 1 - i)] / model.heaviest
     for index in range(len(model.products)):
         memory = memory_of(model, index)
         for i in range(count):
@@ -252,18 +250,16 @@ def _challenge(model: Regression) -> None:
     too_few = count < min(CAPACITY, 8 + 3 * len(incumbent))  # half of them could be fitted exactly
     if not too_few:
         challenger(fit, model.ridge, frame.reservoir, count)
-        if (
-            held_out_loss(fit, count, fit.best)
-            < TAKEOVER * held_out_loss(fit, count, incumbent) - LEAST_SIGMA
-        ):
+        risk = held_out_loss(fit, count, fit.best) + LEAST_SIGMA
+        if has_lower_risk(risk, held_out_loss(fit, count, incumbent)):
             copy(incumbent, fit.best)
             fill(model.level.sums, 0.0)  # the level only made up for the old model
             start_afresh(model)
     if now <= model.rebuild_until:
         _rebuild(model, count, too_few)
     elif _sigma(model) > RISE * model.calm_sigma:
-        stay_alert(model.watch)
-    model.calm_sigma, model.watch.alarm_level = _sigma(model), 0.5
+        challenge_soon(model.trigger)
+    model.calm_sigma, model.trigger.alarm_level = _sigma(model), 0.5
 
 
 @compiled
@@ -272,7 +268,7 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
     frame, fit, coefficients = model.frame, model.fit, model.fit.best
     for i in range(count):
         fit.work[i] = frame.targets[i] - model.offsets[i, 0]
-    origin, unit = locate(fit.work[:count])
+    origin, unit = median_and_scale(fit.work[:count])
     copy(coefficients, model.coefficients[model.best])
     multiply(coefficients, model.unit / unit)
     coefficients[0] += (model.origin - origin) / unit

@@ -15,19 +15,20 @@ from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, i
 from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.algebra import copy, fill, multiply
+from ..core.challenger import has_lower_risk
 from ..core.descent import Descent, robust_risk_of, score_row, take_step, whiten
 from ..core.fields import ABSENT, Absent, Fields, absent_value, note_usage, pending, spread_over
 from ..core.fourier import Fourier, embed
 from ..core.losses import ABSOLUTE, PERCEPTRON, SQUARED, softmax
 from ..core.random import seeded
 from ..core.reservoir import held
+from ..core.scales import median_and_scale
 from ..core.selection import MEDIAN, SHARP_HUBER
 from .frame import (
     CAPACITY,
     STALE,
     Frame,
     is_outdated,
-    locate,
     measure,
     meet_new_values,
     remember,
@@ -41,7 +42,6 @@ AVERAGED = 64  # steps
 REVIEW = 32  # steps between challenges
 CHALLENGER_STEPS = 6
 CENTRAL = 8  # the power of its leverage weight that an event has for a challenger: 5% at six deviations
-TAKEOVER = 0.6  # of the model's risk: a rough fit that has less shows it to be in a local minimum, or stale
 DAMPING = 0.01  # keeps the noise of a few blocks out of the directions in which the fields hardly vary
 _LARGEST = sys.float_info.max
 _FARTHEST = 1e30  # in units of the target: a step's products of such values are still finite
@@ -170,7 +170,7 @@ def _retarget(model: ReservoirDescent) -> None:
     frame, descent = model.frame, model.descent
     targets = frame.work[: held(frame.reservoir)]
     copy(targets, frame.targets)
-    origin, unit = locate(targets)
+    origin, unit = median_and_scale(targets)
     stretch, shift = model.unit / unit, (model.origin - origin) / unit
     if not (stretch <= STALE and abs(shift) <= STALE * STALE):
         stretch = shift = 0.0
@@ -195,8 +195,8 @@ def _challenge(model: ReservoirDescent, rows: int) -> None:
     for _ in range(CHALLENGER_STEPS):
         take_step(descent, rows, 1.0, 0.0)
     descent.selection.aggregator = MEDIAN
-    to_beat = TAKEOVER * robust_risk_of(descent, descent.average, rows)
-    if robust_risk_of(descent, descent.coefficients, rows) < to_beat:
+    champion = robust_risk_of(descent, descent.average, rows)
+    if has_lower_risk(robust_risk_of(descent, descent.coefficients, rows), champion):
         model.averaged = 0
     for c in range(len(descent.scores) if model.averaged else 0):
         copy(descent.coefficients[c], descent.average[c])

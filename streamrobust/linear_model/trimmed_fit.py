@@ -11,11 +11,11 @@ from streamrobust.compiler.state import State, scratch, setting
 
 from ..core.algebra import add_outer_products, copy, dot, fill
 from ..core.blocks import block_size_for
+from ..core.challenger import HELD_OUT
 from ..core.order import median, quantile
 from ..core.reservoir import Reservoir, block, block_means, partition
 from .ridge import Ridge, solve
 
-HELD_OUT = 4  # every fourth place judges the fit, which would flatter itself on its own events
 SCOUTING_STEPS, FINAL_STEPS = 2, 4
 TIED = 0.6  # with a smaller share of targets that differ from the median, ties can fill the better half
 SCATTERED = 0.1  # runs for each such target: with fewer they are a burst, or the end of a regime

@@ -85,7 +85,7 @@ class _RobustLoss(Saved, base.Metric):
     def get(self) -> float:
         """Return the loss, or NaN before the first event. It takes time in proportion to `window`."""
         losses, block_size = self._state, block_size_for(self.contamination)
-        if not losses.seen:
+        if not losses.reservoir.seen:
             return math.nan
         return float(_robust_mean(losses, losses.values[0], block_size, self.aggregator == "huber"))
 

@@ -10,10 +10,13 @@ import sys
 
 from streamrobust.compiler.jit import Floats, compiled, kernel
 from streamrobust.compiler.state import State, below, scratch, setting
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import add_scaled, copy, fill, multiply
 from ..core.order import quantile
-from ..core.risk import LEAST_PROBABILITY, Losses, log_loss, next_place, recorded, relative_loss, robust_mean
+from ..core.reservoir import held
+from ..core.risk import LEAST_PROBABILITY, Losses, log_loss, next_place, relative_loss, robust_mean
+from ..core.schedule import Schedule, is_due
 
 ROUNDS_PER_WINDOW = 32
 MARGIN = 2.5  # times the contamination may be outliers, in a window that has caught several bursts
@@ -25,10 +28,12 @@ _SMALLEST = sys.float_info.min
 class Matches(State):
     """`losses` holds regressors' absolute errors, or the probabilities that classifiers gave the labels."""
 
+    _migrations = (renamed({"due": "schedule.next"}),)
+
     classifier: bool = setting()
     contamination: float = setting()
     leader: int = below("candidates")
-    due: int
+    schedule: Schedule
     losses: Losses
     latest: Floats = scratch("candidates")
     leaders: Floats = scratch("window")
@@ -77,7 +82,7 @@ def _bounded_losses(state: Matches, model: int, unit: float, into: Floats) -> No
 @compiled
 def _winner(state: Matches) -> int:
     """Return the model that beats the leader by most, or the leader."""
-    count = recorded(state.losses)
+    count = held(state.losses.reservoir)
     leaders, differences = state.leaders[:count], state.differences[:count]
     copy(leaders, state.losses.values[state.leader])
     unit = max(quantile(leaders, max(0.5, 1.0 - MARGIN * state.contamination)), _SMALLEST)
@@ -100,6 +105,5 @@ def play(state: Matches, group: int) -> None:
     place = next_place(losses, group)
     for model in range(len(state.latest)):
         losses.values[model, place] = state.latest[model]
-    if losses.seen >= state.due:
+    if is_due(state.schedule, losses.reservoir.seen):
         state.leader = _winner(state)
-        state.due = losses.seen + 1 + recorded(losses) // ROUNDS_PER_WINDOW

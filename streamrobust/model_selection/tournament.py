@@ -9,8 +9,9 @@ from streamrobust.saving.envelope import Saved
 
 from ..core.fields import Event
 from ..core.risk import Losses, error_on, probability_on
+from ..core.schedule import Schedule
 from ..core.values import as_number, check_contamination, check_count, is_missing
-from .matches import Matches, play
+from .matches import ROUNDS_PER_WINDOW, Matches, play
 
 MOST_MODELS = 1000
 
@@ -35,6 +36,7 @@ class _Tournament(Saved, base.Estimator):
         losses = Losses(window=window, candidates=len(self.models), by_class=self._classifier)
         self._state = Matches(
             losses=losses,
+            schedule=Schedule(growth=1 / ROUNDS_PER_WINDOW, longest=window // ROUNDS_PER_WINDOW),
             classes=len(losses.ends),
             candidates=len(self.models),
             window=window,

@@ -12,9 +12,10 @@ from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.envelope import Saved
 
 from ..core.algebra import copy
-from ..core.bulk import LEAST_SCALE, bulk_mean_and_scale
 from ..core.fields import Absent, Event, Fields, absent_value, note_usage, pending
 from ..core.random import Random, seeded, uniform
+from ..core.reservoir import choose_place
+from ..core.scales import LEAST_SCALE, bulk_mean_and_scale
 from ..core.values import as_table, check_count, check_range
 
 MOST_FIELDS = 10_000
@@ -55,11 +56,9 @@ def _learn(state: _Scaling, values: Column) -> None:
     for i in range(len(values)):
         if math.isfinite(values[i]):
             slot = state.fields.slots[i]
-            before = state.seen[slot]
+            place = choose_place(state.seen[slot], capacity, state.window, draw)
             state.seen[slot] += 1
-            in_turn = before < capacity or state.window <= capacity
-            place = before % capacity if in_turn else int(draw * min(before + 1, state.window))
-            if 0 <= place < capacity:
+            if place >= 0:
                 state.samples[slot, place] = values[i]
             if state.seen[slot] >= state.due[slot] and state.seen[slot] > 0:
                 _measure(state, slot)

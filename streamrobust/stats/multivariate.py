@@ -12,7 +12,7 @@ from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.envelope import Saved
 
 from ..core.algebra import copy, fill
-from ..core.blocks import EARLY_BLOCKS, BlockMeans, block_size_for, closed_means, pool
+from ..core.blocks import BlockMeans, block_size_for, closed_means, closes_block, pool
 from ..core.fields import ABSENT, Absent, Event, Fields, absent_value, note_usage, pending, spread
 from ..core.order import median, median_and_mad
 from ..core.reweighting import leverage_weight
@@ -55,7 +55,7 @@ def _add(state: _VectorBlocks, values: Column) -> None:
             means[slot] += row[slot] / counts[slot] - means[slot] / counts[slot]
     state.seen += 1
     state.open_events += 1
-    if state.open_events >= min(state.size, state.seen // EARLY_BLOCKS):
+    if closes_block(state.open_events, state.size, state.seen):
         place = state.closed % len(state.work)
         for slot in range(len(row)):
             if listed[slot]:

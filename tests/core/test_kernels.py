@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from streamrobust.compiler.jit import kernel
-from streamrobust.core import algebra, blocks, order, random, reservoir, reweighting, scores
+from streamrobust.core import algebra, blocks, order, random, reservoir, reweighting, scales, scores
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 lengths = pytest.mark.parametrize("n", [1, 7, 8, 9, 26])
@@ -30,6 +30,7 @@ dot, add_scaled, add_outer_products, times_symmetric, cholesky, solve_lower, sol
     ],
 )
 select, quantile, median_and_mad = map(kernel, [order.select, order.quantile, order.median_and_mad])
+median_and_scale = kernel(scales.median_and_scale)
 m_estimate, uniform, permute = map(kernel, [scores.m_estimate, random.uniform, random.permute])
 
 
@@ -133,11 +134,23 @@ def test_a_residuals_weight_falls_and_its_pull_is_bounded():
     assert (weights * sizes)[sizes >= 5] == pytest.approx(0.04)
 
 
+@seeded
+@given(samples)
+def test_a_scale_is_the_mad_without_ties_and_is_zero_only_for_a_constant(values):
+    distinct = np.unique(values)
+    assert median_and_scale(distinct.copy()) == pytest.approx(median_and_mad(distinct.copy()), abs=1e-9)
+    assert (median_and_scale(values.round(3))[1] == 0) == (np.ptp(values.round(3)) == 0)
+
+
+def test_a_rare_flag_keeps_its_scale_among_as_many_spikes():
+    assert median_and_scale(np.repeat([0.0, 1.0, 1e9], [480, 12, 20])) == (0, order.MAD_TO_SIGMA)
+
+
 def test_a_running_scale_ignores_the_size_of_spikes():
     residuals, found = np.random.default_rng(0).normal(0, 3, 5000), []
     for spike in (1e3, 1e300):
-        scale, residuals[50::50] = reweighting.RunningScale(memory=512), spike
+        scale, residuals[50::50] = scales.RunningScale(memory=512), spike
         for residual in residuals:
-            reweighting.track_scale(scale, residual)
+            scales.track_scale(scale, residual)
         found.append(scale.sigma)
     assert found[0] == found[1] == pytest.approx(3, rel=0.15)

@@ -1,14 +1,18 @@
-"""The mean and deviation of the bulk of a sample: all of it, up to the first wide gap.
+"""Robust scales, beside the plain MAD of `order.median_and_mad`.
 
-On clean data, skewed or discrete too, they are close to the plain ones, which the median and MAD are not.
+- `median_and_scale`: the MAD of a sample with ties, such as flags and counts.
+- `bulk_mean_and_scale`: the plain mean and deviation after sigma clipping. On clean data, skewed or discrete
+  too, they are close to the plain ones, which the median and MAD are not.
+- `RunningScale`: the MAD of a stream of residuals, with no sample kept.
 """
 
 import math
 import sys
 
-from streamrobust.compiler.jit import Floats, compiled
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, setting
 
-from .order import median, quantile, select
+from .order import MAD_TO_SIGMA, median, quantile, select
 
 TRUSTED_SHARE = 0.75  # of the values, nearest their median: the rest may be outliers
 GAP = 5.0  # root mean square deviations of the bulk, past which a value is not part of it
@@ -16,6 +20,24 @@ LEAST_SCALE = 0.5  # of the typical deviation that is not 0: a flag has that sca
 _SMALLEST_STEPS = 10  # among ties, the bulk starts from the smallest tenth of the other deviations
 _MOST_ROUNDS = 30
 _LARGEST = sys.float_info.max
+
+
+@compiled
+def median_and_scale(values: Floats) -> tuple[float, float]:
+    """Return the median and the MAD, as a normal deviation, of values that are overwritten.
+
+    Values tied with the median count once, or a flag would have no scale. The fewer that remain, the lower
+    their quantile, since outliers make up more of them. Only a constant has a scale of 0.
+    """
+    centre, count = median(values), 0
+    for i in range(len(values)):
+        values[count] = abs(values[i] - centre)
+        count += int(values[count] > 0.0)
+    if count < len(values):
+        values[count] = 0.0
+        count += 1
+    share = 0.25 + 0.25 * count / len(values)
+    return centre, min(MAD_TO_SIGMA * quantile(values[:count], share), _LARGEST)
 
 
 @compiled
@@ -56,3 +78,26 @@ def bulk_mean_and_scale(values: Floats, work: Floats) -> tuple[float, float]:
         radius = GAP * step
     scale = max(math.sqrt(max(square - mean * mean, 0.0)), LEAST_SCALE * step)
     return centre + mean * unit, min(scale * unit, _LARGEST)
+
+
+class RunningScale(State):
+    """The running median of absolute residuals, as a normal deviation, in constant time and memory.
+
+    Frugal quantile tracking: each residual moves it up or down by the same small factor, so a spike
+    counts no more than any other.
+    """
+
+    memory: float = setting()
+    seen: int
+    sigma: float
+
+
+@inline
+def track_scale(scale: RunningScale, residual: float) -> None:
+    """Follow one finite residual. Exact zeros say nothing about the size of the others."""
+    size = MAD_TO_SIGMA * abs(residual)
+    if size == 0.0:
+        return
+    scale.seen += 1
+    factor = 1.0 + 3.0 / min(scale.seen, scale.memory)
+    scale.sigma = size if scale.seen == 1 else min(max(size, scale.sigma / factor), scale.sigma * factor)
