@@ -25,6 +25,8 @@ from numpy.typing import NDArray
 
 __all__ = ["Batch", "Processor", "Reject", "Result", "Snapshot", "StreamError"]
 
+ADJUSTABLE = "adjustable"
+
 
 class StreamError(Exception):
     """The run cannot go on. The message is one line that tells the user why."""
@@ -85,7 +87,10 @@ class Processor(Protocol):
     """Arrow batches in, Arrow batches out, with state that can be handed over and taken back."""
 
     def settings(self) -> dict[str, Any]:
-        """Return, as JSON values, everything that must be the same for saved state to be resumed."""
+        """Return, as JSON values, everything that must be the same for saved state to be resumed.
+
+        Those that may differ all the same are listed under "adjustable".
+        """
 
     def process(self, batch: Batch) -> Result:
         """Answer each row, then learn it. A bad row is rejected; a hopeless stream raises StreamError."""
@@ -114,7 +119,7 @@ def check_settings(saved: Mapping[str, Any], current: Mapping[str, Any], place: 
     changes = [
         f"{name} was {saved.get(name)!r} and is now {current.get(name)!r}"
         for name in sorted({*saved, *current})
-        if saved.get(name) != current.get(name)
+        if saved.get(name) != current.get(name) and name not in (ADJUSTABLE, *current.get(ADJUSTABLE, ()))
     ]
     if changes:
         raise StreamError(f"the settings differ from those saved in {place}: {'; '.join(changes)}")

@@ -1,5 +1,6 @@
 """The list of commands, and how the program ends."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -14,6 +15,8 @@ from .kafka_commands import broker, replay
 from .learn import learn, predict
 from .monitor import monitor
 from .terminal import Display
+
+YOUNG_OBJECTS = 100_000  # between collections: at Python's 700, each batch would walk the whole heap
 
 app = typer.Typer(
     add_completion=False,
@@ -42,6 +45,7 @@ def _program(
 
 def main() -> None:
     """Run the command line. Whatever the user can put right ends in one line and the status 1."""
+    gc.set_threshold(YOUNG_OBJECTS)
     try:
         app(prog_name="streamrobust")
     except StreamError as error:

@@ -88,7 +88,7 @@ def _describe_state(folder: Path) -> tuple[list[str], dict[str, Any]]:
 
 def _spelt(settings: dict[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
-        if value and name != "processor":
+        if value and name not in ("processor", "adjustable"):
             yield f"{name.replace('_', '-')} {','.join(value) if isinstance(value, list) else value}"
 
 

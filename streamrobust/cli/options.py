@@ -107,7 +107,7 @@ class RowOptions:
 @dataclass(kw_only=True)
 class ModelOptions:
     keys: Annotated[
-        list[str] | None, option("FIELD", "Keep one model for each value of this field.", FIELDS, "--key")
+        list[str] | None, option("A,B", "Keep one model for each value of these fields.", FIELDS, "--key")
     ] = None
     fields: Annotated[list[str] | None, option("A,B", "Use only these fields.", FIELDS)] = None
     ignore: Annotated[list[str] | None, option("A,B", "Leave these fields out.", FIELDS)] = None
@@ -119,9 +119,7 @@ class ModelOptions:
 
     @property
     def key(self) -> str | None:
-        if self.keys and len(self.keys) > 1:
-            raise typer.BadParameter("give it once: a key is one field", param_hint="--key")
-        return self.keys[0] if self.keys else None
+        return ",".join(self.keys or ()) or None
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a processor's parameters."""

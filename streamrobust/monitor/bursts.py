@@ -1,7 +1,8 @@
 """When a run of alerts is over, and whether it was a glitch or the start of a new normal."""
 
 import math
-from dataclasses import dataclass
+
+import msgspec
 
 FEWEST_QUIET, MOST_QUIET = 30, 300  # rows without an alert end a run: as many as it has lasted
 LASTING_ALERTS = 30  # on one side, after which a run that is still going is called a change of regime
@@ -11,8 +12,7 @@ KEPT_SHARE = 1 / 3  # of the mean departure: a field with less left of it has co
 NEXT_ROWS = 5  # over which a cycle does not move far
 
 
-@dataclass
-class Burst:
+class Burst(msgspec.Struct):
     """A run of alerts, seen through the field that led the first of them.
 
     The rows after it are compared with `baseline` and `level`. Without a time, those are the first expected

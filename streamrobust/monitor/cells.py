@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamrobust_connectors import Batch, Reject
 from streamrobust_connectors.formats.encoding import iso_times
 from streamrobust_connectors.formats.messages import as_text
+from streamrobust_connectors.names import fold, rejoined
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -49,12 +50,6 @@ class Labels(NamedTuple):
     def to_arrow(self, rows: Ints | slice = slice(None)) -> pa.Array:
         codes = self.codes[rows]
         return pa.array(self.texts, pa.string()).take(pa.array(codes, mask=codes < 0))
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def fold(name: str) -> str:
-    """Drop what people do not see as part of a name: letter case, spare spaces, how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def is_within(name: str, groups: Iterable[str]) -> bool:
@@ -94,9 +89,14 @@ class Cells:
         self._rejects = list(batch.rejects)
         self.missing = sorted({word.strip().lower() for word in missing})
         self._sentinels = to_numbers(pa.array(self.missing, pa.string())).values if missing else ()
+        self._has_commas = any("," in name for name in self.columns)
         self._spellings: dict[str, list[str]] = {}
         for name in sorted(self.columns):
             self._spellings.setdefault(fold(name), []).append(name)
+
+    def whole(self, names: Sequence[str]) -> list[str]:
+        """Mend a list of names that was split at a comma in one of them."""
+        return rejoined(names, self.columns) if self._has_commas else list(names)
 
     def find(self, name: str) -> pa.Array | None:
         """Return the column that a user means by this name."""

@@ -1,18 +1,21 @@
 """Which columns are fields. It is decided row by row, so it does not depend on where batches are cut."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import astuple, dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from streamrobust.core.values import is_row_index
 
 from .cells import Cells, Floats, Ints, Labels, Mask, Numbers, fold, is_within, listing, to_labels, to_mask
+from .key_columns import KeyColumns
+from .reader import MAX_NAMES, FieldStage
+from .rows import Rows
+from .stages import Models
 
 MAX_FIELDS = 256  # a model costs the square of its fields
-MAX_NAMES = 2_000  # columns of any kind that are kept track of
 TRIAL_VALUES = 100  # a column's kind is settled by this many values
 NUMBERS_PER_TEXT = 4  # a column with more text than this among its numbers holds codes, not readings
 MAX_CATEGORIES = 50  # of one text column; later ones share the intercept
@@ -20,8 +23,7 @@ MAX_CANDIDATES = 200  # distinct texts of one column that are remembered in case
 MIXED = 10  # a column with so many of both numbers and texts may have a word for no value
 
 
-@dataclass
-class _Column:
+class _Column(msgspec.Struct):
     """What a column has held on trial, and how often each of its first texts has come, up to twice."""
 
     numbers: int = 0
@@ -29,7 +31,7 @@ class _Column:
     passed: int = 0  # texts that came before it looked numeric, and so rejected no row
     rejected: int = 0
     word: str | None = None  # its first text
-    sightings: dict[str, int] = field(default_factory=dict)
+    sightings: dict[str, int] = {}
 
     @property
     def settled(self) -> bool:
@@ -44,15 +46,13 @@ class _Column:
         return (self.rejected if self.numeric else self.numbers if self.settled else 0) >= MIXED
 
 
-class Table(NamedTuple):
-    """The fields of a batch in the order in which they joined, each with the row where it did."""
-
-    names: tuple[str, ...]
-    joined: list[int]
-    columns: list[Floats]
+class FieldsState(msgspec.Struct):
+    names: list[str] = []
+    columns: dict[str, _Column] = {}
+    overflow: bool = False
 
 
-class FieldChoice:
+class FieldChoice(FieldStage):
     """Finds the fields of a stream.
 
     A column joins with its first number. Text in a column that has so far been numeric rejects its row.
@@ -63,33 +63,35 @@ class FieldChoice:
     chosen
         Use exactly these columns. They are numeric from the start, unless `categories` is set.
     excluded
-        Columns that are never fields.
+        Columns that are never fields, besides the key's.
     ignored
         The same, with all that is nested in them.
     """
 
     def __init__(
-        self, chosen: Sequence[str], excluded: Collection[str], ignored: Collection[str], *, categories: bool
+        self,
+        keys: KeyColumns,
+        chosen: Sequence[str],
+        excluded: Sequence[str],
+        ignored: Sequence[str],
+        *,
+        categories: bool,
     ) -> None:
         if len(chosen) > MAX_FIELDS:
             raise ValueError(f"{len(chosen):,} fields were chosen, and the limit is {MAX_FIELDS}")
-        if clash := [name for name in chosen if fold(name) in map(fold, [*excluded, *ignored])]:
+        if clash := [name for name in chosen if fold(name) in map(fold, [*keys.names, *excluded, *ignored])]:
             raise ValueError(f"{clash[0]!r} cannot be a field, since it is ignored or has another role")
-        self.names: list[str] = []
-        self._chosen = chosen
-        self._excluded = {fold(name) for name in excluded}
-        self._ignored = ignored
+        self.state = FieldsState()
+        self._keys, self._chosen, self._excluded, self._ignored = keys, chosen, excluded, ignored
         self._categories = categories
-        self._columns: dict[str, _Column] = {}
-        self._overflow = False
 
-    def read(self, cells: Cells) -> Table:
-        """Return the fields of a batch, and reject its rows that have text in a numeric one."""
+    def read(self, cells: Cells, rows: Rows) -> None:
+        """Add the fields, and reject the rows that have text in a numeric one."""
         found: dict[str, Floats] = {}
         newcomers: list[tuple[int, str]] = []
-        known = set(self.names)
+        known = set(self.state.names)
         for name, column in self._candidates(cells):
-            seen = self._columns[name]
+            seen = self.state.columns[name]
             is_category = np.ones(len(column), bool)
             if seen.numeric or not seen.settled:
                 found[name], is_bad, is_category = _try(seen, column, cells.numbers(column))
@@ -106,62 +108,72 @@ class FieldChoice:
         newcomers = sorted(
             {n: (row, n) for row, n in newcomers if n not in known}.values(), key=_by_row_and_name
         )
-        room = MAX_FIELDS - len(self.names)
-        self._overflow |= len(newcomers) > room
-        joined = [0] * len(self.names) + [row for row, _ in newcomers[:room]]
-        self.names += [name for _, name in newcomers[:room]]
+        room = MAX_FIELDS - len(self.state.names)
+        self.state.overflow |= len(newcomers) > room
+        joined = [0] * len(self.state.names) + [row for row, _ in newcomers[:room]]
+        self.state.names += [name for _, name in newcomers[:room]]
         absent = np.full(len(cells.positions), np.nan)
-        return Table(tuple(self.names), joined, [found.get(name, absent) for name in self.names])
+        rows.names, rows.joined = tuple(self.state.names), joined
+        rows.columns = [found.get(name, absent) for name in rows.names]
 
     def _candidates(self, cells: Cells) -> list[tuple[str, pa.Array]]:
-        if self._chosen:
-            for name in self._chosen:
-                self._columns.setdefault(name, _Column(0 if self._categories else TRIAL_VALUES))
-            return [(name, cells.column(name)) for name in sorted(set(self._chosen))]
+        if chosen := cells.whole(self._chosen):
+            for name in chosen:
+                self.state.columns.setdefault(name, _Column(0 if self._categories else TRIAL_VALUES))
+            return [(name, cells.column(name)) for name in sorted(set(chosen))]
+        excluded = {fold(name) for name in (*self._keys.names, *cells.whole(self._excluded))}
+        ignored = cells.whole(self._ignored)
         columns = {
             name: column
             for name, column in cells.columns.items()
-            if not (fold(name) in self._excluded or is_within(name, self._ignored) or is_row_index(name))
+            if not (fold(name) in excluded or is_within(name, ignored) or is_row_index(name))
         }
         new = [
             (0 if cells.fixed else int(to_mask(column.is_valid()).argmax()), name)
             for name, column in columns.items()
-            if name not in self._columns and (cells.fixed or column.null_count < len(column))
+            if name not in self.state.columns and (cells.fixed or column.null_count < len(column))
         ]
-        room = MAX_NAMES - len(self._columns)
-        self._overflow |= len(new) > room
-        self._columns |= {name: _Column() for _, name in sorted(new)[:room]}
-        return [(name, columns[name]) for name in sorted(columns) if name in self._columns]
+        room = MAX_NAMES - len(self.state.columns)
+        self.state.overflow |= len(new) > room
+        self.state.columns |= {name: _Column() for _, name in sorted(new)[:room]}
+        return [(name, columns[name]) for name in sorted(columns) if name in self.state.columns]
 
     def seen(self) -> list[str]:
-        """Return the names of the columns that have been considered."""
-        return list(self._columns)
+        return list(self.state.columns)
 
     def used(self) -> list[str]:
         """Return the columns that count as numbers now."""
-        return [name for name in self.names if name in self._columns and self._columns[name].numeric]
+        return [
+            name
+            for name in self.state.names
+            if name in self.state.columns and self.state.columns[name].numeric
+        ]
 
     def encoded(self) -> dict[str, list[str]]:
         """Return the columns of text that have flags, with the values that do."""
-        names = set(self.names)
-        texts = ((name, seen.sightings) for name, seen in self._columns.items() if not seen.numeric)
+        names = set(self.state.names)
+        texts = ((name, seen.sightings) for name, seen in self.state.columns.items() if not seen.numeric)
         flagged = {name: [text for text in seen if f"{name}={text}" in names] for name, seen in texts}
         return {name: values for name, values in flagged.items() if values}
 
-    def summary(self) -> list[str]:
+    def summary(self, models: Models) -> list[str]:
         used = self.used()
-        rest = {name: seen for name, seen in self._columns.items() if name not in used}
+        rest = {name: seen for name, seen in self.state.columns.items() if name not in used}
         encoded = list(self.encoded())
         groups = {
             "Fields used": sorted(used, key=fold),
             "Text encoded": encoded,
-            "Text among the first numbers counted as missing": [n for n in used if self._columns[n].passed],
+            "Text among the first numbers counted as missing": [
+                n for n in used if self.state.columns[n].passed
+            ],
             "Not used (text)": [
                 n for n, seen in rest.items() if seen.texts and not seen.numeric and n not in encoded
             ],
-            "Not used (no values)": [n for n, seen in rest.items() if not seen.texts and n not in self.names],
+            "Not used (no values)": [
+                n for n, seen in rest.items() if not seen.texts and n not in self.state.names
+            ],
         }
-        if self._overflow:
+        if self.state.overflow:
             groups[f"Not used (past the limit of {MAX_FIELDS} fields; choose with --fields)"] = [
                 name for name, seen in rest.items() if seen.numeric
             ] or ["further names"]
@@ -170,7 +182,9 @@ class FieldChoice:
 
     def _notes(self) -> list[str]:
         notes = []
-        if mixed := [f"{name} ({seen.word!r:.30})" for name, seen in self._columns.items() if seen.mixed]:
+        if mixed := [
+            f"{name} ({seen.word!r:.30})" for name, seen in self.state.columns.items() if seen.mixed
+        ]:
             notes.append(
                 f"Note: Text is mixed with numbers in {listing(mixed)}. "
                 "If it means no value, pass it to --missing."
@@ -180,14 +194,6 @@ class FieldChoice:
                 f"Note: Only {MAX_CATEGORIES} values of a column get flags, which {listing(full)} reached."
             )
         return notes
-
-    def export(self) -> dict[str, Any]:
-        columns = {name: astuple(seen) for name, seen in self._columns.items()}
-        return {"names": self.names, "columns": columns, "overflow": self._overflow}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        self.names, self._overflow = list(saved["names"]), saved["overflow"]
-        self._columns = {name: _Column(*values) for name, values in saved["columns"].items()}
 
 
 def flag(labels: Labels, text: str) -> Floats:

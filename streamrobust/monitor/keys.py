@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from .cells import Ints
@@ -18,7 +19,7 @@ class Group(NamedTuple):
     rows: slice
 
 
-class Stretch(NamedTuple):
+class Cut(NamedTuple):
     """Consecutive rows among which no key is evicted.
 
     Attributes
@@ -34,39 +35,50 @@ class Stretch(NamedTuple):
     evicted: list[str]
 
 
+class KeyTableState(msgspec.Struct):
+    last_seen: dict[str, int] = {}
+    evictions: int = 0
+
+
 class KeyTable:
     """The position at which each key was last seen. When a new key finds it full, the stalest tenth goes."""
 
+    name = "keys"
+
     def __init__(self, limit: int) -> None:
-        self.last_seen: dict[str, int] = {}
-        self.evictions = 0
+        self.state = KeyTableState()
         self._limit = limit
 
-    def stretches(self, codes: Ints, keys: list[str], positions: Ints) -> Iterator[Stretch]:
+    def cuts(self, codes: Ints, keys: list[str], positions: Ints) -> Iterator[Cut]:
         """Cut rows into stretches, and note their keys. `codes` are indices into `keys`."""
-        start, span = 0, len(codes)
+        last_seen, start, span = self.state.last_seen, 0, len(codes)
         while start < len(codes):
-            is_full = len(self.last_seen) == self._limit and keys[codes[start]] not in self.last_seen
+            is_full = len(last_seen) >= self._limit and keys[codes[start]] not in last_seen
             evicted = self._evict() if is_full else []
             order, groups = _group(codes[start : start + span], keys)
-            arrivals = sorted(order[group.rows.start] for group in groups if group.key not in self.last_seen)
-            if len(arrivals) > (room := self._limit - len(self.last_seen)):
+            arrivals = sorted(order[group.rows.start] for group in groups if group.key not in last_seen)
+            if len(arrivals) > (room := max(0, self._limit - len(last_seen))):
                 order, groups = _group(codes[start : start + arrivals[room]], keys)
             order += start
             lasts = positions[order[[group.rows.stop - 1 for group in groups]]]
-            self.last_seen.update(zip((group.key for group in groups), lasts.tolist(), strict=True))
-            yield Stretch(order, groups, evicted)
-            start, span = (
-                start + len(order),
-                2 * len(order),
-            )  # looking further would be wasted on the next cut
+            last_seen.update(zip((group.key for group in groups), lasts.tolist(), strict=True))
+            yield Cut(order, groups, evicted)
+            start += len(order)
+            span = 2 * len(order)  # looking further would be wasted on the next cut
+
+    def summary(self, key: str | None) -> list[str]:
+        line = f"Keys: {len(self.state.last_seen):,} of {key}"
+        if evictions := self.state.evictions:
+            line += f"; {evictions:,} models were dropped to stay within --max-keys {self._limit}"
+        return [line] if key else []
 
     def _evict(self) -> list[str]:
-        stalest = sorted(self.last_seen, key=self.last_seen.__getitem__)
-        evicted = stalest[: max(1, int(EVICTED_SHARE * self._limit))]
+        last_seen = self.state.last_seen
+        stalest = sorted(last_seen, key=last_seen.__getitem__)
+        evicted = stalest[: len(last_seen) - self._limit + max(1, int(EVICTED_SHARE * self._limit))]
         for key in evicted:
-            del self.last_seen[key]
-        self.evictions += len(evicted)
+            del last_seen[key]
+        self.state.evictions += len(evicted)
         return evicted
 
 

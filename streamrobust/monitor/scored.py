@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from .cells import Floats, Ints
-from .incidents import Record
 from .keys import Group
+from .stages import Record
 
 
 @dataclass(frozen=True, kw_only=True)

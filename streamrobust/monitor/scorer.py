@@ -1,52 +1,103 @@
 """Each key's detectors, and how their scores become one."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
+import msgspec
 import numpy as np
 
 from streamrobust.anomaly import RobustDetector, SeriesDetector
-from streamrobust.anomaly.explanation import MinChange
+from streamrobust.anomaly.explanation import MinChange, check_min_change
 
 from .cells import Floats, Ints, fold
+from .stages import KeyStage, Models, Stretch
 
 SEED = 0  # a resumed or replayed run must give the same scores
 HELD_ROWS = 20  # well within the warm-up of both detectors, in which every score is 0
 TWO_CHANCES = math.log10(2)  # two detectors raise twice the false alarms of one
 
 
-class Detectors:
+class Detectors(msgspec.Struct):
     """One key's check across fields and, if there is a time, its check of each field along time.
 
     They are built only once the key has a few rows, so that a long tail of rare keys costs little.
     """
 
-    def __init__(self, *, timed: bool, min_change: MinChange) -> None:
-        self.across: RobustDetector | None = None
-        self.along: SeriesDetector | None = None
-        self._timed = timed
-        self._min_change = min_change
-        self._held: list[tuple[tuple[str, ...], Floats, Floats]] = []
+    across: RobustDetector | None = None
+    along: SeriesDetector | None = None
+    held: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]] = []  # names, times and values
+    alerts: int = 0
 
-    def holds(self, names: tuple[str, ...], times: Floats, values: Floats) -> bool:
+
+class ScoringState(msgspec.Struct):
+    judged: bool = False  # whether any score was above 0
+    evicted_alerts: int = 0
+
+
+class Scoring(KeyStage[Detectors]):
+    """Scores each row, then learns it. Leaves a `ScoreBuffer`.
+
+    `margins` asks for the bands that observers draw, and `rows` tells how many rows have been scored.
+    """
+
+    name = "scores"
+    KeyState = Detectors
+
+    def __init__(
+        self, *, timed: bool, rate: float, min_change: MinChange, margins: bool, rows: Callable[[], int]
+    ) -> None:
+        self.state = ScoringState()
+        self._timed, self._threshold, self._margins, self._rows = timed, -math.log10(rate), margins, rows
+        self._min_change = check_min_change(min_change or None)
+        if isinstance(self._min_change, dict):
+            self._min_change = {fold(name): size for name, size in self._min_change.items()}
+
+    def run(self, stretch: Stretch) -> None:
+        times = stretch.extras["time"] / 1e6 if self._timed else None
+        found = ScoreBuffer(
+            stretch.names, stretch.positions, times, stretch.values, self._threshold, margins=self._margins
+        )
+
+        def score(detectors: Detectors, at: slice) -> None:
+            if detectors.across is None and self._holds(detectors, found, at):
+                found.expected[at] = np.nan
+            found.fill(detectors, at)
+
+        if stretch.names:
+            stretch.for_each_key(self, score)
+        found.close()
+        stretch.put(found)
+        self.state.judged |= bool(found.scores.any())
+        self.state.evicted_alerts += sum(detectors.alerts for _, detectors in self.states(stretch.evicted))
+        starts = [rows.start for _, rows in stretch.groups]
+        for index in np.searchsorted(
+            starts, np.flatnonzero(found.scores >= found.threshold), "right"
+        ).tolist():
+            stretch.models[stretch.groups[index - 1].key].states[self.name].alerts += 1
+
+    def _holds(self, detectors: Detectors, found: "ScoreBuffer", at: slice) -> bool:
         """Keep a young key's rows for later, or else build the detectors and teach them those kept."""
-        if len(values) + sum(len(held) for *_, held in self._held) <= HELD_ROWS:
-            self._held.append((names, times.copy(), values.copy()))
+        if at.stop - at.start + sum(len(values) for *_, values in detectors.held) <= HELD_ROWS:
+            detectors.held.append((_folded(found.names), found.times[at].copy(), found.values[at].copy()))
             return True
-        self.across = RobustDetector(min_change=self._min_change, absent="missing", seed=SEED)
+        detectors.across = RobustDetector(min_change=self._min_change, absent="missing", seed=SEED)
         if self._timed:
-            self.along = SeriesDetector(time="time", min_change=self._min_change, absent="missing")
-        while self._held:
-            names, times, values = self._held.pop(0)
-            sheet = Sheet(names, np.arange(len(values)), times if self._timed else None, values, math.inf)
-            sheet.fill(self, slice(None))
+            detectors.along = SeriesDetector(time="time", min_change=self._min_change, absent="missing")
+        while detectors.held:
+            names, times, values = detectors.held.pop(0)
+            early = ScoreBuffer(
+                names, np.arange(len(times)), times if self._timed else None, values, math.inf
+            )
+            early.fill(detectors, slice(None))
         return False
 
-    def export(self) -> list[Any]:
-        return [self.across, self.along, self._held]
-
-    def restore(self, saved: list[Any]) -> None:
-        self.across, self.along, self._held = saved
+    def summary(self, models: Models) -> list[str]:
+        alerts = self.state.evicted_alerts + sum(detectors.alerts for _, detectors in self.states(models))
+        share = alerts / max(self._rows(), 1)
+        lines = [f"Alerts: {alerts:,} ({share:.2%} of rows) with a score of {self._threshold:.3g} or more"]
+        if self._rows() and not self.state.judged:
+            lines.append("Note: Every score was 0. The first 60 or so rows of each key are not judged.")
+        return lines
 
 
 class _Findings:
@@ -59,7 +110,7 @@ class _Findings:
         return self.scores[at], self.expected[at], self.shares[at]
 
 
-class Sheet:
+class ScoreBuffer:
     """A stretch of rows, sorted by key. Each key's detectors `fill` their slice, and then it is `closed`.
 
     Times are in seconds, and NaN if there are none. `expected` and `shares` are sure to mean something only
@@ -91,8 +142,6 @@ class Sheet:
     def fill(self, detectors: Detectors, at: slice) -> None:
         """Score each of a key's rows, then learn it."""
         names, values, threshold = self._folded, self.values[at], self._own_threshold
-        if detectors.across is None and detectors.holds(names, self.times[at], values):
-            self.expected[at] = np.nan
         if detectors.along is not None:
             margins = None if self.margins is None else self.margins[at]
             detectors.along._watch(names, self.times[at], values, threshold, *self._main.part(at), margins)

@@ -5,9 +5,9 @@ the probability of each class. NaN means that there is none.
 """
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -36,8 +36,8 @@ class Regression:
     name = "regression"
     complaint = "is not a number"
 
-    def __init__(self) -> None:
-        self.classes: list[str] = []
+    def __init__(self, classes: list[str]) -> None:
+        self.classes = classes
         self.width = 1
         self.columns = {"prediction": pa.float64(), "target": pa.float64()}
 
@@ -76,8 +76,8 @@ class Classification:
     name = "classification"
     complaint = f"is over the limit of {MAX_CLASSES} classes (for a quantity, pass --task regression)"
 
-    def __init__(self) -> None:
-        self.classes: list[str] = []
+    def __init__(self, classes: list[str]) -> None:
+        self.classes = classes
         self.columns = {"prediction": pa.string(), "probability": pa.float64(), "target": pa.string()}
 
     @property
@@ -90,7 +90,7 @@ class Classification:
     def encode(self, column: pa.Array) -> tuple[Floats, Mask]:
         codes, spellings = to_labels(column)
         labels = [class_name(text) for text in spellings]
-        self.classes = list(dict.fromkeys(self.classes + labels))[:MAX_CLASSES]
+        self.classes[:] = list(dict.fromkeys(self.classes + labels))[:MAX_CLASSES]
         index = {label: float(code) for code, label in enumerate(self.classes)}
         targets = np.array([*(index.get(label, np.nan) for label in labels), np.nan])[codes]
         return targets, np.isnan(targets) & (codes >= 0)
@@ -131,54 +131,45 @@ Task = Regression | Classification
 TASKS: dict[str, type[Task]] = {"regression": Regression, "classification": Classification}
 
 
-class Trial:
+class Trial(msgspec.Struct):
     """The first targets of a stream, as text, until they show the task."""
 
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-        self._numbers = 0
-        self._distinct: set[float] = set()
-        self._words: set[str] = set()
+    texts: list[str] = []
+    numbers: int = 0
+    distinct: list[float] = []
+    words: list[str] = []
 
     def add(self, text: str, number: float) -> bool:
         """Take in a target, and tell whether the task is now plain."""
         self.texts.append(text)
         if number == number:
-            self._numbers += 1
-            self._distinct.add(number)
+            self.numbers += 1
+            self.distinct += [number] * (number not in self.distinct)
         else:
-            self._words.add(text)
+            self.words += [text] * (text not in self.words)
         if not self._is_numeric():
-            return (len(self.texts) if len(self._words) > 1 else self._numbers) >= TRIAL_TEXTS
-        distinct = len(self._distinct)
+            return (len(self.texts) if len(self.words) > 1 else self.numbers) >= TRIAL_TEXTS
+        distinct = len(self.distinct)
         return distinct > MOST_NUMBERED_CLASSES or (distinct > 1 and len(self.texts) >= TRIAL_NUMBERS)
 
-    def verdict(self) -> Task:
+    def verdict(self) -> str:
         """Classes are text, 0 and 1, or a few whole numbers that repeat."""
-        few = len(self._distinct) <= min(MOST_NUMBERED_CLASSES, self._numbers / 2)
-        numbered = self._distinct <= {0, 1} or (few and all(map(float.is_integer, self._distinct)))
-        return Classification() if numbered or not self._is_numeric() else Regression()
+        few = len(self.distinct) <= min(MOST_NUMBERED_CLASSES, self.numbers / 2)
+        numbered = set(self.distinct) <= {0, 1} or (few and all(map(float.is_integer, self.distinct)))
+        return Classification.name if numbered or not self._is_numeric() else Regression.name
 
     def _is_numeric(self) -> bool:
         """One word among many different numbers, such as "pending", is no class however often it comes."""
-        is_status = len(self._words) == 1 and len(self._distinct) > MOST_NUMBERED_CLASSES
-        return is_status or bool(is_mostly_numbers(self._numbers, len(self.texts) - self._numbers))
-
-    def export(self) -> list[Any]:
-        return [self.texts, self._numbers, sorted(self._distinct), sorted(self._words)]
-
-    def restore(self, saved: list[Any]) -> None:
-        self.texts, self._numbers = saved[:2]
-        self._distinct, self._words = map(set, saved[2:])
+        is_status = len(self.words) == 1 and len(self.distinct) > MOST_NUMBERED_CLASSES
+        return is_status or bool(is_mostly_numbers(self.numbers, len(self.texts) - self.numbers))
 
 
-@dataclass
-class Runs:
+class Runs(msgspec.Struct):
     """How often the class changes from one target to the next, which shows a file sorted by class."""
 
-    counts: list[int] = field(default_factory=lambda: [0] * MAX_CLASSES)
+    counts: list[int] = msgspec.field(default_factory=lambda: [0] * MAX_CLASSES)
     changes: int = 0
-    last: list[int] = field(default_factory=list)
+    last: list[int] = []
 
     def add(self, targets: Floats) -> None:
         codes = _codes(targets[~np.isnan(targets)])

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,8 @@ from streamrobust.core.times import ticks_per_second
 from streamrobust_connectors import StreamError
 
 from .cells import Cells, Ints, is_numeric, plain, to_labels, to_mask, to_numbers
+from .rows import Rows
+from .stages import Models, ReadStage
 
 TIME = pa.timestamp("us", "UTC")
 NO_TIME = np.iinfo(np.int64).min
@@ -33,8 +36,15 @@ _WRITTEN = (
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Clock:
-    """Reads the time of each row. A time without a zone is taken to be in UTC.
+class ClockState(msgspec.Struct):
+    order: str | None = None  # of day and month, as the stream has shown it
+    last: list[int] = []
+    steps: tuple[int, int] = (0, 0)  # back and forth
+
+
+class Clock(ReadStage):
+    """Reads the extras "time", in microseconds since 1970, and "offset", the seconds that the stamp's zone is
+    ahead of UTC. A time without a zone is taken to be in UTC.
 
     Parameters
     ----------
@@ -45,58 +55,62 @@ class Clock:
         the day or the month comes first, and a number is an epoch time whose unit follows from its size.
     """
 
+    name = "clock"
+
     def __init__(self, names: list[str], format: str | None) -> None:
         if format is not None and format not in FORMATS and "%" not in format:
             raise ValueError(
                 f"the time format must be one of {', '.join(FORMATS)} or a pattern such as %d/%m/%Y"
             )
-        self.names = names
-        self._format = format
-        self._order = format if format in ORDERS else None
-        self._last: list[int] = []
-        self._steps = [0, 0]  # back and forth
+        self.state = ClockState()
+        self._names, self._format = names, format
 
-    @property
-    def runs_backwards(self) -> bool:
-        """Whether nearly all steps from one row to the next went back in time."""
-        return self._steps[0] > BACKWARD_STEPS * (self._steps[1] + 1)
+    def summary(self, models: Models) -> list[str]:
+        back, forth = self.state.steps
+        note = "Note: Time mostly ran backwards, so no trend or cycle was learned: sort by time."
+        return [note] if back > BACKWARD_STEPS * (forth + 1) else []
 
-    def read(self, cells: Cells) -> Ints:
-        """Return the times, and reject the rows that have none."""
-        columns = [plain(cells.column(name)) for name in self.names]
+    def read(self, cells: Cells, rows: Rows) -> None:
+        """Add the times, and reject the rows that have none."""
+        names, state = cells.whole(self._names), self.state
+        columns = [plain(cells.column(name)) for name in names]
         column = columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(_text, columns), " ")
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            times = _from_arrow(column)
+            times, offsets = _from_arrow(column), _zone_offsets(column)
         elif self._format and self._format not in FORMATS:
-            times = _by_pattern(column, self._format)
+            times, offsets = _by_pattern(column, self._format)
+        elif is_numeric(column.type):
+            times, offsets = self._from_numbers(column), np.zeros(len(column), np.int64)
         else:
-            times = self._from_numbers(column) if is_numeric(column.type) else self._from_text(_text(column))
+            times, offsets = self._from_text(_text(column))
         times = np.where((times >= FIRST) & (times < LAST), times, NO_TIME)
-        known = np.concatenate([np.array(self._last, np.int64), times[times != NO_TIME]])
+        known = np.concatenate([np.array(state.last, np.int64), times[times != NO_TIME]])
         steps = np.diff(known)
-        self._steps = [self._steps[0] + int((steps < 0).sum()), self._steps[1] + int((steps > 0).sum())]
-        self._last = known[-1:].tolist()
-        name = ",".join(self.names)
+        state.steps = state.steps[0] + int((steps < 0).sum()), state.steps[1] + int((steps > 0).sum())
+        state.last = known[-1:].tolist()
+        name = ",".join(names)
         cells.reject(to_mask(column.is_null(nan_is_null=True)), f"{name!r} has no value")
         tried = f" in the format {self._format}" if self._format else " (see --time-format)"
         cells.reject(times == NO_TIME, f"{name!r} is not a time{tried}", column)
-        return times
+        rows.extras |= {"time": times, "offset": offsets}
 
-    def _from_text(self, column: pa.Array) -> Ints:
+    def _from_text(self, column: pa.Array) -> tuple[Ints, Ints]:
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")) if self._format is None else ():
             try:
                 column[:100].cast(kind)  # a cast is slow to fail on a long column
                 if not pc.any(pc.match_substring_regex(column, r"^.{11,13}(?:$|[-+Z])|^.{13}[0-9]")).as_py():
-                    return _from_arrow(column.cast(kind))
+                    offsets = _iso_offsets(column) if kind.tz else np.zeros(len(column), np.int64)
+                    return _from_arrow(column.cast(kind)), offsets
             except pa.ArrowInvalid:
                 pass
-        day_first, month_first = _from_writing(column)
+        day_first, month_first, offsets = _from_writing(column)
         times = np.maximum(day_first, month_first)
-        if self._order is None and len(telling := np.flatnonzero(day_first != month_first)):
+        given = self._format if self._format in ORDERS else None
+        if not (given or self.state.order) and len(telling := np.flatnonzero(day_first != month_first)):
             self._choose_order(column, day_first, month_first, telling)
-        if self._order:
-            times = day_first if self._order == "day-first" else month_first
-        return np.where(times == NO_TIME, self._from_numbers(column, times), times)
+        if order := given or self.state.order:
+            times = day_first if order == "day-first" else month_first
+        return np.where(times == NO_TIME, self._from_numbers(column, times), times), offsets
 
     def _choose_order(self, column: pa.Array, day_first: Ints, month_first: Ints, telling: Ints) -> None:
         row = int(telling[0])
@@ -105,7 +119,7 @@ class Clock:
                 f"cannot tell the day from the month in {column[row].as_py()!r}: "
                 "pass --time-format day-first or month-first"
             )
-        self._order = ORDERS[int(day_first[row] == NO_TIME)]
+        self.state.order = ORDERS[int(day_first[row] == NO_TIME)]
 
     def _from_numbers(self, column: pa.Array, written: Ints | None = None) -> Ints:
         values = to_numbers(column).values
@@ -114,15 +128,9 @@ class Clock:
         if self._format in TICKS:
             return _whole(values * TICKS[self._format])
         rows = np.flatnonzero(~np.isnan(values))
-        if len(rows) and not self._last and (written is None or (written[: rows[0]] == NO_TIME).all()):
+        if len(rows) and not self.state.last and (written is None or (written[: rows[0]] == NO_TIME).all()):
             _check_epoch(values[rows[0]])
         return _whole(values * (SECOND / ticks_per_second(values)))
-
-    def export(self) -> dict[str, Any]:
-        return {"order": self._order, "last": self._last, "steps": self._steps}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        self._order, self._last, self._steps = saved["order"], saved["last"], saved["steps"]
 
 
 def _check_epoch(first: float) -> None:
@@ -150,20 +158,39 @@ def _from_arrow(column: pa.Array) -> Ints:
     return np.asarray(times.fill_null(NO_TIME).to_numpy())
 
 
-def _by_pattern(column: pa.Array, pattern: str) -> Ints:
-    def read(text: str) -> int:
+def _zone_offsets(column: pa.Array) -> Ints:
+    if getattr(column.type, "tz", None) in (None, "UTC"):
+        return np.zeros(len(column), np.int64)
+    return (_from_arrow(pc.local_timestamp(column)) - _from_arrow(column)) // SECOND
+
+
+def _iso_offsets(column: pa.Array) -> Ints:
+    """Read the endings of valid ISO 8601 times: Z, ±hh, ±hhmm or ±hh:mm."""
+    endings = pc.utf8_slice_codeunits(column, -6).dictionary_encode()
+    found = pc.extract_regex(endings.dictionary, r"(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d*)$")
+    offsets = [
+        int(it["sign"] + "60") * (60 * int(it["hours"]) + int(it["minutes"] or 0)) if it else 0
+        for it in found.to_pylist()
+    ]
+    return np.array([*offsets, 0])[endings.indices.fill_null(-1).to_numpy()]
+
+
+def _by_pattern(column: pa.Array, pattern: str) -> tuple[Ints, Ints]:
+    def read(text: str) -> tuple[int, int]:
         try:
             time = datetime.strptime(text, pattern)
         except ValueError:
-            return NO_TIME
-        return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+            return NO_TIME, 0
+        since = time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH
+        return since // timedelta(microseconds=1), (time.utcoffset() or timedelta()) // timedelta(seconds=1)
 
     codes, texts = to_labels(column)
-    return np.array([*map(read, texts), NO_TIME])[codes]
+    times, offsets = np.array([*map(read, texts), (NO_TIME, 0)]).T
+    return times[codes], offsets[codes]
 
 
-def _from_writing(column: pa.Array) -> tuple[Ints, Ints]:
-    """Read dates with the day first and with the month first. Most spellings leave no choice."""
+def _from_writing(column: pa.Array) -> tuple[Ints, Ints, Ints]:
+    """Read dates with the day first and with the month first, which seldom differ, and their offsets."""
     found = pc.extract_regex(pc.utf8_lower(pc.utf8_trim_whitespace(column)), _WRITTEN)
     parts = {
         part.name: values.fill_null("") for part, values in zip(found.type, found.flatten(), strict=True)
@@ -201,4 +228,4 @@ def _from_writing(column: pa.Array) -> tuple[Ints, Ints]:
         exists = is_valid & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
         return np.where(exists, (start + day - 1) * DAY + clock, NO_TIME)
 
-    return read(False), read(True)
+    return read(False), read(True), 60 * offset

@@ -109,7 +109,8 @@ def test_a_state_folder_resumes_refuses_and_can_be_inspected(command):
     line = "monitor pumps.csv --key pump --state state --out alerts.jsonl"
     command(line)
     assert "Rows: 0 in" in command(line).err
-    assert "rate was 0.001 and is now 0.01" in command(f"{line} --rate 0.01").err
+    assert "Rows: 0 in" in command(f"{line} --rate 0.01").err
+    assert "key was 'pump' and is now 'pump,load'" in command(f"{line} --key load").err
     shown = command("inspect state").out
     assert "Command: monitor\nSettings: key pump," in shown
     assert "Rows: 3,000, of which 0 were bad\n" in shown

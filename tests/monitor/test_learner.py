@@ -4,7 +4,7 @@ import pytest
 
 import streamrobust
 from streamrobust.linear_model import RobustClassifier, RobustRegressor
-from streamrobust.monitor import Learner, Predictor, keyed, learner, tasks
+from streamrobust.monitor import Learner, Predictor, stages, targets, tasks
 from streamrobust.monitor.keyed_model import merged
 from streamrobust_connectors import Batch, StreamError
 from streamrobust_connectors.formats.messages import decode_messages
@@ -124,7 +124,7 @@ def test_a_stream_without_targets_is_refused(monkeypatch):
     columns = {"x": range(20), "y": pa.nulls(20)}
     with pytest.raises(StreamError, match="no row has a value of 'y'"):
         feed(Learner(target="y"), as_batches(columns))
-    monkeypatch.setattr(learner, "MAX_HELD_ROWS", 10)
+    monkeypatch.setattr(targets, "MAX_HELD_ROWS", 10)
     with pytest.raises(StreamError, match="'y' has no value in the first 10 rows"):
         feed(Learner(target="y"), as_batches(columns), finish=False)
 
@@ -135,7 +135,7 @@ def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, target, id)
     def make(threads=1):
         return Learner(target=target, key="city", id=id, max_waiting=12, threads=threads)
 
-    monkeypatch.setattr(keyed, "THREAD_ROWS", 5)
+    monkeypatch.setattr(stages, "THREAD_ROWS", 5)
     rng, columns = np.random.default_rng(0), trips(400)
     columns[target] = [rng.choice([None, "odd"]) if rng.random() < 0.05 else str(y) for y in columns[target]]
     columns["km"] = ["far" if rng.random() < 0.02 else str(km) for km in columns["km"]]

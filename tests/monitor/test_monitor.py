@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from streamrobust.anomaly import RobustDetector
-from streamrobust.monitor import Monitor, fields, keyed
+from streamrobust.monitor import Monitor, fields, stages
 from streamrobust.monitor.keys import KeyTable
 from streamrobust_connectors import Batch, StreamError, transform
 from tests.streaming import HOUR, MONDAY, as_batches, feed, feed_with_restarts, pumps
@@ -74,7 +74,7 @@ def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, emit, seed)
     def make(threads=1):
         return Monitor(key="pump", time="at", emit=emit, max_keys=5, threads=threads)
 
-    monkeypatch.setattr(keyed, "THREAD_ROWS", 5)
+    monkeypatch.setattr(stages, "THREAD_ROWS", 5)
     columns, rng = untidy(1500, seed), np.random.default_rng(seed)
     whole = feed(monitor := make(), as_batches(columns))
     assert min(map(len, whole)) > 5
@@ -116,9 +116,9 @@ def test_eviction_matches_a_loop_over_the_rows(limit):
         last_seen[keys[code]] = position
     table, found = KeyTable(limit), []
     for part in np.split(np.arange(2000), [1, 700]):
-        for stretch in table.stretches(codes[part], keys, part):
+        for stretch in table.cuts(codes[part], keys, part):
             found += [(part[stretch.order].min(), key) for key in stretch.evicted]
-    assert (found, table.last_seen) == (right, last_seen)
+    assert (found, table.state.last_seen) == (right, last_seen)
 
 
 def test_keys_are_the_same_whichever_type_carries_them():

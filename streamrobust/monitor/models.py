@@ -1,0 +1,81 @@
+"""The models of all keys, and which of them saved state has yet to hear of."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True)
+class KeyModel:
+    """All that is kept for one key.
+
+    Attributes
+    ----------
+    states
+        Each stage's `KeyState`, by the stage's name.
+    fields
+        The fields of its last row, in their order.
+    learned_to, restored_to
+        The position of its last row, now and when it was restored.
+    """
+
+    states: dict[str, Any] = field(default_factory=dict)
+    fields: tuple[str, ...] = ()
+    learned_to: int = -1
+    restored_to: int = -1
+
+
+class KeyModels(Mapping[str, KeyModel]):
+    """Each key's model, and the keys whose saved parts are out of date."""
+
+    def __init__(self, models: Mapping[str, KeyModel] | None = None) -> None:
+        self._models = dict(models or {})
+        self._changed: set[str] = set()
+        self._stored: set[str] = set()  # a dropped key that was never saved needs no deleting
+        self._shared: set[str] = set()
+
+    def __getitem__(self, key: str) -> KeyModel:
+        return self._models[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._models))
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._models
+
+    def edit(self, key: str) -> KeyModel:
+        """Return a key's model, new if it has none, to be changed."""
+        self._changed.add(key)
+        if key in self._shared:
+            self._shared.remove(key)
+            self._models[key] = copy.deepcopy(self._models[key])
+            self._models[key].restored_to = -1
+        return self._models.get(key) or self._models.setdefault(key, KeyModel())
+
+    def drop(self, key: str) -> KeyModel:
+        (self._changed.add if key in self._stored else self._changed.discard)(key)
+        self._shared.discard(key)
+        return self._models.pop(key)
+
+    def restore(self, key: str, model: KeyModel) -> None:
+        self._models[key] = model
+        self._stored.add(key)
+
+    def hand_over(self, key: str) -> KeyModel | None:
+        """Return a model that is about to be saved, or None for one whose part is about to be deleted."""
+        (self._stored.add if key in self._models else self._stored.discard)(key)
+        return self._models.get(key)
+
+    def take_changed(self) -> list[str]:
+        changed, self._changed = sorted(self._changed), set()
+        return changed
+
+    def fork(self) -> "KeyModels":
+        """Return the same models, each to be copied when it is first edited."""
+        fork = KeyModels(self._models)
+        fork._shared = set(self._models)
+        return fork

@@ -1,0 +1,97 @@
+"""What a monitor writes: scored rows, incidents, and what its observers are shown."""
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from .explanations import EXPLANATION, explain
+from .incidents import incident_types
+from .key_columns import KeyColumns
+from .scored import Scored
+from .scorer import ScoreBuffer
+from .stages import KeyStage, Models, Output, Record, Stretch
+from .times import TIME
+
+
+class ScoreLines(Output):
+    """A line for each alert, or for every row."""
+
+    def __init__(self, keys: KeyColumns, *, timed: bool, every_row: bool) -> None:
+        self._keys, self._timed, self._every_row = keys, timed, every_row
+
+    def schema(self) -> pa.Schema:
+        types = self._keys.types() | ({"time": TIME} if self._timed else {})
+        return pa.schema(types | {"score": pa.float64(), "alert": pa.bool_(), "fields": EXPLANATION})
+
+    def lines(self, stretch: Stretch) -> pa.RecordBatch:
+        found = stretch.get(ScoreBuffer)
+        is_alert = found.scores >= found.threshold
+        chosen = stretch.in_input_order(None if self._every_row else is_alert)
+        flags = is_alert[chosen]
+        at = chosen[flags]
+        columns = self._keys.columns(stretch.positions, stretch.labels("key"), chosen)
+        if self._timed:
+            columns["time"] = pa.array(stretch.extras["time"][chosen], TIME)
+        fields = explain(found.names, found.values[at], found.expected[at], found.shares[at], flags)
+        return pa.record_batch(columns | {"score": found.scores[chosen], "alert": flags, "fields": fields})
+
+
+class IncidentLines(Output):
+    """A line for each record of an incident."""
+
+    def __init__(self, keys: KeyColumns, *, timed: bool) -> None:
+        self._keys, self._timed = keys, timed
+
+    def schema(self) -> pa.Schema:
+        return pa.schema(self._keys.types() | incident_types(timed=self._timed))
+
+    def lines(self, stretch: Stretch) -> pa.RecordBatch:
+        return self._batch(stretch.incidents)
+
+    def last_lines(self, unfinished: Callable[[], list[Record]]) -> list[pa.RecordBatch]:
+        return [self._batch(unfinished())]
+
+    def _batch(self, records: list[Record]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_pylist(labelled(records, self._keys), self.schema())
+
+
+class Observers(KeyStage[None]):
+    """Shows each stretch to the observers, as `Scored`."""
+
+    name = "observers"
+
+    def __init__(
+        self,
+        observers: Sequence[Callable[[Scored], None]],
+        keys: KeyColumns,
+        open_incidents: Callable[[Models, int], list[Record]],
+    ) -> None:
+        self.active = bool(observers)
+        self._observers, self._keys, self._open_incidents = observers, keys, open_incidents
+
+    def run(self, stretch: Stretch) -> None:
+        found = stretch.get(ScoreBuffer)
+        present = {key: stretch.models[key] for key, _ in stretch.groups}
+        records = stretch.incidents + self._open_incidents(present, int(stretch.positions.max()))
+        scored = Scored(
+            groups=stretch.groups,
+            positions=stretch.positions,
+            partition=stretch.partition,
+            times=found.times if found.timed else None,
+            names=found.names,
+            values=found.values,
+            expected=found.expected,
+            shares=found.shares,
+            forecasts=found.forecasts,
+            margins=found.margins,
+            scores=found.scores,
+            threshold=found.threshold,
+            incidents=labelled(records, self._keys) if len(self._keys.names) > 1 else records,
+            evicted=list(stretch.evicted),
+        )
+        for observer in self._observers:
+            observer(scored)
+
+
+def labelled(records: list[Record], keys: KeyColumns) -> list[Record]:
+    return [record | {"labels": keys.labels(record["key"])} for record in records]

@@ -1,0 +1,106 @@
+"""The stages of `Learner` and `Predictor` that predict, judge the predictions and write them."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from .cells import Floats
+from .key_columns import KeyColumns
+from .stages import KeyStage, Output, Stretch
+from .targets import Targets
+from .tasks import Runs
+from .waiting import NONE, Waiting
+
+JUDGED_ROWS = 10_000  # the latest predictions with a target, which the summary reports on
+
+
+class KeyEstimator(msgspec.Struct):
+    """One key's estimator, and whether it has learned anything."""
+
+    model: Any
+    taught: bool = False
+
+
+class PredictionsState(msgspec.Struct):
+    outcomes: np.ndarray = msgspec.field(default_factory=lambda: np.empty((0, 2)))
+    learned: int = 0  # rows
+    runs: Runs = msgspec.field(default_factory=Runs)
+
+
+class Answers(NamedTuple):
+    """Each row's answer from before it was learned, or NaN if nothing had been learned yet."""
+
+    values: Floats
+
+
+class Predictions(KeyStage[KeyEstimator]):
+    """Answers each row, and then learns it if `learn` is set. Leaves `Answers`."""
+
+    name = "predictions"
+    KeyState = KeyEstimator
+
+    def __init__(self, targets: Targets, waiting: Waiting | None, *, learn: bool) -> None:
+        self.state = PredictionsState()
+        self._targets, self._waiting, self._learn = targets, waiting, learn
+
+    def new_key(self) -> KeyEstimator:
+        return KeyEstimator(self._targets.task.new_model())
+
+    def run(self, stretch: Stretch) -> None:
+        task, targets, state = self._targets.task, stretch.extras["target"], self.state
+        answers = self._ask(stretch)
+        if self._learn:
+            state.learned += int((~np.isnan(targets)).sum())
+            if task.classes:
+                state.runs.add(targets[stretch.in_input_order()])
+        if self._waiting:
+            self._waiting.recall(stretch, answers)
+        judged = stretch.in_input_order(~np.isnan(targets) & ~np.isnan(answers[:, 0]))[-JUDGED_ROWS:]
+        outcomes = task.outcomes(answers[judged], targets[judged])
+        state.outcomes = np.concatenate([state.outcomes, outcomes])[-JUDGED_ROWS:]
+        stretch.put(Answers(answers))
+
+    def _ask(self, stretch: Stretch) -> Floats:
+        task, targets = self._targets.task, stretch.extras["target"]
+        answers = np.full((len(targets), task.width), np.nan)
+        if not stretch.names:
+            return answers
+        X = pa.record_batch(list(stretch.values.T), names=list(stretch.names))
+
+        def ask(estimator: KeyEstimator, at: slice) -> None:
+            task.answer(estimator.model, X[at], targets[at] if self._learn else None, answers[at])
+            if not estimator.taught:
+                labelled = np.flatnonzero(~np.isnan(targets[at]))
+                estimator.taught = bool(len(labelled))
+                answers[at][: labelled[0] + 1 if estimator.taught else None] = np.nan
+
+        stretch.for_each_key(self, ask)
+        return answers
+
+    def report(self) -> list[str]:
+        """Say how good the latest predictions were."""
+        if not (count := len(self.state.outcomes)):
+            return []
+        return [f"Last {count:,} predictions: {self._targets.task.report(self.state.outcomes)}"]
+
+
+class PredictionLines(Output):
+    """A line for each row, except the labels that were joined to an earlier event."""
+
+    def __init__(self, keys: KeyColumns, targets: Targets, *, with_id: bool) -> None:
+        self._keys, self._targets, self._with_id = keys, targets, with_id
+
+    def schema(self) -> pa.Schema:
+        id = {"id": pa.string()} if self._with_id else {}
+        return pa.schema(self._keys.types() | id | self._targets.task.columns)
+
+    def lines(self, stretch: Stretch) -> pa.RecordBatch:
+        extras = stretch.extras
+        chosen = stretch.in_input_order(extras["origin"] == NONE if "origin" in extras else None)
+        columns = self._keys.columns(stretch.positions, stretch.labels("key"), chosen)
+        if self._with_id:
+            columns["id"] = stretch.labels("id").to_arrow(chosen)
+        answers = stretch.get(Answers).values[chosen]
+        return pa.record_batch(columns | self._targets.task.lines(answers, extras["target"][chosen]))
