@@ -21,7 +21,7 @@ def export_struct(value: Any) -> Any:
         return versioned(type(value), export_struct(msgspec.structs.asdict(value)))
     if isinstance(value, State):
         return value.export()
-    if type(value) is dict:
+    if isinstance(value, dict):
         return {key: export_struct(item) for key, item in value.items()}
     return type(value)(map(export_struct, value)) if type(value) in (list, tuple) else value
 
