@@ -1,5 +1,6 @@
 """Drive a processor from a file, a pipe or Python, with dead letters and checkpoints."""
 
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,8 +15,9 @@ import pyarrow as pa
 from .dialect import Reading
 from .files.base import FileSource
 from .files.checkpoints import Checkpoint, StateFolder
-from .files.sinks import check_apart, open_sink
-from .files.sources import open_source
+from .files.paths import Names, check_apart, check_not_read
+from .files.sequence import open_stream
+from .files.sinks import FileSink, open_sink
 from .formats.columns import flatten
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError, check_settings
@@ -44,7 +46,7 @@ class Progress:
     stopped
         Whether a signal ended the run.
     notes
-        What the reader skipped or guessed.
+        What the reader skipped or guessed, and where output went that is not under its own name.
     """
 
     rows: int = 0
@@ -60,47 +62,57 @@ class Progress:
 
 def run(
     processor: Processor,
-    source: str | Path | Source,
+    source: Names | Source,
     out: str | Path | Sink,
     *,
     reading: Reading | None = None,
     dead_letter: str | Path | Sink | None = None,
     state: str | Path | None = None,
     checkpoint_every: int = CHECKPOINT_ROWS,
+    stop: threading.Event | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_reject: Callable[[str, str], None] | None = None,
 ) -> Progress:
-    """Feed a file or pipe to a new processor, until it ends or Ctrl-C or SIGTERM comes.
+    """Feed files or a pipe to a new processor, until it ends or Ctrl-C or SIGTERM comes.
 
     Parameters
     ----------
-    source, out, dead_letter
-        Paths, or "-" for standard input and output. A bad row goes to `dead_letter` with its line and cause.
+    source
+        A file, a folder, a glob or a list of them, read in order of name, or "-" for standard input.
+    out, dead_letter
+        Paths, or "-" for standard output. A bad row goes to `dead_letter` with its line and cause.
     state
         A folder for checkpoints. If it holds one, the run goes on from there, and the output files end up
         as an unbroken run would have left them.
     checkpoint_every
         The most rows between two checkpoints.
+    stop
+        Set it from another thread to stop after the batch in hand, as Ctrl-C does.
     on_progress
         Called after each batch.
     on_reject
         Called with the place and the cause of each bad row.
     """
     with ExitStack() as stack:
-        if isinstance(source, str | Path):
-            source = stack.enter_context(open_source(source, reading, resumable=state is not None))
         outputs = {"out": out} | ({"dead_letter": dead_letter} if dead_letter else {})
-        _check_distinct(source, outputs.values())
-        job = _Job(processor, source, stack.enter_context(StateFolder(state)) if state else None)
+        written = [path for path in map(_file, [*outputs.values(), state]) if path]
+        if isinstance(source, str | Path | Sequence):
+            for path in written:
+                check_not_read(path, source)
+            source = stack.enter_context(open_stream(source, reading, resumable=state is not None))
+        _check_distinct(source, written)
+        folder = stack.enter_context(StateFolder(state)) if state else None
+        job = _Job(processor, source, folder)
         try:
             marks = job.resume(outputs)
         except StreamError as error:
             raise StreamError(f"{error}; to start afresh, use a new state folder") from None
         for role, output in outputs.items():
             if isinstance(output, str | Path):
-                output = open_sink(output, resumable=state is not None, mark=marks.get(role))
+                extent, endless = folder and folder.extent(role), getattr(source, "endless", False)
+                output = open_sink(output, mark=marks.get(role), extent=extent, endless=endless)
             job.sinks[role] = output
-            stack.push(_closer(output))
+            stack.push(_closer(output, job.progress))
         stopper = stack.enter_context(Stopper())
         for chunk in stopper.until_stopped(source.chunks(checkpoint_every)):
             job.process(chunk, on_reject)
@@ -108,7 +120,9 @@ def run(
                 job.checkpoint(always=chunk.save)
             if on_progress:
                 on_progress(job.progress)
-        job.end(stopped=stopper.requested)
+            if stop and stop.is_set():
+                break
+        job.end(stopped=stopper.requested or bool(stop and stop.is_set()))
         return job.progress
 
 
@@ -254,18 +268,23 @@ class _Job:
         }
 
 
-def _file(output: str | Path | Sink) -> Path | None:
+def _file(output: str | Path | Sink | None) -> Path | None:
     return Path(output) if isinstance(output, str | Path) and str(output) != "-" else None
 
 
-def _check_distinct(source: Source, outputs: Iterable[str | Path | Sink]) -> None:
-    paths = [path for path in map(_file, outputs) if path]
-    for path in paths:
+def _check_distinct(source: Source, written: list[Path]) -> None:
+    for i, path in enumerate(written):
         if isinstance(source, FileSource) and source.is_file(path):
             raise StreamError(f"{path} is the input, so it cannot be written to")
-    if paths:
-        check_apart(*paths)
+        check_apart(path, *written[i + 1 :])
 
 
-def _closer(sink: Sink) -> Callable[..., None]:
-    return lambda error, *_: sink.close(error is None)
+def _closer(sink: Sink, progress: Progress) -> Callable[..., None]:
+    def close(error: object, *_: object) -> None:
+        if isinstance(sink, FileSink):
+            sink.stopped = progress.stopped
+        sink.close(error is None)
+        if isinstance(sink, FileSink) and sink.note:
+            progress.notes = [*progress.notes, sink.note]
+
+    return close

@@ -46,7 +46,10 @@ class Chunk(NamedTuple):
 
 
 class Source(Protocol):
-    """Rows to process. `dead_letters` is the schema of its letters; `notes` tells what it skipped."""
+    """Rows to process. `dead_letters` is the schema of its letters; `notes` tells what it skipped.
+
+    One that may never end, as a pipe or a topic, says so with an attribute `endless` that is true.
+    """
 
     dead_letters: pa.Schema
     notes: list[str]

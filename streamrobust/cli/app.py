@@ -9,6 +9,7 @@ import typer
 from streamrobust import __version__
 from streamrobust_connectors import StreamError
 
+from .config import ConfigurableCommand
 from .demo import demo
 from .inspect import inspect
 from .kafka_commands import broker, replay
@@ -25,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (demo, monitor, learn, predict, inspect, replay, broker):
-    app.command()(command)
+    app.command(cls=None if command in (demo, inspect, broker) else ConfigurableCommand)(command)
 
 
 def _print_version(wanted: bool) -> None:

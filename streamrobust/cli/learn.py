@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 import streamrobust
 from streamrobust_connectors import StreamError
-from streamrobust_connectors.files.sinks import check_apart, check_writable, writing_to
+from streamrobust_connectors.files.paths import check_apart
 
 from .options import FIELDS, RUNNING, ModelOptions, RowOptions, StreamOptions, grouped, option
-from .running import leave, run
+from .running import Saving, leave, run
 
 
 @grouped
@@ -34,11 +34,8 @@ def learn(
     """Predict each row, then learn it. End with robust metrics and the coefficients."""
     from streamrobust.monitor import Learner
 
-    if save:
-        check_writable(save)
-        check_apart(save, stream.source, stream.out, stream.dead_letter)
     make = partial(Learner, target=target, task=task, id=id, max_waiting=max_waiting, **model.arguments())
-    leave(run(make, stream, on_end=partial(_save, save) if save else None))
+    leave(run(make, stream, save=Saving(save, _save) if save else None))
 
 
 @grouped
@@ -74,13 +71,7 @@ def reading_model(path: Path) -> Iterator[None]:
         raise StreamError(str(error)) from None
 
 
-def _save(path: Path, learners: list[Any]) -> None:
+def _save(learners: list[Any], path: Path) -> None:
     from streamrobust.monitor.keyed_model import merged
 
-    with writing_to(path):
-        try:
-            streamrobust.save(
-                merged([learner.model() for learner in learners if learner._estimators()]), path
-            )
-        except ValueError as error:
-            raise StreamError(f"cannot write {path}: {error}") from None
+    streamrobust.save(merged([learner.model() for learner in learners if learner._estimators()]), path)

@@ -27,7 +27,9 @@ class ReadingOptions:
         Literal["csv", "jsonl", "parquet", "arrow"] | None, option(None, "The source's format.", READING)
     ] = None
     encoding: Annotated[str, option("NAME", "The encoding of text.", READING)] = "utf-8"
-    delimiter: Annotated[str | None, option("CHAR", "The character between cells, or tab.", READING)] = None
+    delimiter: Annotated[
+        str | None, option("CHAR", "The character between cells, tab or spaces.", READING)
+    ] = None
     decimal: Annotated[Literal[".", ","] | None, option(None, "The decimal mark.", READING)] = None
     header_line: Annotated[int | None, option("N", "The line with the column names.", READING, min=1)] = None
     no_header: Annotated[
@@ -67,9 +69,12 @@ class KafkaOptions:
 
 @dataclass(kw_only=True)
 class StreamOptions:
-    source: Annotated[
-        str,
-        typer.Argument(metavar="SOURCE", help="A file, - for standard input, or kafka://host:port/topic."),
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE",
+            help="Files, a folder or a glob, - for standard input, or kafka://host:port/topic.",
+        ),
     ]
     out: Annotated[
         str, option("SINK", "A .jsonl, .csv, .tsv, .parquet or .arrow file, or a topic.", RUNNING)
@@ -88,6 +93,12 @@ class StreamOptions:
     ] = False
     reading: ReadingOptions
     kafka: KafkaOptions
+
+    @property
+    def source(self) -> str | list[str]:
+        if len(self.sources) > 1 and any("://" in source for source in self.sources):
+            raise typer.BadParameter("a topic must be the only source", param_hint="SOURCE")
+        return self.sources[0] if len(self.sources) == 1 else self.sources
 
 
 @dataclass(kw_only=True)

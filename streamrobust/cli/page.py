@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from streamrobust_connectors import Progress, StreamError
-from streamrobust_connectors.files.sinks import check_writable, writing_to
+from streamrobust_connectors.files.paths import PARTIAL, check_writable, holds_result, writing_to
 from streamrobust_connectors.stopping import LONGEST_WAIT, Stopper
 
 from .options import option
@@ -53,7 +53,7 @@ def watch(
     run: Callable[["Board"], Progress],
     options: PageOptions,
     *,
-    source: str,
+    source: str | list[str],
     key: str | None,
     max_keys: int | None = None,
     linger: bool = False,
@@ -68,8 +68,7 @@ def watch(
         raise StreamError(str(error)) from None
     if options.report:
         check_writable(options.report)
-    title = "standard input" if source == "-" else source if "://" in source else Path(source).name
-    board = Board(title, key, live=options.serve is not None, max_keys=max_keys or MAX_KEYS)
+    board = Board(_title(source), key, live=options.serve is not None, max_keys=max_keys or MAX_KEYS)
     say = Display().say
     with ExitStack() as stack:
         server = None
@@ -114,14 +113,24 @@ def serve_demo(port: int) -> None:
     watch(run, PageOptions(serve=port), source="Simulated pumps", key="pump")
 
 
+def _title(source: str | list[str]) -> str:
+    if isinstance(source, list):
+        return f"{Path(source[0]).name} and {len(source) - 1:,} more"
+    return "standard input" if source == "-" else source if "://" in source else Path(source).resolve().name
+
+
 def _report(board: "Board", path: Path, progress: Progress) -> str:
     """Write the report, and return what to say of it. A last line with no line end is read by every run."""
     from streamrobust.dashboard.report import write_report
 
     if progress.resumed and progress.rows - progress.resumed <= 1 and path.exists():
         return ", left as it was: there are too few new rows"
-    with writing_to(path):
-        write_report(board, path)
+    keeps_earlier = progress.stopped and holds_result(path)
+    written = path.with_suffix(PARTIAL + path.suffix) if keeps_earlier else path
+    with writing_to(written):
+        write_report(board, written)
+    if keeps_earlier:
+        return f", left as it was. This run's report is {written}"
     return f", of the rows after the first {progress.resumed:,}" if progress.resumed else ""
 
 

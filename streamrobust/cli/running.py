@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import typer
 
 import streamrobust_connectors
 from streamrobust_connectors import Processor, Progress, StreamError
+from streamrobust_connectors.files import paths
 from streamrobust_connectors.ports import Source
 
 from . import kafka
@@ -16,18 +19,28 @@ from .terminal import Display
 STOPPED, PIPE_CLOSED = 130, 141  # the statuses by which shells know Ctrl-C and a closed pipe
 
 
+class Saving(NamedTuple):
+    """Where to save models at the end of a run, and what writes those of its processors to a path."""
+
+    path: Path
+    write: Callable[[list[Any], Path], None]
+
+
 def run(
     make_processor: Callable[[], Processor],
     options: StreamOptions,
     *,
     observers: Sequence[Callable[[Progress], None]] = (),
     source: Source | None = None,
-    on_end: Callable[[list[Processor]], None] | None = None,
+    save: Saving | None = None,
+    on_summary: Callable[[list[str]], None] | None = None,
 ) -> Progress:
     """Run a stream to its end, with progress and then a summary. Give `source` if it is already open.
 
-    `on_end` gets the processors: one, or from topic to topic one for each partition held at the end.
+    `save` gets the processors: one, or from topic to topic one for each partition held at the end.
     """
+    if save:
+        check_result(save.path, options)
     try:
         processor = make_processor()
     except ValueError as error:
@@ -61,10 +74,32 @@ def run(
     summaries = []
     for partition, held in processors.items():
         summaries += ([] if partition is None else [f"Partition: {partition}"]) + held.summary()
-    display.summary([*_describe(progress, time.monotonic() - started, options), *summaries])
-    if on_end:
-        on_end(list(processors.values()))
+    lines = [*_describe(progress, time.monotonic() - started, options), *summaries]
+    display.summary(lines)
+    if on_summary:
+        on_summary(lines)
+    if save:
+        _save(save, list(processors.values()), progress, display)
     return progress
+
+
+def check_result(path: Path, options: StreamOptions) -> None:
+    """Refuse at the start a file that the run could not, or must not, write at its end."""
+    paths.check_writable(path)
+    paths.check_apart(path, *options.sources, options.out, options.dead_letter)
+    paths.check_not_read(path, options.sources)
+
+
+def _save(save: Saving, processors: list[Processor], progress: Progress, display: Display) -> None:
+    keeps_earlier = progress.stopped and paths.holds_result(save.path)
+    path = Path(f"{save.path}{paths.PARTIAL}") if keeps_earlier else save.path
+    with paths.writing_to(path):
+        try:
+            save.write(processors, path)
+        except ValueError as error:
+            raise StreamError(f"cannot write {path}: {error}") from None
+    if keeps_earlier:
+        display.say(f"{save.path} is left as it was. This run's model is in {path}.")
 
 
 def leave(progress: Progress) -> None:

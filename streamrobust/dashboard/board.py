@@ -19,6 +19,7 @@ from ..monitor.fields import MAX_FIELDS
 from ..monitor.keys import MAX_KEYS, Group
 from .history import History
 from .ledger import Ledger
+from .notes import Range, Table
 from .roster import Name, Roster
 from .traces import Stretch
 
@@ -45,6 +46,8 @@ class Board:
         self.last_row_time: float | None = None
         self.timed, self.threshold = False, 0.0
         self.fields: tuple[str, ...] = ()
+        self.ranges: list[Range] = []
+        self.tables: list[Table] = []
         self.alerts = 0
         self.alerts_by_field: Counter[str] = Counter()
         self.roster, self.history, self.ledger = Roster(max_keys), History(live=live), Ledger()

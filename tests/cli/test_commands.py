@@ -159,3 +159,12 @@ def test_a_terminal_gets_a_table_in_which_data_is_only_text(monkeypatch):
         "    row  key            score  fields",
         "      7  [red]\\x1b[2J     4.2  heat 60.004 ↑ expected 60  +1",
     ]
+
+
+def test_several_files_give_the_lines_of_one(command):
+    header, *rows = Path("pumps.csv").read_text().splitlines(True)
+    Path("a.csv").write_text("".join([header, *rows[:1000]]))
+    Path("b.csv").write_text("".join([header, *rows[1000:]]))
+    whole = command("monitor pumps.csv --key pump --emit all").lines
+    assert command("monitor b.csv a.csv --key pump --emit all").lines == whole
+    assert command("monitor ?.csv --key pump --emit all").lines == whole

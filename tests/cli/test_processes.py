@@ -43,6 +43,19 @@ def test_a_live_pipe_alerts_at_once_and_ctrl_c_saves_the_state(command):
     assert "Rows: 2,501" in command("inspect state").out
 
 
+def test_sigterm_keeps_an_earlier_model(command):
+    command("learn pumps.csv --target heat --save model")
+    earlier = Path("model").read_bytes()
+    with start("learn - --target heat --save model", stdin=PIPE) as child:
+        child.stdin.write("".join(Path("pumps.csv").read_text().splitlines(True)[:200]))
+        child.stdin.flush()
+        child.stdout.readline()
+        child.terminate()
+        assert child.wait(PATIENCE) == 130
+        assert "This run's model is in model.partial" in child.stderr.read()
+    assert (Path("model").read_bytes(), command("inspect model.partial").status) == (earlier, 0)
+
+
 def test_a_closed_pipe_ends_the_run_quietly(command):
     with start("monitor pumps.csv --emit all") as child:
         child.stdout.readline()

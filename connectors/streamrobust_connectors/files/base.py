@@ -13,7 +13,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet
 from numpy.typing import NDArray
 
 from ..dialect import Reading
@@ -21,21 +20,31 @@ from ..ports import Bookmark, Chunk
 from ..protocol import StreamError
 
 CHUNK_ROWS = 131_072  # each of 1,000 keys gets enough rows to outweigh the cost of a call
-_DEAD_LETTERS = pa.schema({"row": pa.int64(), "line": pa.int64(), "cause": pa.string(), "text": pa.string()})
+DEAD_LETTERS = pa.schema({"row": pa.int64(), "line": pa.int64(), "cause": pa.string(), "text": pa.string()})
 
 
 class FileSource(ABC):
-    """An open file or pipe."""
+    """An open file or pipe.
 
-    dead_letters = _DEAD_LETTERS
+    Attributes
+    ----------
+    live, endless
+        Whether it cannot be read again, and whether it may never end.
+    rows, rows_before
+        How many rows it has given, and how many others come before them in the stream.
+    """
+
+    dead_letters = DEAD_LETTERS
 
     def __init__(self, name: str, file: io.BufferedReader, reading: Reading) -> None:
         self.name = name
         self.reading = reading
         self.notes: list[str] = []
-        self.live = _is_live(file)
+        self.endless = not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        self.live = self.endless or not isinstance(file.name, str | Path)
+        self.rows = self.rows_before = 0
+        self.resumed_from: Bookmark | None = None
         self._file = file
-        self._rows = 0
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +65,7 @@ class FileSource(ABC):
         with explained(self.name):
             if not self.live and not self._seek(bookmark):
                 raise StreamError("it has changed since the checkpoint was saved")
-        self._rows = bookmark["rows"]
+        self.rows, self.resumed_from = bookmark["rows"], bookmark
 
     def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
         return output
@@ -69,18 +78,14 @@ class FileSource(ABC):
         return path.exists() and os.path.samestat(os.fstat(self._file.fileno()), path.stat())
 
     def _number(self, count: int) -> NDArray[np.int64]:
-        self._rows += count
-        return np.arange(self._rows - count, self._rows)
+        self.rows += count
+        return self.rows_before + np.arange(self.rows - count, self.rows)
 
     @abstractmethod
     def _chunks(self, max_rows: int) -> Iterator[Chunk]: ...
 
     @abstractmethod
     def _seek(self, bookmark: Bookmark) -> bool: ...
-
-
-def _is_live(file: io.BufferedReader) -> bool:
-    return not isinstance(file.name, str | Path) or not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
 
 
 @contextmanager

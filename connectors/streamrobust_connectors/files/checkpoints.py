@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import filelock
 
 from ..protocol import StreamError
-from .sinks import writing_to
+from .paths import writing_to
 
 VERSION = 1
 FILE_NAME = "checkpoint.db"
@@ -54,6 +54,10 @@ class StateFolder:
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+    def extent(self, role: str) -> Path:
+        """Return the file in which an output records how far it has been written."""
+        return self.path / f"{role}.size"
 
     @contextmanager
     def load(self) -> Iterator[tuple[Checkpoint | None, Iterator[tuple[str, bytes]]]]:

@@ -40,7 +40,7 @@ class _TableSource(FileSource):
             file.seek(0)
 
     def _share(self) -> float | None:
-        return self._rows / self._total if self._total else super()._share()
+        return self.rows / self._total if self._total else super()._share()
 
     def _chunks(self, max_rows: int) -> Iterator[Chunk]:
         for stored in self._stored_batches():
@@ -51,13 +51,16 @@ class _TableSource(FileSource):
                 yield self._chunk(flatten(stored.slice(start, max_rows)))
 
     def _chunk(self, rows: pa.RecordBatch) -> Chunk:
-        first, positions = self._rows, self._number(len(rows))
+        first, positions = self.rows_before + self.rows, self._number(len(rows))
 
         def letter(batch: Batch, reject: Reject) -> Letter:
             row, cause = reject
-            return Letter(f"row {row}", {"row": row, "cause": cause, "text": spell_row(rows, row - first)})
+            return Letter(
+                f"row {row - self.rows_before}",
+                {"row": row, "cause": cause, "text": spell_row(rows, row - first)},
+            )
 
-        bookmark = {"rows": self._rows, "checksum": self._checksum}
+        bookmark = {"rows": self.rows, "checksum": self._checksum}
         return Chunk([Batch(rows, positions, fixed_columns=True)], bookmark, letter, self._share())
 
     def _stored_batches(self) -> Iterator[pa.RecordBatch]:

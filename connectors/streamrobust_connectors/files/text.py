@@ -84,7 +84,7 @@ class TextSource(FileSource):
             kept = ~pc.match_substring_regex(found.texts, r"^\s*$").to_numpy(zero_copy_only=False)
         texts = found.texts if kept.all() else found.texts.filter(kept)
         numbers = self._lines.taken + 1 + found.starts[kept]
-        first, positions = self._rows, self._number(len(texts))
+        first, positions = self.rows_before + self.rows, self._number(len(texts))
         self._lines.take(found.lines)
 
         def letter(batch: Batch, reject: Reject) -> Letter:
@@ -100,7 +100,7 @@ class TextSource(FileSource):
             batches = [delimited.parse(texts, positions, dialect)]
         else:
             batches = decode_messages(pc.binary_slice(texts, 0, -1).to_pylist(), positions)
-        bookmark = {"rows": self._rows, "lines": self._lines.taken, "checksum": self._lines.checksum}
+        bookmark = {"rows": self.rows, "lines": self._lines.taken, "checksum": self._lines.checksum}
         return Chunk(batches, bookmark, letter, self._share(), lag=0 if self._lines.is_drained() else None)
 
     def _seek(self, bookmark: Bookmark) -> bool:

@@ -1,4 +1,4 @@
-"""Output rows as JSON."""
+"""Output rows as JSON and as CSV."""
 
 import msgspec
 import numpy as np
@@ -26,6 +26,10 @@ def json_objects(rows: pa.RecordBatch, *, end: str = "") -> pa.Array:
         elif column.null_count < len(column):
             pieces.append(pc.binary_join_element_wise(label, json_values(column), "").fill_null(""))
     return pc.binary_join_element_wise(*pieces, "}" + end, "")
+
+
+def json_lines(rows: pa.RecordBatch) -> pa.Buffer | bytes:
+    return joined(json_objects(rows, end="\n")) if len(rows) else b""
 
 
 def json_values(column: pa.Array) -> pa.Array:
@@ -71,6 +75,35 @@ def _value(cell: pa.Array) -> object:
 
 def _one_by_one(column: pa.Array) -> pa.Array:
     return pa.array(list(map(_encode, column.to_pylist())), pa.binary()).cast(pa.string())
+
+
+def csv_header(names: list[str], delimiter: str) -> bytes:
+    return (delimiter.join(_text_cells(pa.array(names)).to_pylist()) + "\n").encode()
+
+
+def csv_lines(columns: list[pa.Array], delimiter: str) -> bytes:
+    lines = pc.binary_join_element_wise(*(_cells(column).fill_null("") for column in columns), delimiter)
+    return bytes(joined(pc.binary_join_element_wise(lines, "\n", "")).to_pybytes())
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(column.type):
+        return iso_times(column)
+    if pa.types.is_nested(column.type):
+        return _text_cells(json_values(column))
+    texts = column.cast(pa.string())
+    return texts if pa.types.is_primitive(column.type) else _text_cells(texts)
+
+
+def _text_cells(texts: pa.Array) -> pa.Array:
+    """Quote what needs it, and put an apostrophe before what a spreadsheet would run as a formula."""
+    formula = pc.and_not(
+        pc.match_substring_regex(texts, r"^\s*[-=+@]|^[\t\r]"),
+        pc.match_substring_regex(texts, r"^-[0-9]+(\.[0-9]+)?$"),
+    )
+    texts = pc.if_else(formula, pc.binary_join_element_wise("'", texts, ""), texts)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(texts, r'[",;\t\r\n]'), quoted, texts)
 
 
 def joined(texts: pa.Array) -> pa.Buffer:

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamrobust_connectors import StreamError, run
-from streamrobust_connectors.files import sinks
 from streamrobust_connectors.files.checkpoints import StateFolder
+from streamrobust_connectors.files.writers import TextFile
 from tests.streaming import Counter
 
 TEXT = "x,y\n" + "".join(f"{i},1\n" if i % 7 else f"{i}\n" for i in range(1, 31))
@@ -54,7 +54,7 @@ def job(tmp_path):
 def test_a_crash_at_any_step_resumes_to_the_same_output(tmp_path, monkeypatch, name, out):
     whole = Job(tmp_path / "whole", name, out)
     whole.run()
-    steps = [(sinks._TextFile, "write"), (sinks._TextFile, "mark"), (StateFolder, "save"), (Counter, "part")]
+    steps = [(TextFile, "write"), (TextFile, "mark"), (StateFolder, "save"), (Counter, "part")]
     for fatal in itertools.count():
         job, calls = Job(tmp_path / str(fatal), name, out), itertools.count()
 
@@ -132,6 +132,35 @@ def test_changed_settings_are_refused(job):
 def test_a_changed_output_is_refused(job):
     job.out.write_bytes(job.out.read_bytes()[:-3])
     job.assert_refused(r"out\.csv has changed or gone.*put it back")
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_lines_added_to_the_output_are_never_cut(tmp_path, crashes):
+    class Crashing(Counter):
+        def snapshot(self):
+            if crashes and self.count > 20:
+                raise Crash
+            return super().snapshot()
+
+    job = Job(tmp_path)
+    with suppress(Crash):
+        job.run(Crashing())
+    own = job.out.read_bytes()
+    job.out.write_bytes(own + b"checked by the night shift\n")
+    job.assert_refused(rf"out\.csv has lines after byte {len(own)} that the run did not write")
+    job.out.write_bytes(own)
+    assert job.run().rows == 30
+
+
+def test_a_resumed_table_keeps_its_columns(job):
+    class Wider(Counter):
+        def process(self, batch):
+            output, rejects = super().process(batch)
+            return output.add_column(1, "new", output["row"]), rejects
+
+    job.source.write_text(TEXT + "31,1\n")
+    job.run(Wider())
+    assert job.out.read_text().endswith("29,25,30,1\n30,26,31,1\n")
 
 
 def test_output_that_the_checkpoint_does_not_know_is_kept(job):

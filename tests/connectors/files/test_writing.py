@@ -2,6 +2,8 @@ import csv
 import errno
 import json
 import os
+import threading
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pytest
 
 from streamrobust_connectors import StreamError, run
 from streamrobust_connectors.files import sinks
-from tests.streaming import Counter
+from tests.streaming import Counter, run_file
 
 TEXTS = ["=1+1", "+cmd", "-x", "@sum", "\tx", 'say "hi", twice', "two\nlines", "é\\\x01", "-5", None]
 ROWS = pa.record_batch(
@@ -71,6 +73,89 @@ def test_only_a_run_that_ends_well_replaces_an_earlier_result(tmp_path, name):
     assert write(tmp_path / name, ROWS[:1], ok=False).read_bytes() == earlier
     assert len(write(tmp_path / name, ROWS[:2]).read_bytes()) < len(earlier)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def run_until_stopped(source, out, **options):
+    stop = threading.Event()
+    return run(Counter(), source, out, stop=stop, on_progress=lambda _: stop.set(), **options)
+
+
+@pytest.mark.parametrize("name", ["o.jsonl", "o.csv", "o.parquet"])
+def test_a_stopped_run_leaves_earlier_results_as_they_were(tmp_path, source, name):
+    out, dead = tmp_path / name, tmp_path / f"dead-{name}"
+    source.write_text("x,y\n1,1\n2\n3,3\n4\n5,5\n")
+    run(Counter(), source, out, dead_letter=dead)
+    earlier = out.read_bytes(), dead.read_bytes()
+    progress = run_until_stopped(source, out, dead_letter=dead, checkpoint_every=2)
+    assert (progress.stopped, out.read_bytes(), dead.read_bytes()) == (True, *earlier)
+    assert any(f"output is in {out}.partial" in note for note in progress.notes)
+    assert len(run_file(Counter(), f"{out}.partial")[0]) == 1
+
+
+def test_a_stopped_first_run_leaves_a_table_that_can_be_read(tmp_path, source):
+    run_until_stopped(source, tmp_path / "o.parquet", checkpoint_every=1)
+    assert pq.read_table(tmp_path / "o.parquet")["x"].to_pylist() == ["1"]
+
+
+@contextmanager
+def pipe(folder, text, *, ends):
+    os.mkfifo(path := folder / "pipe")
+    ended = threading.Event()
+
+    def feed():
+        with path.open("w") as file:
+            print(text, end="", file=file, flush=True)
+            ends or ended.wait()
+
+    (writer := threading.Thread(target=feed, daemon=True)).start()
+    yield path
+    ended.set()
+    writer.join()
+    path.unlink()
+
+
+def values(path):
+    return [line["x"] for line in run_file(Counter(), path)[0]]
+
+
+@pytest.mark.parametrize("name", ["o.jsonl", "o.csv"])
+def test_an_open_pipe_adds_to_the_earlier_lines_at_once(tmp_path, name):
+    out, seen = tmp_path / name, []
+    for text in ("x\n1\n", "x\n2\n3\n"):
+        stop = threading.Event()
+
+        def look(progress, stop=stop):
+            seen.append((values(out), progress.lag))
+            stop.set()
+
+        with pipe(tmp_path, text, ends=False) as source:
+            run(Counter(), source, out, stop=stop, on_progress=look)
+    assert seen == [(["1"], 0), (["1", "2", "3"], 0)]
+    assert (values(out), list(tmp_path.iterdir())) == (["1", "2", "3"], [out])
+
+
+@pytest.mark.parametrize("name", ["o.jsonl", "o.csv", "o.parquet"])
+@pytest.mark.parametrize("second", ["x\n2\n", "y,x\n0,2\n"])
+def test_a_pipe_that_ends_sets_the_earlier_lines_aside(tmp_path, name, second):
+    for text in ("x\n1\n", second):
+        with pipe(tmp_path, text, ends=True) as source:
+            run(Counter(), source, tmp_path / name)
+    assert {path.name: values(path) for path in tmp_path.iterdir()} == {
+        name: ["2"],
+        f"{name}.previous": ["1"],
+    }
+
+
+def test_output_reaches_the_disk_before_it_replaces_anything(tmp_path, monkeypatch):
+    out, synced = write(tmp_path / "o.parquet", ROWS), []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file), out.stat())))
+    write(out, ROWS[:1])
+    ((new, earlier),) = synced
+    assert (
+        (new.st_ino, new.st_size)
+        == (out.stat().st_ino, out.stat().st_size)
+        != (earlier.st_ino, earlier.st_size)
+    )
 
 
 def test_the_input_is_never_written_to(tmp_path, source):
