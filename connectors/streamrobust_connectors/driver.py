@@ -47,6 +47,8 @@ class Progress:
         Whether a signal ended the run.
     notes
         What the reader skipped or guessed, and where output went that is not under its own name.
+    partitions
+        The partitions that a worker of a group holds now, or None if the run is no such worker.
     """
 
     rows: int = 0
@@ -58,6 +60,7 @@ class Progress:
     stopped: bool = False
     notes: Sequence[str] = ()
     resumed_rejected: int = 0
+    partitions: Sequence[int] | None = None
 
 
 def run(
