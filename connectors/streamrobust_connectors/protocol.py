@@ -55,6 +55,9 @@ class Batch:
         Whether the stream will never have other columns, so that a misspelt name is known at once.
     partition
         The partition of a topic in which `positions` count.
+    origin
+        Which of several merged streams the rows are from, such as the partitions of a topic that one process
+        reads. One origin may be far ahead of another in time.
     """
 
     rows: pa.RecordBatch
@@ -62,6 +65,7 @@ class Batch:
     rejects: Sequence[Reject] = ()
     fixed_columns: bool = False
     partition: int | None = None
+    origin: int = 0
 
 
 class Result(NamedTuple):

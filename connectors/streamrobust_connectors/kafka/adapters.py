@@ -85,6 +85,7 @@ class TopicSource:
             return letter_about(self._connection.topic.name, fetched, Reject(offset, reject.cause))
 
         batches = self._decoding.batches(replace(fetched, offsets=np.arange(first, self._count)))
+        batches = (replace(batch, origin=fetched.partition) for batch in batches)
         reached = [offset for _, offset in sorted(self._cursor.offsets.items())]
         bookmark = {"offsets": reached, "count": self._count, "runs": self._runs}
         return Chunk(batches, bookmark, letter, lag=self._cursor.lag)
