@@ -25,6 +25,9 @@ def monitor(
     time_format: Annotated[
         str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", FIELDS)
     ] = None,
+    categories: Annotated[
+        list[str] | None, option("A,B", "Judge these texts or codes by how often each value comes.", FIELDS)
+    ] = None,
     model: ModelOptions,
     stream: StreamOptions,
     page: PageOptions,
@@ -34,7 +37,15 @@ def monitor(
 
     changes = _parse_changes(min_change or [])
     clock: dict[str, Any] = {"time": split_names(time), "time_format": time_format}
-    make = partial(Monitor, emit=emit, rate=rate, min_change=changes, **clock, **model.arguments())
+    make = partial(
+        Monitor,
+        emit=emit,
+        rate=rate,
+        min_change=changes,
+        categories=split_names(categories),
+        **clock,
+        **model.arguments(),
+    )
     if not page.wanted:
         return leave(run(make, stream))
     progress = watch(

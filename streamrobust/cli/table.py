@@ -22,7 +22,7 @@ NARROWEST = {
     "end": 7,
     "prediction": 10,
 }
-HIDDEN = ("alert", "start_row", "end_row")  # the colour and the other columns say as much
+HIDDEN = ("alert", "labels", "start_row", "end_row")  # the colour and the other columns say as much
 STRONG_SCORE = 6  # one in a million
 STATUS_STYLES = {"open": "bold red", "ongoing": "yellow", "closed": "green"}
 
@@ -118,6 +118,8 @@ def _reason(item: dict[str, Any]) -> Text:
     """Write "heat 95 ↑ (expected 60)", with enough digits to tell the two apart."""
     value, expected = item["value"], item["expected"]
     text = Text.assemble((printable(item["field"]), "bold"))
+    if category := item.get("category"):
+        return text.append(f" {printable(category):.{WIDEST_CELL}}").append(" is rare", "dim")
     if value is None:
         return text
     if expected is None:

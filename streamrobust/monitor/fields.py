@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamrobust.core.values import is_row_index
+from streamrobust_connectors.names import rejoined
 
 from .cells import Cells, Floats, Ints, Labels, Mask, Numbers, fold, is_within, listing, to_labels, to_mask
 from .key_columns import KeyColumns
@@ -84,6 +85,19 @@ class FieldChoice(FieldStage):
         self.state = FieldsState()
         self._keys, self._chosen, self._excluded, self._ignored = keys, chosen, excluded, ignored
         self._categories = categories
+
+    def restored(self) -> None:
+        """Forget the columns that the settings now leave out, and their fields."""
+        state = self.state
+        gone = [name for name in state.columns if not self._is_wanted(name, list(state.columns))]
+        flags = {f"{name}={text}" for name in gone for text in state.columns.pop(name).sightings}
+        state.names = [name for name in state.names if name not in gone and name not in flags]
+
+    def _is_wanted(self, name: str, columns: list[str]) -> bool:
+        if self._chosen:
+            return fold(name) in map(fold, rejoined(self._chosen, columns))
+        is_excluded = fold(name) in map(fold, rejoined(self._excluded, columns))
+        return not is_excluded and not is_within(name, rejoined(self._ignored, columns))
 
     def read(self, cells: Cells, rows: Rows) -> None:
         """Add the fields, and reject the rows that have text in a numeric one."""

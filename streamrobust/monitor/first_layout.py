@@ -18,11 +18,11 @@ def head(old: Export) -> Export:
     return states | (_monitor(old) if "retired" in old else _supervised(old))
 
 
-def part(learned_to: int, old: Export) -> tuple[int, Export, list[str]]:
+def part(learned_to: int, old: Export) -> tuple[int, Export, list[str], int]:
     if "detectors" not in old:
-        return learned_to, {"predictions": old}, []
+        return learned_to, {"predictions": old}, [], 0
     states = {"scores": _named("across along held", old["detectors"]) | {"alerts": old["alerts"]}}
-    return learned_to, states | ({"incidents": old["incidents"]} if old["incidents"] else {}), []
+    return learned_to, states | ({"incidents": old["incidents"]} if old["incidents"] else {}), [], 0
 
 
 def _named(names: str, values: Any) -> Export:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from .bursts import Burst
-from .explanations import EXPLANATION, LEAST_SHARE, Item, explain_row
+from .explanations import EXPLANATION, LEAST_SHARE, Item
 from .faults import MISSING, STUCK, Runs, Silences, advance
 from .scorer import ScoreBuffer
 from .stages import KeyStage, Models, Record, Stretch
@@ -16,6 +16,7 @@ from .times import TIME
 
 OUTLIER, REGIME = "outlier", "change of regime"
 FAULTS = {STUCK: "stuck", MISSING: "missing"}
+CATEGORY = -1  # in place of the slot of a field
 SUSTAINING_SCORE = 3.0  # along time, scores fall to this once a shift is no longer new, whatever the rate
 
 
@@ -54,10 +55,16 @@ class _Incident(msgspec.Struct):
         }
 
 
+def _lead(found: ScoreBuffer, i: int) -> int:
+    return CATEGORY if i in found.categories or not found.names else int(found.shares[i].argmax())
+
+
+def _reading(found: ScoreBuffer, i: int, slot: int) -> tuple[float, float]:
+    return (math.nan, math.nan) if slot < 0 else (found.values.item(i, slot), found.expected.item(i, slot))
+
+
 def _extend(incident: _Incident, burst: Burst, found: ScoreBuffer, i: int) -> None:
-    slot = incident.slots[0]
-    leads = bool(found.shares[i].argmax() == slot)
-    burst.add_alert(found.values.item(i, slot), found.expected.item(i, slot), leads=leads)
+    burst.add_alert(*_reading(found, i, incident.slots[0]), leads=_lead(found, i) == incident.slots[0])
     incident.end, incident.kind = found.moment(i), REGIME if burst.is_lasting else OUTLIER
 
 
@@ -78,6 +85,10 @@ class Incidents(msgspec.Struct):
             runs.resize("fields", len(found.names))
         columns = found.values, found.positions, found.times, found.scores, found.threshold
         records: list[Record] = []
+        if not all(fault.slots for fault in self.faults):
+            row, gone = found.positions.item(start), [fault for fault in self.faults if not fault.slots]
+            records += [replace(fault, end=self.last).record(row, "closed") for fault in gone]
+            self.faults = [fault for fault in self.faults if fault.slots]
         while (i := advance(runs, self.silences, *columns, start, stop)) < stop:
             records += self._stay_quiet(found, start, i)
             is_news = found.scores[i] >= found.threshold and not self._blame_fault(found, i)
@@ -105,21 +116,22 @@ class Incidents(msgspec.Struct):
     def _blame_fault(self, found: ScoreBuffer, i: int) -> bool:
         """Count an alert towards the open fault of its leading field, if there is one."""
         for fault in self.faults:
-            if fault.kind == FAULTS[STUCK] and found.shares[i].argmax() in fault.slots:
+            if fault.kind == FAULTS[STUCK] and _lead(found, i) in fault.slots:
                 fault.alerts, fault.peak = fault.alerts + 1, max(fault.peak, found.scores.item(i))
                 return True
         return False
 
     def _alert(self, found: ScoreBuffer, i: int) -> list[Record]:
-        lead, score = int(found.shares[i].argmax()), found.scores.item(i)
-        values, expected, shares = (rows[i].tolist() for rows in (found.values, found.expected, found.shares))
+        lead, score = _lead(found, i), found.scores.item(i)
         if self.alerting is None:
-            burst = Burst(found.timed, expected[lead], rising=values[lead] > expected[lead])
+            value, expected = _reading(found, i, lead)
+            burst = Burst(found.timed, expected, rising=value > expected)
             self.alerting = self._open(OUTLIER, found.moment(i), [lead]), burst
         incident, burst = self.alerting
         incident.alerts += 1
-        if score > incident.peak and (incident.alerts == 1 or shares[incident.slots[0]] >= LEAST_SHARE):
-            incident.fields = explain_row(found.names, values, expected, shares)
+        slot = incident.slots[0]
+        if score > incident.peak and (lead == slot or (slot >= 0 and found.shares[i, slot] >= LEAST_SHARE)):
+            incident.fields = found.explain(i)
         incident.peak = max(incident.peak, score)
         _extend(incident, burst, found, i)
         return [incident.record(incident.end[0], "open")] if incident.alerts == 1 else []
@@ -129,12 +141,12 @@ class Incidents(msgspec.Struct):
             return []
         incident, burst = self.alerting
         while found.timed and not burst.quiet and start < stop and found.scores[start] >= SUSTAINING_SCORE:
-            if found.shares[start].argmax() != incident.slots[0]:
+            if _lead(found, start) != incident.slots[0]:
                 break
             _extend(incident, burst, found, start)
             start += 1
         stop = min(stop, start + burst.quiet_needed)
-        burst.add_quiet(found.values[start:stop, incident.slots[0]].tolist())
+        burst.add_quiet([_reading(found, i, incident.slots[0])[0] for i in range(start, stop)])
         if burst.quiet_needed:
             return []
         incident.kind = REGIME if burst.stayed else OUTLIER
@@ -200,6 +212,18 @@ class Tracking(KeyStage[Incidents]):
         for incidents, (key, at) in zip(stretch.states(self), stretch.groups, strict=True):
             records = incidents.follow(found, at, self._time_name)
             stretch.incidents += [record | {"key": key} for record in records]
+
+    def move_fields(self, state: Incidents, before: tuple[str, ...], after: tuple[str, ...]) -> None:
+        """An incident goes on in the fields that remain. With none, it closes as any other would."""
+        fresh = len(before)
+        state.runs.resize("fields", fresh + 1)
+        order = [before.index(name) if name in before else fresh for name in after]
+        state.runs.resize("fields", len(after), np.array(order, np.int64))
+        for fault in state.faults:
+            fault.slots = [order.index(slot) for slot in fault.slots if slot in order]
+        if state.alerting:
+            (slot,) = state.alerting[0].slots
+            state.alerting[0].slots = [order.index(slot) if slot in order else CATEGORY]
 
     def open_incidents(self, models: Models, row: int) -> list[Record]:
         return [record | {"key": key} for key, its in self.states(models) for record in its.unfinished(row)]

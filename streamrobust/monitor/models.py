@@ -18,12 +18,15 @@ class KeyModel:
         The fields of its last row, in their order.
     learned_to, restored_to
         The position of its last row, now and when it was restored.
+    first_row
+        The position of its first.
     """
 
     states: dict[str, Any] = field(default_factory=dict)
     fields: tuple[str, ...] = ()
     learned_to: int = -1
     restored_to: int = -1
+    first_row: int = 0
 
 
 class KeyModels(Mapping[str, KeyModel]):

@@ -5,12 +5,14 @@ from typing import Literal
 
 from streamrobust.core.values import check_choice, check_range
 
+from .categories import CATEGORY_EXPLANATION, Categories
+from .explanations import EXPLANATION
 from .fields import FieldChoice
 from .incidents import Tracking
 from .key_columns import KeyColumns
 from .keys import MAX_KEYS
 from .outputs import IncidentLines, Observers, ScoreLines, labelled
-from .pipeline import Pipeline
+from .pipeline import Pipeline, identified
 from .reader import Reader
 from .scored import Scored
 from .scorer import Scoring
@@ -35,6 +37,8 @@ class Monitor(Pipeline):
         "day-first", "month-first", "s", "ms", "us", "ns", "serial" or a pattern for `strptime`.
     fields, ignore
         The columns to use, by default all numeric ones, and those to leave out.
+    categories
+        Columns of text or codes, in which a value is judged by how often it comes.
     missing
         Further values that stand for a missing one, such as -200.
     rate
@@ -75,6 +79,7 @@ class Monitor(Pipeline):
         time_format: Policy[str | None] = None,
         fields: Model[Names] = (),
         ignore: Model[Names] = (),
+        categories: Model[Names] = (),
         missing: Model[Values] = (),
         rate: Policy[float] = 0.001,
         min_change: Policy[float | dict[str, float]] = 0.0,
@@ -84,7 +89,9 @@ class Monitor(Pipeline):
         observers: Sequence[Callable[[Scored], None]] = (),
     ) -> None:
         settings = declared("monitor", Monitor.__init__, locals())
-        time, fields, ignore = settings["time"], settings["fields"], settings["ignore"]
+        time, fields, ignore, categories = map(
+            settings.__getitem__, ("time", "fields", "ignore", "categories")
+        )
         check_range("rate", rate, 0, 1, ends="()")
         check_choice("emit", emit, ("alerts", "incidents", "all"))
         if time_format and not time:
@@ -92,13 +99,21 @@ class Monitor(Pipeline):
         timed, as_incidents = bool(time), emit == "incidents"
 
         keys = KeyColumns(settings["key"])
-        choice = FieldChoice(keys, fields, time, ignore, categories=False)
+        choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=False)
         sized = list(min_change) if isinstance(min_change, dict) else []
-        reader = Reader(keys, choice, [*time, *fields, *sized], ignore, settings["missing"])
+        reader = Reader(
+            keys,
+            choice,
+            [*time, *fields, *categories, *sized],
+            ignore,
+            settings["missing"],
+            needs_fields=not categories,
+        )
         self._tracking = Tracking(
             ",".join(time), active=as_incidents or bool(observers), counted=as_incidents
         )
         stages: list[Stage] = [
+            *([Categories(categories)] if categories else []),
             Scoring(
                 timed=timed,
                 rate=rate,
@@ -111,10 +126,11 @@ class Monitor(Pipeline):
             *([Clock(time, time_format)] if time else []),
             choice,
         ]
+        explanation = CATEGORY_EXPLANATION if categories else EXPLANATION
         output: Output = (
-            IncidentLines(keys, timed=timed)
+            IncidentLines(keys, explanation, timed=timed)
             if as_incidents
-            else ScoreLines(keys, timed=timed, every_row=emit == "all")
+            else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all")
         )
         super().__init__(settings, reader, stages, output, threads)
 
@@ -123,7 +139,7 @@ class Monitor(Pipeline):
         self._tracking.active = True
 
     def latest_incidents(self) -> list[Record]:
-        """Return the records that the latest `process` or `finish` gave, each with its `key` and `labels`.
+        """Return the records that the latest `process` or `finish` gave, with `id`, `key` and `labels`.
 
         Times are in microseconds since 1970. The incidents of a key that was dropped are "closed".
         """
@@ -131,4 +147,4 @@ class Monitor(Pipeline):
 
     def open_incidents(self) -> list[Record]:
         """Return such a record, "ongoing", for each incident that is open now."""
-        return labelled(self._open_now(), self._reader.keys)
+        return labelled(identified(self._open_now(), self._models), self._reader.keys)

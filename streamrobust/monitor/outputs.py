@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from .explanations import EXPLANATION, explain
+from .categories import Rarities
+from .explanations import explain
 from .incidents import incident_types
 from .key_columns import KeyColumns
 from .scored import Scored
@@ -16,12 +17,12 @@ from .times import TIME
 class ScoreLines(Output):
     """A line for each alert, or for every row."""
 
-    def __init__(self, keys: KeyColumns, *, timed: bool, every_row: bool) -> None:
-        self._keys, self._timed, self._every_row = keys, timed, every_row
+    def __init__(self, keys: KeyColumns, explanation: pa.DataType, *, timed: bool, every_row: bool) -> None:
+        self._keys, self._explanation, self._timed, self._every_row = keys, explanation, timed, every_row
 
     def schema(self) -> pa.Schema:
         types = self._keys.types() | ({"time": TIME} if self._timed else {})
-        return pa.schema(types | {"score": pa.float64(), "alert": pa.bool_(), "fields": EXPLANATION})
+        return pa.schema(types | {"score": pa.float64(), "alert": pa.bool_(), "fields": self._explanation})
 
     def lines(self, stretch: Stretch) -> pa.RecordBatch:
         found = stretch.get(ScoreBuffer)
@@ -33,17 +34,21 @@ class ScoreLines(Output):
         if self._timed:
             columns["time"] = pa.array(stretch.extras["time"][chosen], TIME)
         fields = explain(found.names, found.values[at], found.expected[at], found.shares[at], flags)
+        if fields.type != self._explanation:
+            explained = (found.explain(i) if flag else None for i, flag in zip(chosen, flags, strict=True))
+            fields = pa.array(explained, self._explanation)
         return pa.record_batch(columns | {"score": found.scores[chosen], "alert": flags, "fields": fields})
 
 
 class IncidentLines(Output):
     """A line for each record of an incident."""
 
-    def __init__(self, keys: KeyColumns, *, timed: bool) -> None:
-        self._keys, self._timed = keys, timed
+    def __init__(self, keys: KeyColumns, explanation: pa.DataType, *, timed: bool) -> None:
+        self._keys, self._explanation, self._timed = keys, explanation, timed
 
     def schema(self) -> pa.Schema:
-        return pa.schema(self._keys.types() | incident_types(timed=self._timed))
+        types = self._keys.types() | incident_types(timed=self._timed)
+        return pa.schema(types | {"fields": self._explanation})
 
     def lines(self, stretch: Stretch) -> pa.RecordBatch:
         return self._batch(stretch.incidents)
@@ -88,6 +93,8 @@ class Observers(KeyStage[None]):
             threshold=found.threshold,
             incidents=labelled(records, self._keys) if len(self._keys.names) > 1 else records,
             evicted=list(stretch.evicted),
+            categories=rare.values() if (rare := stretch.find(Rarities)) else {},
+            rare=found.categories,
         )
         for observer in self._observers:
             observer(scored)

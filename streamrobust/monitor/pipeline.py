@@ -85,7 +85,7 @@ class Pipeline:
         try:
             saved.restore_head(head, self._stateful())
             fields = tuple(self._reader.fields.state.names)
-            for stage in self._stages:
+            for stage in reversed(self._stages):
                 stage.restored()
             for key, data in parts:
                 self._models.restore(key, model := saved.restore_part(data, key, self._key_stages()))
@@ -133,11 +133,12 @@ class Pipeline:
                 if stretch.evicted:
                     unfinished = self._open_incidents(stretch.evicted, int(stretch.positions.min()))
                     lines += self._output.last_lines(partial(list, unfinished))
-                    self._incidents += [record | {"status": "closed"} for record in unfinished]
+                    closed = [record | {"status": "closed"} for record in unfinished]
+                    self._incidents += identified(closed, stretch.evicted)
                 for stage in self._key_stages():
                     stage.run(stretch)
                     stretch.incidents.sort(key=lambda record: record["row"])
-                self._incidents += stretch.incidents
+                self._incidents += identified(stretch.incidents, self._models)
                 lines.append(self._output.lines(stretch))
         return lines
 
@@ -185,21 +186,27 @@ class Pipeline:
             if rows.start < rows.stop:
                 if model.fields != names[: len(model.fields)]:
                     self._move_fields(model, names)
+                if model.learned_to < 0:
+                    model.first_row = positions.item(rows.start)
                 model.fields, model.learned_to = names, positions.item(rows.stop - 1)
                 unlearned.append(group)
         return unlearned
 
     def _move_fields(self, model: KeyModel, names: tuple[str, ...]) -> None:
-        slots = [model.fields.index(name) if name in model.fields else -1 for name in names]
         for stage in self._key_stages():
             if stage.name in model.states:
-                stage.move_fields(model.states[stage.name], slots)
+                stage.move_fields(model.states[stage.name], model.fields, names)
 
     def _open_incidents(self, models: Models, row: int) -> list[Record]:
         return [record for stage in self._key_stages() for record in stage.open_incidents(models, row)]
 
     def _open_now(self) -> list[Record]:
         return self._open_incidents(self._models, max(self._table.state.last_seen.values(), default=0))
+
+
+def identified(records: list[Record], models: Models) -> list[Record]:
+    """Add an `id` that no other incident has: a key that was dropped counts its incidents from 1 again."""
+    return [it | {"id": f"{it['key']}/{models[it['key']].first_row}/{it['incident']}"} for it in records]
 
 
 def _matrix(columns: list[Floats], indices: Ints) -> Floats:

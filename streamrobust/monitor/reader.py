@@ -35,6 +35,7 @@ class ReaderState(msgspec.Struct):
     accepted: int = 0
     unseen: list[str] = []  # of the named columns
     unmatched: list[str] = []  # of the ignored ones
+    named: list[str] | None = None
 
 
 class Reader(Stage):
@@ -48,6 +49,8 @@ class Reader(Stage):
         Columns to leave out. A table must have them, but in other streams they need not come.
     missing
         Further values that stand for a missing one.
+    needs_fields
+        Whether a stream without numbers is of no use.
     """
 
     name = "reader"
@@ -59,12 +62,27 @@ class Reader(Stage):
         named: Sequence[str],
         ignored: Sequence[str],
         missing: Sequence[str],
+        *,
+        needs_fields: bool = True,
     ) -> None:
-        self.state = ReaderState(unseen=list(named), unmatched=list(ignored))
+        self.state = ReaderState(unseen=list(named), unmatched=list(ignored), named=list(named))
         self.keys, self.fields = keys, fields
         self._named, self._ignored, self._missing = list(named), list(ignored), missing
         self._came: dict[str, None] = {}  # names to suggest in place of a misspelt one
+        self._needs_fields = needs_fields
         self._last_cause = ""
+
+    def restored(self) -> None:
+        """Look out for the names in this run's settings, unless they have come before."""
+        state, came = self.state, set(map(fold, self.fields.seen()))
+        earlier = self._named if state.named is None else state.named
+        state.unseen = [
+            name
+            for name in self._named
+            if name in state.unseen or not (name in earlier or fold(name) in came)
+        ]
+        state.unmatched = [name for name in state.unmatched if name in self._ignored]
+        state.named = self._named
 
     def read(self, batch: Batch, stages: Sequence[ReadStage]) -> tuple[Rows, list[Reject]]:
         """Return a batch's good rows, and its rejects."""
@@ -107,7 +125,7 @@ class Reader(Stage):
             raise StreamError(no_such_field(unseen[0], self._came))
         if not state.accepted:
             raise StreamError(f"no row could be used: {self._last_cause}")
-        if self.fields.state.names:
+        if self.fields.state.names or not self._needs_fields:
             return
         if len(seen) == 1 and re.search(r"[,;:|\s]", seen[0]):
             raise StreamError(f"there are no numbers in the one column {seen[0]!r:.80}: check --delimiter")

@@ -36,12 +36,15 @@ def restore_head(head: bytes, stages: Sequence[Stage]) -> None:
 
 
 def pack_part(model: KeyModel) -> bytes:
-    return pack([model.learned_to, export_struct(model.states), list(model.fields)])
+    return pack([model.learned_to, export_struct(model.states), list(model.fields), model.first_row])
 
 
 def restore_part(data: bytes, key: str, stages: Sequence[KeyStage[Any]]) -> KeyModel:
     """Take back the states of these stages, and let go of any others."""
     part = unpack(data, f"the model of {key!r}")
-    learned_to, saved, fields = first_layout.part(*part) if len(part) == 2 else part
+    learned_to, saved, fields, first_row = first_layout.part(*part) if len(part) == 2 else part
     states = {it.name: restore_struct(it.KeyState, saved[it.name]) for it in stages if it.name in saved}
-    return KeyModel(states, tuple(fields), learned_to, restored_to=learned_to)
+    for stage in stages:
+        if stage.name in states:
+            stage.adopt(states[stage.name])
+    return KeyModel(states, tuple(fields), learned_to, restored_to=learned_to, first_row=first_row)

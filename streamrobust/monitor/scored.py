@@ -1,6 +1,8 @@
 """What an observer of a monitor is shown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import pyarrow as pa
 
 from .cells import Floats, Ints
 from .keys import Group
@@ -38,6 +40,12 @@ class Scored:
         that these keys still have open. Their times are in microseconds since 1970.
     evicted
         The keys whose models were dropped just before these rows.
+    categories
+        The text of each column that is judged as a category, for each row.
+    rare
+        The explanation of each alert that has a rare category, by its index in the arrays.
+    every
+        The seconds in an interval, if each row stands for the events of one.
     """
 
     groups: list[Group]
@@ -54,3 +62,6 @@ class Scored:
     threshold: float
     incidents: list[Record]
     evicted: list[str]
+    categories: dict[str, pa.Array] = field(default_factory=dict)
+    rare: dict[int, list[Record]] = field(default_factory=dict)
+    every: float | None = None

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamrobust.anomaly import RobustDetector, SeriesDetector
 from streamrobust.anomaly.explanation import MinChange, check_min_change
+from streamrobust.saving.versions import FORMAT_VERSION
 
+from .categories import Rarities
 from .cells import Floats, Ints, fold
+from .explanations import Item, explain_row
 from .stages import KeyStage, Models, Stretch
 
 SEED = 0  # a resumed or replayed run must give the same scores
@@ -66,14 +70,32 @@ class Scoring(KeyStage[Detectors]):
         if stretch.names:
             stretch.for_each_key(self, score)
         found.close()
+        if rarities := stretch.find(Rarities):
+            found.add_categories(rarities)
         stretch.put(found)
         self.state.judged |= bool(found.scores.any())
         self.state.evicted_alerts += sum(detectors.alerts for _, detectors in self.states(stretch.evicted))
-        starts = [rows.start for _, rows in stretch.groups]
-        for index in np.searchsorted(
-            starts, np.flatnonzero(found.scores >= found.threshold), "right"
-        ).tolist():
-            stretch.models[stretch.groups[index - 1].key].states[self.name].alerts += 1
+        starts, states = [rows.start for _, rows in stretch.groups], stretch.states(self)
+        alerts = np.flatnonzero(found.scores >= found.threshold)
+        for index in np.searchsorted(starts, alerts, "right").tolist():
+            states[index - 1].alerts += 1
+
+    def adopt(self, state: Detectors) -> None:
+        state.across, state.along = (self._with_min_change(it) for it in (state.across, state.along))
+
+    def _with_min_change(self, detector: Any) -> Any:
+        if detector is None or detector.min_change == self._min_change:
+            return detector
+        parameters, saved = detector._saved()
+        return detector._rebuild(FORMAT_VERSION, parameters | {"min_change": self._min_change}, saved)
+
+    def move_fields(self, state: Detectors, before: tuple[str, ...], after: tuple[str, ...]) -> None:
+        """The detectors know fields by name, so they need only forget those that have gone."""
+        kept = set(_folded(after))
+        for detector in filter(None, (state.across, state.along)):
+            slots = [slot for slot, name in enumerate(detector._fields.names) if name in kept]
+            detector._fields.rearrange(np.array(slots, np.int64), detector._state)
+            detector._state.resize("fields", len(slots))
 
     def _holds(self, detectors: Detectors, found: "ScoreBuffer", at: slice) -> bool:
         """Keep a young key's rows for later, or else build the detectors and teach them those kept."""
@@ -137,6 +159,7 @@ class ScoreBuffer:
         self._main = _Findings(values.shape)
         self._across = _Findings(values.shape) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.part(slice(None))
+        self.categories: dict[int, list[Item]] = {}  # the explanations of alerts that have a rare category
         self.forecasts = None if self.margins is None else self.expected
 
     def fill(self, detectors: Detectors, at: slice) -> None:
@@ -161,6 +184,18 @@ class ScoreBuffer:
                 self._across.expected[taken],
                 self._across.shares[taken],
             )
+
+    def add_categories(self, rarities: Rarities) -> None:
+        """Keep the higher score of each row, and explain the alerts that have a rare category."""
+        for i in np.flatnonzero(rarities.scores >= self.threshold).tolist():
+            self.shares[i] *= (is_alert := self.scores[i] >= self.threshold)
+            self.categories[i] = rarities.explain(i, self.explain(i) if is_alert else ())
+        np.maximum(self.scores, rarities.scores, out=self.scores)
+
+    def explain(self, i: int) -> list[Item]:
+        """Return an alert's explanation."""
+        numbers = (rows[i].tolist() for rows in (self.values, self.expected, self.shares))
+        return self.categories.get(i) or explain_row(self.names, *numbers)
 
     def moment(self, i: int) -> tuple[int, float]:
         """Return the position and the time of a row."""

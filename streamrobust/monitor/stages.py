@@ -73,11 +73,11 @@ class KeyStage(Stage, ABC, Generic[K]):
     def new_key(self) -> K:
         return self.KeyState()
 
-    def move_fields(self, state: K, slots: list[int]) -> None:
-        """Follow a change of settings or of source, after which field j is the former `slots[j]`, or −1.
+    def adopt(self, state: K) -> None:
+        """Bring a key's state that has just been taken back in line with this run's policy."""
 
-        Fields that merely join at the end are not announced.
-        """
+    def move_fields(self, state: K, before: tuple[str, ...], after: tuple[str, ...]) -> None:
+        """Follow a change of settings or of source. Fields that merely join at the end are not announced."""
 
     def open_incidents(self, models: Models, row: int) -> list[Record]:
         """Return an "ongoing" record, with its `key`, for each incident that these keys have open."""
@@ -138,6 +138,10 @@ class Stretch:
 
     def get(self, kind: type[T]) -> T:
         return self._results[kind]
+
+    def find(self, kind: type[T]) -> T | None:
+        """Like `get`, for the result of a stage that may be absent."""
+        return self._results.get(kind)
 
     def labels(self, name: str) -> Labels:
         return Labels(self.extras[name], self.texts[name])

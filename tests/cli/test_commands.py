@@ -11,6 +11,7 @@ from rich.console import Console
 import streamrobust
 from streamrobust import anomaly
 from streamrobust.cli import table, terminal
+from tests.streaming import write_csv
 
 
 def test_monitor_writes_explained_alerts_and_a_summary(command, monkeypatch):
@@ -71,10 +72,11 @@ def test_a_file_from_polars_reads_like_any_other(command, line):
     assert "broken" in Path("bad.jsonl").read_text()
 
 
-def test_a_second_key_is_refused(command):
-    done = command("monitor pumps.csv --key pump --key load")
-    assert (done.status, done.out) == (2, "")
-    assert "a key is one field" in done.err
+@pytest.mark.parametrize("flags", ["--key site,pump", "--key site --key pump"])
+def test_a_key_of_several_columns_has_labels(command, flags):
+    write_csv(Path("sites.csv"), {"site": ["north"], "pump": ["p1"], "heat": [60]})
+    (line,) = command(f"monitor sites.csv {flags} --emit all").lines
+    assert (line["key"], line["labels"]) == ("north,p1", {"site": "north", "pump": "p1"})
 
 
 @pytest.mark.parametrize(
