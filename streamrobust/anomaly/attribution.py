@@ -1,73 +1,69 @@
-"""Which fields put an event far from the cloud, and what they should have held."""
+"""Which fields make an event's distance long, and what they should have held.
+
+With P the precision, field j's residual on the others is Pⱼ·(x − a) / Pⱼⱼ, for the median anchor a within
+reach. Its share is residual² · Pⱼⱼ: what the squared Mahalanobis distance loses without that field.
+"""
 
 import math
 
 from streamrobust.compiler.jit import Floats, compiled
 
-from ..core.algebra import dot, fill
+from ..core.algebra import fill
 from ..core.order import median
-from .field_history import suspect
-from .field_scale import raw_value
-from .neighbours import Neighbours, distance, project, reduce_to_used, set_aside
+from .field_history import likelier_fault
+from .field_scale import unstandardise
+from .neighbours import Neighbours, marginal_distance, marginalise, project, reduced_distance
 
-MOST_CULPRITS = 8
+MOST_FAULTS = 8  # fields at fault in one event
 
 
 @compiled
-def attribute(cloud: Neighbours, usual: float, calm: float, expected: Floats, shares: Floats) -> None:
+def attribute(neighbours: Neighbours, usual: float, calm: float, expected: Floats, shares: Floats) -> None:
     """Explain the event that was just measured, by slot. The shares are not yet scaled to add up to 1.
 
-    The field that departs most from what the others predict is set aside, again and again, until the rest
-    lies within the `usual` distance. So one wild field does not spoil what is expected of the others.
-    A field with a bad record goes first, if that brings the rest within the `calm` distance.
+    This is backward elimination: the field with the largest share is marginalised out, again and again,
+    until the rest lies within the `usual` distance. So one wild field does not spoil what is expected of
+    the others. A stuck or biased field goes first, if that brings the rest within the `calm` distance.
     """
-    reduce_to_used(cloud)
+    used, present = neighbours.used, 0
+    for j in range(len(used)):
+        present += used[j] > 0.0
     fill(shares, 0.0)
-    present = int(dot(cloud.used, cloud.used))
-    left = distance(cloud, cloud.reduced, cloud.reduced_norms)
-    culprit = _compare(cloud, left, expected, shares)
-    if left > calm:
-        culprit = _reconsider(cloud, culprit, calm)
-    for _ in range(min(MOST_CULPRITS, (present + 1) // 2)):
+    left = marginal_distance(neighbours)
+    worst = _residuals(neighbours, left, expected, shares)
+    other = likelier_fault(neighbours.history, neighbours.scales, neighbours.fields.row, used, worst)
+    if left > calm and other != worst:
+        used[other] = 0.0
+        worst = other if marginal_distance(neighbours) <= calm else worst
+        used[other] = 1.0
+        marginal_distance(neighbours)
+    for _ in range(min(MOST_FAULTS, (present + 1) // 2)):
         if left <= usual:
             break
-        set_aside(cloud, culprit)
-        before, left = left, distance(cloud, cloud.reduced, cloud.reduced_norms)
-        shares[culprit] = max(shares[culprit], before * before - left * left)
-        culprit = _compare(cloud, left, expected, shares)
+        marginalise(neighbours, worst)
+        before, left = left, reduced_distance(neighbours)
+        shares[worst] = max(shares[worst], before * before - left * left)
+        worst = _residuals(neighbours, left, expected, shares)
 
 
 @compiled
-def _reconsider(cloud: Neighbours, culprit: int, calm: float) -> int:
-    other = suspect(cloud.suspects, cloud.ruler, cloud.fields.row, cloud.used, culprit)
-    if other == culprit:
-        return culprit
-    set_aside(cloud, other)
-    explains = distance(cloud, cloud.reduced, cloud.reduced_norms) <= calm
-    cloud.used[other] = 1.0
-    reduce_to_used(cloud)
-    return other if explains else culprit
-
-
-@compiled
-def _compare(cloud: Neighbours, reach: float, expected: Floats, shares: Floats) -> int:
+def _residuals(neighbours: Neighbours, reach: float, expected: Floats, shares: Floats) -> int:
     """Predict each field from the others in use, by the anchors within reach, and return the worst in use."""
-    along, worst, largest = cloud.along, 0, -1.0
+    along, point, worst, largest = neighbours.along, neighbours.point, 0, -1.0
     bound = reach * reach * (1.0 + 1e-9) + 1e-9
     for j in range(len(expected)):
-        row = cloud.reduced[j]
-        project(along, cloud.anchors, row)
+        row = neighbours.reduced[j]
+        own = project(along, neighbours, row)
         count = 0
         for a in range(len(along)):
             along[count] = along[a]
-            count += int(cloud.gaps[a] <= bound)
-        if not (count and row[j] > 0.0):
-            expected[j] = math.nan
-            continue
-        residual = (dot(row, cloud.point) - median(along[:count])) / row[j]
-        expected[j] = raw_value(cloud.ruler, j, cloud.point[j] - residual)
-        if cloud.used[j]:
-            shares[j] = residual * residual * row[j]
-            if shares[j] > largest:
-                worst, largest = j, shares[j]
+            count += neighbours.gaps[a] <= bound
+        expected[j] = math.nan
+        if count > 0 and row[j] > 0.0:
+            residual = (own - median(along[:count])) / row[j]
+            expected[j] = unstandardise(neighbours.scales, j, point[j] - residual)
+            if neighbours.used[j] > 0.0:
+                shares[j] = residual * residual * row[j]
+                if shares[j] > largest:
+                    worst, largest = j, shares[j]
     return worst

@@ -1,49 +1,50 @@
 """Which field has lately behaved oddly by itself.
 
 When two related fields disagree and each holds a common value, one event cannot show which is wrong.
-The events before it can: that field has stopped moving, or has kept to one side of its centre.
+The events before it can: that field is stuck, or has kept to one side of its centre.
 """
 
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, store, where
 from streamrobust.compiler.state import State, array
+from streamrobust.saving.versions import renamed
 
 from .field_scale import FieldScales
 
-LEAN_EVENTS = 16.0  # over which deviations are averaged
-MOST_LEAN = 4.0  # deviations that one event counts for, so that a spike leaves no suspicion
-FURTHER = 1.25  # deviations by which a suspect leans more than the field that it replaces
-STILL_CHANCE = 1e-3  # of so many repeats in a healthy field
-TINY = 1e-308
+BIAS_MEMORY = 16.0  # events
+MOST_BIAS = 4.0  # deviations that one event counts for, so that a spike leaves no trace
+FURTHER = 1.25  # deviations by which a field's bias must pass that of the field that it replaces
+STUCK_CHANCE = 1e-3  # of so many repeats in a healthy field
 
 
 class FieldHistory(State):
-    lean: Floats = array("fields")  # the recent mean deviation
+    _migrations = (renamed({"lean": "bias"}),)
+
+    bias: Floats = array("fields")  # the exponentially weighted mean of the standardised values
     repeats: Floats = array("fields")  # of the previous value, in a row
 
 
 @inline
-def note_history(suspects: FieldHistory, ruler: FieldScales, row: Floats, point: Floats) -> None:
-    """Take in an event and its deviations, before the ruler does."""
+def note_history(history: FieldHistory, scales: FieldScales, row: Floats, point: Floats) -> None:
+    """Take in an event, raw and standardised, before `note_moves` does."""
     for i in range(0, len(row), LANES):
-        deviation, lean = load(point, i), load(suspects.lean, i)
-        deviation = where(deviation > MOST_LEAN, splat(MOST_LEAN), deviation)
-        deviation = where(deviation < -MOST_LEAN, splat(-MOST_LEAN), deviation)
-        store(suspects.lean, i, lean + (deviation - lean) * (1.0 / LEAN_EVENTS))
-        change = abs(load(row, i) - load(ruler.previous, i))
-        store(suspects.repeats, i, where(change < TINY, load(suspects.repeats, i) + 1.0, splat(0.0)))
+        z, bias = load(point, i), load(history.bias, i)
+        clipped = where(abs(z) > MOST_BIAS, where(z > 0.0, splat(MOST_BIAS), splat(-MOST_BIAS)), z)
+        store(history.bias, i, bias + (clipped - bias) * (1.0 / BIAS_MEMORY))
+        repeated = load(row, i) == load(scales.previous, i)
+        store(history.repeats, i, where(repeated, load(history.repeats, i) + 1.0, splat(0.0)))
 
 
 @compiled
-def suspect(suspects: FieldHistory, ruler: FieldScales, row: Floats, used: Floats, culprit: int) -> int:
-    """Return a field in use that is likelier to be at fault than `culprit`, or else `culprit`."""
-    leaning, furthest = culprit, abs(suspects.lean[culprit]) + FURTHER
+def likelier_fault(history: FieldHistory, scales: FieldScales, row: Floats, used: Floats, slot: int) -> int:
+    """Return a field in use that is stuck, or clearly more biased than the one in `slot`, or else `slot`."""
+    likeliest, furthest = slot, abs(history.bias[slot]) + FURTHER
     for j in range(len(row)):
-        if not used[j]:
+        if used[j] == 0.0:
             continue
-        still = 1.0 - ruler.moves[j] / max(ruler.events, 1.0)
-        if row[j] == ruler.previous[j] and still ** (1.0 + suspects.repeats[j]) < STILL_CHANCE:
+        chance = (1.0 - scales.moves[j] / max(scales.events, 1.0)) ** (1.0 + history.repeats[j])
+        if row[j] == scales.previous[j] and chance < STUCK_CHANCE:
             return j
-        if abs(suspects.lean[j]) > furthest:
-            leaning, furthest = j, abs(suspects.lean[j])
-    return leaning
+        if abs(history.bias[j]) > furthest:
+            likeliest, furthest = j, abs(history.bias[j])
+    return likeliest

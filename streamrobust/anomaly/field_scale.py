@@ -1,6 +1,9 @@
-"""Each field's own ruler: it turns raw values into deviations from the bulk of the recent ones."""
+"""Robust standardisation of each field: z = (value − median) / scale, and a logarithm far from the bulk."""
 
 import math
+from http import HTTPStatus
+
+import numpy as np
 
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, store, where
@@ -14,30 +17,36 @@ FEWEST_VALUES = 16  # before a field is judged
 ENOUGH_VALUES = 256  # for a median
 EDGE_SHARE = 0.1  # of the values lie beyond each edge of the bulk
 WIDEST = 1e4  # deviations from the centre to an edge: more would cost the distances their precision
+SENTINEL = 30.0  # times the gaps between the other values, from which an edge is no reading
 MARGIN = 2.0  # deviations past an edge, from which values count by their logarithm
 SOFTNESS = 4.0  # deviations that each further factor of e then counts for
 
 # A long tail, as of rainfall or latency, would make faults in every other field look ordinary. So on such a
-# side the logarithm starts early. It takes twice the default `contamination`, which faults do not reach.
+# side the logarithm starts at one deviation. It takes twice the default `contamination`, which faults do
+# not reach.
 FAR = 1.25  # deviations, beyond which lie 12% of normal values and 21% of log-normal ones
 LONG_SHARE, RAMP = 0.18, 0.03  # beyond `FAR`, from which a side begins to bend, and over which it does so
-EARLY_KNEE, EARLY_SOFTNESS = 1.0, 1.0  # in place of the edge plus `MARGIN`, and of `SOFTNESS`
 MODE_SHARE, MODE_REACH = 0.12, 1.25  # so many values within that factor of the edge are a mode, not a tail
 
-ROUNDING = 1e-13  # of a value: differences this small are rounding error
+ROUNDING = 1e-15  # of a value, or about four of its last bits: differences this small are rounding error
 CONSTANT_SCALE = 1e-6  # of a constant's value, which is all that there is to measure a change against
 ZERO_SCALE = 1e-100  # for a constant 0, where there is not even that
-FEWEST_MOVES = 2.5  # more than the one excursion of a lone spike
-MOVES_MEMORY = 20_000.0  # events
 LEAST_NOISE = 1e-4  # as a variance: no relation between fields is trusted to be tighter
 LARGEST = 1e300
+FEWEST_MOVES = 2.5  # more than the way out and back of a lone fault
+MOVES_MEMORY = 20_000.0  # events
+
+# The gaps between HTTP statuses are arbitrary, but their classes are in order of gravity. With this scale
+# and noise, a redirection is 1.6 deviations from success, a client's error 3.2 and a server's 4.7.
+_IS_STATUS = np.isin(np.arange(600), list(HTTPStatus))
+STATUS_CENTRE, STATUS_SCALE, STATUS_NOISE = 200.0, 100.0, 0.4
 
 
 class FieldScales(State):
-    """A scale is the median gap between two unequal values, which modes, ties and spikes all leave sane.
+    """A scale is the median of |x − x′| over random unequal pairs, a relative of Rousseeuw and Croux's Qn.
 
-    It is 0 for a field that is not yet judged. `noise` is the variance that a field's ties hide: with it,
-    a step in a flag is as many deviations as a normal value that is equally rare.
+    Modes, ties and spikes all leave it sane. It is 0 for a field that is not yet judged. `noise` is the
+    variance that ties hide: with it, a flag's step is as many deviations as an equally rare normal value.
     """
 
     centre: Floats = array("fields")
@@ -51,7 +60,7 @@ class FieldScales(State):
     tails: Matrix = array("fields", 2)  # the share beyond `FAR`, averaged over the fits
     # A rare flag is often not in the sample at all, so every event's changes are counted too.
     previous: Floats = array("fields", fill=math.nan)
-    step: Floats = array("fields")
+    step: Floats = array("fields")  # the latest change
     moves: Floats = array("fields")
     events: float
 
@@ -66,122 +75,133 @@ def any_value(row: Floats) -> bool:
 
 
 @inline
-def note_moves(ruler: FieldScales, row: Floats) -> None:
-    ruler.events += 1.0
+def note_moves(scales: FieldScales, row: Floats) -> None:
+    """Count which fields differ from the event before."""
+    scales.events += 1.0
     for i in range(0, len(row), LANES):
         values = load(row, i)
-        change = abs(values - load(ruler.previous, i))
-        store(ruler.step, i, where(change > 0.0, change, load(ruler.step, i)))
-        store(ruler.moves, i, load(ruler.moves, i) + where(change > 0.0, splat(1.0), splat(0.0)))
-        store(ruler.previous, i, values)
-
-
-@inline
-def _fade_moves(ruler: FieldScales) -> None:
-    if ruler.events > MOVES_MEMORY:
-        multiply(ruler.moves, MOVES_MEMORY / ruler.events)
-        ruler.events = MOVES_MEMORY
+        change = abs(values - load(scales.previous, i))
+        store(scales.step, i, where(change > 0.0, change, load(scales.step, i)))
+        store(scales.moves, i, load(scales.moves, i) + where(change > 0.0, splat(1.0), splat(0.0)))
+        store(scales.previous, i, values)
 
 
 @compiled
 def fit_scales(
-    ruler: FieldScales,
-    fields: Fields,
-    events: Matrix,
-    order: Ints,
-    rows: Matrix,
-    values: Floats,
-    work: Floats,
+    scales: FieldScales, fields: Fields, events: Matrix, order: Ints, rows: Matrix, work: Matrix
 ) -> float:
-    """Fit to stored events in a random order, and write their deviations to `rows`, in that order.
+    """Fit to stored events in a random order, and write them to `rows` standardised, in that order.
 
-    Returns how many fields differ between two events, on average. `values` and `work` are working space.
+    Returns how many fields differ between two events, on average. `work` is two rows of working space.
     """
-    varying = 0.0
-    _fade_moves(ruler)
-    for j in range(len(ruler.scale)):
+    varying, values = 0.0, work[0]
+    if scales.events > MOVES_MEMORY:
+        multiply(scales.moves, MOVES_MEMORY / scales.events)
+        scales.events = MOVES_MEMORY
+    for j in range(len(scales.scale)):
         absent, count = absent_value(fields, j), 0
         for i in range(len(order)):
             value = events[order[i], j]
-            rows[i, j] = values[count] = absent if value == ABSENT else value
-            count += int(values[count] == values[count])
-        varying += _fit_field(ruler, j, values[:count], work)
-        judged, donor = ruler.scale[j] > 0.0, count // 2
+            rows[i, j] = values[count] = value = absent if value == ABSENT else value
+            count += value == value
+        judged, donor = count >= FEWEST_VALUES, count // 2
+        scales.scale[j] = scales.noise[j] = 0.0
+        if judged:
+            varying += _fit_field(scales, j, values[:count], work[1])
         for i in range(len(order)):
             value = rows[i, j]
-            if judged and value != value:  # another event's value keeps the field's spread
+            if judged and value != value:  # hot-deck imputation, which keeps the field's spread
                 donor = (donor + 1) % count
                 value = values[donor]
-            rows[i, j] = deviations(ruler, j, value) if judged else 0.0
+            rows[i, j] = standardise(scales, j, value) if judged else 0.0
     return varying
 
 
 @inline
-def _fit_field(ruler: FieldScales, slot: int, values: Floats, work: Floats) -> float:
+def _fit_field(scales: FieldScales, slot: int, values: Floats, work: Floats) -> float:
     """Fit one field to its values, given in random order, and return the share of pairs that differ."""
     count = len(values)
-    if count < FEWEST_VALUES:
-        ruler.scale[slot] = ruler.noise[slot] = 0.0
-        return 0.0
     size = min(count, ENOUGH_VALUES)
     for i in range(size):
         work[i] = values[i]
     middle, beyond = size // 2, int(EDGE_SHARE * size)
     centre = select(work[:size], middle)
     low, high = select(work[:middle], beyond), select(work[middle:size], size - 1 - middle - beyond)
-    unequal, rounding = 0, ROUNDING * abs(centre)
+    unequal, at_low, at_high = 0, 0, 0
     for i in range(1, count):
         work[unequal] = gap = abs(values[i] - values[i - 1])
-        unequal += int(gap > rounding)
-    share = max(unequal, 1) / (count - 1)
-    if unequal:
+        unequal += gap > ROUNDING * abs(values[i])
+        at_low += values[i] == low
+        at_high += values[i] == high
+    share, moves = max(unequal, 1) / (count - 1), scales.moves[slot]
+    scale, noise = CONSTANT_SCALE * abs(centre) or ZERO_SCALE, LEAST_NOISE
+    if unequal and centre == STATUS_CENTRE and _are_statuses(values):
+        scale, noise = STATUS_SCALE, STATUS_NOISE
+    elif not unequal and moves > FEWEST_MOVES and scales.step[slot] > ROUNDING * abs(centre):
+        scale, share = min(scales.step[slot], LARGEST * 1e8), min(share, moves / scales.events)
+    elif unequal and not (low == high and 0.0 < moves <= FEWEST_MOVES):
         size = min(unequal, ENOUGH_VALUES)
-        scale = select(work[:size], (size - 1) // 2)
-    elif ruler.moves[slot] > FEWEST_MOVES and ruler.step[slot] > rounding:
-        scale, share = ruler.step[slot], min(share, ruler.moves[slot] / ruler.events)
-    else:
-        scale = CONSTANT_SCALE * abs(centre) or ZERO_SCALE
-    scale = min(scale, LARGEST * 1e8)
-    ruler.centre[slot], ruler.scale[slot] = centre, scale
-    ruler.low[slot] = max((low - centre) / scale, -WIDEST)
-    ruler.high[slot] = min((high - centre) / scale, WIDEST)
-    _fit_knee(ruler, slot, 0, -ruler.low[slot], values)
-    _fit_knee(ruler, slot, 1, ruler.high[slot], values)
+        scale = min(select(work[:size], (size - 1) // 2), LARGEST * 1e8)
+        # A sentinel that fills an edge is in most unequal pairs. The median of the others has a lower rank.
+        others = (count - 1.0 - max(at_low, at_high)) ** 2 / (count - 1)
+        if others < 0.75 * unequal:
+            inner = select(work[: (size + 1) // 2], int(0.5 * (size - 1) * others / unequal))
+            if scale > SENTINEL * inner:
+                scale, centre = inner, high if at_low > at_high else low
+    scales.centre[slot], scales.scale[slot] = centre, scale
+    scales.low[slot] = max((low - centre) / scale, -WIDEST)
+    scales.high[slot] = min((high - centre) / scale, WIDEST)
+    for side in range(2):
+        _fit_knee(scales, slot, side, values)
     tied = (1.0 - share) * (1.0 - share)
-    ruler.noise[slot] = LEAST_NOISE + tied * tied / (2.0 * math.log(2.0 / share))
+    scales.noise[slot] = max(noise, LEAST_NOISE + tied * tied / (2.0 * math.log(2.0 / share)))
     return share
 
 
 @inline
-def _fit_knee(ruler: FieldScales, slot: int, side: int, edge: float, values: Floats) -> None:
-    centre, step = ruler.centre[slot], (2 * side - 1) / ruler.scale[slot]
-    far, at_edge = 0, 0
-    for i in range(len(values) if ruler.bends and edge > FAR else 0):
-        raw = (values[i] - centre) * step
-        far += int(raw > FAR)
-        at_edge += int(raw > edge / MODE_REACH) & int(raw < edge * MODE_REACH)
-    tail = far / len(values) if at_edge < MODE_SHARE * len(values) else 0.0
-    ruler.tails[slot, side] += (tail - ruler.tails[slot, side]) / 2.0
-    bend = min(max((ruler.tails[slot, side] - LONG_SHARE) / RAMP, 0.0), 1.0)
-    ruler.knees[slot, side] = bend * EARLY_KNEE + (1.0 - bend) * (edge + MARGIN)
-    ruler.softness[slot, side] = bend * EARLY_SOFTNESS + (1.0 - bend) * SOFTNESS
+def _are_statuses(values: Floats) -> bool:
+    """Say whether most of the values other than 200 are HTTP statuses too. Servers add a few of their own."""
+    votes = 0
+    for i in range(len(values)):
+        value = values[i]
+        listed = 0.0 < value < len(_IS_STATUS) and value == int(value) and _IS_STATUS[int(value)]
+        votes += 0 if value == STATUS_CENTRE else 1 if listed else -4
+    return votes > 0
 
 
 @inline
-def deviations(ruler: FieldScales, slot: int, value: float) -> float:
-    """Measure a value of a judged field. However wild it is, the result is a modest number."""
-    raw = (value - ruler.centre[slot]) / ruler.scale[slot]
-    if -ruler.knees[slot, 0] <= raw <= ruler.knees[slot, 1]:
-        return raw
-    knee, softness = ruler.knees[slot, int(raw > 0.0)], ruler.softness[slot, int(raw > 0.0)]
-    return math.copysign(knee + softness * math.log(1.0 + min(abs(raw) - knee, LARGEST) / softness), raw)
+def _fit_knee(scales: FieldScales, slot: int, side: int, values: Floats) -> None:
+    """Start the logarithm `MARGIN` past the edge, or at one deviation on the side of a long tail."""
+    centre, step = scales.centre[slot], (2 * side - 1) / scales.scale[slot]
+    edge = scales.high[slot] if side else -scales.low[slot]
+    far, at_edge = 0, 0
+    for i in range(len(values) if scales.bends and edge > FAR else 0):
+        z = (values[i] - centre) * step
+        far += z > FAR
+        at_edge += (z > edge / MODE_REACH) & (z < edge * MODE_REACH)
+    tail = far / len(values) if at_edge < MODE_SHARE * len(values) else 0.0
+    scales.tails[slot, side] = tail = 0.5 * (tail + scales.tails[slot, side])
+    bend = min(max((tail - LONG_SHARE) / RAMP, 0.0), 1.0)
+    scales.knees[slot, side] = bend + (1.0 - bend) * (edge + MARGIN)
+    scales.softness[slot, side] = bend + (1.0 - bend) * SOFTNESS
+
+
+@inline
+def standardise(scales: FieldScales, slot: int, value: float) -> float:
+    """Return z, or past the knee k, k + s·log(1 + (|z| − k) / s): a modest number, however wild the value."""
+    z = (value - scales.centre[slot]) / scales.scale[slot]
+    side = int(z > 0.0)
+    knee, softness = scales.knees[slot, side], scales.softness[slot, side]
+    if abs(z) <= knee:
+        return z
+    return math.copysign(knee + softness * math.log(1.0 + min(abs(z) - knee, LARGEST) / softness), z)
 
 
 @compiled
-def raw_value(ruler: FieldScales, slot: int, measured: float) -> float:
-    """Undo `deviations`."""
-    knee, softness = ruler.knees[slot, int(measured > 0.0)], ruler.softness[slot, int(measured > 0.0)]
-    straight = min(abs(measured), knee)
-    past = softness * (math.exp(min((abs(measured) - straight) / softness, 690.0)) - 1.0)
-    value = ruler.centre[slot] + ruler.scale[slot] * math.copysign(straight + past, measured)
+def unstandardise(scales: FieldScales, slot: int, z: float) -> float:
+    """Undo `standardise`."""
+    side = int(z > 0.0)
+    straight, softness = min(abs(z), scales.knees[slot, side]), scales.softness[slot, side]
+    past = softness * (math.exp(min((abs(z) - straight) / softness, 690.0)) - 1.0)
+    value = scales.centre[slot] + scales.scale[slot] * math.copysign(straight + past, z)
     return min(max(value, -LARGEST * 1e8), LARGEST * 1e8)

@@ -1,8 +1,8 @@
-"""The recent events as a cloud, and how far an event lies from it.
+"""How far an event lies from the recent ones: a nearest-neighbour distance, made robust by blocks.
 
-A few of the events, the anchors, are dealt into blocks. The distance is the median over the blocks of the
-distance to each block's nearest anchor: a median of minima. A group of events too small to reach half of
-the blocks cannot make itself look normal, while each larger one is an operating mode.
+A sample of the reservoir, the anchors, is dealt into blocks. The distance is the median over the blocks of
+the Mahalanobis distance to each block's nearest anchor: a median of minima. A group of events too small to
+reach half of the blocks cannot make itself look normal, while each larger one is an operating mode.
 """
 
 import math
@@ -10,51 +10,56 @@ import math
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, store, where
 from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.versions import renamed
 
-from ..core.algebra import add_scaled, copy, dot, multiply
+from ..core.algebra import add_scaled, copy, multiply
 from ..core.fields import ABSENT, Fields
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit, partition
 from .covariance import Covariance, fit_covariance, squared_length
 from .field_history import FieldHistory, note_history
-from .field_scale import FieldScales, deviations, fit_scales, note_moves
+from .field_scale import FieldScales, fit_scales, note_moves, standardise
 from .sparse_fields import ENOUGH, SparseFields, count_values, store_sparse
 
 CAPACITY = 512  # events in the reservoir
 BLOCKS = 3 * LANES
-STRATA = 64  # shells around the centre, from which the anchors are drawn in proportion
+STRATA = 64  # by log(1 + squared distance from the centre), from which anchors are drawn in proportion
 
+# Refit when Σ (1 + HASTE · min(score, MOST_SURPRISE)²) over the events since the last fit reaches
+# FIT_INTERVAL · window, or EARLY_INTERVAL times the length that the stream then had.
 FIRST_FIT = 32  # events
-# Fits are spaced by urgency. An event adds 1, and `HASTE` times the square of its surprise, which is a score.
-FIT_INTERVAL = 0.75  # of the window
-EARLY_INTERVAL = 0.6  # of a young stream's length
+FIT_INTERVAL, EARLY_INTERVAL = 0.75, 0.6
 HASTE, MOST_SURPRISE = 1.5, 3.0
 
 
 class Neighbours(State):
     """Built as `Neighbours(contamination, window, fields, seed)`."""
 
+    _migrations = (
+        renamed({"ruler": "scales", "shape": "covariance", "stock": "sparse", "suspects": "history"}),
+    )
+
     fields: Fields
     reservoir: Reservoir
-    ruler: FieldScales
-    shape: Covariance
-    stock: SparseFields
-    suspects: FieldHistory
+    scales: FieldScales
+    covariance: Covariance
+    sparse: SparseFields
+    history: FieldHistory
     rank: int = setting()  # of the block whose nearest anchor gives the distance
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     anchors: Matrix = array("fields", "dealt")
     norms: Floats = array("dealt")  # aᵀ P a
-    urgency: float
+    urgency: float  # the sum that decides on a refit
     fitted: int  # events at the last fit
     stale: bool  # the fit leans on fields that have been dropped, or lacks one
-    # The event at hand: its deviations, 1 for each field in use, and its squared distance to each anchor.
+    # The event at hand: standardised, 1 for each field in use, and its squared distance to each anchor.
     point: Floats = scratch("fields")
     used: Floats = scratch("fields")
     gaps: Floats = scratch("dealt")
-    # The precision and the norms, once fields have been set aside.
+    # The precision and the norms, once fields have been marginalised out.
     reduced: Matrix = scratch("fields", "fields")
     reduced_norms: Floats = scratch("dealt")
-    pull: Floats = scratch("fields")
+    weighted: Floats = scratch("fields")  # P x
     along: Floats = scratch("dealt")
     strata: Ints = scratch(STRATA + 1)
 
@@ -67,90 +72,95 @@ class Neighbours(State):
             rank=math.ceil(contamination * BLOCKS * block_size - 1e-9),
             fields=fields,
             reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
-            ruler=FieldScales(bends=True),
-            shape=Covariance(capacity=capacity),
+            scales=FieldScales(bends=True),
         )
 
 
 @compiled
-def measure(cloud: Neighbours) -> float:
+def measure(neighbours: Neighbours) -> float:
     """Return the distance of `fields.row`, on the fields that it has, or −1 if none of them is judged."""
-    row, ruler, point, used = cloud.fields.row, cloud.ruler, cloud.point, cloud.used
-    present, missing = 0, 0
+    row, scales, point, used = neighbours.fields.row, neighbours.scales, neighbours.point, neighbours.used
+    judged, present = 0, 0
     for j in range(len(row)):
         point[j] = used[j] = 0.0
-        if ruler.scale[j] > 0.0:
-            if row[j] == row[j]:
-                point[j], used[j] = deviations(ruler, j, row[j]), 1.0
-                present += 1
-            else:
-                missing += 1
-    if not present:
+        judged += scales.scale[j] > 0.0
+        if scales.scale[j] > 0.0 and row[j] == row[j]:
+            point[j], used[j] = standardise(scales, j, row[j]), 1.0
+            present += 1
+    if present == 0:
         return -1.0
-    if not missing:
-        return distance(cloud, cloud.shape.precision, cloud.norms)
-    reduce_to_used(cloud)
-    return distance(cloud, cloud.reduced, cloud.reduced_norms)
+    if present < judged:
+        return marginal_distance(neighbours)
+    return _distance(neighbours, neighbours.covariance.precision, neighbours.norms)
 
 
 @compiled
-def reduce_to_used(cloud: Neighbours) -> None:
-    """Make `reduced` and `reduced_norms` those of the fields in use."""
-    copy(cloud.reduced_norms, cloud.norms)
-    for j in range(len(cloud.used)):
-        copy(cloud.reduced[j], cloud.shape.precision[j])
-    for j in range(len(cloud.used)):
-        if not cloud.used[j]:
-            set_aside(cloud, j)
+def marginal_distance(neighbours: Neighbours) -> float:
+    """Make `reduced` and `reduced_norms` those of the fields in use, and return the distance on them."""
+    copy(neighbours.reduced_norms, neighbours.norms)
+    for j in range(len(neighbours.used)):
+        copy(neighbours.reduced[j], neighbours.covariance.precision[j])
+    for j in range(len(neighbours.used)):
+        if neighbours.used[j] == 0.0:
+            marginalise(neighbours, j)
+    return reduced_distance(neighbours)
+
+
+@inline
+def reduced_distance(neighbours: Neighbours) -> float:
+    return _distance(neighbours, neighbours.reduced, neighbours.reduced_norms)
 
 
 @compiled
-def set_aside(cloud: Neighbours, slot: int) -> None:
-    """Stop using a field, by one Gauss–Jordan step on the reduced precision.
+def marginalise(neighbours: Neighbours, slot: int) -> None:
+    """Stop using a field, by one Gauss–Jordan step on the reduced precision (a Schur complement).
 
     The other rows are then the precision of the other fields. Its own gives its residual on them.
     """
-    row = cloud.reduced[slot]
-    pivot, cloud.used[slot] = row[slot], 0.0
+    reduced, norms, along = neighbours.reduced, neighbours.reduced_norms, neighbours.along
+    row = reduced[slot]
+    pivot, neighbours.used[slot] = row[slot], 0.0
     if not pivot > 0.0:
         return
     multiply(row, 1.0 / pivot)
-    project(cloud.along, cloud.anchors, row)
-    for a in range(0, len(cloud.along), LANES):
-        along = load(cloud.along, a)
-        store(cloud.reduced_norms, a, load(cloud.reduced_norms, a) - along * along * pivot)
+    project(along, neighbours, row)
+    for a in range(len(along)):
+        norms[a] -= along[a] * along[a] * pivot
     for j in range(len(row)):
         if j != slot:
-            add_scaled(cloud.reduced[j], row, -cloud.reduced[j, slot])
-            cloud.reduced[j, slot] = 0.0
+            add_scaled(reduced[j], row, -reduced[j, slot])
+            reduced[j, slot] = 0.0
 
 
 @compiled
-def project(into: Floats, anchors: Matrix, direction: Floats) -> None:
-    """Take each anchor's product with a direction."""
+def project(into: Floats, neighbours: Neighbours, direction: Floats) -> float:
+    """Write each anchor's product with a direction, and return that of the event at hand."""
     for a in range(0, len(into), BLOCKS):
-        first, second, third = splat(0.0), splat(0.0), splat(0.0)
+        first = second = third = splat(0.0)
         for j in range(len(direction)):
-            values, weight = anchors[j], direction[j]
-            first += load(values, a) * weight
-            second += load(values, a + LANES) * weight
-            third += load(values, a + 2 * LANES) * weight
+            values, weight = neighbours.anchors[j], direction[j]
+            first = first + load(values, a) * weight
+            second = second + load(values, a + LANES) * weight
+            third = third + load(values, a + 2 * LANES) * weight
         store(into, a, first)
         store(into, a + LANES, second)
         store(into, a + 2 * LANES, third)
+    own = 0.0
+    for j in range(len(direction)):
+        own += direction[j] * neighbours.point[j]
+    return own
 
 
 @compiled
-def distance(cloud: Neighbours, precision: Matrix, norms: Floats) -> float:
+def _distance(neighbours: Neighbours, precision: Matrix, norms: Floats) -> float:
     """Return the median of minima for `point`, using (x − a)ᵀ P (x − a) = xᵀPx − 2 aᵀPx + aᵀPa."""
-    point, used, pull, gaps, nearest = cloud.point, cloud.used, cloud.pull, cloud.gaps, cloud.along
-    for start in range(0, len(pull), LANES):
+    point, weighted, gaps, nearest = neighbours.point, neighbours.weighted, neighbours.gaps, neighbours.along
+    for start in range(0, len(point), LANES):
         product = splat(0.0)
         for j in range(len(point)):
-            product += load(precision[j], start) * (point[j] * used[j])
-        store(pull, start, product)
-    length = dot(pull, point)
-    project(gaps, cloud.anchors, pull)
+            product += load(precision[j], start) * (point[j] * neighbours.used[j])
+        store(weighted, start, product)
+    length = project(gaps, neighbours, weighted)
     for block in range(0, BLOCKS, LANES):
         least = splat(math.inf)
         for a in range(block, len(gaps), BLOCKS):
@@ -158,17 +168,20 @@ def distance(cloud: Neighbours, precision: Matrix, norms: Floats) -> float:
             store(gaps, a, gap)
             least = where(gap < least, gap, least)
         store(nearest, block, least)
-    return math.sqrt(_ranked(nearest[:BLOCKS], float(cloud.rank)))
+    return math.sqrt(_order_statistic(nearest, float(neighbours.rank)))
 
 
 @inline
-def _ranked(values: Floats, rank: float) -> float:
-    """Return the largest of 0 and the values with fewer than `rank` others below them, with no branch."""
+def _order_statistic(values: Floats, rank: float) -> float:
+    """Return the largest of 0 and the first `BLOCKS` values with fewer than `rank` below them.
+
+    For so few values, comparing all pairs with no branch is faster than `select`.
+    """
     best = splat(0.0)
     for start in range(0, BLOCKS, LANES):
         candidates, below = load(values, start), splat(0.0)
         for i in range(BLOCKS):
-            below = where(candidates > values[i], below + 1.0, below)
+            below += where(candidates > values[i], splat(1.0), splat(0.0))
         best = where(below < rank, where(candidates > best, candidates, best), best)
     store(values, 0, best)
     result = 0.0
@@ -178,53 +191,59 @@ def _ranked(values: Floats, rank: float) -> float:
 
 
 @inline
-def absorb(cloud: Neighbours, surprise: float) -> bool:
-    """Learn the event just measured, and say whether a fit is due. Surprises hasten it."""
-    reservoir, row = cloud.reservoir, cloud.fields.row
-    note_history(cloud.suspects, cloud.ruler, row, cloud.point)
-    note_moves(cloud.ruler, row)
+def learn_event(neighbours: Neighbours, surprise: float) -> bool:
+    """Learn the event just measured, given its score, and say whether a fit is due."""
+    reservoir, fields, scales = neighbours.reservoir, neighbours.fields, neighbours.scales
+    row = fields.row
+    note_history(neighbours.history, scales, row, neighbours.point)
+    note_moves(scales, row)
     place = admit(reservoir)
-    if cloud.stock.scarce:
-        ready = store_sparse(cloud.stock, cloud.fields, reservoir, cloud.events, place, cloud.ruler.scale)
-        cloud.stale |= ready and reservoir.seen >= cloud.fitted + ENOUGH
+    if neighbours.sparse.scarce:
+        ready = store_sparse(neighbours.sparse, fields, reservoir, neighbours.events, place, scales.scale)
+        neighbours.stale |= ready and reservoir.seen >= neighbours.fitted + ENOUGH
     elif place >= 0:
-        copy(cloud.events[place], row)
-    cloud.urgency += 1.0 + HASTE * min(surprise * surprise, MOST_SURPRISE * MOST_SURPRISE)
-    due = min(FIT_INTERVAL * reservoir.reach, EARLY_INTERVAL * cloud.fitted)
-    return reservoir.seen >= FIRST_FIT and (cloud.urgency >= due or cloud.stale)
+        copy(neighbours.events[place], row)
+    neighbours.urgency += 1.0 + HASTE * min(surprise * surprise, MOST_SURPRISE * MOST_SURPRISE)
+    due = min(FIT_INTERVAL * reservoir.reach, EARLY_INTERVAL * neighbours.fitted)
+    return reservoir.seen >= FIRST_FIT and (neighbours.urgency >= due or neighbours.stale)
 
 
 @compiled
-def fit_neighbours(cloud: Neighbours, room: Matrix) -> None:
-    """Fit to the reservoir. `room` is as large as `events`: too large for each of many models to keep."""
-    order, shape = partition(cloud.reservoir), cloud.shape
+def fit_neighbours(neighbours: Neighbours, room: Matrix, work: Matrix) -> None:
+    """Fit to the reservoir, in working space that is too large for each of many models to keep.
+
+    `room` has the shape of `events`, and `work` has two rows with a place for each of them.
+    """
+    reservoir, fields, scales = neighbours.reservoir, neighbours.fields, neighbours.scales
+    order = partition(reservoir)
     rows = room[: len(order)]
-    varying = fit_scales(cloud.ruler, cloud.fields, cloud.events, order, rows, shape.weights, shape.work)
-    fit_covariance(shape, rows, cloud.ruler.noise, varying)
-    _deal_anchors(cloud, rows, order)
-    count_values(cloud.stock, cloud.fields, cloud.reservoir, cloud.events)
-    cloud.urgency, cloud.fitted, cloud.stale = 0.0, cloud.reservoir.seen, False
+    varying = fit_scales(scales, fields, neighbours.events, order, rows, work)
+    fit_covariance(neighbours.covariance, rows, scales.noise, varying, work)
+    _deal_anchors(neighbours, rows, order, work)
+    count_values(neighbours.sparse, fields, reservoir, neighbours.events)
+    neighbours.urgency, neighbours.fitted, neighbours.stale = 0.0, reservoir.seen, False
 
 
 @inline
-def _deal_anchors(cloud: Neighbours, rows: Matrix, order: Ints) -> None:
-    """Deal evenly spaced events, sorted into shells, so that a group gets its share of every block."""
-    lengths, shells, starts = cloud.shape.weights, cloud.shape.work, cloud.strata
-    for shell in range(STRATA + 1):
-        starts[shell] = 0
+def _deal_anchors(neighbours: Neighbours, rows: Matrix, order: Ints, work: Matrix) -> None:
+    """Take a stratified sample, by a counting sort, so that a group gets its share of every block."""
+    lengths, strata, starts = work[0], work[1], neighbours.strata
+    for stratum in range(STRATA + 1):
+        starts[stratum] = 0
     for i in range(len(rows)):
-        lengths[i] = squared_length(cloud.shape.precision, rows[i])
+        lengths[i] = squared_length(neighbours.covariance.precision, rows[i])
         radius = 4.0 * math.log(1.0 + abs(lengths[i]))
-        shells[i] = radius if radius < STRATA else STRATA - 1
-        starts[int(shells[i]) + 1] += 1
-    for shell in range(STRATA):
-        starts[shell + 1] += starts[shell]
+        strata[i] = radius if radius < STRATA else STRATA - 1.0
+        starts[int(strata[i]) + 1] += 1
+    for stratum in range(STRATA):
+        starts[stratum + 1] += starts[stratum]
     for i in range(len(rows)):
-        order[starts[int(shells[i])]] = i
-        starts[int(shells[i])] += 1
-    count = len(cloud.norms)
+        stratum = int(strata[i])
+        order[starts[stratum]] = i
+        starts[stratum] += 1
+    count = len(neighbours.norms)
     for a in range(count):
         chosen = order[(2 * a + 1) * len(rows) // (2 * count)]
-        cloud.norms[a] = lengths[chosen]
-        for j in range(len(cloud.anchors)):
-            cloud.anchors[j, a] = rows[chosen, j]
+        neighbours.norms[a] = lengths[chosen]
+        for j in range(len(neighbours.anchors)):
+            neighbours.anchors[j, a] = rows[chosen, j]

@@ -4,11 +4,12 @@ import math
 
 from streamrobust.compiler.jit import Column, Floats, compiled, kernel
 from streamrobust.compiler.state import State, array, scratch
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import copy
 from ..core.order import median_and_mad, quantile
 from .field_scale import CONSTANT_SCALE, LARGEST, ZERO_SCALE
-from .inflation import Inflation, deflated_score, learn_inflated
+from .inflation import InflatedCalibration, deflated_score, learn_inflated
 
 RECENT, INTERVAL = 512, 32  # the measures that give a centre and a scale, and how often they do
 HEADROOM = 1.0  # distances start this many deviations below the centre: at about 0, for a residual's size
@@ -18,7 +19,9 @@ TIE_REACH = 1.5  # where most measures are equal, the others set the scale if th
 class Rescaler(State):
     """Built as `Rescaler(contamination)`."""
 
-    gauge: Inflation
+    _migrations = (renamed({"gauge": "calibration"}),)
+
+    calibration: InflatedCalibration
     seen: int
     centre: float
     scale: float
@@ -26,7 +29,7 @@ class Rescaler(State):
     work: Floats = scratch(RECENT)
 
     def __init__(self, contamination: float) -> None:
-        super().__init__(gauge=Inflation(contamination, patience=RECENT / 2))
+        super().__init__(calibration=InflatedCalibration(contamination, patience=RECENT / 2))
 
 
 @compiled
@@ -36,9 +39,9 @@ def _rescale(state: Rescaler, measure: float, learn: bool) -> float:
     measure, score = min(max(measure, -LARGEST), LARGEST), 0.0
     if state.scale > 0.0:
         distance = min(max((measure - state.centre) / state.scale + HEADROOM, 0.0), LARGEST)
-        score = deflated_score(state.gauge, distance)
+        score = deflated_score(state.calibration, distance)
         if learn:
-            learn_inflated(state.gauge, distance, score)
+            learn_inflated(state.calibration, distance, score)
     if learn:
         state.recent[state.seen % RECENT] = measure
         state.seen += 1
@@ -46,7 +49,7 @@ def _rescale(state: Rescaler, measure: float, learn: bool) -> float:
             work = state.work[: min(state.seen, RECENT)]
             copy(work, state.recent)
             state.centre, scale = median_and_mad(work)
-            scale = scale or quantile(work, 1.0 - TIE_REACH * state.gauge.tail.contamination)
+            scale = scale or quantile(work, 1.0 - TIE_REACH * state.calibration.plain.contamination)
             state.scale = max(scale, CONSTANT_SCALE * abs(state.centre)) or ZERO_SCALE
     return score
 

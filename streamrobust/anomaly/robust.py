@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
+from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, kernel
 from streamrobust.compiler.state import State, scratch, setting
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
@@ -15,8 +16,8 @@ from .attribution import attribute
 from .base import MAX_FIELDS, NO_ROWS, Detector
 from .explanation import Contribution, MinChange, check_min_change, ranked
 from .field_scale import any_value
-from .inflation import Inflation, deflated_score, inflated_distance, learn_inflated
-from .neighbours import Neighbours, absorb, distance, fit_neighbours, measure, reduce_to_used
+from .inflation import InflatedCalibration, deflated_score, inflated_distance, learn_inflated
+from .neighbours import Neighbours, fit_neighbours, learn_event, marginal_distance, measure
 
 USUAL_SCORE = 1.0  # below it an event needs no excuse
 CALM_SCORE = 2.5  # and below this one it is seldom worth an alert
@@ -24,17 +25,24 @@ _NEVER = math.nan  # a threshold that no score reaches, not even one from a dama
 
 
 class _Detection(State):
-    cloud: Neighbours
-    gauge: Inflation
+    _migrations = (renamed({"cloud": "neighbours", "gauge": "calibration"}),)
+
+    neighbours: Neighbours
+    calibration: InflatedCalibration
     lenient: bool = setting()  # whether there is a `min_change`
     min_change: Floats = scratch("fields", fill=-1.0)
     expected: Floats = scratch("fields")
     shares: Floats = scratch("fields")
+    # An event is usually scored and then learned, so `score_one` leaves its row and results for `learn_one`.
+    remembered: bool = scratch()
+    scored_row: Floats = scratch("fields", fill=math.inf)
+    measured: float = scratch()
+    score: float = scratch()
 
     def resize(self, size: str, length: int, keep: Any = None) -> None:
         super().resize(size, length, keep)
-        self.cloud.stale |= keep is not None
-        self.cloud.stock.scarce = True
+        self.neighbours.stale |= keep is not None
+        self.neighbours.sparse.scarce = True
 
 
 class RobustDetector(Detector):
@@ -103,8 +111,8 @@ class RobustDetector(Detector):
         self.seed = seed
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
         self._state = _Detection(
-            cloud=Neighbours(contamination, window, self._fields, seed),
-            gauge=Inflation(contamination, patience=contamination * window),
+            neighbours=Neighbours(contamination, window, self._fields, seed),
+            calibration=InflatedCalibration(contamination, patience=contamination * window),
             lenient=min_change is not None,
         )
 
@@ -112,7 +120,7 @@ class RobustDetector(Detector):
         """Learn an event, faulty or not."""
         self._fields.read(x, self._state)
         if _learn_one(self._state):
-            _fit(self._state, np.empty_like(self._state.cloud.events))
+            _fit(self._state, *self._working_space())
 
     def score_one(self, x: Event) -> float:
         """Return −log10 of the chance that a normal event is as extreme."""
@@ -150,10 +158,9 @@ class RobustDetector(Detector):
         for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
             if self.min_change is not None:
                 self._align_min_change()
-            room = np.empty_like(state.cloud.events)
             _run(
                 state,
-                room,
+                *self._working_space(),
                 table,
                 rows.start,
                 rows.stop,
@@ -165,75 +172,95 @@ class RobustDetector(Detector):
                 shares,
             )
 
+    def _working_space(self) -> tuple[Matrix, Matrix]:
+        events = self._state.neighbours.events
+        return np.empty_like(events), np.empty((2, len(events)))
+
     def _explain_pending(self) -> float:
         self._align_min_change()
         return _explain_one(self._state)
 
 
-@inline
-def _score(state: _Detection, values: Column) -> tuple[float, float]:
-    """Return an event's distance, and its score before any `min_change`."""
-    spread(state.cloud.fields, values)
-    measured = measure(state.cloud)
-    return measured, deflated_score(state.gauge, max(measured, 0.0))
+@compiled
+def _score(state: _Detection) -> float:
+    """Return the score of `fields.row` before any `min_change`, and keep it and the distance for `_learn`."""
+    state.remembered, state.measured = False, measure(state.neighbours)
+    state.score = deflated_score(state.calibration, max(state.measured, 0.0))
+    return state.score
 
 
 @compiled
-def _learn(state: _Detection, values: Column, measured: float, score: float) -> bool:
+def _learn(state: _Detection, values: Column) -> bool:
     """Learn the event just scored, and say whether a fit is due."""
-    note_usage(state.cloud.fields, values)
-    if measured >= 0.0:
-        learn_inflated(state.gauge, measured, score)
-    elif not any_value(state.cloud.fields.row):
+    note_usage(state.neighbours.fields, values)
+    state.remembered = False
+    if state.measured >= 0.0:
+        learn_inflated(state.calibration, state.measured, state.score)
+    elif not any_value(state.neighbours.fields.row):
         return False
-    return absorb(state.cloud, score + (state.gauge.inflation - 1.0))
+    return learn_event(state.neighbours, state.score + (state.calibration.inflation - 1.0))
 
 
 @compiled
 def _explain(state: _Detection, score: float) -> float:
     """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
-    cloud, shares, row = state.cloud, state.shares, state.cloud.fields.row
-    usual, calm = inflated_distance(state.gauge, USUAL_SCORE), inflated_distance(state.gauge, CALM_SCORE)
-    attribute(cloud, usual, calm, state.expected, shares)
+    neighbours, shares, row = state.neighbours, state.shares, state.neighbours.fields.row
+    usual, calm = (
+        inflated_distance(state.calibration, USUAL_SCORE),
+        inflated_distance(state.calibration, CALM_SCORE),
+    )
+    attribute(neighbours, usual, calm, state.expected, shares)
     whole, excused = 0.0, False
     for j in range(len(row)):
-        cloud.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]
+        neighbours.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]
         excused |= abs(row[j] - state.expected[j]) < state.min_change[j]
-        shares[j] *= cloud.used[j]
+        shares[j] *= neighbours.used[j]
         whole += shares[j]
     multiply(shares, 1.0 / whole if whole > 1e-12 else 0.0)
     if not excused or score < USUAL_SCORE:
         return score
-    reduce_to_used(cloud)
-    return min(score, deflated_score(state.gauge, distance(cloud, cloud.reduced, cloud.reduced_norms)))
+    return min(score, deflated_score(state.calibration, marginal_distance(neighbours)))
 
 
 @kernel
 def _score_one(state: _Detection) -> float:
-    return _score(state, pending(state.cloud.fields))[1]
+    fields = state.neighbours.fields
+    spread(fields, pending(fields))
+    score = _score(state)
+    for j in range(len(fields.row)):
+        state.scored_row[j] = fields.row[j]
+    state.remembered = True
+    return score
 
 
 @kernel
 def _learn_one(state: _Detection) -> bool:
-    values = pending(state.cloud.fields)
-    measured, score = _score(state, values)
-    return _learn(state, values, measured, score)
+    fields, same = state.neighbours.fields, state.remembered
+    spread(fields, pending(fields))
+    for j in range(len(fields.row)):
+        same &= fields.row[j] == state.scored_row[j]
+    if not same:
+        _score(state)
+    return _learn(state, pending(fields))
 
 
 @kernel
-def _fit(state: _Detection, room: Matrix) -> None:
-    fit_neighbours(state.cloud, room)
+def _fit(state: _Detection, room: Matrix, work: Matrix) -> None:
+    fit_neighbours(state.neighbours, room, work)
 
 
 @kernel
 def _explain_one(state: _Detection) -> float:
-    return _explain(state, _score(state, pending(state.cloud.fields))[1])
+    fields = state.neighbours.fields
+    spread(fields, pending(fields))
+    return _explain(state, _score(state))
 
 
 @kernel
 def _run(
     state: _Detection,
     room: Matrix,
+    work: Matrix,
     table: Table,
     start: int,
     stop: int,
@@ -244,9 +271,10 @@ def _run(
     expected: Matrix,
     shares: Matrix,
 ) -> None:
-    fields = state.cloud.fields
+    fields = state.neighbours.fields
     for i in range(start, stop):
-        measured, score = _score(state, table[i])
+        spread(fields, table[i])
+        score = _score(state)
         if answer:
             explained = score >= threshold or (state.lenient and score >= USUAL_SCORE)
             scores[i] = _explain(state, score) if explained else score
@@ -255,5 +283,5 @@ def _run(
                     slot = fields.slots[column]
                     expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
                     shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
-        if learn and _learn(state, table[i], measured, score):
-            fit_neighbours(state.cloud, room)
+        if learn and _learn(state, table[i]):
+            fit_neighbours(state.neighbours, room, work)

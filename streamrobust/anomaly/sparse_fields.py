@@ -29,20 +29,20 @@ def _is_value(stored: float, absent: float) -> bool:
 
 
 @compiled
-def count_values(stock: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix) -> None:
+def count_values(sparse: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix) -> None:
     """Count each field's values afresh."""
-    stock.scarce = False
-    for j in range(len(stock.count)):
+    sparse.scarce = False
+    for j in range(len(sparse.count)):
         absent, count = absent_value(fields, j), 0
         for i in range(held(reservoir)):
             count += int(_is_value(events[i, j], absent))
-        stock.count[j] = count
-        stock.scarce |= count <= ENOUGH
+        sparse.count[j] = count
+        sparse.scarce |= count <= ENOUGH
 
 
 @compiled
 def store_sparse(
-    stock: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix, place: int, scales: Floats
+    sparse: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix, place: int, scales: Floats
 ) -> bool:
     """Store `fields.row` at its place, or lend its scarce values if that is −1. No gap overwrites one.
 
@@ -52,8 +52,8 @@ def store_sparse(
     for j in range(len(row)):
         has = row[j] == row[j]
         if has:
-            stock.heard[j] = reservoir.seen
-        wanted = stock.count[j] < ENOUGH and reservoir.seen - stock.heard[j] < reservoir.reach
+            sparse.heard[j] = reservoir.seen
+        wanted = sparse.count[j] < ENOUGH and reservoir.seen - sparse.heard[j] < reservoir.reach
         target = integer(reservoir.random, len(events)) if place < 0 and wanted and has else place
         if target < 0:
             continue
@@ -61,6 +61,6 @@ def store_sparse(
         spared = wanted and not has and math.isfinite(events[target, j])
         if not (had if place < 0 else spared):
             events[target, j] = row[j]
-            stock.count[j] = max(0, stock.count[j] + int(has) - int(had))
-        ready |= stock.count[j] >= ENOUGH and not scales[j] > 0.0
+            sparse.count[j] = max(0, sparse.count[j] + int(has) - int(had))
+        ready |= sparse.count[j] >= ENOUGH and not scales[j] > 0.0
     return ready

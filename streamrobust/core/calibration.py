@@ -2,7 +2,8 @@
 
 Recent distances are counted in a fading histogram of log(1 + distance). Its body gives scores directly.
 A separated group at the top is set aside as faults, which would otherwise mask each other, and the rest of
-the tail gets a fitted law that can be anything from Gaussian to a power.
+the tail gets a Weibull law, −log(chance) ∝ distanceᵖ, fitted by maximum likelihood: p = 2 is a Gaussian
+tail, and the limit p = 0 a power law.
 """
 
 import math
@@ -28,6 +29,7 @@ GAP_FALL = 1.5  # a gap is a stretch over which log(chance) should fall by this 
 GAP_EVIDENCE = 7.0  # and by this much for all the events above it together,
 GAP_SURVIVORS = 0.75  # but which this share of them outlast
 VALLEY_BINS, VALLEY_DEPTH = 4, 10.0  # a short gap has this many times fewer events than the group above it
+NEAREST_FAULTS = 4.0  # deviations: a group that lies nearer is the rare side of a flag or a rounded value
 TIED_SHARE = 0.25  # in one bin: the distances are steps, not a continuum
 
 # A run of high scores is one excursion, which must not fill the histogram.
@@ -53,53 +55,57 @@ class Calibration(State):
 
 
 @inline
-def calibrated_score(tail: Calibration, distance: float) -> float:
+def calibrated_score(calibration: Calibration, distance: float) -> float:
     """Return the score of a finite distance of 0 or more. It is 0 during the warm-up."""
     position = PER_UNIT * math.log(1.0 + distance)
     index = int(position) if 0.0 <= position < BINS else BINS - 1
-    low = tail.scores[index]
-    score = low + (tail.scores[index + 1] - low) * (position - index)
+    low = calibration.scores[index]
+    score = low + (calibration.scores[index + 1] - low) * (position - index)
     # Steps leave gaps that say nothing of faults, so there a distance is no rarer than a normal deviation.
-    return min(score, distance * distance / (2.0 * _LN_10)) if tail.tied else score
+    return min(score, distance * distance / (2.0 * _LN_10)) if calibration.tied else score
 
 
 @compiled
-def distance_at(tail: Calibration, score: float) -> float:
+def distance_at(calibration: Calibration, score: float) -> float:
     """Return the distance that gets a positive score. It is infinite during the warm-up."""
-    if tail.fitted == 0:
+    if calibration.fitted == 0:
         return math.inf
     index = 0
-    while index < BINS - 1 and tail.scores[index + 1] < score:
+    while index < BINS - 1 and calibration.scores[index + 1] < score:
         index += 1
-    low = tail.scores[index]
-    position = index + (score - low) / (tail.scores[index + 1] - low)
+    low = calibration.scores[index]
+    position = index + (score - low) / (calibration.scores[index + 1] - low)
     distance = math.exp(min(position / PER_UNIT, 700.0)) - 1.0
-    return max(distance, math.sqrt(2.0 * _LN_10 * score)) if tail.tied else distance
+    return max(distance, math.sqrt(2.0 * _LN_10 * score)) if calibration.tied else distance
 
 
 @inline
-def learn_distance(tail: Calibration, distance: float, score: float) -> None:
+def learn_distance(calibration: Calibration, distance: float, score: float) -> None:
     """Count the distance of an event that the model had not yet learned, given its `calibrated_score`."""
-    tail.level += (min(score, RUN_CAP) - tail.level) / RUN_MEMORY
-    tail.run = tail.run + 1 if tail.level > (RUN_END if tail.run else RUN_START) else 0
-    if 0 < tail.run < RUN_LASTING:
+    calibration.level += (min(score, RUN_CAP) - calibration.level) / RUN_MEMORY
+    calibration.run = (
+        calibration.run + 1 if calibration.level > (RUN_END if calibration.run else RUN_START) else 0
+    )
+    if 0 < calibration.run < RUN_LASTING:
         return
     position = PER_UNIT * math.log(1.0 + distance)
-    tail.counts[int(position) if 0.0 <= position < BINS else BINS - 1] += 1.0
-    tail.seen += 1
-    if tail.seen - tail.fitted >= min(max(WARM_UP, tail.fitted // 8), LONGEST_INTERVAL):
-        _fit(tail)
+    calibration.counts[int(position) if 0.0 <= position < BINS else BINS - 1] += 1.0
+    calibration.seen += 1
+    if calibration.seen - calibration.fitted >= min(max(WARM_UP, calibration.fitted // 8), LONGEST_INTERVAL):
+        _fit(calibration)
 
 
 @compiled
-def _fit(tail: Calibration) -> None:
-    counts, above = tail.counts, tail.scores  # it holds the count from each bin up, until it is overwritten
+def _fit(calibration: Calibration) -> None:
+    counts, above = calibration.counts, calibration.scores  # for now, the count from each bin up
     above[BINS], fullest = 0.0, 0.0
     for index in range(BINS - 1, -1, -1):
         above[index] = above[index + 1] + counts[index]
         fullest = max(fullest, counts[index])
-    tail.tied = fullest > TIED_SHARE * above[0]
-    faults = max(_above_gap(above, tail.contamination), _above_valley(above, tail.contamination))
+    calibration.tied = fullest > TIED_SHARE * above[0]
+    faults = max(
+        _above_gap(above, calibration.contamination), _above_valley(above, calibration.contamination)
+    )
     normal = above[0] - faults
     start, stop = 0, 0
     while stop < BINS - 1 and above[stop] > faults:
@@ -110,13 +116,21 @@ def _fit(tail: Calibration) -> None:
     above[stop] = max(0.0, above[stop] - faults)
     fall, growth = _fit_law(above[start : stop + 1])
     for index in range(start + 1):
-        tail.scores[index] = math.log(normal / above[index]) / _LN_10
+        calibration.scores[index] = math.log(normal / above[index]) / _LN_10
     for index in range(start, BINS):
-        tail.scores[index + 1] = tail.scores[index] + fall / _LN_10
-        if tail.scores[index] < LAST_CURVED:
+        calibration.scores[index + 1] = calibration.scores[index] + fall / _LN_10
+        if calibration.scores[index] < LAST_CURVED:
             fall = min(fall * growth, STEEPEST)
-    multiply(counts, math.exp((tail.fitted - tail.seen) / min(MEMORY, 0.5 * tail.seen + WARM_UP)))
-    tail.fitted = tail.seen
+    multiply(
+        counts,
+        math.exp((calibration.fitted - calibration.seen) / min(MEMORY, 0.5 * calibration.seen + WARM_UP)),
+    )
+    calibration.fitted = calibration.seen
+
+
+@inline
+def _first_fault_bin() -> int:
+    return int(PER_UNIT * math.log(1.0 + NEAREST_FAULTS))
 
 
 @inline
@@ -133,6 +147,7 @@ def _above_gap(above: Floats, contamination: float) -> float:
             fall = math.log(above[lower] / count) / (index - lower)
             width = max(GAP_FALL, GAP_EVIDENCE / max(count, 1.0)) / fall
             end = index + 1 + int(width) if 0.0 <= width < BINS - 2 - index else BINS - 1
+            end = max(end, _first_fault_bin())
             if above[end] >= GAP_SURVIVORS * count:
                 return above[end]
     return 0.0
@@ -142,7 +157,7 @@ def _above_gap(above: Floats, contamination: float) -> float:
 def _above_valley(above: Floats, contamination: float) -> float:
     """Like `_above_gap`, for a large group that lies close to the rest."""
     faults, peak, bottom = 0.0, 0.0, math.inf
-    for index in range(BINS - VALLEY_BINS, 0, -1):
+    for index in range(BINS - VALLEY_BINS, _first_fault_bin() - VALLEY_BINS, -1):
         if above[index] > contamination * above[0]:
             break
         count = above[index] - above[index + VALLEY_BINS]

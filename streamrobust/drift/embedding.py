@@ -9,9 +9,10 @@ import math
 
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
+from streamrobust.saving.versions import renamed
 
 from ..anomaly.covariance import Covariance, fit_covariance
-from ..anomaly.field_scale import FieldScales, deviations, fit_scales
+from ..anomaly.field_scale import FieldScales, fit_scales, standardise
 from ..core.algebra import dot
 from ..core.fields import ABSENT, Fields
 from ..core.reservoir import Reservoir, partition
@@ -22,7 +23,7 @@ MOST_PARTNERS = 24
 IMAGE = (f"{PAIRS}+partners", "fields")
 
 RADIUS = 2.0  # deviations at a quarter turn: sin θ then follows a mean, and cos θ a spread, at little loss
-NORMAL_BULK = 2.69  # the width of a normal field's bulk, on its ruler
+NORMAL_BULK = 2.69  # the width of a normal field's bulk, in its scale
 NARROWEST_BULK = 2.0  # for flags and counts, whose bulk is often one value
 WILD = 3.0  # in radii
 
@@ -30,36 +31,39 @@ WILD = 3.0  # in radii
 class Embedding(State):
     """Fitted once, to the `events` that a reservoir chose."""
 
+    _migrations = (renamed({"ruler": "scales", "shape": "covariance"}),)
+
     reservoir: Reservoir
-    ruler: FieldScales
-    shape: Covariance
+    scales: FieldScales
+    covariance: Covariance
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     rows: Matrix = scratch("capacity", "fields")
+    work: Matrix = scratch(2, "capacity")
     point: Floats = scratch("fields")
     image: Matrix = scratch(*IMAGE)
 
 
 @compiled
 def fit_embedding(embedding: Embedding, fields: Fields) -> None:
-    order, shape = partition(embedding.reservoir), embedding.shape
+    order, work = partition(embedding.reservoir), embedding.work
     rows = embedding.rows[: len(order)]
-    varying = fit_scales(embedding.ruler, fields, embedding.events, order, rows, shape.weights, shape.work)
-    fit_covariance(shape, rows, embedding.ruler.noise, varying)
+    varying = fit_scales(embedding.scales, fields, embedding.events, order, rows, work)
+    fit_covariance(embedding.covariance, rows, embedding.scales.noise, varying, work)
 
 
 @compiled
 def embed(embedding: Embedding, fields: Fields) -> bool:
     """Write the `image` of `fields.row`, and say whether the event has a wild or missing value."""
-    ruler, point, image, row = embedding.ruler, embedding.point, embedding.image, fields.row
+    scales, point, image, row = embedding.scales, embedding.point, embedding.image, fields.row
     odd = False
     for j in range(len(row)):
-        judged, present = ruler.scale[j] > 0.0, row[j] == row[j]
+        judged, present = scales.scale[j] > 0.0, row[j] == row[j]
         point[j] = sine = cosine = 0.0
         if judged and present:
-            # A flag needs no ruler, and may never have been set while its ruler was fitted.
-            point[j] = deviations(ruler, j, row[j]) if fields.graded[j] else row[j] - ruler.centre[j]
-            bulk = max(ruler.high[j] - ruler.low[j], NARROWEST_BULK)
-            radii = (point[j] - 0.5 * (ruler.high[j] + ruler.low[j])) * NORMAL_BULK / (RADIUS * bulk)
+            # A flag needs no scale, and may never have been set while the scales were fitted.
+            point[j] = standardise(scales, j, row[j]) if fields.graded[j] else row[j] - scales.centre[j]
+            bulk = max(scales.high[j] - scales.low[j], NARROWEST_BULK)
+            radii = (point[j] - 0.5 * (scales.high[j] + scales.low[j])) * NORMAL_BULK / (RADIUS * bulk)
             sine, cosine = _wrap(radii)
             odd |= abs(radii) > WILD
         elif present and row[j] != 0.0:  # a field that had no values to fit
@@ -68,7 +72,7 @@ def embed(embedding: Embedding, fields: Fields) -> bool:
         image[SINE, j], image[COSINE, j] = sine, cosine
         image[SINE_2, j], image[COSINE_2, j] = 2.0 * sine * cosine, cosine * cosine - sine * sine
     for j in range(len(row)):
-        precision = embedding.shape.precision[j]
+        precision = embedding.covariance.precision[j]
         sine, cosine = 0.0, 0.0
         if precision[j] > 0.0:
             sine, cosine = _wrap(dot(precision, point) / (RADIUS * math.sqrt(precision[j])))

@@ -12,7 +12,6 @@ from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, i
 from streamrobust.compiler.state import State, array, setting
 from streamrobust.saving.envelope import Saved
 
-from ..anomaly.covariance import Covariance
 from ..anomaly.field_scale import any_value
 from ..core.algebra import add_scaled, copy, fill, multiply
 from ..core.fields import Absent, Fields, note_usage, pending, spread
@@ -124,7 +123,6 @@ class MONK(Saved, base.DriftAndWarningDetector):
             embedding=Embedding(
                 capacity=min(window, CAPACITY),
                 reservoir=Reservoir(capacity=min(window, CAPACITY), reach=window, random=seeded(seed)),
-                shape=Covariance(capacity=CAPACITY),
             ),
             comparison=Comparison(
                 window=BLOCKS, history=MOST_REFERENCE, block_size=block_size, run_length=run_length

@@ -6,7 +6,7 @@ from scipy import stats
 
 from streamrobust.anomaly import RobustDetector
 from streamrobust.anomaly.covariance import Covariance, fit_covariance
-from streamrobust.anomaly.field_scale import deviations, raw_value
+from streamrobust.anomaly.field_scale import standardise, unstandardise
 from streamrobust.anomaly.neighbours import measure
 from streamrobust.core.calibration import Calibration, calibrated_score, distance_at, learn_distance
 from streamrobust.drift import MONK
@@ -16,54 +16,56 @@ from tests.anomaly.samples import correlated, every
 
 
 @pytest.fixture(scope="module")
-def cloud():
+def neighbours():
     detector = RobustDetector(seed=0)
     detector.learn_many(correlated(0, 2000, 11, rho=0.7) * 3 + 7)
-    return detector._state.cloud
+    return detector._state.neighbours
 
 
 @pytest.mark.parametrize("missing", [[], [4], [0, 9, 10]])
-def test_distance_is_a_median_of_minima(cloud, missing):
+def test_distance_is_a_median_of_minima(neighbours, missing):
     row, used = correlated(1, 1, 11)[0] * 2 + 7, np.setdiff1d(range(11), missing)
-    gaps = ((row - cloud.ruler.centre) / cloud.ruler.scale - cloud.anchors.T)[:, used]
-    scatter = np.linalg.inv(cloud.shape.precision)[np.ix_(used, used)]
+    gaps = ((row - neighbours.scales.centre) / neighbours.scales.scale - neighbours.anchors.T)[:, used]
+    scatter = np.linalg.inv(neighbours.covariance.precision)[np.ix_(used, used)]
     distances = [np.sqrt(gap @ np.linalg.solve(scatter, gap)) for gap in gaps]
     nearest = sorted(min(distances[block::24]) for block in range(24))
     row[missing] = np.nan
-    cloud.fields.row[:] = row
-    assert measure(cloud) == pytest.approx(nearest[11])
+    neighbours.fields.row[:] = row
+    assert measure(neighbours) == pytest.approx(nearest[11])
 
 
-def test_ruler_finds_the_centre_and_the_median_gap(cloud):
-    assert cloud.ruler.centre == pytest.approx(7, abs=0.8)
-    assert cloud.ruler.scale == pytest.approx(3 * np.sqrt(2) * stats.norm.ppf(0.75), rel=0.25)
+def test_scales_find_the_centre_and_the_median_gap(neighbours):
+    assert neighbours.scales.centre == pytest.approx(7, abs=0.8)
+    assert neighbours.scales.scale == pytest.approx(3 * np.sqrt(2) * stats.norm.ppf(0.75), rel=0.25)
 
 
 @pytest.mark.parametrize("value", [-1e200, -50.0, 7.0, 18.0, 1e6])
-def test_deviations_can_be_undone(cloud, value):
-    assert raw_value(cloud.ruler, 0, deviations(cloud.ruler, 0, value)) == pytest.approx(value)
+def test_standardising_can_be_undone(neighbours, value):
+    assert unstandardise(neighbours.scales, 0, standardise(neighbours.scales, 0, value)) == pytest.approx(
+        value
+    )
 
 
 def test_only_the_long_side_of_a_skewed_field_is_bent():
     detector, X = RobustDetector(seed=0), correlated(0, 8000, 3, rho=0)
     X[:, 1] = np.exp(1.5 * X[:, 1])
-    X[every(12, 8000), 2] = np.geomspace(3, 1000, 8000 // 12)  # faults, which make no tail
+    X[every(12, 8000), 2] = np.geomspace(3, 1000, 8000 // 12)  # faults, which make no calibration
     detector.learn_many(X)
-    ruler = detector._state.cloud.ruler
-    assert ruler.softness.tolist() == [[4, 4], [4, 1], [4, 4]]
-    assert ruler.knees[1] == pytest.approx([2 - ruler.low[1], 1])
-    value = ruler.centre[1] + 100 * ruler.scale[1]
-    assert deviations(ruler, 1, value) == pytest.approx(1 + np.log(100))
-    assert raw_value(ruler, 1, deviations(ruler, 1, value)) == pytest.approx(value)
+    scales = detector._state.neighbours.scales
+    assert scales.softness.tolist() == [[4, 4], [4, 1], [4, 4]]
+    assert scales.knees[1] == pytest.approx([2 - scales.low[1], 1])
+    value = scales.centre[1] + 100 * scales.scale[1]
+    assert standardise(scales, 1, value) == pytest.approx(1 + np.log(100))
+    assert unstandardise(scales, 1, standardise(scales, 1, value)) == pytest.approx(value)
 
 
-def test_shape_is_the_correlation_within_a_mode():
+def test_covariance_is_the_correlation_within_a_mode():
     rows = correlated(0, 500, 3, rho=0.8)
     rows[np.random.default_rng(1).random(500) < 0.3] += [8, -8, 8]
     rows[every(20, 500), 0] = 40
-    shape = Covariance(capacity=500, fields=3)
-    fit_covariance(shape, rows, np.full(3, 1e-4), 3.0)
-    scatter = np.linalg.inv(shape.precision)
+    covariance = Covariance(fields=3)
+    fit_covariance(covariance, rows, np.full(3, 1e-4), 3.0, np.empty((2, 500)))
+    scatter = np.linalg.inv(covariance.precision)
     spreads = np.sqrt(np.diag(scatter))
     assert spreads == pytest.approx(1, abs=0.5)
     assert scatter / np.outer(spreads, spreads) == pytest.approx(0.8 + 0.2 * np.eye(3), abs=0.12)
@@ -72,15 +74,15 @@ def test_shape_is_the_correlation_within_a_mode():
 @pytest.mark.parametrize("law", [stats.chi(5), stats.halfnorm(), stats.expon(), stats.pareto(3)])
 @pytest.mark.parametrize("faults", [False, True])
 def test_tail_follows_the_true_law(law, faults):
-    tail, distances = Calibration(contamination=0.1), law.rvs(10_000, random_state=0)
+    calibration, distances = Calibration(contamination=0.1), law.rvs(10_000, random_state=0)
     distances[every(20, 10_000) & faults] = 500
     for distance in distances:
-        learn_distance(tail, distance, calibrated_score(tail, distance))
+        learn_distance(calibration, distance, calibrated_score(calibration, distance))
     for score in (0.5, 1, 2, 3):
-        assert calibrated_score(tail, law.isf(10.0**-score)) == pytest.approx(
+        assert calibrated_score(calibration, law.isf(10.0**-score)) == pytest.approx(
             score, rel=0.3 if faults else 0.15
         )
-        assert calibrated_score(tail, distance_at(tail, score)) == pytest.approx(score)
+        assert calibrated_score(calibration, distance_at(calibration, score)) == pytest.approx(score)
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +93,13 @@ def monk():
 
 
 def test_features_are_waves_of_the_angle(monk):
-    ruler, precision, row = monk.embedding.ruler, monk.embedding.shape.precision, np.array([0.3, -1.0, 2.0])
-    z = (row - ruler.centre) / ruler.scale
-    angle = 2 * np.arctan((z - (ruler.low + ruler.high) / 2) * 2.69 / (2 * (ruler.high - ruler.low)))
+    scales, precision, row = (
+        monk.embedding.scales,
+        monk.embedding.covariance.precision,
+        np.array([0.3, -1.0, 2.0]),
+    )
+    z = (row - scales.centre) / scales.scale
+    angle = 2 * np.arctan((z - (scales.low + scales.high) / 2) * 2.69 / (2 * (scales.high - scales.low)))
     residual = 2 * np.arctan(precision @ z / np.sqrt(np.diag(precision)) / 2)
     sine = np.sin(angle)
     waves = [wave(phase) for phase in (angle, 2 * angle, residual) for wave in (np.sin, np.cos)]

@@ -205,7 +205,7 @@ def test_a_long_stream_stays_calibrated_and_small():
 def test_an_infinite_score_asks_for_no_explanation():
     """Only a damaged model gives one, and a plain batch has no room for explanations."""
     detector, guard = trained(correlated(0, 500)), np.zeros((10, 5))
-    detector._state.gauge.inflation = 0.0
+    detector._state.calibration.inflation = 0.0
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("streamrobust.anomaly.robust.NO_ROWS", guard)
         assert np.isinf(detector.score_many(correlated(1, 10))).all()

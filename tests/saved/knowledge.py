@@ -56,7 +56,7 @@ def _assert_finds_spikes(case, model, events):
         ordinary.append(case.ask(model, x, y))
         case.learn(model, x, y)
     assert min(spikes) >= 1
-    assert np.mean(np.array(ordinary) >= 1) <= 0.05 + 0.1 * case.supervised
+    assert np.mean(np.array(ordinary) >= 1) <= 0.15  # a score of 1 is one in ten
 
 
 def _assert_finds_a_shift(case, model, events):
