@@ -1,4 +1,4 @@
-"""How Python becomes machine code: the compiler's flags, its disk cache and three decorators.
+"""How Python becomes machine code: the compiler's flags and three decorators.
 
 Compiled code cannot allocate, and uses neither fast-math nor BLAS, so that it gives the same bits on
 every processor and with `NUMBA_DISABLE_JIT=1`.
@@ -6,22 +6,19 @@ every processor and with `NUMBA_DISABLE_JIT=1`.
 
 import contextlib
 import functools
-import hashlib
-import inspect
-import sys
 import threading
 import typing
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from .activity import compiling
+from .cache import KernelCache
 from .linking import FragmentCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -50,14 +47,18 @@ def numba_type(annotation: Any) -> types.Type:
 
 def compiled(function: Function) -> Function:
     """Let kernels call a function. From Python it stays plain Python."""
-    return register_jitable(pipeline_class=FragmentCompiler, **_FLAGS)(function)
+    return _fragment(function, _FLAGS)
 
 
 def inline(function: Function) -> Function:
     """Like `compiled`, for a short function that is copied into its callers. Only these may return a view."""
     # numba lets a view be returned only with its runtime on; no array here has a count for it to keep
     returns_view = typing.get_origin(function.__annotations__.get("return")) is Annotated
-    flags = _FLAGS | {"_nrt": returns_view, "forceinline": True}
+    return _fragment(function, _FLAGS | {"_nrt": returns_view, "forceinline": True})
+
+
+def _fragment(function: Function, flags: dict[str, Any]) -> Function:
+    vars(function)["_compiler_flags"] = flags  # tells `fingerprint` to follow its body
     return register_jitable(pipeline_class=FragmentCompiler, **flags)(function)
 
 
@@ -69,6 +70,7 @@ def kernel(function: Function) -> Function:
     """
     if numba.config.DISABLE_JIT:
         return function
+    vars(function).setdefault("_compiler_flags", _FLAGS)
 
     def first_call(*arguments: Any) -> Any:
         with _compiling:
@@ -85,41 +87,9 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     signature = tuple(numba_type(hint) for name, hint in annotations.items() if name != "return")
     takes_arrays = any(isinstance(argument, types.Array) for argument in signature)
     dispatcher = numba.njit(function, nogil=takes_arrays, pipeline_class=KernelCompiler, **_FLAGS)
-    with contextlib.suppress(RuntimeError):  # no folder is writable, so each run compiles
-        dispatcher._cache = _Cache(function)
-    entry = dispatcher.compile(signature)
+    cache = dispatcher._cache = KernelCache(function, signature, dispatcher.targetctx)
+    with compiling(function.__name__) if cache.is_empty else contextlib.nullcontext():
+        entry = dispatcher.compile(signature)
     dispatcher.disable_compile()
     _dispatchers.append(dispatcher)
     return dispatcher if takes_arrays else entry
-
-
-class _Cache(FunctionCache):
-    """Numba's disk cache watches only a kernel's own file. This one watches every file it can call."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = _stamp(function.__module__)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Skip numba's import of its whole compiler, which finished code does not need."""
-        return self._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs the next run time, and this run nothing
-            super().save_overload(sig, data)
-
-
-@functools.cache
-def _stamp(module: str) -> bytes:
-    """Hash the core, and each package that a module reaches through the names it imports."""
-    reached, pending = {__name__, module}, [module]
-    roots = ("streamrobust.", module.partition(".")[0])
-    while pending:
-        for value in list(vars(sys.modules[pending.pop()]).values()):
-            home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None)
-            if isinstance(home, str) and home.startswith(roots) and home not in reached:
-                reached.add(home)
-                pending.append(home)
-    folders = {Path(inspect.getfile(sys.modules[name])).parent for name in reached}
-    paths = sorted(path for folder in folders for path in folder.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -24,7 +26,25 @@ class StateType(types.Type):
 
     def __init__(self, name: str, layout: tuple[tuple[str, int, types.Type], ...]) -> None:
         self.members = {member: (word, kind) for member, word, kind in layout}
+        # One text, which is quick to look up and means the same to the process that loads cached code
+        self._key = f"{name}({' '.join(f'{member}:{kind.key}' for member, _, kind in layout)})"
         super().__init__(name)
+
+    @property
+    def key(self) -> Any:
+        return self._key
+
+    @property
+    def symbol(self) -> str:
+        """The name under which machine code, cached or not, finds the Python class."""
+        return f"class.{self.name}"
+
+
+def state_type(kind: type, layout: tuple[tuple[str, int, types.Type], ...]) -> StateType:
+    """Make a subclass of `State` known to the compiler."""
+    state = StateType(f"{kind.__module__}.{kind.__qualname__}", layout)
+    llvm.add_symbol(state.symbol, id(kind))
+    return state
 
 
 @register_model(StateType)
@@ -43,9 +63,23 @@ class _Members(AttributeTemplate):
 
 @unbox(StateType)
 def _unbox(state: StateType, instance: Any, c: Any) -> NativeValue:
-    slot = c.builder.gep(instance, [_WORD(object.__basicsize__)])
-    address = c.builder.load(c.builder.bitcast(slot, c.pyapi.pyobj.as_pointer()))
-    return NativeValue(c.builder.bitcast(c.pyapi.long_as_voidptr(address), _WORD.as_pointer()))
+    """Take the address from right after the object's header, or raise TypeError for any other object."""
+    builder, python = c.builder, c.pyapi
+    header = builder.bitcast(instance, python.pyobj.as_pointer())
+    words = object.__basicsize__ // 8
+    given, wanted = builder.load(builder.gep(header, [_WORD(words - 1)])), python.get_c_object(state.symbol)
+    refused = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    with cgutils.if_unlikely(builder, builder.icmp_unsigned("!=", given, wanted)):
+        signature = ir.FunctionType(ir.IntType(32), [python.pyobj, python.pyobj])
+        is_subclass = cgutils.get_or_insert_function(builder.module, signature, "PyType_IsSubtype")
+        builder.store(cgutils.is_null(builder, builder.call(is_subclass, [given, wanted])), refused)
+    address = cgutils.alloca_once(builder, python.voidptr)
+    with builder.if_else(builder.load(refused), likely=False) as (refuse, accept):
+        with refuse:
+            python.err_set_string("PyExc_TypeError", f"this kernel takes a {state.name}")
+        with accept:
+            builder.store(python.long_as_voidptr(builder.load(builder.gep(header, [_WORD(words)]))), address)
+    return NativeValue(builder.bitcast(builder.load(address), _WORD.as_pointer()), builder.load(refused))
 
 
 def _place(context: Any, builder: Any, words: Any, word: int, kind: types.Type) -> Any:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from streamrobust.saving.versions import RESIZED, Migrations, migrate, versioned
 
 from .jit import numba_type
-from .pointer import StateType
+from .pointer import StateType, state_type
 
 _MOST = 2**62  # of a saved integer, so that counting on from it cannot overflow
 
@@ -123,7 +123,7 @@ class State:
             for size in dict.fromkeys(size for _, size in member.axes if size):
                 cls._sized.setdefault(size, []).append(member)
         cls._length = word
-        cls._numba_type_ = StateType(f"{cls.__module__}.{cls.__qualname__}", layout)
+        cls._numba_type_ = state_type(cls, layout)
 
     def __init__(self, **given: Any) -> None:
         if unknown := given.keys() - self._sized.keys() - self._members.keys():
