@@ -1,5 +1,6 @@
 """Drive a processor from a file, a pipe or Python, with dead letters and checkpoints."""
 
+import math
 import threading
 import time
 import warnings
@@ -19,6 +20,8 @@ from .files.paths import Names, check_apart, check_not_read
 from .files.sequence import open_stream
 from .files.sinks import FileSink, open_sink
 from .formats.columns import flatten
+from .notify import Notifier
+from .notify.outbox import Deliveries
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError, check_settings
 from .stopping import Stopper
@@ -49,6 +52,8 @@ class Progress:
         What the reader skipped or guessed, and where output went that is not under its own name.
     partitions
         The partitions that a worker of a group holds now, or None if the run is no such worker.
+    deliveries
+        How notification is going, for each receiver.
     """
 
     rows: int = 0
@@ -61,6 +66,7 @@ class Progress:
     notes: Sequence[str] = ()
     resumed_rejected: int = 0
     partitions: Sequence[int] | None = None
+    deliveries: Sequence[Deliveries] = ()
 
 
 def run(
@@ -73,6 +79,7 @@ def run(
     state: str | Path | None = None,
     checkpoint_every: int = CHECKPOINT_ROWS,
     stop: threading.Event | None = None,
+    notifier: Notifier | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_reject: Callable[[str, str], None] | None = None,
 ) -> Progress:
@@ -91,6 +98,8 @@ def run(
         The most rows between two checkpoints.
     stop
         Set it from another thread to stop after the batch in hand, as Ctrl-C does.
+    notifier
+        Sends a monitor's incidents on. Of a file, only those that are open at its end fire.
     on_progress
         Called after each batch.
     on_reject
@@ -105,7 +114,7 @@ def run(
             source = stack.enter_context(open_stream(source, reading, resumable=state is not None))
         _check_distinct(source, written)
         folder = stack.enter_context(StateFolder(state)) if state else None
-        job = _Job(processor, source, folder)
+        job = _Job(processor, source, folder, notifier)
         try:
             marks = job.resume(outputs)
         except StreamError as error:
@@ -165,9 +174,13 @@ class _Job:
     output back to that length, and the processor, being deterministic, writes the rest again.
     """
 
-    def __init__(self, processor: Processor, source: Source, folder: StateFolder | None) -> None:
+    def __init__(
+        self, processor: Processor, source: Source, folder: StateFolder | None, notifier: Notifier | None
+    ) -> None:
         self.sinks: dict[str, Sink] = {}
-        self.progress = Progress(notes=source.notes)
+        self.progress = Progress(notes=source.notes, deliveries=notifier.deliveries if notifier else ())
+        self._endless = getattr(source, "endless", False)
+        self._follower = notifier.follow(processor, anew=self._endless and not folder) if notifier else None
         self._processor = processor
         self._source = source
         self._folder = folder
@@ -196,6 +209,8 @@ class _Job:
         self._bookmark, self._claimed = record["bookmark"], True
         self._saved_rows = self.progress.rows = self.progress.resumed = record["rows"]
         self.progress.rejected = self.progress.resumed_rejected = record["rejected"]
+        if self._follower:  # a run on an endless source may have got anywhere beyond its checkpoint
+            self._follower.restored(math.inf if self._endless else record["rows"])
         return dict(record["marks"])
 
     def process(self, chunk: Chunk, on_reject: Callable[[str, str], None] | None) -> None:
@@ -212,6 +227,10 @@ class _Job:
                 for letter, reject in zip(letters, rejects, strict=True):
                     on_reject(letter.place, reject.cause)
             self._last_chunk_rows += len(batch.positions) + len(batch.rejects)
+            if self._follower:
+                self._follower.collect()
+        if self._follower:
+            self._follower.publish(chunk.lag)
         self._bookmark = chunk.bookmark
         self.progress.rows += self._last_chunk_rows
         self.progress.share, self.progress.lag = chunk.share, chunk.lag
@@ -239,6 +258,9 @@ class _Job:
         if last is not None:
             self.sinks["out"].write(self._source.locate(last))
             self._write_dead_letters([])
+            if self._follower:
+                self._follower.collect()
+                self._follower.publish(lag=0)
 
     def _seal(self) -> None:
         """Save for the last time, unless the run would fail here: then its settings must stay free."""

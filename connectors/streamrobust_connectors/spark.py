@@ -1,7 +1,7 @@
 """The same processors in Spark Structured Streaming, one for each key."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -9,9 +9,12 @@ import pyarrow as pa
 
 from .formats.encoding import json_objects
 from .formats.messages import Decoder, as_text, decode_json, flat_event
+from .kafka import versions
 from .kafka.client import Fetched
-from .kafka.reading import MESSAGE_KEY, Decoding, located, plain_settings
+from .kafka.reading import Decoding, located, plain_settings
 from .kafka.records import letter_about
+from .kafka.registry import SchemaRegistry
+from .names import join_key, key_columns
 from .protocol import Batch, Processor, Reject, Result, StreamError, check_settings
 
 try:
@@ -24,7 +27,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["process_by_key"]
 
-VERSION = 1
+_MIGRATIONS: list[versions.Migration] = []  # of `_State`
 _COLUMNS = {"key": "string", "value": "string", "partition": "int", "offset": "long", "cause": "string"}
 
 
@@ -33,6 +36,7 @@ def process_by_key(
     make_processor: Callable[[], Processor],
     *,
     decoder: Decoder | None = None,
+    one_for_each: Literal["key", "partition"] = "key",
 ) -> DataFrame:
     """Run a processor on a stream from Spark's Kafka source, with its state in the query's checkpoint.
 
@@ -46,27 +50,37 @@ def process_by_key(
         Makes a new processor, and is pickled for the executors. The messages are grouped by the `key` in its
         settings, where `@key` is the message key, and each key of each partition gets a processor of its own.
     decoder
-        Turns a message's value into a dict, in place of JSON.
+        Turns a message's value into a dict, in place of JSON, as a `SchemaRegistry` does.
+    one_for_each
+        With "partition", the keys of a partition share a processor, which can then tell that one has fallen
+        silent. Keep it the same for the life of a checkpoint.
 
     Returns
     -------
     A frame of `key`, `value`, `partition`, `offset` and `cause`. For a result, `value` is its JSON and
     `cause` is null. For a message that was left out, `value` is its text and `cause` says why.
+    Spark's Kafka sink takes a column `partition` for the destination, so give it just `key` and `value`.
     """
-    key = make_processor().settings().get("key")
+    if one_for_each not in ("key", "partition"):
+        raise ValueError(f'one_for_each is "key" or "partition", not {one_for_each!r}')
+    decoding = Decoding(key := make_processor().settings().get("key"), decoder)
 
     def key_fields(values: pd.Series) -> pd.Series:
+        if isinstance(decoder, SchemaRegistry):
+            decoder.load(values)
         return pd.Series([_key_field(value, key, decoder) for value in values], dtype=object)
 
-    if key == MESSAGE_KEY:
+    if not key or one_for_each == "partition":
+        model = functions.lit("")
+    elif decoding.uses_message_key:
         model = functions.hex("key")
     else:  # read by our own decoder, since Spark's differs on NaN, dotted names and 7.0
-        model = functions.pandas_udf(key_fields, "string")("value") if key else functions.lit("")  # type: ignore[call-overload]
+        model = functions.pandas_udf(key_fields, "string")("value")  # type: ignore[call-overload]
     return (
         messages.select("topic", "partition", "offset", "key", "value", model.alias("model"))
         .groupBy("topic", "partition", "model")
         .transformWithStateInPandas(
-            _Keyed(make_processor, Decoding(key, decoder)),
+            _Keyed(make_processor, decoding),
             outputStructType=", ".join(f"{name} {kind}" for name, kind in _COLUMNS.items()),
             outputMode="Append",
             timeMode="None",
@@ -76,9 +90,11 @@ def process_by_key(
 
 def _key_field(value: bytes | None, key: str | None, decoder: Decoder | None) -> str | None:
     try:
-        return as_text(flat_event(value, decoder or decode_json).get(key or ""))
+        event = flat_event(value, decoder or decode_json)
     except ValueError:
         return None  # the processor of this group will reject it, with the cause
+    texts = [as_text(event.get(name)) for name in key_columns(key, event)]
+    return None if None in texts else join_key(list(map(str, texts)))
 
 
 def _process(processor: Processor, batch: Batch) -> Result:
@@ -101,7 +117,6 @@ def _results(output: pa.RecordBatch, partition: int) -> list[tuple[Any, ...]]:
 
 
 class _State(msgspec.Struct):
-    version: int
     settings: dict[str, Any]
     head: bytes
     parts: dict[str, bytes]
@@ -135,9 +150,10 @@ class _Keyed(StatefulProcessor):
         processor = self._make_processor()
         if (stored := self._stored.get()) is None:
             return processor, {}
-        if (version := msgspec.msgpack.decode(stored[0])["version"]) != VERSION:
-            raise StreamError(f"the checkpoint has format {version}, and this release reads format {VERSION}")
-        state = msgspec.msgpack.decode(stored[0], type=_State)
+        try:
+            state = versions.decode(stored[0], _State, _MIGRATIONS, "the query's checkpoint")
+        except ValueError as error:
+            raise StreamError(f"the query's checkpoint is damaged: {error}") from None
         check_settings(state.settings, plain_settings(processor), "the query's checkpoint")
         processor.restore(state.head, state.parts.items())
         return processor, state.parts
@@ -146,4 +162,4 @@ class _Keyed(StatefulProcessor):
         head, changed = processor.snapshot()
         latest = parts | {name: processor.part(name) for name in changed}
         kept = {name: part for name, part in latest.items() if part is not None}
-        self._stored.update((msgspec.msgpack.encode(_State(VERSION, plain_settings(processor), head, kept)),))
+        self._stored.update((versions.encode(_State(plain_settings(processor), head, kept), _MIGRATIONS),))

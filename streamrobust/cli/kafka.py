@@ -10,6 +10,7 @@ import typer
 from streamrobust_connectors import Processor, Progress, kafka
 from streamrobust_connectors.kafka.reading import Start
 from streamrobust_connectors.kafka.running import default_dead_letters, is_topic
+from streamrobust_connectors.notify import Notifier
 from streamrobust_connectors.ports import Sink
 
 from .options import ClientOptions, StreamOptions
@@ -18,6 +19,8 @@ from .terminal import Display
 
 def is_used(options: StreamOptions) -> bool:
     """Tell whether the flags name a topic, or anything that needs one."""
+    if not is_topic(options.source) and (options.kafka.schema_registry or options.kafka.skip_deleted):
+        raise typer.BadParameter("--schema-registry and --skip-deleted are for a source that is a topic")
     places = (options.source, options.out, options.dead_letter)
     return any(map(is_topic, places)) or bool(options.kafka.group) or options.kafka.start != "earliest"
 
@@ -32,6 +35,7 @@ def run(
     out: str | Sink,
     display: Display,
     on_progress: Callable[[Progress], None],
+    notifier: Notifier | None,
 ) -> kafka.Outcome:
     """Run a stream, and fill in `options.dead_letter` where it has a default."""
     client = options.kafka.client
@@ -41,6 +45,7 @@ def run(
     def place(text: str) -> kafka.Topic | str:
         return topic(text, client) if is_topic(text) else text
 
+    registry = options.kafka.schema_registry
     with messages_on(display):
         return kafka.run(
             make_processor,
@@ -51,8 +56,11 @@ def run(
             state=options.state,
             start=_parse_start(options.kafka.start),
             until_end=options.until_end,
+            skip_deleted=options.kafka.skip_deleted,
+            decoder=kafka.SchemaRegistry(registry, config=client.kafka_config) if registry else None,
             reading=options.reading.reading(),
             checkpoint_every=options.checkpoint_every,
+            notifier=notifier,
             on_progress=on_progress,
             on_reject=display.reject,
         )
@@ -63,14 +71,14 @@ def topic(url: str, client: ClientOptions) -> kafka.Topic:
 
 
 @contextmanager
-def messages_on(display: Display) -> Iterator[None]:
-    """Show what the connector logs."""
+def messages_on(display: Display, package: str = kafka.__name__) -> Iterator[None]:
+    """Show what a connector logs."""
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             display.say(record.getMessage(), style="yellow" if record.levelno > logging.INFO else "dim")
 
-    logger, handler = logging.getLogger(kafka.__name__), Handler()
+    logger, handler = logging.getLogger(package), Handler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:

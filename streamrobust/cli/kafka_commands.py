@@ -34,7 +34,7 @@ def replay(
     *,
     source: Annotated[str, typer.Argument(metavar="FILE", help="A file, or - for standard input.")],
     url: Annotated[str, typer.Argument(metavar="TOPIC", help="kafka://host:port/topic, created if missing.")],
-    key: Annotated[str | None, option("FIELD", "The field that becomes the message key.")] = None,
+    key: Annotated[str | None, option("A,B", "The fields that become the message key.")] = None,
     rate: Annotated[
         float | None, option("ROWS", "Rows a second.", show_default="as fast as possible")
     ] = None,

@@ -1,13 +1,19 @@
 """`streamrobust monitor`."""
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from streamrobust_connectors import Progress
+
+from .notify import NotifyOptions, notifying
 from .options import FIELDS, ModelOptions, StreamOptions, grouped, option, split_names
 from .page import PageOptions, watch
 from .running import leave, run
+
+if TYPE_CHECKING:
+    from streamrobust.dashboard.board import Board
 
 
 @grouped
@@ -31,6 +37,7 @@ def monitor(
     model: ModelOptions,
     stream: StreamOptions,
     page: PageOptions,
+    notify: NotifyOptions,
 ) -> None:
     """Find and explain anomalies in a file, a pipe or a topic."""
     from streamrobust.monitor import Monitor
@@ -46,10 +53,17 @@ def monitor(
         **clock,
         **model.arguments(),
     )
+
+    def watched(board: "Board") -> Progress:
+        with notifying(notify, stream.sources, board) as notifier:
+            observed = partial(make, observers=[board.on_scored])
+            return run(observed, stream, observers=[board.on_progress], notifier=notifier)
+
     if not page.wanted:
-        return leave(run(make, stream))
+        with notifying(notify, stream.sources) as notifier:
+            return leave(run(make, stream, notifier=notifier))
     progress = watch(
-        lambda board: run(partial(make, observers=[board.on_scored]), stream, observers=[board.on_progress]),
+        watched,
         page,
         source=stream.source,
         key=model.key,

@@ -64,6 +64,15 @@ class KafkaOptions:
     start: Annotated[
         str, option("WHERE", "Where a first run starts: earliest, latest, an offset or a time.", KAFKA)
     ] = "earliest"
+    skip_deleted: Annotated[
+        bool,
+        option(
+            None, "Go on from the saved models past input that retention deleted.", KAFKA, "--skip-deleted"
+        ),
+    ] = False
+    schema_registry: Annotated[
+        str | None, option("URL", "Read Avro, Protobuf and JSON Schema with this registry.", KAFKA)
+    ] = None
     client: ClientOptions
 
 

@@ -74,6 +74,7 @@ def watch(
         server = None
         if options.serve is not None:
             server = stack.enter_context(_listen(board, options.host or LOOPBACK, options.serve))
+            board.url = server.url
             say(f"Live page: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
         board.end(progress := run(board))
         if options.report:

@@ -10,6 +10,7 @@ import typer
 import streamrobust_connectors
 from streamrobust_connectors import Processor, Progress, StreamError
 from streamrobust_connectors.files import paths
+from streamrobust_connectors.notify import Notifier
 from streamrobust_connectors.ports import Source
 
 from . import kafka
@@ -33,6 +34,7 @@ def run(
     observers: Sequence[Callable[[Progress], None]] = (),
     source: Source | None = None,
     save: Saving | None = None,
+    notifier: Notifier | None = None,
     on_summary: Callable[[list[str]], None] | None = None,
 ) -> Progress:
     """Run a stream to its end, with progress and then a summary. Give `source` if it is already open.
@@ -55,7 +57,7 @@ def run(
         out = display.sink() if options.out == "-" else options.out
         try:
             if kafka.is_used(options):
-                progress, processors = kafka.run(make_processor, options, out, display, observe)
+                progress, processors = kafka.run(make_processor, options, out, display, observe, notifier)
             else:
                 progress = streamrobust_connectors.run(
                     processor,
@@ -65,6 +67,7 @@ def run(
                     dead_letter=options.dead_letter,
                     state=options.state,
                     checkpoint_every=options.checkpoint_every,
+                    notifier=notifier,
                     on_progress=observe,
                     on_reject=display.reject,
                 )

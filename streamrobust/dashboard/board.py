@@ -39,6 +39,7 @@ class Board:
         self, source: str, key: str | None = None, *, live: bool = True, max_keys: int = MAX_KEYS
     ) -> None:
         self.source, self.key = source, key
+        self.url: str | None = None  # once it is served
         self.lock = threading.Lock()
         self.status: Literal["running", "finished", "stopped"] = "running"
         self.started = time.time()

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import astuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -43,6 +44,12 @@ class BoardCollector(Collector):
         yield _gauge("lag_events", "Rows waiting to be read, if the source can tell.", progress.lag)
         yield _gauge("checkpoint_age_seconds", "Time since state was saved.", _age(progress.checkpoint_time))
         yield _gauge("last_event_age_seconds", "Time since a row was read.", _age(board.last_row_time))
+        if receivers := progress.deliveries:
+            sent, waiting, dropped, failures = map(sum, zip(*map(astuple, receivers), strict=True))
+            yield _counter("notifications_sent", "Notifications that a receiver took.", sent)
+            yield _counter("notifications_dropped", "Notifications that were given up.", dropped)
+            yield _counter("notification_failures", "Requests to a receiver that failed.", failures)
+            yield _gauge("notifications_waiting", "Notifications that are yet to be taken.", waiting)
 
 
 def _counter(name: str, text: str, value: int) -> Metric:

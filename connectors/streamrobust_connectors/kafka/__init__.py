@@ -2,8 +2,9 @@
 
 from .broker import Broker
 from .iterate import iter_topic
+from .registry import SchemaRegistry
 from .replaying import replay
 from .running import Outcome, run
 from .topic import Topic
 
-__all__ = ["Broker", "Outcome", "Topic", "iter_topic", "replay", "run"]
+__all__ = ["Broker", "Outcome", "SchemaRegistry", "Topic", "iter_topic", "replay", "run"]

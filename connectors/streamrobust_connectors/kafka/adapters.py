@@ -29,10 +29,11 @@ class TopicSource:
         self, connection: Connection, decoding: Decoding, read_range: ReadRange, group: str | None
     ) -> None:
         self.notes: list[str] = []
+        self.endless = not read_range.until_end
         self._connection = connection
         self._decoding = decoding
         self._range = read_range
-        self._cursor = Cursor(connection, read_range, group)
+        self._cursor = Cursor(connection, decoding, read_range, group)
         self._count = 0
         self._resumed = False
         # The first position, the partition and the first offset of each run of consecutive messages,
@@ -50,17 +51,21 @@ class TopicSource:
         return {"input topic": self._connection.topic.name}
 
     def resume(self, bookmark: Bookmark) -> None:
-        self._cursor.resume(dict(enumerate(bookmark["offsets"])), START_AFRESH)
+        self._cursor.resume(dict(enumerate(bookmark["offsets"])), bookmark.get("topic_id", ""), START_AFRESH)
         self._count, self._runs, self._resumed = bookmark["count"], bookmark["runs"], True
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         if not self._resumed and self._range.start != "earliest":  # a later run might resolve it otherwise
-            yield self._chunk(NOTHING)._replace(save=True)
+            yield self._chunk(NOTHING)._replace(save=True, lag=None)
+        behind = True
         for fetched in self._cursor:
             if len(fetched.offsets):
                 fetched = fetched.between(0, int(fetched.offsets[:max_rows][-1]) + 1)
                 self._cursor.offsets[fetched.partition] = int(fetched.offsets[-1]) + 1
-            yield self._chunk(fetched)
+            chunk = self._chunk(fetched)
+            if behind and self._count and not chunk.lag:  # retention deletes the backlog first
+                behind, chunk = False, chunk._replace(save=self.endless)
+            yield chunk
 
     def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
         """Name the message behind each line, in place of its position."""
@@ -87,7 +92,12 @@ class TopicSource:
         batches = self._decoding.batches(replace(fetched, offsets=np.arange(first, self._count)))
         batches = (replace(batch, origin=fetched.partition) for batch in batches)
         reached = [offset for _, offset in sorted(self._cursor.offsets.items())]
-        bookmark = {"offsets": reached, "count": self._count, "runs": self._runs}
+        bookmark = {
+            "offsets": reached,
+            "count": self._count,
+            "runs": self._runs,
+            "topic_id": self._cursor.topic_id,
+        }
         return Chunk(batches, bookmark, letter, lag=self._cursor.lag)
 
 

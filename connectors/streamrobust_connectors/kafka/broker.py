@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from ..protocol import StreamError
-from .connection import Connection, log
+from .connection import Connection
+from .errors import log
 from .topic import Topic
 
 HOST = "127.0.0.1"
@@ -89,7 +90,7 @@ class Broker:
     listeners
         More ports, by security protocol.
     properties
-        More broker settings.
+        More broker settings, or other values for its own.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class Broker:
     ) -> None:
         self.port = port or free_port()
         self._listeners = {"PLAINTEXT": self.port, **(listeners or {})}
-        self._properties = {**_PROPERTIES, **(properties or {})}
+        self._properties = dict(properties or {})
         self._process: subprocess.Popen[bytes] | None = None
 
     def url(self, topic: str) -> str:
@@ -137,16 +138,18 @@ class Broker:
         controller = free_port()
         public = ",".join(f"{name}://{HOST}:{port}" for name, port in self._listeners.items())
         protocols = ",".join(f"{name}:{name}" for name in self._listeners)
-        properties = self._properties | {
+        properties = _PROPERTIES | {
             "log.dirs": "data",
             "listeners": f"{public},CONTROLLER://{HOST}:{controller}",
             "advertised.listeners": f"{public},CONTROLLER://{HOST}:{controller}",
             "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
             "controller.quorum.bootstrap.servers": f"{HOST}:{controller}",
         }
+        properties |= self._properties
         lines = [f"{name}={value}\n" for name, value in properties.items()]
         (self._folder / "server.properties").write_text("".join(lines))
-        tool = ["kafka.tools.StorageTool", "format", "--standalone", "-t", _CLUSTER_ID]
+        tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID]
+        tool += ["--standalone"] if "controller" in properties["process.roles"] else []
         _run_tool("Kafka could not start", [*self._java, *tool, "-c", "server.properties"], self._folder)
 
     def start(self) -> None:

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..protocol import StreamError
+from .errors import RetriableError
 
 CONNECT_SECONDS = 5  # leaves room to start up and still report a bad address within 15 seconds
 METADATA_SECONDS = 4  # for requests that a broker answers from memory
@@ -25,14 +25,19 @@ REQUEST_SECONDS = 10
 CLOSE_SECONDS = 3
 POLL_MESSAGES = 20_000  # enough to make the cost of a batch negligible
 MAX_RECORDS = 10_000  # sent at a time, so that they are stored well within any timeout
+MAX_BATCH_BYTES = 256 << 10
 MAX_SEND_BYTES = 64 << 20  # out of the way: each topic's own limit is checked before sending
 
 Edge = Literal["first", "stable", "last"]  # stable: the end, or where the oldest open transaction begins
 T = TypeVar("T")
 
 
-class RetriableError(StreamError):
-    """The broker is away or turned down a request. It is worth connecting again."""
+class Description(NamedTuple):
+    """A topic. One that is made anew gets another `id`, which is empty before Kafka 2.8."""
+
+    id: str
+    partitions: int
+    replicas: int
 
 
 @dataclass(frozen=True)
@@ -93,8 +98,11 @@ class Reader(Protocol):
 class Member(Protocol):
     """A place in a consumer group."""
 
-    def poll(self) -> Assignment | None:
-        """Stay in the group. Return the same object until it rebalances, and None while it does."""
+    def poll(self, before_rebalance: Callable[[], None] | None = None) -> Assignment | None:
+        """Stay in the group. Return the same object until it rebalances, and None while it does.
+
+        `before_rebalance` is called when the partitions are about to be given up and commits still count.
+        """
 
     def committed(self, partitions: Collection[int]) -> dict[int, Commit]:
         """Return the group's offsets, once no open transaction can change them."""
@@ -119,37 +127,30 @@ class Writer(Protocol):
 
 
 class Client(Protocol):
-    """A connection to a cluster."""
+    """A connection to a cluster of so many `brokers`. `unused` names the settings that it passed over."""
 
-    def partitions(self, topic: str) -> int:
-        """Count a topic's partitions: 0 if it does not exist."""
+    brokers: int
+    unused: Sequence[str]
 
-    def config(self, topic: str) -> dict[str, str]: ...
+    def describe(self, topic: str) -> Description | None:
+        """Return None if there is no such topic."""
 
-    def create(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
+    def config(self, topic: str) -> dict[str, str]:
+        """Return a topic's configuration, which is empty without the right DescribeConfigs."""
+
+    def create(self, topic: str, partitions: int | None, replicas: int, config: Mapping[str, str]) -> None:
         """Ask for a topic, unless it exists. It may take a moment to appear."""
 
     def offsets(self, topic: str, partitions: Collection[int], edge: Edge | int) -> dict[int, int]:
         """Return each partition's edge, or its first offset since a time in milliseconds (else -1)."""
 
-    def reader(self, topic: str) -> Reader: ...
+    def reader(self, topic: str, group: str | None) -> Reader: ...
 
     def member(self, topic: str, group: str) -> Member: ...
 
-    def writer(self, transactional_id: str | None = None) -> Writer: ...
+    def writer(self, batch_bytes: int, transactional_id: str | None) -> Writer: ...
 
     def close(self) -> None: ...
-
-
-def unreachable(servers: str, cause: str) -> RetriableError:
-    return RetriableError(
-        f"cannot reach a Kafka broker at {servers} ({cause or 'no answer'}): "
-        "check the address and security.protocol"
-    )
-
-
-def bad_credentials(servers: str, kind: type[StreamError] = StreamError) -> StreamError:
-    return kind(f"{servers} refused the login: check sasl.username, sasl.password and sasl.mechanism")
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:

@@ -1,69 +1,40 @@
 """kafka-python behind the client interface."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import queue
+import threading
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
-import numpy as np
 from kafka import (
-    ConsumerRebalanceListener,
     KafkaAdminClient,
     KafkaConsumer,
     KafkaProducer,
-    OffsetAndMetadata,
     OffsetSpec,
     TopicPartition,
     errors,
 )
 from kafka.admin import ConfigResource
+from kafka.protocol.api_key import ApiKey
 
-from ..collector import without_collections
 from ..protocol import StreamError
 from .client import (
-    CLOSE_SECONDS,
     CONNECT_SECONDS,
     MAX_SEND_BYTES,
     METADATA_SECONDS,
-    POLL_MESSAGES,
     REQUEST_SECONDS,
-    Assignment,
-    Commit,
+    Description,
     Edge,
-    Fetched,
-    Record,
-    RetriableError,
-    bad_credentials,
     close_quietly,
-    unreachable,
     within,
 )
-from .topic import SETTINGS
+from .errors import RetriableError, bad_credentials, classify, unreachable
+from .python_sessions import PythonMember, PythonReader, PythonWriter, translated
+from .python_settings import arguments
 
-_END = "\0"  # confluent-kafka ends a commit's metadata with this, and reads past the end without it
-_PERMANENT = (
-    errors.AuthorizationError,
-    errors.InconsistentGroupProtocolError,
-    errors.InvalidConfigurationError,
-    errors.InvalidSessionTimeoutError,
-    errors.InvalidTopicError,
-    errors.KafkaConfigurationError,
-    errors.MessageSizeTooLargeError,
-    errors.PolicyViolationError,
-    errors.UnsupportedCodecError,
-)
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except _PERMANENT as error:
-        raise StreamError(f"Kafka refused: {error}") from None
-    except errors.KafkaError as error:
-        raise RetriableError(str(error)) from None
+_FENCING_VERSION = 3  # of TxnOffsetCommit: the first with the member's generation, in Kafka 2.5
 
 
 class _Failures(logging.Handler):
@@ -84,60 +55,89 @@ class _Failures(logging.Handler):
 
 class PythonClient:
     def __init__(self, servers: str, settings: Mapping[str, Any]) -> None:
-        self._settings: dict[str, Any] = {SETTINGS[name]: value for name, value in settings.items()} | {
-            "bootstrap_servers": servers.split(","),
-            "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
+        given, self.unused = arguments(settings)
+        self._settings: dict[str, Any] = {
             "reconnect_backoff_max_ms": 1000,
+            "heartbeat_interval_ms": settings["session.timeout.ms"] // 10,
+            "fetch_max_wait_ms": 100,
+            "fetch_max_bytes": 16 << 20,
+            "linger_ms": 50,  # every send ends in a flush
+            **given,
+            "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
             "metrics_enabled": False,
             "allow_auto_create_topics": False,
         }
-        if "sasl.password" in settings:  # their debug lines quote every request, the login included
+        if logs_in := "sasl.mechanism" in settings:  # their debug lines quote every request, the login too
             for name in ("kafka.net.connection", "kafka.protocol.parser"):
                 logging.getLogger(name).setLevel(logging.INFO)
         with _Failures() as causes:
             try:
-                self._admin = self._open(KafkaAdminClient)
+                self._settings["bootstrap_servers"], self._admin = self._first_to_answer(servers.split(","))
             except (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError):
                 raise bad_credentials(servers) from None
             except errors.KafkaError:
                 if any("Sasl" in cause for cause in causes):
                     raise bad_credentials(servers) from None
                 # The library drops the broker's refusal if the connection ends in the same read.
-                if "sasl.password" in settings and "socket disconnected" in causes:
+                if logs_in and "socket disconnected" in causes:
                     raise bad_credentials(servers, RetriableError) from None
                 raise unreachable(servers, next(iter(causes), "")) from None
+        self.brokers = len(self._admin._manager.cluster.brokers())
+
+    def _first_to_answer(self, servers: list[str]) -> tuple[str, KafkaAdminClient]:
+        """Try all servers at once. The library picks one at random, and may spend all its time on it."""
+        answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        first = threading.Lock()
+
+        def attempt(server: str) -> None:
+            try:
+                admin = self._open(KafkaAdminClient, bootstrap_servers=server)
+            except Exception as error:
+                answers.put((server, error))
+            else:
+                answers.put((server, admin)) if first.acquire(blocking=False) else close_quietly(admin.close)
+
+        for server in servers:
+            threading.Thread(target=attempt, args=[server], daemon=True).start()
+        for _ in servers:
+            server, answer = answers.get()
+            if not isinstance(answer, Exception):
+                return server, answer
+        raise answer
 
     def _open(self, kind: Any, **settings: Any) -> Any:
         shared = {name: value for name, value in self._settings.items() if name in kind.DEFAULT_CONFIG}
         client = kind.__new__(kind)
         try:
-            client.__init__(**shared, **settings)
+            client.__init__(**shared | settings)
         except errors.KafkaError:
             if hasattr(client, "_client"):  # the library leaves its thread and sockets behind
                 close_quietly(client._client.close)
             raise
         return client
 
-    @_translated()
+    @translated()
     def _ask(self, request: Any, *args: Any, **options: Any) -> Any:
         return within(METADATA_SECONDS, partial(request, *args, **options))
 
-    @_translated()
-    def partitions(self, topic: str) -> int:
+    def describe(self, topic: str) -> Description | None:
         (found,) = self._ask(self._admin.describe_topics, [topic])
-        if found["error_code"] == errors.TopicAuthorizationFailedError.errno:
-            raise errors.TopicAuthorizationFailedError(topic)
-        return len(found["partitions"])
+        if (code := found["error_code"]) == errors.UnknownTopicOrPartitionError.errno:
+            return None
+        if code:
+            raise classify(code, "", str(errors.for_code(code)(topic)))
+        identity = str(found.get("topic_id") or "").replace("-", "")
+        replicas = max((len(partition["replica_nodes"]) for partition in found["partitions"]), default=0)
+        return Description(identity if identity.strip("0") else "", len(found["partitions"]), replicas)
 
     def config(self, topic: str) -> dict[str, str]:
         found = self._ask(self._admin.describe_configs, [ConfigResource("topic", topic)], config_filter="all")
         return {name: entry["value"] for name, entry in found["topic"][topic].items()}
 
-    @_translated()
-    def create(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        wanted = {topic: {"num_partitions": partitions or -1, "configs": config}}
-        with suppress(errors.TopicAlreadyExistsError):
-            within(REQUEST_SECONDS, lambda: self._admin.create_topics(wanted))
+    def create(self, topic: str, partitions: int | None, replicas: int, config: Mapping[str, str]) -> None:
+        wanted = {"num_partitions": partitions or -1, "replication_factor": replicas, "configs": config}
+        with translated(), suppress(errors.TopicAlreadyExistsError):
+            within(REQUEST_SECONDS, lambda: self._admin.create_topics({topic: wanted}))
 
     def offsets(self, topic: str, partitions: Collection[int], edge: Edge | int) -> dict[int, int]:
         spec = (
@@ -150,33 +150,35 @@ class PythonClient:
         )
         return {place.partition: answer.offset for place, answer in found.items()}
 
-    @_translated()
-    def reader(self, topic: str) -> "_Reader":
-        consumer = self._consumer(auto_offset_reset="none", fetch_max_wait_ms=100, fetch_max_bytes=16 << 20)
-        return _Reader(consumer, topic)
+    @translated()
+    def reader(self, topic: str, group: str | None) -> PythonReader:
+        return PythonReader(self._consumer(auto_offset_reset="none"), topic)
 
-    @_translated()
-    def member(self, topic: str, group: str) -> "_Member":
-        heartbeat = self._settings["session_timeout_ms"] // 10
-        return _Member(self._consumer(group_id=group, heartbeat_interval_ms=heartbeat), topic)
+    @translated()
+    def member(self, topic: str, group: str) -> PythonMember:
+        return PythonMember(self._consumer(group_id=group), topic)
 
     def _consumer(self, **settings: Any) -> KafkaConsumer:
         return self._open(
             KafkaConsumer, enable_auto_commit=False, isolation_level="read_committed", **settings
         )
 
-    @_translated()
-    def writer(self, transactional_id: str | None = None) -> "_Writer":
+    @translated()
+    def writer(self, batch_bytes: int, transactional_id: str | None) -> PythonWriter:
+        if transactional_id and self._newest_version(ApiKey.TxnOffsetCommit) < _FENCING_VERSION:
+            raise StreamError(
+                "exactly once needs Kafka 2.5 or later: this broker cannot fence a stale worker"
+            )
         producer = self._open(
             KafkaProducer,
             transactional_id=transactional_id,
             max_request_size=MAX_SEND_BYTES,
             max_block_ms=REQUEST_SECONDS * 1000,
-            batch_size=256 << 10,
-            linger_ms=50,  # every send ends in a flush
+            batch_size=batch_bytes,
+            delivery_timeout_ms=120_000 + self._settings.get("request_timeout_ms", 0),  # must be the longer
             retry_backoff_ms=5,  # a transaction is asked to wait while the one before it is wound up
         )
-        writer = _Writer(producer, self._settings["transaction_timeout_ms"] / 1000)
+        writer = PythonWriter(producer, self._settings["transaction_timeout_ms"] / 1000)
         if transactional_id:
             try:
                 producer.init_transactions()
@@ -185,122 +187,9 @@ class PythonClient:
                 raise
         return writer
 
+    def _newest_version(self, request: int) -> int:
+        # The public `api_versions` fails on a broker that knows more requests than the library does.
+        return int(self._admin._manager.broker_version_data.api_versions.get(request, (0, 0))[1])
+
     def close(self) -> None:
         close_quietly(self._admin.close)
-
-
-class _Reader:
-    def __init__(self, consumer: KafkaConsumer, topic: str) -> None:
-        self._consumer = consumer
-        self._topic = topic
-
-    def assign(self, offsets: Mapping[int, int]) -> None:
-        self._consumer.assign([TopicPartition(self._topic, partition) for partition in offsets])
-        for partition, offset in offsets.items():
-            self._consumer.seek(TopicPartition(self._topic, partition), offset)
-
-    @_translated()
-    @without_collections()
-    def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
-        found = self._consumer.poll(timeout_ms=seconds * 1000, max_records=limit)
-        return [_fetched(place.partition, messages) for place, messages in found.items()]
-
-    @_translated()
-    def position(self, partition: int) -> int:
-        return int(self._consumer.position(TopicPartition(self._topic, partition), timeout_ms=0) or 0)
-
-    def close(self) -> None:
-        close_quietly(self._consumer.close)
-
-
-def _fetched(partition: int, messages: Sequence[Any]) -> Fetched:
-    offsets = np.fromiter(map(attrgetter("offset"), messages), np.int64, len(messages))
-    values = list(map(attrgetter("value"), messages))
-    return Fetched(partition, offsets, values, list(map(attrgetter("key"), messages)))
-
-
-class _Member(ConsumerRebalanceListener):
-    def __init__(self, consumer: KafkaConsumer, topic: str) -> None:
-        self._consumer = consumer
-        self._topic = topic
-        self._assignment: Assignment | None = None
-        consumer.subscribe([topic], listener=self)
-        # A member that leads a join before it knows the topic hands out no partitions at all.
-        within(METADATA_SECONDS, lambda: consumer.partitions_for_topic(topic))
-
-    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        self._consumer.pause(*assigned)
-        for place in assigned:
-            self._consumer.seek(place, 0)  # never read; spares the library from looking up a position
-        # Taken now, as it later decays to generation −1, which the broker lets commit unchecked.
-        membership = self._consumer.group_metadata()
-        if membership.generation_id >= 0:
-            self._assignment = Assignment(sorted(place.partition for place in assigned), membership)
-
-    def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        self._assignment = None
-
-    @_translated()
-    def poll(self) -> Assignment | None:
-        # A join that ends between two polls is thrown away, so wait for it inside one.
-        poll = partial(self._consumer.poll, timeout_ms=0 if self._assignment else 100)
-        within(REQUEST_SECONDS, poll)  # in case it overruns its timeout while the coordinator is away
-        if self._assignment and self._assignment.membership != self._consumer.group_metadata():
-            self._assignment = None
-        return self._assignment
-
-    @_translated()
-    def committed(self, partitions: Collection[int]) -> dict[int, Commit]:
-        ask = partial(self._consumer.committed, metadata=True, timeout_ms=REQUEST_SECONDS * 1000)
-        found = {partition: ask(TopicPartition(self._topic, partition)) for partition in partitions}
-        return {
-            partition: Commit(it.offset, (it.metadata or "").removesuffix(_END))
-            for partition, it in found.items()
-            if it
-        }
-
-    @_translated()
-    def commit(self, offsets: Mapping[int, int]) -> None:
-        commits = {partition: Commit(offset) for partition, offset in offsets.items()}
-        self._consumer.commit(_offsets(self._topic, commits), timeout_ms=REQUEST_SECONDS * 1000)
-
-    def close(self) -> None:
-        close_quietly(lambda: self._consumer.close(timeout_ms=CLOSE_SECONDS * 500))
-
-
-def _offsets(topic: str, commits: Mapping[int, Commit]) -> dict[TopicPartition, OffsetAndMetadata]:
-    return {
-        TopicPartition(topic, at): OffsetAndMetadata(offset, text + _END, -1)
-        for at, (offset, text) in commits.items()
-    }
-
-
-class _Writer:
-    def __init__(self, producer: KafkaProducer, transaction_seconds: float) -> None:
-        self._producer = producer
-        self._transaction_seconds = transaction_seconds
-
-    @_translated()
-    def send(self, records: Sequence[Record]) -> None:
-        sent = [self._producer.send(topic, value, key, partition=at) for topic, at, key, value in records]
-        self._producer.flush(REQUEST_SECONDS)
-        for future in sent:
-            if not future.succeeded():
-                future.get(timeout=0)
-
-    @_translated()
-    def transact(
-        self, records: Sequence[Record], topic: str, commits: Mapping[int, Commit], assignment: Assignment
-    ) -> None:
-        def attempt() -> None:
-            self._producer.begin_transaction()
-            self.send(records)
-            self._producer.send_offsets_to_transaction(_offsets(topic, commits), assignment.membership)
-            self._producer.commit_transaction()
-
-        within(self._transaction_seconds + CLOSE_SECONDS, attempt)
-
-    def close(self) -> None:
-        with suppress(errors.KafkaError):
-            self._producer.close(timeout=0)
-        self._producer._sender.force_close()  # `close` gives up before this if a message is unsent

@@ -1,41 +1,23 @@
 """A connection to a cluster that notices an outage and waits it out."""
 
-import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple, Self
 
 from ..protocol import StreamError
-from .client import REQUEST_SECONDS, Client, Member, Reader, RetriableError, Writer
+from .client import MAX_BATCH_BYTES, REQUEST_SECONDS, Client, Description, Member, Reader, Writer
+from .errors import RetriableError, log
+from .timer import Timer
 from .topic import Topic
 
 PROBE_SECONDS = 2.0
 SLEEP_SECONDS = 0.05
 MAX_PAUSE_SECONDS = 10.0  # between attempts, when the same failure keeps coming back
 FRAMING_BYTES = 256  # what Kafka adds to a message before it checks the size
-
-log = logging.getLogger(__package__)
-
-
-class Timer:
-    """Tells when a while has passed. The clock decides when work is saved, never what the results are."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._start = time.monotonic()
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._start
-
-    def every(self, seconds: float) -> bool:
-        due = self.seconds >= seconds
-        if due:
-            self.reset()
-        return due
+DEFAULT_MESSAGE_BYTES = 1 << 20  # Kafka's own max.message.bytes
+REPLICAS = 3  # as Kafka keeps of offsets and transactions
+TOPIC_CHECK_SECONDS = 0.5  # too short to delete a topic, make it anew and fill it up to the old offsets
 
 
 class Destination(NamedTuple):
@@ -43,6 +25,7 @@ class Destination(NamedTuple):
 
     name: str
     partitions: int
+    replicas: int
     max_bytes: int
 
 
@@ -59,18 +42,29 @@ def connect(topic: Topic) -> Client:
     return ConfluentClient(topic.servers, topic._settings)
 
 
+def check_same_topic(name: str, before: str, now: str, remedy: str) -> None:
+    """Compare two of a topic's ids, if both are known."""
+    if before and now and before != now:
+        raise StreamError(f"the topic {name} was deleted and made anew, so it is another stream: {remedy}")
+
+
 class Connection:
     """Owns every client opened for a topic. Only the first connection has to succeed at once."""
 
     def __init__(self, topic: Topic, stopped: Callable[[], bool] = bool) -> None:
         self.topic = topic
         self.stopped = stopped
+        self.firsts: dict[int, int] = {}
         self.ends: dict[int, int] = {}
+        self._description: Description | None = None
+        self._described = Timer()
         self._opened = ExitStack()
         self._probed = Timer()
         self._recovered = Timer()
         self._pause = 0.0
         self._connect()
+        if unused := sorted([*topic._unused, *self.client.unused]):
+            log.info("passed over these Kafka settings: %s", ", ".join(unused))
 
     def _connect(self) -> None:
         self.client = self._opened.enter_context(closing(connect(self.topic)))
@@ -85,46 +79,70 @@ class Connection:
     def close(self) -> None:
         self._opened.close()
 
-    def reader(self) -> Reader:
-        return self._opened.enter_context(closing(self.client.reader(self.topic.name)))
+    def reader(self, group: str | None) -> Reader:
+        return self._opened.enter_context(closing(self.client.reader(self.topic.name, group)))
 
     def member(self, group: str) -> Member:
         return self._opened.enter_context(closing(self.client.member(self.topic.name, group)))
 
-    def writer(self, transactional_id: str | None = None) -> Writer:
-        return self._opened.enter_context(closing(self.client.writer(transactional_id)))
+    def writer(self, destinations: Iterable[Destination], transactional_id: str | None = None) -> Writer:
+        """Open a writer. A topic's max.message.bytes is the limit of a whole batch."""
+        batch_bytes = min(MAX_BATCH_BYTES, *(destination.max_bytes for destination in destinations))
+        return self._opened.enter_context(closing(self.client.writer(batch_bytes, transactional_id)))
+
+    def describe(self) -> Description:
+        """Describe the topic, which must exist and be the one that it was."""
+        if not (found := self.client.describe(self.topic.name)):
+            raise StreamError(f"there is no topic {self.topic.name} at {self.topic.servers}")
+        if self._description:
+            check_same_topic(
+                self.topic.name, self._description.id, found.id, "use a new group or state folder"
+            )
+        self._description = found
+        self._described.reset()
+        return found
 
     def partitions(self) -> range:
-        """Return the partitions of the topic, which must exist."""
-        if not (count := self.client.partitions(self.topic.name)):
-            raise StreamError(f"there is no topic {self.topic.name} at {self.topic.servers}")
-        return range(count)
+        return range(self.describe().partitions)
+
+    def confirm_topic(self) -> None:
+        """Make sure that what was just read came from the same topic. Clients follow a topic by its name."""
+        if self._described.seconds > TOPIC_CHECK_SECONDS:
+            self.describe()
 
     def destination(
         self, name: str, partitions: int | None = None, config: Mapping[str, str] | None = None
     ) -> Destination:
         """Describe a topic to write to, creating it if it is missing."""
-        if not (count := self.client.partitions(name)):
-            self.client.create(name, partitions, config or {})
+        wanted = {"max.message.bytes": str(DEFAULT_MESSAGE_BYTES), **(config or {})}
+        if not (found := self.client.describe(name)):
+            self.client.create(name, partitions, self.replicas, config or {})
             log.info("created the topic %s", name)
             waiting = Timer()
-            while not (count := self.client.partitions(name)):
+            while not (found := self.client.describe(name)):
                 if waiting.seconds > REQUEST_SECONDS:
                     raise RetriableError(f"the new topic {name} has not appeared")
                 time.sleep(0.02)
-        return Destination(name, count, int(self.config(name)["max.message.bytes"]) - FRAMING_BYTES)
+        limit = int((self.client.config(name) or wanted)["max.message.bytes"])
+        return Destination(name, found.partitions, found.replicas, limit - FRAMING_BYTES)
 
-    def config(self, name: str) -> dict[str, str]:
-        if not (config := self.client.config(name)):
-            raise StreamError(f"Kafka refused to describe the topic {name}: it takes DescribeConfigs rights")
-        return config
+    @property
+    def replicas(self) -> int:
+        """How many copies a new topic gets. A broker's own default is often one."""
+        return max(min(REPLICAS, self.client.brokers), self._description.replicas if self._description else 1)
+
+    def refresh(self) -> None:
+        """Look up `firsts` and `ends`: the offsets between which each partition can be read."""
+        partitions = self.partitions()
+        self.firsts = self.client.offsets(self.topic.name, partitions, "first")
+        self.ends = self.client.offsets(self.topic.name, partitions, "stable")
 
     def probe(self) -> None:
-        """Now and then refresh `ends`. This also tells an outage from a quiet topic, which clients do not."""
+        """Now and then `refresh`. This also tells an outage from a quiet topic, which clients do not."""
         if not self._probed.every(PROBE_SECONDS):
             return
         try:
-            self.ends = self.client.offsets(self.topic.name, self.partitions(), "stable")
+            self.refresh()
             self._probe_failed = False
         except RetriableError:
             if self._probe_failed:

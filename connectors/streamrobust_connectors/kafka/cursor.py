@@ -5,9 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from .client import Assignment, Fetched, Member, RetriableError
-from .connection import Connection, Timer, log
-from .reading import ReadRange, check_held, partitions_changed, start_offsets
+from .client import Assignment, Fetched, Member
+from .connection import Connection, check_same_topic
+from .errors import RetriableError
+from .reading import Decoding, ReadRange, held_offsets, partitions_changed, start_offsets
+from .sizing import PollSize
+from .timer import Timer
 
 COMMIT_SECONDS = 0.5  # between commits, and between looks at the group
 POLL_SECONDS = 0.1
@@ -24,7 +27,13 @@ class Cursor:
         Shares out the partitions, and is told `offsets` as they move. Without it, all are read.
     """
 
-    def __init__(self, connection: Connection, read_range: ReadRange, group: str | None) -> None:
+    def __init__(
+        self, connection: Connection, decoding: Decoding, read_range: ReadRange, group: str | None
+    ) -> None:
+        self._decoding = decoding
+        self._skip_deleted = read_range.skip_deleted
+        self._poll_size = PollSize(connection.topic)
+        self.topic_id = connection.describe().id
         self._connection = connection
         self._group = group
         self._remedy = ""
@@ -41,8 +50,9 @@ class Cursor:
         )
         self._committed: dict[int, int] = {}
 
-    def resume(self, offsets: Mapping[int, int], remedy: str) -> None:
+    def resume(self, offsets: Mapping[int, int], topic_id: str, remedy: str) -> None:
         """Go on from a checkpoint. From now on a gap in the stream is refused, with this advice."""
+        check_same_topic(self._connection.topic.name, topic_id, self.topic_id, remedy)
         self._starts, self.offsets, self._remedy = dict(offsets), dict(offsets), remedy
         self._take_all()
 
@@ -60,7 +70,7 @@ class Cursor:
         """Yield the messages from `offsets` on, and no messages after each poll that found none."""
         while True:
             try:
-                self._reader = self._connection.reader()
+                self._reader = self._connection.reader(self._group)
                 self._member = self._connection.member(self._group) if self._group else None
                 while not (yield from self._read(self._take_partitions())):
                     pass
@@ -86,51 +96,53 @@ class Cursor:
                 for at in assignment.partitions
             }
             self._assignment = assignment
-        self._skip_deleted()
+            self.offsets = held_offsets(connection, self.offsets, True, "use a new group")
+        connection.refresh()
         self._reader.assign(self.offsets)
         return list(self.offsets)
 
     def _take_all(self) -> None:
         partitions = self._connection.partitions()
-        if self._remedy:
-            if len(partitions) != len(self._starts):
-                raise partitions_changed(
-                    self._connection.topic.name, len(self._starts), len(partitions), self._remedy
-                )
-            check_held(self._connection, self.offsets, self._remedy)
-        self.offsets = {at: self.offsets.get(at, 0) for at in partitions}
-
-    def _skip_deleted(self) -> None:
-        if not self.offsets:
-            return
-        name = self._connection.topic.name
-        for at, first in self._connection.client.offsets(name, self.offsets, "first").items():
-            if self.offsets[at] < first:
-                log.warning(
-                    "retention deleted offsets %d to %d of partition %d of %s unread",
-                    self.offsets[at],
-                    first - 1,
-                    at,
-                    name,
-                )
-                self.offsets[at] = first
-        check_held(self._connection, self.offsets, "use a new group")
+        name, remedy = self._connection.topic.name, self._remedy
+        if remedy and len(partitions) != len(self._starts):
+            raise partitions_changed(name, len(self._starts), len(partitions), remedy)
+        offsets = {at: self.offsets.get(at, 0) for at in partitions}
+        skip = self._skip_deleted or not remedy
+        self.offsets = held_offsets(self._connection, offsets, skip, remedy or "start again")
 
     def _read(self, partitions: list[int]) -> Generator[Fetched, None, bool]:
         """Return True at the end, and False if the partitions have changed."""
+        yield NOTHING  # with the lag as it is before anything is read
         while not self._connection.stopped() and not self._at_end():
-            for fetched in self._reader.poll(POLL_SECONDS) or [NOTHING]:
-                at = fetched.partition
-                while True:
-                    yield fetched.between(self.offsets.get(at, 0), self._end(at))
-                    if self._since_commit.every(COMMIT_SECONDS) and not self._keep_alive():
-                        return False
-                    if not len(fetched.between(self.offsets.get(at, 0), self._end(at)).offsets):
-                        break
+            if polled := self._reader.poll(POLL_SECONDS, self._poll_size.messages):
+                self._connection.confirm_topic()
+            while not all(map(self._decoding.is_ready, polled)):
+                yield NOTHING
+                if not self._connection.wait(POLL_SECONDS) or not self._keep_alive():
+                    return self._connection.stopped()
+            for fetched in polled or [NOTHING]:
+                if not (yield from self._hand_out(fetched)):
+                    return False
             for at in partitions:
                 reached, end = self._reader.position(at), self._end(at)
                 self.offsets[at] = max(self.offsets[at], reached if end is None else min(reached, end))
         return True
+
+    def _hand_out(self, fetched: Fetched) -> Generator[Fetched, None, bool]:
+        """Yield the messages until all are taken. Return False if the partitions have changed."""
+
+        def rest() -> Fetched:
+            return fetched.between(self.offsets.get(fetched.partition, 0), self._end(fetched.partition))
+
+        while True:
+            timer, offered = Timer(), rest()
+            yield offered
+            left = len(rest().offsets)
+            self._poll_size.record(len(offered.offsets) - left, timer.seconds)
+            if self._since_commit.every(COMMIT_SECONDS) and not self._keep_alive():
+                return False
+            if not left:
+                return True
 
     def _end(self, partition: int) -> int | None:
         return self._ends.get(partition, 0) if self._ends else None

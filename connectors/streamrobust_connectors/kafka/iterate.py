@@ -6,10 +6,12 @@ from typing import Any
 
 from ..formats.messages import Decoder, Event, decode_json, flat_event
 from ..protocol import Reject
-from .connection import Connection, log
+from .connection import Connection
 from .cursor import Cursor
-from .reading import ReadRange, Start
+from .errors import log
+from .reading import FRAMED_HINT, Decoding, ReadRange, Start
 from .records import letter_about, letter_record
+from .registry import is_framed
 from .sender import Sender
 from .topic import Topic, as_topic, check_distinct
 
@@ -41,14 +43,20 @@ def iter_topic(
     until_end
         Stop at what was the end of the topic when the iteration began.
     decoder
-        Turns a message's value into a dict, in place of JSON. Nested fields get dotted names.
+        Turns a message's value into a dict, in place of JSON, as a `SchemaRegistry` does.
+        Nested fields get dotted names.
     dead_letter
         A topic for the messages that cannot be decoded. They are also logged as warnings.
     """
     topic = as_topic(topic)
     check_distinct(topic, as_topic(dead_letter) if dead_letter else None)
     with ExitStack() as stack:
-        cursor = Cursor(stack.enter_context(Connection(topic)), ReadRange(start, until_end), group)
+        cursor = Cursor(
+            stack.enter_context(Connection(topic)),
+            Decoding(None, decoder),
+            ReadRange(start, until_end),
+            group,
+        )
         stack.callback(cursor.commit_at_exit)
         letters = None
         if dead_letter:
@@ -59,8 +67,9 @@ def iter_topic(
                 try:
                     x = flat_event(value, decoder or decode_json)
                 except ValueError as error:
-                    place, letter = letter_about(topic.name, fetched, Reject(offset, str(error)))
-                    log.warning("left out %s of %s: %s", place, topic.name, error)
+                    cause = FRAMED_HINT if is_framed(value) and not decoder else str(error)
+                    place, letter = letter_about(topic.name, fetched, Reject(offset, cause))
+                    log.warning("left out %s of %s: %s", place, topic.name, cause)
                     if letters:
                         letters.send([letter_record(letters.destination, letter)])
                 else:

@@ -8,10 +8,15 @@ from typing import NamedTuple
 from ..ports import Letter
 from ..protocol import Batch, Processor, Reject, Result, StreamError, check_settings
 from .client import Commit, Fetched, Record
-from .connection import Destination, Timer
+from .connection import Destination
 from .reading import located, plain_settings
 from .records import letter_about, letter_record, output_records, size
-from .state import START_AFRESH, VERSION, Head, Saved, StateTopic, metadata
+from .state import START_AFRESH, Head, Saved, StateTopic, metadata
+from .timer import Timer
+
+SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
+MIN_SNAPSHOT_SECONDS = 1.0
+OLDEST_SHARE = 1 / 8  # of a partition: what retention deletes next. Leaving it takes few snapshots.
 
 
 class Topics(NamedTuple):
@@ -25,6 +30,7 @@ class Topics(NamedTuple):
 
 class _Snapshot(NamedTuple):
     head: Head
+    pieces: list[Record]
     unsent: list[str]
 
 
@@ -37,6 +43,8 @@ class Partition:
         What the state topic and the group hold. They must agree.
     start
         Where to start if they hold nothing.
+    backlog_end
+        Where the partition ends now.
     """
 
     def __init__(
@@ -47,17 +55,21 @@ class Partition:
         saved: Saved | None,
         committed: Commit | None,
         start: int,
+        backlog_end: int,
     ) -> None:
         self.number = number
         self.processor = processor
         self.committed = committed
         self.records: list[Record] = []
         self.since_snapshot = Timer()
+        self.after_batch: Callable[[], object] = bool
         self._topics = topics
+        self._backlog_end = backlog_end
         self._snapshot: _Snapshot | None = None
         self._settings = plain_settings(processor) | {"input topic": topics.source}
         self._output_from = committed.offset if committed else start
         self.position = self.snapshot_offset = saved.head.offset if saved else self._output_from
+        self._pieces = saved.head.pieces if saved else []
         self._blank = not saved or saved.head.blank
         if saved and (not self._blank or self.replaying or saved.head.settings == self._settings):
             self._restore(saved)
@@ -90,8 +102,8 @@ class Partition:
 
     def feed(
         self, fetched: Fetched, decode: Callable[[Fetched], Iterable[Batch]]
-    ) -> tuple[int, list[Letter]]:
-        """Process messages. Return how many were not just replayed, and the dead letters among those."""
+    ) -> tuple[Fetched, list[Letter]]:
+        """Process messages. Return those that were not just replayed, and the dead letters among them."""
         for batch in decode(fetched.between(0, self._output_from)):
             self._process(batch)
         topics, new, letters = self._topics, fetched.between(self._output_from, None), []
@@ -108,10 +120,11 @@ class Partition:
                     rejects.append(Reject(output["row"][at].as_py(), cause))
             letters += [letter_about(topics.source, new, reject) for reject in rejects]
         self.records += [letter_record(topics.dead_letters, letter.record) for letter in letters]
-        return len(new.offsets), letters
+        return new, letters
 
     def _process(self, batch: Batch) -> Result:
         result = self.processor.process(replace(batch, partition=self.number))
+        self.after_batch()
         self._blank &= len(result.rejects) == len(batch.rejects) + len(batch.positions)
         return result
 
@@ -120,6 +133,15 @@ class Partition:
             self.since_snapshot.reset()  # a snapshot ages only once there is something it lacks
         self.position = max(self.position, position)
 
+    def snapshot_is_due(self, every: int, first: int) -> bool:
+        """Tell whether a replay would be too long, or would start too near `first`, the oldest offset."""
+        age, saved = self.since_snapshot.seconds, self.snapshot_offset
+        if self.position - saved >= every or age >= SNAPSHOT_SECONDS:
+            return True
+        if saved < self._backlog_end <= self.position:  # it has just caught up
+            return True
+        return age >= MIN_SNAPSHOT_SECONDS and saved - first < OLDEST_SHARE * (self.position - first)
+
     def request_snapshot(self) -> None:
         """Begin a snapshot, if there is anything new to save."""
         if self.position > self.snapshot_offset and not self.replaying and not self.snapshotting:
@@ -127,23 +149,26 @@ class Partition:
 
     def _begin_snapshot(self) -> None:
         head, changed = self.processor.snapshot()
-        self._snapshot = _Snapshot(
-            Head(VERSION, self.position, self._settings, self._blank, head), list(changed)
-        )
+        saved = Head(self.position, self._settings, self._blank, head, self._topics.state.input.id)
+        self._snapshot = _Snapshot(*self._topics.state.split(self.number, saved, self._pieces), list(changed))
 
     def take_state(self, budget: float) -> list[Record]:
         """Hand over the next models of the snapshot, as they are now, and last of all its head."""
-        if self._snapshot is None or (self._snapshot.unsent and budget <= 0):
+        if self._snapshot is None or ((self._snapshot.unsent or self._snapshot.pieces) and budget <= 0):
             return []
         state, snapshot = self._topics.state, self._snapshot
         records = [state.newest(self.number, self.position)]
-        while snapshot.unsent and budget > 0:
-            name = snapshot.unsent.pop()
-            records.append(state.part(self.number, name, self.processor.part(name)))
+        while (snapshot.pieces or snapshot.unsent) and budget > 0:
+            if snapshot.pieces:
+                records.append(snapshot.pieces.pop())
+            else:
+                name = snapshot.unsent.pop()
+                records.append(state.part(self.number, name, self.processor.part(name)))
             budget -= size(records[-1])
-        if not snapshot.unsent:
+        if not snapshot.pieces and not snapshot.unsent:
             records.append(state.head(self.number, snapshot.head))
-            self.snapshot_offset, self._snapshot = snapshot.head.offset, None
+            self.snapshot_offset, self._pieces = snapshot.head.offset, snapshot.head.pieces
+            self._snapshot = None
             self.since_snapshot.reset()
         return records
 

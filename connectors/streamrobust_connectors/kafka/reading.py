@@ -1,6 +1,7 @@
 """Where reading starts and ends, and how messages become batches."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -8,25 +9,29 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from ..formats.messages import Decoder, as_text, decode_messages
-from ..protocol import Batch, Processor, StreamError
+from ..names import join_key, key_columns
+from ..protocol import Batch, Processor, Reject, StreamError
 from .client import Fetched
-from .connection import Connection, log
+from .connection import Connection
+from .errors import log
+from .registry import SchemaRegistry, is_framed
 
 MESSAGE_KEY = "@key"
+FRAMED_HINT = "not JSON, but framed as Avro, Protobuf or JSON Schema: give --schema-registry"
 MAX_TRACKED_KEYS = 10_000  # a producer that scatters keys gives itself away long before
 
 Start = Literal["earliest", "latest"] | int | datetime
 
 
 class ReadRange(NamedTuple):
-    """Where a first run starts, and whether a run stops at what was the end of the topic when it began."""
+    """Where a first run starts, whether it stops at the end, and whether it goes on past deleted input."""
 
     start: Start
     until_end: bool
+    skip_deleted: bool = False
 
 
 def start_offsets(connection: Connection, partitions: Collection[int], start: Start) -> dict[int, int]:
@@ -46,24 +51,39 @@ def start_offsets(connection: Connection, partitions: Collection[int], start: St
     return first if start == "earliest" else end
 
 
-def check_held(connection: Connection, offsets: Mapping[int, int], remedy: str) -> None:
-    """Refuse to go on from offsets that the topic does not hold."""
+def check_not_past_end(connection: Connection, offsets: Mapping[int, int], remedy: str) -> None:
+    name = connection.topic.name
+    for at, last in (connection.client.offsets(name, offsets, "last") if offsets else {}).items():
+        if offsets[at] > last:
+            raise StreamError(
+                f"partition {at} of {name} was read up to offset {offsets[at]}, "
+                f"but now ends at {last}, so it is not the same stream: {remedy}"
+            )
+
+
+def held_offsets(
+    connection: Connection, offsets: Mapping[int, int], skip_deleted: bool, remedy: str
+) -> dict[int, int]:
+    """Return the offsets to go on from. One that the topic does not hold is refused, or moved up."""
     if not offsets:
-        return
+        return {}
+    check_not_past_end(connection, offsets, remedy)
     name = connection.topic.name
     first = connection.client.offsets(name, offsets, "first")
-    last = connection.client.offsets(name, offsets, "last")
     for at, offset in offsets.items():
+        if offset < first[at] and not skip_deleted:
+            raise StreamError(
+                f"partition {at} of {name} is needed from offset {offset}, but retention has deleted "
+                f"everything before {first[at]}: add --skip-deleted to go on from the saved models without "
+                f"those {first[at] - offset:,} messages, or {remedy}"
+            )
         if offset < first[at]:
-            raise StreamError(
-                f"partition {at} of {name} is needed from offset {offset}, "
-                f"but retention has deleted everything before {first[at]}: {remedy}"
+            log.warning(
+                "retention deleted offsets %d to %d of partition %d of %s: "
+                "the models never saw those %s messages",
+                *(offset, first[at] - 1, at, name, f"{first[at] - offset:,}"),
             )
-        if offset > last[at]:
-            raise StreamError(
-                f"partition {at} of {name} was read up to offset {offset}, "
-                f"but now ends at {last[at]}, so it is not the same stream: {remedy}"
-            )
+    return {at: max(offset, first[at]) for at, offset in offsets.items()}
 
 
 def partitions_changed(topic: str, before: int, now: int, remedy: str) -> StreamError:
@@ -85,21 +105,60 @@ def located(output: pa.RecordBatch, partition: ArrayLike) -> pa.RecordBatch:
 
 
 class Decoding(NamedTuple):
-    """Turns messages into batches. `key` is the field that models are kept by."""
+    """Turns messages into batches. `key` names the fields that models are kept by."""
 
     key: str | None
     decoder: Decoder | None
 
+    @property
+    def uses_message_key(self) -> bool:
+        return MESSAGE_KEY in key_columns(self.key, ())
+
+    def is_ready(self, fetched: Fetched) -> bool:
+        """Tell whether `batches` could decode these messages without waiting for a schema registry."""
+        return not isinstance(self.decoder, SchemaRegistry) or self.decoder.try_to_load(
+            self._encoded(fetched)
+        )
+
+    def _encoded(self, fetched: Fetched) -> Sequence[bytes | None]:
+        return [*fetched.values, *fetched.keys] if self.uses_message_key else fetched.values
+
     def batches(self, fetched: Fetched) -> Iterator[Batch]:
         if not len(fetched.offsets):
             return
-        keys = _texts(fetched.keys) if self.key == MESSAGE_KEY else None
+        if isinstance(self.decoder, SchemaRegistry):
+            self.decoder.load(self._encoded(fetched))
+        keys = self._key_texts(fetched.keys) if self.uses_message_key else None
         for batch in decode_messages(fetched.values, fetched.offsets, decoder=self.decoder):
+            if batch.rejects and not self.decoder:
+                batch = replace(batch, rejects=[_with_hint(fetched, reject) for reject in batch.rejects])
             if keys is not None:
                 columns = dict(zip(batch.rows.schema.names, batch.rows.columns, strict=True))
                 columns[MESSAGE_KEY] = keys.take(np.searchsorted(fetched.offsets, batch.positions))
                 batch = replace(batch, rows=pa.record_batch(columns))
             yield batch
+
+    def _key_texts(self, keys: Sequence[bytes | None]) -> pa.Array:
+        coded = pa.array(keys, pa.binary()).dictionary_encode()
+        return pa.array(map(self._key_text, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+
+    def _key_text(self, key: bytes) -> str | None:
+        if isinstance(self.decoder, SchemaRegistry) and is_framed(key):
+            with suppress(Exception):  # a binary number starts with zeros too
+                found = self.decoder(key)
+                values = found.values() if isinstance(found, dict) else [found]
+                return join_key([as_text(value) or "" for value in values])
+        return key.decode(errors="backslashreplace")
+
+
+def _with_hint(fetched: Fetched, reject: Reject) -> Reject:
+    value = fetched.values[int(np.searchsorted(fetched.offsets, reject.position))]
+    return Reject(reject.position, FRAMED_HINT) if is_framed(value) else reject
+
+
+def _distinct(rows: pa.RecordBatch) -> Iterable[Sequence[Any]]:
+    table = pa.table(rows.drop_null()).group_by(rows.schema.names, use_threads=False).aggregate([])
+    return zip(*table.to_pydict().values(), strict=True)
 
 
 class KeyPlacement:
@@ -107,16 +166,17 @@ class KeyPlacement:
 
     def __init__(self, key: str | None) -> None:
         self._key = key
-        self._partitions: dict[str | None, int] = {}
+        self._partitions: dict[str, int] = {}
 
     def __call__(self, batches: Iterable[Batch], partition: int) -> Iterator[Batch]:
         for batch in batches:
-            if self._key in batch.rows.schema.names:
-                self._note(pc.unique(batch.rows[self._key]).drop_null().to_pylist(), partition)
+            columns = batch.rows.schema.names
+            if (names := key_columns(self._key, columns)) and set(names) <= set(columns):
+                self._note(_distinct(batch.rows.select(names)), partition)
             yield batch
 
-    def _note(self, keys: list[Any], partition: int) -> None:
-        for key in map(as_text, keys):
+    def _note(self, keys: Iterable[Sequence[Any]], partition: int) -> None:
+        for key in (join_key([str(as_text(value)) for value in values]) for values in keys):
             if (first := self._partitions.get(key, partition)) != partition:
                 log.warning(
                     "the key %.80r is in partitions %d and %d, and gets a model in each: "
@@ -127,9 +187,3 @@ class KeyPlacement:
                 return
             if len(self._partitions) < MAX_TRACKED_KEYS:
                 self._partitions[key] = partition
-
-
-def _texts(keys: Sequence[bytes | None]) -> pa.Array:
-    coded = pa.array(keys, pa.binary()).dictionary_encode()
-    distinct = [key.decode(errors="backslashreplace") for key in coded.dictionary.to_pylist()]
-    return pa.array(distinct, pa.string()).take(coded.indices)

@@ -13,6 +13,7 @@ from ..dialect import Reading
 from ..driver import Progress
 from ..files.sources import open_source
 from ..formats.messages import as_text
+from ..names import join_key, key_columns
 from ..protocol import Batch, StreamError
 from ..stopping import Stopper
 from .client import MAX_RECORDS, Record
@@ -46,8 +47,8 @@ def replay(
     topic
         It is created if it is missing.
     key
-        The field that becomes the message key, and so chooses the partition. Without it, all rows go to
-        partition 0, which keeps them in order.
+        The field, or several with commas between, that becomes the message key and so chooses the partition.
+        Without it, all rows go to partition 0, which keeps them in order.
     rate
         Rows a second. By default, as many as the broker takes.
     on_progress
@@ -90,12 +91,16 @@ def replay(
 
 def _records(batch: Batch, key: str | None, destination: Destination) -> list[Record]:
     names = batch.rows.schema.names
-    if key and key not in names and len(batch.rows) and (batch.fixed_columns or batch.positions[0] == 0):
-        raise StreamError(f"there is no field {key!r} to key the messages by, only {', '.join(names):.200}")
+    keys = key_columns(key, names)
+    absent = [name for name in keys if name not in names]
+    if absent and len(batch.rows) and (batch.fixed_columns or batch.positions[0] == 0):
+        raise StreamError(
+            f"there is no field {absent[0]!r} to key the messages by, only {', '.join(names):.200}"
+        )
     records = []
     for row in batch.rows.to_pylist():
-        label = as_text(row.get(key))
-        event = {name: it if name == key else _typed(it) for name, it in row.items() if it not in (None, "")}
+        label = join_key([as_text(row.get(name)) or "" for name in keys])
+        event = {name: it if name in keys else _typed(it) for name, it in row.items() if it not in (None, "")}
         records.append(keyed(destination, label.encode() if label else None, _encode(event)))
     return records
 

@@ -10,6 +10,7 @@ from .. import driver
 from ..dialect import Reading
 from ..driver import CHECKPOINT_ROWS, Progress
 from ..formats.messages import Decoder
+from ..notify import Notifier
 from ..ports import Sink
 from ..protocol import Processor, StreamError
 from ..stopping import Stopper
@@ -41,10 +42,12 @@ def run(
     state: str | Path | None = None,
     start: Start = "earliest",
     until_end: bool = False,
+    skip_deleted: bool = False,
     decoder: Decoder | None = None,
     reading: Reading | None = None,
     checkpoint_every: int = CHECKPOINT_ROWS,
     stop: threading.Event | None = None,
+    notifier: Notifier | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_reject: Callable[[str, str], None] | None = None,
 ) -> Outcome:
@@ -53,7 +56,7 @@ def run(
     Parameters
     ----------
     make_processor
-        Makes a new processor. If the `key` in its settings is `@key`, each message's key becomes that field.
+        Makes a new processor. If the `key` in its settings has `@key`, each message's key is that field.
     source, out, dead_letter
         Topics, paths, or "-". A topic that is written to is created if it is missing, and takes the source's
         client settings if it is given as a URL. Between topics, dead letters go to `OUT.dead-letters`
@@ -67,21 +70,26 @@ def run(
         Where a first run starts: "earliest", "latest", an offset, or a time (UTC if it has no zone).
     until_end
         Return once all that the topic held at the start has been processed.
+    skip_deleted
+        Go on from the saved models though retention has deleted messages that they never saw.
     decoder
-        Turns a message's value into a dict, in place of JSON.
+        Turns a message's value into a dict, in place of JSON, as a `SchemaRegistry` does.
     reading
         How to read a source that is a file.
     checkpoint_every
         The most rows between two checkpoints; between topics, of each partition.
     stop
         Set it from another thread to save the models and stop reading a topic.
+    notifier
+        Sends a monitor's incidents on.
     on_progress
         Called after each poll, idle ones too.
     on_reject
         Called with the place and the cause of each bad row.
     """
     processor = make_processor()
-    decoding, read_range = Decoding(processor.settings().get("key"), decoder), ReadRange(start, until_end)
+    decoding = Decoding(processor.settings().get("key"), decoder)
+    read_range = ReadRange(start, until_end, skip_deleted)
     origin = as_topic(source) if is_topic(source) else None
     halted = (stop or threading.Event()).is_set
     check_distinct(*(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter)))
@@ -98,7 +106,7 @@ def run(
         group = group or f"streamrobust.{origin.name}.{output.name}"
         options = WorkerOptions(output.name, letters.name, group, read_range, checkpoint_every)
         with Stopper() as stopper, Connection(origin, lambda: stopper.requested or halted()) as connection:
-            worker = Worker(connection, options, make_processor, decoding, on_progress, on_reject)
+            worker = Worker(connection, options, make_processor, decoding, notifier, on_progress, on_reject)
             processors = worker.run()
             return Outcome(worker.progress, processors)
 
@@ -122,6 +130,7 @@ def run(
             else cast(File | None, dead_letter),
             state=state,
             checkpoint_every=checkpoint_every,
+            notifier=notifier,
             on_progress=on_progress,
             on_reject=on_reject,
         )

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from ..protocol import StreamError
-from .client import MAX_RECORDS, Record, RetriableError, Writer
+from .client import MAX_RECORDS, Record, Writer
 from .connection import Connection
+from .errors import RetriableError
 from .records import size
 from .topic import Topic
 
@@ -34,7 +35,7 @@ class Sender:
     def _send(self, records: Sequence[Record]) -> None:
         while True:
             try:
-                self._writer = self._writer or self._connection.writer()
+                self._writer = self._writer or self._connection.writer([self.destination])
                 return self._writer.send(records)
             except RetriableError as cause:
                 self._writer = None

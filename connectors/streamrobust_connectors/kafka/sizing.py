@@ -1,23 +1,44 @@
-"""When to commit, and how much to put into one transaction."""
+"""How much to read at a time, when to commit, and how much to put into one transaction."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .client import MAX_RECORDS, POLL_MESSAGES, RetriableError
-from .connection import Timer
+from .client import MAX_RECORDS, POLL_MESSAGES
+from .errors import RetriableError
+from .timer import Timer
+from .topic import Topic
 
 MIN_COMMIT_SECONDS = 0.025  # the least time between transactions, when results are waiting
 MAX_COMMIT_SECONDS = 0.5  # the time between transactions with a backlog, or with only offsets to commit
 BACKLOG_MESSAGES = 2_000  # in one poll
 MAX_STATE_BYTES = 4 << 20  # so that a snapshot does not hold up alerts
 MIN_SHARE = 1 / 256
+POLL_GROWTH = 8  # also the size of the first poll, when nothing is known of the time that a message takes
+MAX_POLL_SECONDS = 10.0  # a stop or a rebalance waits for this long
+DEFAULT_POLL_INTERVAL_MS = 300_000
+
+
+class PollSize:
+    """Keeps the work on one poll well within max.poll.interval.ms, past which a group evicts its member."""
+
+    def __init__(self, topic: Topic) -> None:
+        interval = topic._settings.get("max.poll.interval.ms", DEFAULT_POLL_INTERVAL_MS) / 1000
+        self._target = min(MAX_POLL_SECONDS, interval / 4)
+        self.messages = POLL_GROWTH
+
+    def record(self, count: int, seconds: float) -> None:
+        """Take note of the time that so many messages took."""
+        if count:
+            fitting = max(int(count * self._target / max(seconds, 1e-6)), 1)
+            grown = max(self.messages, min(fitting, POLL_GROWTH * count, POLL_MESSAGES))
+            self.messages = fitting if seconds > self._target else grown
 
 
 class TransactionSize:
     """Keeps transactions well within their timeout, since one that is too large would fail for ever."""
 
-    def __init__(self, timeout_seconds: float) -> None:
-        self._timeout = timeout_seconds
+    def __init__(self, topic: Topic) -> None:
+        self._timeout = topic._settings["transaction.timeout.ms"] / 1000
         self._share = 1.0
         self._since_commit = Timer()
 

@@ -1,10 +1,11 @@
 """The state topic: a compacted topic whose partition N holds the models of the input's partition N.
 
-| Key         | Value                                                                        |
-|-------------|------------------------------------------------------------------------------|
-| `head`      | a `Head`, as MessagePack                                                     |
-| `part/NAME` | a part of the processor's state, or null once it is dropped                  |
-| `newest`    | in decimal, the input offset at which anything here was last written         |
+| Key         | Value                                                                |
+|-------------|----------------------------------------------------------------------|
+| `head`      | a `Head`, as MessagePack, with its version                           |
+| `piece/N`   | a piece of a head that is too large for one message                  |
+| `part/NAME` | a part of the processor's state, or null once it is dropped          |
+| `newest`    | in decimal, the input offset at which anything here was last written |
 
 The metadata of each committed offset repeats the head's offset, which shows up a lost state topic.
 """
@@ -13,18 +14,22 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import msgspec
 
 from ..protocol import StreamError
+from . import versions
 from .client import Commit, Record
-from .connection import Connection, Destination, Timer, log
+from .connection import Connection, check_same_topic
+from .errors import log
 from .reading import partitions_changed
 from .records import size
+from .timer import Timer
 
-VERSION = 1
 MAX_MODEL_BYTES = 8_000_000  # for a new state topic: about the most that hosted Kafka services allow
+MAX_PIECE_BYTES = 1 << 20
 OPEN_TRANSACTION_SECONDS = 30  # between warnings; a dead worker's transaction has timed out by then
 START_AFRESH = "use a new group to start with new models"
 
@@ -33,13 +38,20 @@ _METADATA = "streamrobust snapshot="
 
 
 class Head(msgspec.Struct):
-    """The processor's head as it was just before `offset`. It is `blank` until a row has been used."""
+    """The processor's head as it was just before `offset`. It is `blank` until a row has been used.
 
-    version: int
+    A large `state` is empty here, and is kept in the named `pieces`.
+    """
+
     offset: int
     settings: dict[str, Any]
     blank: bool
     state: bytes
+    topic_id: str
+    pieces: list[str] = []
+
+
+_MIGRATIONS: list[versions.Migration] = [lambda head: head | {"topic_id": ""}]
 
 
 @dataclass
@@ -52,25 +64,42 @@ class Saved:
 
 
 class StateTopic:
-    def __init__(self, connection: Connection, group: str, partitions: int) -> None:
+    def __init__(self, connection: Connection, group: str) -> None:
+        self.input = connection.describe()
         self._connection = connection
         self._group = group
         self.name = re.sub(r"[^\w.-]", "_", group, flags=re.ASCII) + ".state"
         config = {"cleanup.policy": "compact", "max.message.bytes": str(MAX_MODEL_BYTES)}
         config["segment.bytes"] = str(128 << 20)  # only closed segments are compacted
-        self._destination: Destination = connection.destination(self.name, partitions, config)
-        if connection.config(self.name)["cleanup.policy"] != "compact":
+        self.destination = connection.destination(self.name, self.input.partitions, config)
+        if (connection.client.config(self.name) or config)["cleanup.policy"] != "compact":
             raise StreamError(f"the topic {self.name} would lose models: set its cleanup.policy to compact")
-        self.check_partitions(partitions)
+        if self.destination.replicas < connection.replicas:
+            log.warning(
+                "%s has a replication factor of %d, so its models may go with a broker: "
+                "raise it to %d with kafka-reassign-partitions.sh",
+                *(self.name, self.destination.replicas, connection.replicas),
+            )
+        self.check_partitions(self.input.partitions)
 
-    def check_partitions(self, count: int) -> None:
-        if count != self._destination.partitions:
+    def check_partitions(self, now: int) -> None:
+        if now != self.destination.partitions:
             raise partitions_changed(
-                self._connection.topic.name, self._destination.partitions, count, START_AFRESH
+                self._connection.topic.name, self.destination.partitions, now, START_AFRESH
             )
 
+    def split(self, partition: int, head: Head, in_use: Collection[str]) -> tuple[Head, list[Record]]:
+        """Take a large head's state out into pieces, which must not overwrite those of the head `in_use`."""
+        step = min(self.destination.max_bytes // 2, MAX_PIECE_BYTES)
+        if len(head.state) <= step:
+            return head, []
+        free = (name for number in count() if (name := f"piece/{number}") not in in_use)
+        pieces = {next(free): head.state[at : at + step] for at in range(0, len(head.state), step)}
+        records = [Record(self.name, partition, name.encode(), piece) for name, piece in pieces.items()]
+        return msgspec.structs.replace(head, state=b"", pieces=list(pieces)), records
+
     def head(self, partition: int, head: Head) -> Record:
-        value = msgspec.msgpack.encode(head)
+        value = versions.encode(head, _MIGRATIONS)
         return self._record(partition, _HEAD, value, f"the state of partition {partition}")
 
     def part(self, partition: int, name: str, state: bytes | None) -> Record:
@@ -81,7 +110,7 @@ class StateTopic:
 
     def _record(self, partition: int, key: bytes, value: bytes | None, what: str) -> Record:
         record = Record(self.name, partition, key, value)
-        if size(record) > self._destination.max_bytes:
+        if size(record) > self.destination.max_bytes:
             raise StreamError(
                 f"{what} takes {size(record):,} bytes, more than a message in {self.name} may: "
                 "raise that topic's max.message.bytes"
@@ -96,7 +125,7 @@ class StateTopic:
         latest: dict[int, dict[bytes | None, bytes | None]] = {at: {} for at in last if first[at] < last[at]}
         if not latest:
             return {}
-        with closing(client.reader(self.name)) as reader:
+        with closing(client.reader(self.name, self._group)) as reader:
             reader.assign({at: first[at] for at in latest})
             quiet = Timer()
             while any(reader.position(at) < last[at] for at in latest):
@@ -114,21 +143,21 @@ class StateTopic:
 
     def _decode(self, partition: int, values: dict[Any, Any]) -> Saved:
         try:
-            if (version := msgspec.msgpack.decode(values[_HEAD])["version"]) != VERSION:
-                raise StreamError(
-                    f"{self.name} has format {version}, and this release reads format {VERSION}"
-                )
+            head = versions.decode(values[_HEAD], Head, _MIGRATIONS, self.name)
+            head.state += b"".join(values[name.encode()] for name in head.pieces)
             parts = {
                 key.removeprefix(_PART).decode(): value
                 for key, value in values.items()
                 if key.startswith(_PART) and value is not None
             }
-            return Saved(msgspec.msgpack.decode(values[_HEAD], type=Head), int(values[_NEWEST]), parts)
-        except (AttributeError, KeyError, TypeError, ValueError, msgspec.DecodeError):
+            return Saved(head, int(values[_NEWEST]), parts)
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise StreamError(f"partition {partition} of {self.name} is damaged: {START_AFRESH}") from None
 
     def check_agrees(self, partition: int, saved: Saved | None, commit: Commit | None) -> None:
-        """Refuse a group's offset and saved models that were not committed together."""
+        """Refuse a group's offset and saved models that were not committed together, or for this topic."""
+        if saved:
+            check_same_topic(self._connection.topic.name, saved.head.topic_id, self.input.id, START_AFRESH)
         expected = commit.metadata if commit and commit.metadata.startswith(_METADATA) else None
         if expected and (saved is None or expected != metadata(saved.head.offset)):
             raise StreamError(

@@ -6,24 +6,27 @@ replays the input up to the committed offset, which rebuilds the models exactly,
 """
 
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from ..driver import Progress
+from ..notify import Notifier
+from ..notify.notifier import Follower
 from ..ports import Letter
 from ..protocol import Batch, Processor, StreamError
-from .client import Commit, Fetched, Record, RetriableError
-from .connection import Connection, Timer, log
+from .client import Commit, Fetched, Record
+from .connection import Connection
+from .errors import RetriableError, log
+from .membership import Membership, Reassigned
 from .partition import Partition, Topics
-from .reading import Decoding, KeyPlacement, ReadRange, check_held, start_offsets
+from .reading import Decoding, KeyPlacement, ReadRange, check_not_past_end, held_offsets, start_offsets
 from .records import size
-from .sizing import MIN_COMMIT_SECONDS, TransactionSize
-from .state import START_AFRESH, StateTopic
+from .sizing import MIN_COMMIT_SECONDS, PollSize, TransactionSize
+from .state import START_AFRESH, Saved, StateTopic
+from .timer import Timer
 
-SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
 MEMBERSHIP_SECONDS = 0.1
-OFFSET_ATTEMPTS = 6  # each waits some seconds for a dead worker's transaction to time out
 
 
 class WorkerOptions(NamedTuple):
@@ -36,10 +39,6 @@ class WorkerOptions(NamedTuple):
     checkpoint_every: int
 
 
-class _Reassigned(Exception):
-    """The group has rebalanced, or the worker was told to stop in the middle of a restore."""
-
-
 class Worker:
     """One member of a group."""
 
@@ -49,23 +48,24 @@ class Worker:
         options: WorkerOptions,
         make_processor: Callable[[], Processor],
         decoding: Decoding,
+        notifier: Notifier | None,
         on_progress: Callable[[Progress], None] | None,
         on_reject: Callable[[str, str], None] | None,
     ) -> None:
-        self.progress = Progress()
-        self._connection, self._options, self._make_processor, self._decoding = (
-            connection,
-            options,
-            make_processor,
-            decoding,
-        )
+        self.progress = Progress(deliveries=notifier.deliveries if notifier else ())
+        self._notifier = notifier
+        self._followers: dict[int, Follower] = {}  # kept through an outage, so that incidents go on firing
+        self._connection, self._options = connection, options
+        self._make_processor, self._decoding = make_processor, decoding
         self._on_progress, self._on_reject = on_progress, on_reject
         self._placement = KeyPlacement(decoding.key)
         # Kept across connections, so that each new one aborts what the last left open.
         self._transactional_id = f"{options.group}.{uuid.uuid4().hex}"
         self._partitions: dict[int, Partition] = {}
         self._ends: dict[int, int] = {}
-        self._size = TransactionSize(int(connection.topic._settings["transaction.timeout.ms"]) / 1000)
+        self._counted: dict[int, int] = {}  # the offsets before which `progress` has counted each message
+        self._poll_size = PollSize(connection.topic)
+        self._size = TransactionSize(connection.topic)
 
     def run(self) -> dict[int | None, Processor]:
         """Work until the end or until stopped, and return the processors of the partitions then held."""
@@ -87,76 +87,71 @@ class Worker:
     def _open(self) -> None:
         connection, options, source = self._connection, self._options, self._connection.topic.name
         self._all = connection.partitions()
-        if "compact" in connection.config(source)["cleanup.policy"]:
+        if not (config := connection.client.config(source)):
+            raise StreamError(
+                f"Kafka refused to describe the topic {source}: it takes DescribeConfigs rights"
+            )
+        if "compact" in config["cleanup.policy"]:
             raise StreamError(f"the topic {source} is compacted, so a replay could not rebuild the models")
         if options.read_range.until_end and not self._ends:
             self._ends = connection.client.offsets(source, self._all, "stable")
-        state = StateTopic(connection, options.group, len(self._all))
+        state = StateTopic(connection, options.group)
         output = connection.destination(options.output, len(self._all))
-        self._topics = Topics(source, output, connection.destination(options.dead_letters, 1), state)
-        self._writer = connection.writer(self._transactional_id)
-        self._reader = connection.reader()
-        self._member = connection.member(options.group)
+        letters = connection.destination(options.dead_letters, 1)
+        self._topics = Topics(source, output, letters, state)
+        self._writer = connection.writer([output, letters, state.destination], self._transactional_id)
+        self._reader = connection.reader(options.group)
+        self._group = Membership(connection, options.group)
 
     def _serve(self) -> None:
-        while not self._connection.stopped():
-            if assignment := self._member.poll():
-                self._assignment = assignment
-                with suppress(_Reassigned):
-                    self._restore()
-                    self._work()
-                    return
-            else:
-                self._connection.probe()
-
-    def _keep_alive(self) -> None:
-        if self._member.poll() is not self._assignment:
-            raise _Reassigned
-        self._connection.probe()
-        if self._connection.ends:
-            self._topics.state.check_partitions(len(self._connection.ends))
-
-    def _keep_waiting(self) -> None:
-        if self._connection.stopped():
-            raise _Reassigned
-        self._keep_alive()
-
-    def _committed(self, partitions: Collection[int]) -> dict[int, Commit]:
-        if not partitions:
-            return {}
-        for _ in range(OFFSET_ATTEMPTS - 1):
-            with suppress(RetriableError):
-                return self._member.committed(partitions)
-            self._keep_waiting()
-        return self._member.committed(partitions)
+        while self._group.join():
+            with suppress(Reassigned):
+                self._restore()
+                self._work()
+                return
 
     def _restore(self) -> None:
         """Take up the assigned partitions. One that nobody else has touched meanwhile is kept as it is."""
-        assigned, state = self._assignment.partitions, self._topics.state
-        state.check_partitions(len(self._connection.partitions()))
-        commits = self._committed(assigned)
+        connection, assigned, state = self._connection, self._group.assignment.partitions, self._topics.state
+        state.check_partitions(len(connection.partitions()))
+        commits = self._group.committed(assigned)
         self._partitions = {
             number: held
             for number, held in self._partitions.items()
             if number in assigned and held.committed and held.committed == commits.get(number)
         }
+        for number in self._followers.keys() - self._partitions.keys():
+            self._followers.pop(number).release()
+        connection.refresh()
+        self._report()
         if new := [number for number in assigned if number not in self._partitions]:
-            saved = state.load(new, self._keep_waiting)
-            starts = start_offsets(self._connection, new, self._options.read_range.start)
+            saved = state.load(new, self._group.keep_waiting)
+            starts = start_offsets(connection, new, self._options.read_range.start)
             for number in new:
-                found, commit = saved.pop(number, None), commits.get(number)
-                state.check_agrees(number, found, commit)
-                self._partitions[number] = Partition(
-                    number, self._make_processor(), self._topics, found, commit, starts[number]
-                )
-        positions = {number: held.position for number, held in self._partitions.items()}
-        check_held(self._connection, positions, START_AFRESH)
-        check_held(
-            self._connection, {number: commit.offset for number, commit in commits.items()}, START_AFRESH
-        )
-        self._reader.assign(positions)
+                self._take_up(number, saved.pop(number, None), commits.get(number), starts[number])
+        self._seek({number: commit.offset for number, commit in commits.items()})
+        self._notify()
         listed = ", ".join(map(str, assigned)) or "none"
         log.info("partitions of this worker in the group %s: %s", self._options.group, listed)
+
+    def _take_up(self, number: int, saved: Saved | None, commit: Commit | None, start: int) -> None:
+        self._topics.state.check_agrees(number, saved, commit)
+        processor, end = self._make_processor(), self._connection.ends[number]
+        follower = self._notifier.follow(processor, number) if self._notifier else None
+        self._partitions[number] = Partition(number, processor, self._topics, saved, commit, start, end)
+        if follower:
+            follower.restored(commit.offset if commit else 0)
+            self._followers[number] = follower
+            self._partitions[number].after_batch = follower.collect
+
+    def _seek(self, committed: dict[int, int]) -> None:
+        connection, skip = self._connection, self._options.read_range.skip_deleted
+        check_not_past_end(connection, committed, START_AFRESH)
+        positions = {number: held.position for number, held in self._partitions.items()}
+        positions = held_offsets(connection, positions, skip, START_AFRESH)
+        for number, position in positions.items():
+            self._partitions[number].advance(position)
+        self._reader.assign(positions)
 
     def _work(self) -> None:
         membership = Timer()
@@ -174,35 +169,51 @@ class Worker:
                 self._connection.wait(MEMBERSHIP_SECONDS)
         self._save()
 
+    def _keep_alive(self) -> None:
+        self._group.keep_alive(before_rebalance=self._save)
+        if self._connection.ends:
+            self._topics.state.check_partitions(len(self._connection.ends))
+
     def _read(self) -> int:
         held = self._partitions.values()
         urgent = any(partition.records or partition.snapshotting for partition in held)
-        timeout, count = MIN_COMMIT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS, 0
-        for fetched in self._reader.poll(timeout, self._size.messages):
+        timeout = MIN_COMMIT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS
+        polled = self._reader.poll(timeout, min(self._poll_size.messages, self._size.messages))
+        while not all(map(self._decoding.is_ready, polled)):
+            self._keep_alive()
+            self._commit()
+            self._report()
+            if not self._connection.wait(MEMBERSHIP_SECONDS):
+                return 0
+        count, timer = 0, Timer()
+        for fetched in polled:
             partition = self._partitions[fetched.partition]
             fetched = fetched.between(partition.position, self._ends.get(partition.number))
-            self._note(*partition.feed(fetched, self._decode))
+            self._count(*partition.feed(fetched, self._decode))
             count += len(fetched.offsets)
+        self._poll_size.record(count, timer.seconds)
         for partition in held:
-            reached = self._reader.position(partition.number)
-            partition.advance(min(reached, self._ends.get(partition.number, reached)))
-            unsaved = partition.position - partition.snapshot_offset
-            if (
-                unsaved >= self._options.checkpoint_every
-                or partition.since_snapshot.seconds >= SNAPSHOT_SECONDS
-            ):
+            number, reached = partition.number, self._reader.position(partition.number)
+            partition.advance(min(reached, self._ends.get(number, reached)))
+            if partition.snapshot_is_due(self._options.checkpoint_every, self._connection.firsts[number]):
                 partition.request_snapshot()
         return count
 
     def _decode(self, fetched: Fetched) -> Iterator[Batch]:
         return self._placement(self._decoding.batches(fetched), fetched.partition)
 
-    def _note(self, rows: int, letters: list[Letter]) -> None:
-        self.progress.rows += rows
-        self.progress.rejected += len(letters)
-        if self._on_reject:
-            for place, record in letters:
-                self._on_reject(place, record["cause"])
+    def _count(self, new: Fetched, letters: list[Letter]) -> None:
+        """Count each message once, though it comes again after a transaction that failed."""
+        counted = self._counted.get(new.partition, 0)
+        if not len(offsets := new.between(counted, None).offsets):
+            return
+        self._counted[new.partition] = int(offsets[-1]) + 1
+        self.progress.rows += len(offsets)
+        for place, record in letters:
+            if record["offset"] >= counted:
+                self.progress.rejected += 1
+                if self._on_reject:
+                    self._on_reject(place, record["cause"])
 
     def _commit_is_due(self, just_read: int) -> bool:
         held = self._partitions.values()
@@ -224,8 +235,18 @@ class Worker:
                 output, commits[number] = partition.take_output()
                 records += output + state
         if commits:
+            self._connection.confirm_topic()
             with self._size.transaction(len(records)):
-                self._writer.transact(records, self._topics.source, commits, self._assignment)
+                self._writer.transact(records, self._topics.source, commits, self._group.assignment)
+        self._notify()
+
+    def _notify(self) -> None:
+        """Send on the incidents of what is committed. A zombie commits nothing, and so has no news."""
+        for number, follower in self._followers.items():
+            follower.publish(self._lag(self._partitions[number]))
+
+    def _lag(self, partition: Partition) -> int:
+        return max(0, (self._ends or self._connection.ends).get(partition.number, 0) - partition.position)
 
     def _save(self) -> None:
         """Commit everything, models included, so that the next owner has nothing to replay."""
@@ -233,7 +254,7 @@ class Worker:
             for partition in self._partitions.values():
                 partition.request_snapshot()
             if not any(partition.uncommitted for partition in self._partitions.values()):
-                return
+                return self._notify()
             self._commit()
 
     def _at_end(self) -> bool:
@@ -243,12 +264,12 @@ class Worker:
     def _group_at_end(self) -> bool:
         """Tell whether the other workers are done too. If one of them dies, its work falls to the rest."""
         others = [number for number in self._all if number not in self._partitions]
-        commits = self._committed(others)
+        commits = self._group.committed(others)
         return all(number in commits and commits[number].offset >= self._ends[number] for number in others)
 
     def _report(self) -> None:
-        held, ends = self._partitions.values(), self._ends or self._connection.ends
-        self.progress.lag = sum(max(0, ends.get(it.number, 0) - it.position) for it in held)
+        held = self._partitions.values()
+        self.progress.lag, self.progress.partitions = sum(map(self._lag, held)), sorted(self._partitions)
         self.progress.checkpoint_time = min((it.saved_as_of for it in held), default=None)
         if self._on_progress:
             self._on_progress(self.progress)

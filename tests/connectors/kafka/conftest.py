@@ -1,44 +1,56 @@
 """One real broker for the whole session, with SASL and TLS on ports of their own."""
 
 import socket
-import subprocess
 
 import pytest
 
 from streamrobust_connectors.kafka.broker import Broker, free_port, missing_tools
 
+from ..servers import make_certificate
+from .registry import Registry
 from .support import CLIENTS, PASSWORD, Bench
-
-
-def make_certificate(folder):
-    store = ["-keystore", folder / "broker.p12", "-storepass", "throwaway", "-alias", "broker"]
-    subject = ["-dname", "CN=broker", "-ext", "SAN=ip:127.0.0.1", "-keyalg", "EC"]
-    subprocess.run(["keytool", "-genkeypair", *store, *subject], check=True, capture_output=True)
-    export = ["keytool", "-exportcert", "-rfc", "-file", folder / "ca.pem", *store]
-    subprocess.run(export, check=True, capture_output=True)
 
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
+    """`ada` and those who do not log in may do anything, and other users only what ACLs allow."""
     if reason := missing_tools():
         pytest.skip(reason)
     folder = tmp_path_factory.mktemp("tls")
-    make_certificate(folder)
-    ports = {"SASL_PLAINTEXT": free_port(), "SASL_SSL": free_port()}
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_ada="{PASSWORD}";'
-    scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+    own, key = make_certificate(folder, "broker")
+    (folder / "keystore.pem").write_text(key.read_text() + own.read_text())
+    client = make_certificate(folder, "ada", PASSWORD)
+    ports = {"SASL_PLAINTEXT": free_port(), "SASL_SSL": free_port(), "SSL": free_port()}
+    modules = "org.apache.kafka.common.security"
+    login = f'{modules}.plain.PlainLoginModule required user_ada="{PASSWORD}" user_plant="{PASSWORD}";'
+    plain = "listener.name.sasl_plaintext"
     properties = {
         "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config": scram,
-        "listener.name.sasl_plaintext.plain.sasl.jaas.config": login,
+        f"{plain}.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        f"{plain}.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
+        f"{plain}.oauthbearer.sasl.jaas.config": (
+            f'{modules}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
+        ),
+        f"{plain}.plain.sasl.jaas.config": login,
         "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
-        "ssl.keystore.location": str(folder / "broker.p12"),
-        "ssl.keystore.password": "throwaway",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": str(folder / "keystore.pem"),
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": str(client[0]),
+        "listener.name.ssl.ssl.client.auth": "required",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:ada;User:CN=ada",
+        "log.cleaner.backoff.ms": "200",
     }
     with Broker(listeners=ports, properties=properties) as broker:
-        broker.ports, broker.certificate = ports, folder / "ca.pem"
+        broker.ports, broker.certificate, broker.client_certificate = ports, own, client
         yield broker
+
+
+@pytest.fixture
+def registry():
+    with Registry() as registry:
+        yield registry
 
 
 @pytest.fixture
@@ -61,5 +73,5 @@ def bench(broker, client):
 
 
 def pytest_itemcollected(item):
-    if "broker" in item.fixturenames:
+    if {"broker", "cluster"} & set(item.fixturenames):
         item.add_marker(pytest.mark.broker)

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 
@@ -15,11 +15,13 @@ from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from streamrobust_connectors import Reject, Result, Snapshot
-from streamrobust_connectors.kafka import Topic, run
+from streamrobust_connectors.kafka import Topic, confluent_sessions, python_sessions, run
+
+from ..servers import PATIENCE, wait_until
 
 CLIENTS = ("kafka-python", "confluent")
+WRITERS = {"kafka-python": python_sessions.PythonWriter, "confluent": confluent_sessions.ConfluentWriter}
 PASSWORD = "correct-horse-battery"
-PATIENCE = 120  # seconds; only a failing test waits this long
 
 
 class Digest:
@@ -87,14 +89,6 @@ def in_order(lines):
     return sorted(lines, key=lambda line: (line["partition"], line["offset"]))
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
-    return result
-
-
 class Bench:
     """An input and an output topic with new names, on the shared broker."""
 
@@ -110,6 +104,7 @@ class Bench:
         self.source, self.out, self.group = f"in-{name}", f"out-{name}", f"group-{name}"
         self.stop = threading.Event()
         self._opened = ExitStack()
+        self._futures = []
         self._threads = ThreadPoolExecutor()
 
     def __enter__(self):
@@ -120,10 +115,10 @@ class Bench:
         self._threads.shutdown()
         self._opened.close()
 
-    def create(self, name=None, partitions=3, **config):
+    def create(self, name=None, partitions=3, replicas=-1, **config):
         name = name or self.source
         config = {setting.replace("_", "."): str(value) for setting, value in config.items()}
-        answers = self.admin.create_topics([NewTopic(name, partitions, config=config)])
+        answers = self.admin.create_topics([NewTopic(name, partitions, replicas, config=config)])
         answers[name].result()
         wait_until(lambda: self.partitions(name))
 
@@ -150,8 +145,8 @@ class Bench:
     def messages(self, name=None):
         """Read all that is committed. A reader stops at an open transaction, so let those end first."""
         name = name or self.source
-        written = self._ends(name, IsolationLevel.READ_UNCOMMITTED)
-        wait_until(lambda: all(map(operator.ge, self._ends(name, IsolationLevel.READ_COMMITTED), written)))
+        written = self.ends(name, IsolationLevel.READ_UNCOMMITTED)
+        wait_until(lambda: all(map(operator.ge, self.ends(name, IsolationLevel.READ_COMMITTED), written)))
         waiting = set(self.partitions(name))
         quick = {"group.id": "tests", "enable.partition.eof": True, "fetch.wait.max.ms": 1}
         consumer = Consumer(
@@ -169,7 +164,7 @@ class Bench:
         consumer.close()
         return found
 
-    def _ends(self, name, level):
+    def ends(self, name, level):
         wanted = {TopicPartition(name, at): OffsetSpec.latest() for at in sorted(self.partitions(name))}
         answers = self.admin.list_offsets(wanted, isolation_level=level, request_timeout=PATIENCE)
         return [answers[place].result().offset for place in wanted]
@@ -209,13 +204,35 @@ class Bench:
         for answer in self.admin.delete_records([TopicPartition(self.source, 0, offset)]).values():
             answer.result()
 
+    def make_anew(self):
+        self.admin.delete_topics([self.source])[self.source].result()
+        wait_until(lambda: not self.partitions(self.source))
+        self.create(partitions=1)
+
+    def snapshot_offset(self, partition=0):
+        """Return the offset as of which the state topic holds the partition's models."""
+        (place,) = self._group_consumer.committed([TopicPartition(self.source, partition)], PATIENCE)
+        return int((place.metadata or "=-1").rstrip("\0").rpartition("=")[2])
+
     def topic(self, name=None, **config):
         config = {setting.replace("_", "."): value for setting, value in config.items()}
         return Topic(self.broker.url(name or self.source), client=self.client, config=config)
 
-    def run(self, make_processor=Digest, **options):
+    def run(self, make_processor=Digest, source=None, **options):
         options = {"group": self.group, "until_end": True, "stop": self.stop} | options
-        return run(make_processor, self.topic(), self.broker.url(self.out), **options)
+        source = source or self.topic()
+        return run(make_processor, source, f"kafka://{source.servers}/{self.out}", **options)
 
     def in_background(self, call, *args, **options):
-        return self._threads.submit(call, *args, **options)
+        self._futures.append(self._threads.submit(call, *args, **options))
+        return self._futures[-1]
+
+    def until(self, condition):
+        """Wait for something that the calls in the background should bring about, unless one fails."""
+
+        def check():
+            for future in filter(Future.done, self._futures):
+                future.result()
+            return condition()
+
+        wait_until(check)

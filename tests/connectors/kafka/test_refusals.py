@@ -8,7 +8,6 @@ import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
 from streamrobust_connectors import StreamError
-from streamrobust_connectors.kafka import worker
 
 from .support import Digest, digests, events, wait_until
 
@@ -34,14 +33,6 @@ def assert_refused(bench, message, *args):
 def add_partition(bench):
     bench.admin.create_partitions([NewPartitions(bench.source, 2)])[bench.source].result()
     wait_until(lambda: len(bench.partitions(bench.source)) == 2)
-
-
-def test_snapshot_has_left_retention(begun, monkeypatch):
-    with monkeypatch.context() as patch:  # commit up to 30 but leave the snapshot at 20, as a crash would
-        patch.setattr(worker.Worker, "_save", worker.Worker._commit)
-        begun.run()
-    begun.delete_before(25)
-    assert_refused(begun, "needed from offset 20, but retention has deleted everything before 25")
 
 
 def test_compacted_input(bench):
@@ -91,7 +82,10 @@ def test_model_over_the_message_limit_until_the_limit_is_raised(begun):
 
 def test_state_topic_emptied_damaged_or_newer(begun):
     state, producer = f"{begun.group}.state", begun.producer()
-    for head, message in [(msgspec.msgpack.encode({"version": 2}), "has format 2"), (b"\xc1", "is damaged")]:
+    for head, message in [
+        (msgspec.msgpack.encode({"version": 99}), "has format 99"),
+        (b"\xc1", "is damaged"),
+    ]:
         producer.produce(state, head, b"head", 0)
         producer.flush()
         assert_refused(begun, message)

@@ -1,20 +1,22 @@
-"""State that each released format wrote, after the first 20 events, is continued whole.
+"""State that each release wrote is continued whole.
 
-The files in `saved/` never change: a new format gets new ones.
+The files in `saved/` never change: a new release adds its own, with `record_group.py`.
 """
 
 import json
+import lzma
 import shutil
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
-import pandas as pd
+import msgspec
+import pytest
 from confluent_kafka import TopicPartition
 
 from streamrobust_connectors.kafka import run
-from streamrobust_connectors.kafka.reading import Decoding
-from streamrobust_connectors.spark import _Keyed
 
+from .record_group import KILLED, LATER, in_spark, monitor
 from .support import Digest, digests, events
 
 SAVED = Path(__file__).with_name("saved")
@@ -50,18 +52,51 @@ def test_state_folder_of_format_1(bench, tmp_path):
     assert (progress.resumed, progress.rows) == (20, 30)
 
 
-def in_spark(stored, start, stop):
-    """Give one group some events as Spark would, and return its lines and its new state."""
-    cell = [stored]
-    keyed = _Keyed(Digest, Decoding("device", None))
-    keyed._stored = SimpleNamespace(get=lambda: cell[-1] and (cell[-1],), update=cell.extend)
-    values = [json.dumps(event).encode() for event in events(start, stop)]
-    rows = pd.DataFrame({"offset": range(start, stop), "key": None, "value": values})
-    (frame,) = keyed.handleInputRows(("saved", 0, ""), iter([rows[::-1]]), None)
-    return list(map(json.loads, frame["value"])), cell[-1]
-
-
 def test_spark_state_of_format_1():
-    lines, state = in_spark((SAVED / "spark-state-1.bin").read_bytes(), 20, 30)
-    later, _ = in_spark(state, 30, 40)
-    assert lines + later == in_spark(None, 0, 40)[0][20:]
+    def continued(state, start, stop):
+        return in_spark(Digest, state, list(map(json.dumps, events(start, stop))), start)
+
+    lines, state = continued((SAVED / "spark-state-1.bin").read_bytes(), 20, 30)
+    assert lines + continued(state, 30, 40)[0] == continued(None, 0, 40)[0][20:]
+
+
+@pytest.fixture(params=sorted(SAVED.glob("group-*")), ids=lambda path: path.name)
+def recording(request):
+    return msgspec.msgpack.decode(lzma.decompress(request.param.read_bytes()))
+
+
+def assert_knows_the_pump(lines):
+    """New models would need more than two rows to find the spike, and spoilt ones would find more."""
+    assert [line["offset"] for line in lines] == list(range(KILLED, LATER))
+    spike = lines[2]
+    assert spike["alert"]
+    assert (spike["fields"][0]["field"], spike["fields"][0]["expected"]) == ("heat", pytest.approx(60, abs=2))
+    assert not any(line["alert"] for line in lines[:2] + lines[20:] if line["score"] > spike["score"] / 2)
+
+
+def test_a_group_of_monitors_that_a_release_started_goes_on(bench, recording):
+    bench.source, state, producer = "pumps", f"{bench.group}.state", bench.producer()
+    if not bench.partitions(bench.source):
+        bench.create(partitions=2)
+        for partition, values in enumerate(recording["inputs"]):
+            bench.send(values, partition=partition)
+    bench.create(state, partitions=2, cleanup_policy="compact", max_message_bytes=8_000_000)
+    for partition, messages in enumerate(recording["state"]):
+        for key, value in messages:
+            producer.produce(state, value, key, partition)
+    producer.flush()
+    bench.commit(
+        [TopicPartition(bench.source, at, *commit) for at, commit in enumerate(recording["commits"])]
+    )
+    bench.create(bench.out, partitions=2)
+    bench.send(recording["lines"], topic=bench.out)
+    bench.run(monitor)
+    lines = bench.lines()
+    assert [(it["partition"], it["offset"]) for it in lines] == list(product(range(2), range(LATER)))
+    assert_knows_the_pump(lines[KILLED:LATER])
+    assert_knows_the_pump(lines[LATER + KILLED :])
+
+
+@pytest.mark.slow
+def test_a_monitor_that_a_release_left_in_spark_goes_on(recording):
+    assert_knows_the_pump(in_spark(monitor, recording["spark"], recording["inputs"][0][KILLED:], KILLED)[0])

@@ -51,7 +51,10 @@ def test_a_providers_file_saved_on_windows_and_the_environment(tmp_path, monkeyp
     [
         ("sasl.password hunter2", "line 1 of .* is not name=value"),
         ("\nsasl.password: hunter2=", "line 2 of .* is not name=value"),
-        ("isolation.level=hunter2", "with one of these names"),
+        ("isolation.level=hunter2", "isolation.level would break delivery"),
+        ("transactional.id=hunter2", "transactional.id would break delivery"),
+        ("sasl.pasword=hunter2", "did you mean sasl.password"),
+        ("ssl.truststore.location=hunter2.jks", "give it as PEM, in ssl.ca.location"),
         ("sasl.password=hunter2", "needs the Kafka setting security.protocol"),
         ("security.protocol=hunter2", "must be one of"),
         ("security.protocol=SASL_SSL\nsasl.password=hunter2", "sasl.username and sasl.password"),

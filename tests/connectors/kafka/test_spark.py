@@ -43,28 +43,36 @@ def new_session(monkeypatch):
 
 
 def test_a_restarted_query_continues_the_monitors(broker, new_session, tmp_path):
-    def run_query():
+    def run_query(*, also_to_topic=False):
         with new_session() as spark:
             messages = (
                 spark.readStream.format("kafka")
                 .options(subscribe=bench.source, startingOffsets="earliest")
-                .option("kafka.bootstrap.servers", f"127.0.0.1:{broker.port}")
+                .option("kafka.bootstrap.servers", servers)
                 .load()
             )
-            results = process_by_key(messages, partial(Monitor, key="device", emit="all"))
+            results = process_by_key(messages, make)
             query = results.writeStream.trigger(availableNow=True)
             query.option("checkpointLocation", str(tmp_path / "checkpoint"))
             query.start(str(tmp_path / "out"), format="parquet").awaitTermination()
+            if also_to_topic:  # as the manual does it, and with fewer partitions than the source has
+                bench.create(bench.out, partitions=1)
+                results = process_by_key(messages, make, one_for_each="partition").where("cause is null")
+                query = results.select("key", "value").writeStream.format("kafka").trigger(availableNow=True)
+                query.option("kafka.bootstrap.servers", servers).option("topic", bench.out)
+                query.option("checkpointLocation", str(tmp_path / "other")).start().awaitTermination()
 
-    source = readings()
+    source, servers = readings(), f"127.0.0.1:{broker.port}"
+    make = partial(Monitor, key="device", emit="all")
     with Bench(broker, "kafka-python") as bench:
         bench.send([*islice(source, 1500), None])
         run_query()
         # Enough rows with no key for a monitor that sees only those to give up.
         bench.send([*islice(source, 1500), *[{"heat": 1}] * 1000], partition=0)
-        run_query()
+        run_query(also_to_topic=True)
         rows = pq.read_table(tmp_path / "out").to_pylist()
         lines = in_order(json.loads(row["value"]) for row in rows if not row["cause"])
         letters = in_order(row for row in rows if row["cause"])
         assert_unbroken(bench, lines, letters)
+        assert bench.lines() == lines
         assert {letter["value"] for letter in letters} == {"{", None, '{"heat": 1}'}

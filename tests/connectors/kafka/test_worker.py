@@ -6,12 +6,11 @@ from functools import partial
 
 import pytest
 
-from streamrobust_connectors.kafka import client_confluent, client_python, run, sizing
-from streamrobust_connectors.kafka.client import RetriableError
+from streamrobust_connectors import Snapshot
+from streamrobust_connectors.kafka import run, sizing, state
+from streamrobust_connectors.kafka.errors import RetriableError
 
-from .support import CLIENTS, Digest, digests, events, wait_until
-
-WRITERS = {"kafka-python": client_python._Writer, "confluent": client_confluent._Writer}
+from .support import CLIENTS, WRITERS, Digest, digests, events, wait_until
 
 
 def test_a_second_run_continues_the_models_of_the_first_with_the_other_client(bench):
@@ -138,13 +137,27 @@ def test_failed_transactions_in_the_middle_of_snapshots_change_nothing(bench, mo
 
     monkeypatch.setattr(writer, "transact", flaky)
     monkeypatch.setattr(sizing, "MAX_STATE_BYTES", 30)
+    monkeypatch.setattr(state, "MAX_PIECE_BYTES", 1)
     bench.create(partitions=1)
     running = bench.in_background(bench.run, until_end=False, checkpoint_every=10)
     wait_until(lambda: running.done() or bench.total_committed() == 11 * 21)
     bench.stop.set()
-    running.result()
+    assert running.result().processors[0].rows == 11 * 20
     assert bench.lines() == digests(message for message in bench.messages() if message.value() != b"bad")
     assert len(bench.lines(f"{bench.out}.dead-letters")) == 11
+
+
+def test_a_head_larger_than_a_message_is_saved_in_pieces(bench):
+    class Heavy(Digest):
+        def snapshot(self):
+            head, changed = super().snapshot()
+            return Snapshot(b" " * 300_000 + head, changed)
+
+    bench.create(partitions=1)
+    bench.create(f"{bench.group}.state", 1, cleanup_policy="compact", max_message_bytes=100_000)
+    for first in (0, 10):
+        bench.send(events(first, first + 10))
+        assert bench.run(Heavy).processors[0].rows == first + 10
 
 
 def test_a_backlog_too_large_for_one_transaction_gets_through(bench, monkeypatch):
