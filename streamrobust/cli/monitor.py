@@ -57,7 +57,13 @@ def monitor(
     def watched(board: "Board") -> Progress:
         with notifying(notify, stream.sources, board) as notifier:
             observed = partial(make, observers=[board.on_scored])
-            return run(observed, stream, observers=[board.on_progress], notifier=notifier)
+            return run(
+                observed,
+                stream,
+                observers=[board.on_progress],
+                on_summary=board.on_summary,
+                notifier=notifier,
+            )
 
     if not page.wanted:
         with notifying(notify, stream.sources) as notifier:

@@ -68,7 +68,7 @@ def watch(
         raise StreamError(str(error)) from None
     if options.report:
         check_writable(options.report)
-    board = Board(_title(source), key, live=options.serve is not None, max_keys=max_keys or MAX_KEYS)
+    board = Board(_title(source), key, max_keys=max_keys or MAX_KEYS)
     say = Display().say
     with ExitStack() as stack:
         server = None
@@ -101,9 +101,6 @@ def serve_demo(port: int) -> None:
         progress = Progress(stopped=True)  # the only way in which it ends
         with Display() as display, Stopper() as stopper:
             display.say("Twelve simulated pumps, with a fault every few seconds. Ctrl-C stops them.")
-            display.say(
-                "The very first run compiles the detectors before the page starts to move.", style="dim"
-            )
             sink = display.sink()
             for rows in stopper.until_stopped(readings(DEMO_HEAD_START, DEMO_STEP_SECONDS)):
                 sink.write(monitor.process(Batch(rows, progress.rows + np.arange(len(rows)))).output)

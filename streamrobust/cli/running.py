@@ -1,9 +1,11 @@
 """From flags to a running stream: the one place that tells files from Kafka."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import typer
 
@@ -18,6 +20,7 @@ from .options import StreamOptions
 from .terminal import Display
 
 STOPPED, PIPE_CLOSED = 130, 141  # the statuses by which shells know Ctrl-C and a closed pipe
+SUMMARY_SHARE = 0.01  # of the time, at most, goes into the summaries that the page shows
 
 
 class Saving(NamedTuple):
@@ -40,24 +43,37 @@ def run(
     """Run a stream to its end, with progress and then a summary. Give `source` if it is already open.
 
     `save` gets the processors: one, or from topic to topic one for each partition held at the end.
+    `on_summary` gets the summary so far, now and then, and with it the causes of the first bad rows.
     """
     if save:
         check_result(save.path, options)
+    made: WeakValueDictionary[int, Processor] = WeakValueDictionary()  # a partition's goes with it
+    numbers = itertools.count()
+
+    def make() -> Processor:
+        made[next(numbers)] = processor = make_processor()
+        return processor
+
     try:
-        processor = make_processor()
+        processor = make_processor() if kafka.is_used(options) else make()
     except ValueError as error:
         raise StreamError(str(error)) from None
-    started = time.monotonic()
+    started = next_summary = time.monotonic()
     with Display() as display:
 
         def observe(progress: Progress) -> None:
+            nonlocal next_summary
             for observer in (display.progress, *observers):
                 observer(progress)
+            if on_summary and progress.rows and (now := time.monotonic()) >= next_summary:
+                lines = [line for held in made.values() for line in held.summary()]
+                on_summary(_for_page(_describe(progress, now - started, options) + lines, display))
+                next_summary = now + (time.monotonic() - now) / SUMMARY_SHARE
 
         out = display.sink() if options.out == "-" else options.out
         try:
             if kafka.is_used(options):
-                progress, processors = kafka.run(make_processor, options, out, display, observe, notifier)
+                progress, processors = kafka.run(make, options, out, display, observe, notifier)
             else:
                 progress = streamrobust_connectors.run(
                     processor,
@@ -80,7 +96,7 @@ def run(
     lines = [*_describe(progress, time.monotonic() - started, options), *summaries]
     display.summary(lines)
     if on_summary:
-        on_summary(lines)
+        on_summary(_for_page(lines, display))
     if save:
         _save(save, list(processors.values()), progress, display)
     return progress
@@ -125,3 +141,8 @@ def _describe(progress: Progress, seconds: float, options: StreamOptions) -> lis
         )
         lines.append(f"Bad rows: {progress.rejected:,}, {fate}")
     return lines
+
+
+def _for_page(lines: list[str], display: Display) -> list[str]:
+    """Add the causes of bad rows, and say only once what several partitions have to say."""
+    return [*dict.fromkeys(lines), *(f"Bad row: {reject}" for reject in display.first_rejects)]

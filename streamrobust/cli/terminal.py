@@ -39,6 +39,7 @@ class Display:
         self._task = self._bar.add_task("", total=None)
         self._started = self._logged = time.monotonic()
         self._rejects = 0
+        self.first_rejects: list[str] = []
 
     def __enter__(self) -> Self:
         if self._console.is_terminal and "numba" in sys.modules:
@@ -59,7 +60,8 @@ class Display:
     def reject(self, place: str, cause: str) -> None:
         self._rejects += 1
         if self._rejects <= REJECTS_SHOWN:
-            self.say(f"{place}: {cause}", style="yellow")
+            self.first_rejects.append(f"{place}: {cause}")
+            self.say(self.first_rejects[-1], style="yellow")
         elif self._rejects == REJECTS_SHOWN + 1:
             self.say("Further bad rows are only counted here.", style="yellow")
 

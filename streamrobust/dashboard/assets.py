@@ -4,7 +4,7 @@ import functools
 from importlib.resources import files
 from string import Template
 
-SCRIPTS = ("format.js", "axis.js", "plots.js", "charts.js", "lists.js", "sources.js", "app.js")
+SCRIPTS = ("format", "trace", "axis", "plots", "charts", "lists", "incidents", "notes", "sources", "app")
 
 
 @functools.cache
@@ -14,7 +14,7 @@ def plotly() -> bytes:
 
 @functools.cache
 def script() -> str:
-    return "\n".join(map(_static, SCRIPTS))
+    return "\n".join(_static(f"{name}.js") for name in SCRIPTS)
 
 
 def html(*, scripts: str, head: str = "") -> str:

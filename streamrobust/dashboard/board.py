@@ -6,22 +6,23 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import compress
 from typing import Literal
 
 import numpy as np
 
-from streamrobust.compiler.jit import Floats, Ints, Matrix
+from streamrobust.compiler.jit import Ints, Matrix
 from streamrobust_connectors import Progress
 
 from ..monitor import Scored
 from ..monitor.fields import MAX_FIELDS
 from ..monitor.keys import MAX_KEYS, Group
-from .history import History
-from .ledger import Ledger
+from .history import History, compile_kernels
+from .ledger import CRITICAL, Incident, Ledger, weigh
 from .notes import Range, Table
 from .roster import Name, Roster
 from .traces import Stretch
+
+STORM = 1_000  # incidents in one stretch, past which rows are kept only for those on the run's own list
 
 
 class Board:
@@ -31,13 +32,16 @@ class Board:
     ----------
     source, key
         What to call the stream and its keys.
-    live
-        Whether to keep the latest rows one by one, besides the whole run in buckets.
+
+    Attributes
+    ----------
+    notes
+        The lines of the run's summary, of the form "Title: text".
+    latest_at
+        The time or position that most keys have reached.
     """
 
-    def __init__(
-        self, source: str, key: str | None = None, *, live: bool = True, max_keys: int = MAX_KEYS
-    ) -> None:
+    def __init__(self, source: str, key: str | None = None, *, max_keys: int = MAX_KEYS) -> None:
         self.source, self.key = source, key
         self.url: str | None = None  # once it is served
         self.lock = threading.Lock()
@@ -47,11 +51,15 @@ class Board:
         self.last_row_time: float | None = None
         self.timed, self.threshold = False, 0.0
         self.fields: tuple[str, ...] = ()
+        self.key_columns: Sequence[str] = ()
+        self.every: float | None = None
+        self.latest_at = 0.0
+        self.notes: list[str] = []
         self.ranges: list[Range] = []
         self.tables: list[Table] = []
         self.alerts = 0
         self.alerts_by_field: Counter[str] = Counter()
-        self.roster, self.history, self.ledger = Roster(max_keys), History(live=live), Ledger()
+        self.roster, self.history, self.ledger = Roster(max_keys), History(), Ledger()
         self._stretch = Stretch()
         self._writer = ThreadPoolExecutor(1, "board")
         self._writing: Future[None] | None = None
@@ -59,7 +67,19 @@ class Board:
     def on_progress(self, progress: Progress) -> None:
         if progress.rows > max(self.progress.rows, progress.resumed):
             self.last_row_time = time.time()
-        self.progress = replace(progress)
+        before, self.progress = self.progress.partitions, replace(progress)
+        if progress.partitions != before:
+            self.catch_up()
+            with self.lock:
+                self.ledger.suspend([i for i in self.ledger.open if self.has_moved(self.roster.names[i])])
+
+    def on_summary(self, lines: list[str]) -> None:
+        self.notes = lines
+
+    def has_moved(self, name: Name) -> bool:
+        """Tell whether a key's partition has gone to another worker."""
+        held = self.progress.partitions
+        return held is not None and name.partition is not None and name.partition not in held
 
     def end(self, progress: Progress) -> None:
         self.catch_up()
@@ -69,30 +89,44 @@ class Board:
     def on_scored(self, scored: Scored) -> None:
         """Hand the rows to the board's own thread, which takes them in while the stream reads on."""
         self.catch_up()
-        if scored.names:
-            self._writing = self._writer.submit(self._take, scored)
+        self._writing = self._writer.submit(self._take, scored)
 
     def catch_up(self) -> None:
         """Wait until the last rows have been taken in."""
         if self._writing:
             self._writing.result()
 
-    def trouble(self, *, lately: bool) -> Floats:
-        """Return what ranks the slots: what is open and then what is fresh, or else their worst ever."""
-        trouble = self.roster.tally["lately" if lately else "worst"][: len(self.roster.names)].copy()
-        above_all = trouble.max(initial=0.0)
+    def ranking(self, *, lately: bool) -> Ints:
+        """Return the slots in use, by what is open and then what is fresh, or else by their worst ever."""
+        tally = self.roster.tally
+        weights = tally["lately" if lately else "worst"].copy()
+        tiers = np.zeros(len(tally), int) if lately else np.sign(self.ledger.counts[:, CRITICAL])
         for slot, incidents in self.ledger.open.items() if lately else ():
-            trouble[slot] = above_all + max(incident.severity for incident in incidents.values())
-        return trouble
+            is_critical, weights[slot] = max(incident.rank for incident in incidents.values())
+            tiers[slot] = 1 + is_critical
+        ranked = np.lexsort((-weights, -tiers))
+        return ranked[tally["seen"][ranked] > 0]
 
     def _take(self, scored: Scored) -> None:
+        if not self.roster.names:
+            compile_kernels()  # before taking the lock, so that the page answers meanwhile
         with self.lock:
             self.timed, self.threshold = scored.times is not None, scored.threshold
+            self.key_columns, self.every = scored.key_columns, scored.every
             self._load(scored)
             evicted = (Name(key, scored.partition).id for key in scored.evicted)
             self.ledger.suspend(self.roster.slots[id] for id in evicted if id in self.roster.slots)
-            for first in range(0, len(scored.groups), self.roster.limit):
-                self._add(scored, scored.groups[first : first + self.roster.limit])
+            groups = scored.groups
+            if groups:
+                self.latest_at = float(np.median(self._stretch.at[[rows.stop - 1 for _, rows in groups]]))
+            if silent := {record["key"] for record in scored.incidents}.difference(key for key, _ in groups):
+                groups = groups + [
+                    Group(key, slice(len(scored.scores), len(scored.scores))) for key in sorted(silent)
+                ]
+            for first in range(0, len(groups), self.roster.limit):
+                self._add(scored, groups[first : first + self.roster.limit])
+            if self.history.excerpts.is_full:
+                self.history.excerpts.thin(self.ledger.listed())
 
     def _load(self, scored: Scored) -> None:
         """Hand the rows to the kernel, with their fields in the board's order."""
@@ -102,6 +136,7 @@ class Board:
             stretch.resize("fields", len(self.fields))
         stretch.threshold = scored.threshold
         stretch.at = np.ascontiguousarray(scored.positions if scored.times is None else scored.times, float)
+        stretch.positions = np.ascontiguousarray(scored.positions, np.int64)
         stretch.scores = np.ascontiguousarray(scored.scores, float)
         stretch.values = _aligned(scored.values, names, self.fields, np.nan)
         stretch.expected = _aligned(scored.expected, names, self.fields, np.nan)
@@ -111,6 +146,7 @@ class Board:
             stretch.margins = _aligned(scored.margins, names, self.fields, np.nan)
 
     def _add(self, scored: Scored, groups: Sequence[Group]) -> None:
+        """Take in the rows and records of these keys. A silent key has a group with no rows."""
         roster = self.roster
         room = len(roster.tally)
         slots, emptied = roster.admit([group.key for group in groups], scored.partition)
@@ -123,19 +159,22 @@ class Board:
         starts = np.array([group.rows.start for group in groups], np.int64)
         stops = np.array([group.rows.stop for group in groups], np.int64)
         known = roster.tally["position"][slots]  # after a rebalance, a topic's rows may come a second time
-        for i in np.flatnonzero(scored.positions[starts] <= known).tolist():
+        heard = np.flatnonzero(starts < stops)
+        self.ledger.suspend(slots[heard].tolist())  # what they have open is told anew with each stretch
+        for i in heard[scored.positions[starts[heard]] <= known[heard]].tolist():
             starts[i] += np.searchsorted(scored.positions[groups[i].rows], known[i], "right")
         roster.fade(int((stops - starts).sum()))
-        moved = compress(zip((group.key for group in groups), slots.tolist(), strict=True), starts < stops)
-        self._note_incidents(scored, dict(moved))
-        self._note_alerts(scored.positions, slots, starts, stops)
+        places = {group.key: i for i, group in enumerate(groups)} if scored.incidents else {}
+        incidents = self._note_incidents(scored, {key: slots.item(i) for key, i in places.items()})
+        for incident in incidents:
+            new = slice(starts[places[incident.name.key]], stops[places[incident.name.key]])
+            self.history.excerpts.note(incident, scored.positions[new], scored.scores[new])
+        self._note_alerts(scored, slots, starts, stops)
         roster.tally["rows"][slots] += stops - starts
-        roster.tally["position"][slots] = np.maximum(known, scored.positions[stops - 1])
-        if not self.history.follows_all(len(roster.names)):
-            self.history.follow(self.trouble(lately=True))
+        roster.tally["position"][slots[heard]] = np.maximum(known[heard], scored.positions[stops[heard] - 1])
         self.history.add(self._stretch, slots, starts, stops)
 
-    def _note_alerts(self, positions: Ints, slots: Ints, starts: Ints, stops: Ints) -> None:
+    def _note_alerts(self, scored: Scored, slots: Ints, starts: Ints, stops: Ints) -> None:
         scores, tally = self._stretch.scores, self.roster.tally
         if not len(rows := np.flatnonzero(scores >= self.threshold)):
             return
@@ -145,22 +184,33 @@ class Board:
         self.alerts += len(rows)
         np.add.at(tally["alerts"], owners, 1)
         np.maximum.at(tally["peak"], owners, scores[rows])
-        self.roster.blame(owners, scores[rows], positions.max() - positions[rows])
-        leads, counts = np.unique(self._stretch.shares[rows].argmax(axis=1), return_counts=True)
-        self.alerts_by_field.update({self.fields[j]: n for j, n in zip(leads, counts.tolist(), strict=True)})
+        self.roster.blame(owners, scores[rows], scored.positions.max() - scored.positions[rows])
+        is_rare = np.isin(rows, list(scored.rare))
+        self.alerts_by_field.update(scored.rare[row][0]["field"] for row in rows[is_rare].tolist())
+        if self.fields:
+            leads = self._stretch.shares[rows[~is_rare]].argmax(axis=1)
+            self.alerts_by_field.update(self.fields[j] for j in leads.tolist())
 
-    def _note_incidents(self, scored: Scored, slots: dict[str, int]) -> None:
-        """Take in the records of these keys. What is open is told anew with each stretch."""
-        self.ledger.suspend(slots.values())
-        known, owners, severities, rows = self.roster.tally["position"], [], [], []
+    def _note_incidents(self, scored: Scored, slots: dict[str, int]) -> list[Incident]:
+        """Take in the records of these keys, and return the incidents whose rows are worth keeping."""
+        known, ledger = self.roster.tally["position"], self.ledger
+        rows_a_step = None if self.timed else len(self.roster.slots)
+        noted: dict[tuple[int, int], Incident] = {}
         for record in scored.incidents:
-            slot = slots.get(record["key"])
-            if slot is not None and record["row"] > known[slot]:
-                owners.append(slot)
-                severities.append(self.ledger.note(slot, self.roster.names[slot], record, scored.threshold))
-                rows.append(record["row"])
-        if owners:
-            self.roster.blame(np.array(owners), np.array(severities), scored.positions.max() - np.array(rows))
+            if (slot := slots.get(record["key"])) is None:
+                continue
+            if record["row"] > known[slot] or ledger.was_left_open(slot, record):
+                weight = weigh(record, self.threshold, rows_a_step)
+                noted[slot, record["incident"]] = ledger.note(slot, self.roster.names[slot], record, weight)
+        incidents = list(noted.values())
+        if incidents:
+            owners, weights, rows = map(
+                np.array, zip(*((it.slot, it.weight, it.record["row"]) for it in incidents), strict=True)
+            )
+            self.roster.blame(owners, weights, scored.positions.max(initial=rows.max()) - rows)
+        if len(incidents) > STORM:
+            return [it for it in ledger.listed() if noted.get((it.slot, it.number)) is it]
+        return incidents
 
 
 def _aligned(matrix: Matrix, names: tuple[str, ...], fields: tuple[str, ...], absent: float) -> Matrix:

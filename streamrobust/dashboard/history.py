@@ -7,12 +7,14 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints, Matrix
 
 from .bands import Bands
+from .excerpts import Excerpts
+from .latest import PARTS, SCALARS, Latest
 from .traces import Stretch, Traces, record, squeeze
 
-WHOLE_BYTES, RECENT_BYTES = 200 << 20, 64 << 20
+WHOLE_BYTES, LATEST_BYTES = 136 << 20, 96 << 20
 FEWEST_BUCKETS, MOST_BUCKETS = 8, 1024  # a chart is about a thousand pixels wide
+FEWEST_ROWS, MOST_ROWS = 9, 500
 MOST_CELLS = 32_768  # buckets × fields of one key: what a browser redraws each second with ease
-RECENT_ROWS = 500
 
 
 class Buckets(NamedTuple):
@@ -22,24 +24,25 @@ class Buckets(NamedTuple):
     start: Floats
     end: Floats
     peak: Floats
+    peak_at: Floats
     alerts: Floats
     low: Matrix
     high: Matrix
     band_low: Matrix
     band_high: Matrix
+    mark_at: Matrix
     mark_score: Matrix
     mark_value: Matrix
     mark_expected: Matrix
 
 
 class History:
-    """The whole run of every key, in buckets, and if it is `live` the latest rows of as many keys as fit."""
+    """The whole run of every key in buckets, and one by one its latest rows and those around incidents."""
 
-    def __init__(self, *, live: bool) -> None:
-        self._live = live
+    def __init__(self) -> None:
+        self.latest = Latest()
+        self.excerpts = Excerpts(self.latest)
         self._bands, self._whole = Bands(), Traces()
-        self._recent = Traces(buckets=RECENT_ROWS)
-        self._recent_slots = np.zeros(0, np.int64)  # for each key, or −1
         self._size = (0, 0)
 
     def resize(self, keys: int, fields: int) -> None:
@@ -47,61 +50,44 @@ class History:
         if (keys, fields) == self._size:
             return
         self._size = keys, fields
-        bucket_bytes = 8 * (5 + 7 * fields)
-        room = min(MOST_BUCKETS, MOST_CELLS // max(fields, 1), WHOLE_BYTES // (keys * bucket_bytes))
+        drawable = MOST_CELLS // max(fields, 1)
+        room = min(MOST_BUCKETS, drawable, WHOLE_BYTES // (keys * 8 * (6 + 8 * fields)))
         buckets = max(FEWEST_BUCKETS, room - room % 2)
         squeeze(self._whole, buckets)
         self._whole.resize("buckets", buckets)
-        self._whole.resize("keys", keys)
-        self._bands.resize("keys", keys)
-        followed = min(keys, RECENT_BYTES // (RECENT_ROWS * bucket_bytes)) if self._live else 0
-        self._recent.resize("keys", followed)
-        for state in (self._bands, self._whole, self._recent):
+        for state in (self._bands, self._whole):
+            state.resize("keys", keys)
             state.resize("fields", fields)
-        slots = np.pad(self._recent_slots, (0, keys - len(self._recent_slots)), constant_values=-1)
-        self._recent_slots = np.where(slots < followed, slots, -1)
-
-    def follows_all(self, keys: int) -> bool:
-        """Tell whether `follow` would have nothing to choose."""
-        return not len(self._recent.begun) or bool((self._recent_slots[:keys] >= 0).all())
-
-    def follow(self, trouble: Floats) -> None:
-        """Keep the latest rows of the keys in most trouble. In a tie, a key that has them keeps them."""
-        slots, room = self._recent_slots[: len(trouble)], len(self._recent.begun)
-        ranked = np.lexsort((slots < 0, -trouble))
-        slots[ranked[room:]] = -1
-        newcomers = ranked[:room][slots[ranked[:room]] < 0]
-        slots[newcomers] = np.setdiff1d(np.arange(room), slots)[: len(newcomers)]
-        self._recent.begun[slots[newcomers]] = 0
+        room = min(MOST_ROWS, drawable, LATEST_BYTES // (keys * 8 * (SCALARS + PARTS * fields)))
+        self.latest.resize(keys, max(FEWEST_ROWS, room), fields)
 
     def add(self, stretch: Stretch, slots: Ints, starts: Ints, stops: Ints) -> None:
-        """Take in a range of the stretch's rows for each slot."""
-        record(
-            stretch, starts, stops, self._bands, self._whole, slots, self._recent, self._recent_slots[slots]
-        )
+        """Take in a range of the stretch's rows for each slot, pausing wherever an excerpt is complete."""
+        starts = starts.copy()
+        for i in np.flatnonzero(np.isin(slots, list(self.excerpts.due))).tolist():
+            while (rows := self.excerpts.cut(slots.item(i))) and starts[i] + rows <= stops[i]:
+                self._record(stretch, slots[i : i + 1], starts[i : i + 1], starts[i : i + 1] + rows)
+                starts[i] += rows
+        self._record(stretch, slots, starts, stops)
 
     def forget(self, slot: int) -> None:
-        self._bands.rows[slot] = self._whole.begun[slot] = 0
+        self._bands.rows[slot] = self._whole.begun[slot] = self.latest.counts[slot] = 0
         self._whole.stride[slot] = 1
-        self._recent_slots[slot] = -1
+        self.excerpts.forget(slot)
 
-    def has_recent(self, slot: int) -> bool:
-        return bool(self._recent_slots[slot] >= 0 and self._recent.begun[self._recent_slots[slot]])
+    def buckets(self, slot: int) -> Buckets:
+        begun = self._whole.begun[slot]
+        return Buckets(*(getattr(self._whole, name)[slot, :begun].copy() for name in Buckets._fields))
 
-    def buckets(self, slot: int, *, recent: bool) -> Buckets:
-        """Return a key's latest rows, if they are wanted and kept, or else its whole run."""
-        traces, key, order = self._find(slot, recent)
-        return Buckets(*(getattr(traces, name)[key, order] for name in Buckets._fields))
-
-    def peaks(self, slot: int, *, recent: bool) -> Floats:
+    def peaks(self, slot: int) -> Floats:
         """Return the scores of `buckets` alone."""
-        traces, key, order = self._find(slot, recent)
-        return traces.peak[key, order]
+        return self._whole.peak[slot, : self._whole.begun[slot]].copy()
 
-    def _find(self, slot: int, recent: bool) -> tuple[Traces, int, Ints]:
-        if not (recent and self.has_recent(slot)):
-            return self._whole, slot, np.arange(self._whole.begun[slot])
-        key = int(self._recent_slots[slot])
-        begun = int(self._recent.begun[key])
-        shown = min(begun, RECENT_ROWS, MOST_CELLS // self._size[1])
-        return self._recent, key, np.arange(begun - shown, begun) % RECENT_ROWS
+    def _record(self, stretch: Stretch, slots: Ints, starts: Ints, stops: Ints) -> None:
+        record(stretch, starts, stops, slots, self._bands, self._whole, self.latest.rings, self.latest.counts)
+
+
+def compile_kernels() -> None:
+    history, none = History(), np.zeros(0, np.int64)
+    history.resize(1, 1)
+    history.add(Stretch(), none, none, none)

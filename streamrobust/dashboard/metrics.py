@@ -22,12 +22,10 @@ class BoardCollector(Collector):
         board = self._board
         with board.lock:
             progress, alerts, keys = board.progress, board.alerts, len(board.roster.slots)
-            by_field = {name: board.alerts_by_field[name] for name in board.fields}
-            opened, closed, still_open = (
-                board.ledger.opened,
-                board.ledger.closed.copy(),
-                board.ledger.open_now(),
-            )
+            by_field = dict.fromkeys(board.fields, 0) | board.alerts_by_field
+            ledger = board.ledger
+            opened, critical = ledger.opened, ledger.critical
+            closed, still_open = ledger.closed.copy(), ledger.open_now()
         open_kinds = Counter(incident.record["kind"] for incident in still_open)
         rejected = progress.rejected - progress.resumed_rejected
         yield _counter("events", "Rows read, good or bad.", progress.rows - progress.resumed)
@@ -40,10 +38,15 @@ class BoardCollector(Collector):
             (GaugeMetricFamily, "incidents_open", "Incidents that are open now.", open_kinds),
         ):
             yield _labelled(family, name, text, "kind", {kind: counts[kind] for kind in KINDS})
+        yield _counter("critical_incidents", "Incidents that have turned critical.", critical)
+        critical_now = sum(incident.is_critical for incident in still_open)
+        yield _gauge("critical_incidents_open", "Critical incidents that are open now.", critical_now)
         yield _gauge("keys", "Keys on the page.", keys)
         yield _gauge("lag_events", "Rows waiting to be read, if the source can tell.", progress.lag)
         yield _gauge("checkpoint_age_seconds", "Time since state was saved.", _age(progress.checkpoint_time))
         yield _gauge("last_event_age_seconds", "Time since a row was read.", _age(board.last_row_time))
+        yield _gauge("checkpoint_timestamp_seconds", "When state was saved.", progress.checkpoint_time)
+        yield _gauge("last_event_timestamp_seconds", "When a row was last read.", board.last_row_time)
         if receivers := progress.deliveries:
             sent, waiting, dropped, failures = map(sum, zip(*map(astuple, receivers), strict=True))
             yield _counter("notifications_sent", "Notifications that a receiver took.", sent)

@@ -17,7 +17,7 @@ _TALLY = np.dtype(
         ("position", np.int64),  # of the last row
         ("seen", np.int64),  # the number of the last stretch that had the key
         ("peak", np.float64),
-        ("worst", np.float64),  # the highest score or severity
+        ("worst", np.float64),  # the highest score, or weight of an incident
         ("lately", np.float64),  # the same, fading
     ]
 )
@@ -67,10 +67,10 @@ class Roster:
     def fade(self, rows: int) -> None:
         self.tally["lately"] = self._faded(self.tally["lately"], rows)
 
-    def blame(self, slots: Ints, severities: Floats, ages: Ints) -> None:
+    def blame(self, slots: Ints, weights: Floats, ages: Ints) -> None:
         """Note trouble that came so many rows of the stream ago."""
-        np.maximum.at(self.tally["worst"], slots, severities)
-        np.maximum.at(self.tally["lately"], slots, self._faded(severities, ages))
+        np.maximum.at(self.tally["worst"], slots, weights)
+        np.maximum.at(self.tally["lately"], slots, self._faded(weights, ages))
 
     def _faded(self, trouble: Floats, rows: int | Ints) -> Floats:
         faded = trouble * 0.5 ** (rows / (HALF_LIFE * len(self.slots)))

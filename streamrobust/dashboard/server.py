@@ -6,6 +6,7 @@ import socketserver
 import sys
 import threading
 import time
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
@@ -125,7 +126,13 @@ def _view(board: Board, query: dict[str, str]) -> views.View:
     recent = query.get("span", "recent" if board.status == "running" else "whole") == "recent"
     view = views.overview(board, recent=recent, search=query.get("search", ""))
     chosen = query.get("key", view["keys"][0]["id"] if view["keys"] else "")
-    return view | {"recent": recent, "detail": views.detail(board, chosen, recent=recent)}
+    zoom = incident = None
+    with suppress(KeyError, ValueError):
+        zoom = float(query["from"]), float(query["to"])
+    with suppress(KeyError, ValueError):
+        incident = int(query["incident"])
+    detail = views.detail(board, chosen, recent=recent, zoom=zoom, incident=incident)
+    return view | {"recent": recent, "detail": detail}
 
 
 def _names_loopback(host_header: str) -> bool:

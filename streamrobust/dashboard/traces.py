@@ -6,18 +6,15 @@ from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, compiled, inli
 from streamrobust.compiler.lanes import LANES, load, splat, store
 from streamrobust.compiler.state import State, array, scratch
 
-from ..core.algebra import fill
+from ..core.algebra import copy, fill
 from .bands import Bands, accept, block_room, empty, has_band, higher, lower, widen
+from .latest import AT, BAND_HIGH, BAND_LOW, EXPECTED, POSITION, SCALARS, SCORE, VALUES
 
 MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which another field is marked too
 
 
 class Traces(State):
-    """The buckets of each key.
-
-    When a key's buckets are full, neighbours are merged and each then takes twice the rows. A trace of
-    recent rows has a bucket for each row, and uses the oldest again instead.
-    """
+    """The buckets of each key. When they are full, neighbours are merged and each takes twice the rows."""
 
     begun: Ints = array("keys")  # buckets; with 0 here and 1 in `stride`, a key starts afresh
     stride: Ints = array("keys", fill=1)
@@ -25,12 +22,14 @@ class Traces(State):
     start: Matrix = array("keys", "buckets")  # the time or position of the first row
     end: Matrix = array("keys", "buckets")
     peak: Matrix = array("keys", "buckets")
+    peak_at: Matrix = array("keys", "buckets")  # if the peak is an alert
     alerts: Matrix = array("keys", "buckets")
     low: Cube = array("keys", "buckets", "fields", fill=math.inf)
     high: Cube = array("keys", "buckets", "fields", fill=-math.inf)
     band_low: Cube = array("keys", "buckets", "fields", fill=math.inf)
     band_high: Cube = array("keys", "buckets", "fields", fill=-math.inf)
     mark_score: Cube = array("keys", "buckets", "fields")  # of the strongest alert that blames the field
+    mark_at: Cube = array("keys", "buckets", "fields")
     mark_value: Cube = array("keys", "buckets", "fields")
     mark_expected: Cube = array("keys", "buckets", "fields")
 
@@ -40,6 +39,7 @@ class Stretch(State):
 
     threshold: float
     at: Floats = array(0)
+    positions: Ints = array(0)
     scores: Floats = array(0)
     values: Matrix = array(0, 0)
     expected: Matrix = array(0, 0)
@@ -58,29 +58,28 @@ def record(
     stretch: Stretch,
     starts: Ints,
     stops: Ints,
+    keys: Ints,
     bands: Bands,
     whole: Traces,
-    keys: Ints,
-    recent: Traces,
-    recent_keys: Ints,
+    rings: Cube,
+    counts: Ints,
 ) -> None:
-    """Add each group of rows to its key's traces. A key with no recent trace has −1 in `recent_keys`.
+    """Add each group of rows to its key's buckets, and the last of them to its ring of latest rows.
 
     Rows go in by runs, which costs little more than reading them. A run is one alert, or rows with none
     that share a bucket and a block of the band.
     """
     for group in range(len(keys)):
         key, start, stop = keys[group], starts[group], stops[group]
-        first_recent = stop - recent.rows.shape[1] if recent_keys[group] >= 0 else stop
+        length, shift = rings.shape[1], counts[key] - start
+        counts[key] += stop - start
         while start < stop:
             is_judged = stretch.scores[start] > 0 or bands.rows[key] > 0  # in the warm-up all rows score 0
             room = min(stop - start, _make_room(whole, key, stretch.at[start]), block_room(bands, key))
             end = _run_end(stretch.scores, start, start + room, stretch.threshold, is_judged)
-            for i in range(max(start, first_recent), end):
-                _gather(stretch, i, i + 1, bands, key)
-                _begin(recent, recent_keys[group], stretch.at[i])
-                _add(recent, recent_keys[group], stretch, i, i + 1)
             _gather(stretch, start, end, bands, key)
+            for i in range(max(start, stop - length), end):
+                _store(rings[key, (shift + i) % length], stretch, i)
             _add(whole, key, stretch, start, end)
             if is_judged and stretch.peak < stretch.threshold and not len(stretch.margins):
                 accept(bands, key, stretch.low, stretch.high, end - start)
@@ -132,13 +131,51 @@ def _gather(stretch: Stretch, start: int, stop: int, bands: Bands, key: int) -> 
         store(stretch.band_high, j, band_high)
 
 
+@inline
+def _part(row: Floats, part: int, fields: int) -> Floats:
+    return row[SCALARS + part * fields : SCALARS + (part + 1) * fields]
+
+
+@compiled
+def _store(row: Floats, stretch: Stretch, i: int) -> None:
+    """Keep one row of the run that has been gathered."""
+    fields = len(stretch.low)
+    row[AT], row[POSITION], row[SCORE] = stretch.at[i], stretch.positions[i], stretch.scores[i]
+    copy(_part(row, VALUES, fields), stretch.values[i])
+    low, high = _part(row, BAND_LOW, fields), _part(row, BAND_HIGH, fields)
+    if len(stretch.margins):
+        for j in range(0, fields, LANES):
+            centres, margins = load(stretch.forecasts[i], j), load(stretch.margins[i], j)
+            store(low, j, centres - margins)
+            store(high, j, centres + margins)
+    else:
+        copy(low, stretch.band_low)
+        copy(high, stretch.band_high)
+    expected = _part(row, EXPECTED, fields)
+    fill(expected, math.nan)
+    if stretch.scores[i] >= stretch.threshold:
+        least = _least_marked(stretch.shares[i])
+        for j in range(fields):
+            if stretch.shares[i, j] >= least:
+                expected[j] = stretch.expected[i, j]
+
+
+@compiled
+def _least_marked(shares: Floats) -> float:
+    leading = 0.0
+    for j in range(len(shares)):
+        leading = max(leading, shares[j])
+    return MARKED_SHARE * leading if leading > 0 else math.inf
+
+
 @compiled
 def _add(traces: Traces, key: int, stretch: Stretch, start: int, stop: int) -> None:
     """Put the run that has been gathered into the key's last bucket."""
-    last = (traces.begun[key] - 1) % traces.rows.shape[1]
+    last = traces.begun[key] - 1
     traces.rows[key, last] += stop - start
     traces.end[key, last] = stretch.at[stop - 1]
-    traces.peak[key, last] = max(traces.peak[key, last], stretch.peak)
+    if stretch.peak > traces.peak[key, last]:
+        traces.peak[key, last], traces.peak_at[key, last] = stretch.peak, stretch.at[start]
     widen(traces.low[key, last], traces.high[key, last], stretch.low, stretch.high)
     widen(traces.band_low[key, last], traces.band_high[key, last], stretch.band_low, stretch.band_high)
     if stretch.peak >= stretch.threshold:
@@ -151,19 +188,14 @@ def _make_room(traces: Traces, key: int, at: float) -> int:
     if traces.begun[key] == 0 or traces.rows[key, traces.begun[key] - 1] >= traces.stride[key]:
         if traces.begun[key] == traces.rows.shape[1]:
             _halve(traces, key)
-        _begin(traces, key, at)
+        _clear(traces, key, traces.begun[key], at)
+        traces.begun[key] += 1
     return traces.stride[key] - int(traces.rows[key, traces.begun[key] - 1])
-
-
-@inline
-def _begin(traces: Traces, key: int, at: float) -> None:
-    _clear(traces, key, traces.begun[key] % traces.rows.shape[1], at)
-    traces.begun[key] += 1
 
 
 @compiled
 def _clear(traces: Traces, key: int, bucket: int, at: float) -> None:
-    traces.start[key, bucket] = at
+    traces.start[key, bucket] = traces.peak_at[key, bucket] = at
     traces.rows[key, bucket] = traces.peak[key, bucket] = traces.alerts[key, bucket] = 0.0
     empty(traces.low[key, bucket], traces.high[key, bucket])
     empty(traces.band_low[key, bucket], traces.band_high[key, bucket])
@@ -173,12 +205,12 @@ def _clear(traces: Traces, key: int, bucket: int, at: float) -> None:
 @compiled
 def _mark(traces: Traces, key: int, bucket: int, stretch: Stretch, i: int) -> None:
     traces.alerts[key, bucket] += 1
-    shares, score, leading = stretch.shares[i], stretch.scores[i], 0.0
+    shares, score = stretch.shares[i], stretch.scores[i]
+    least = _least_marked(shares)
     for j in range(len(shares)):
-        leading = max(leading, shares[j])
-    for j in range(len(shares)):
-        if shares[j] >= MARKED_SHARE * leading > 0 and score > traces.mark_score[key, bucket, j]:
+        if shares[j] >= least and score > traces.mark_score[key, bucket, j]:
             traces.mark_score[key, bucket, j] = score
+            traces.mark_at[key, bucket, j] = stretch.at[i]
             traces.mark_value[key, bucket, j] = stretch.values[i, j]
             traces.mark_expected[key, bucket, j] = stretch.expected[i, j]
 
@@ -198,7 +230,11 @@ def _merge(traces: Traces, key: int, into: int, later: int) -> None:
     traces.rows[key, into] += traces.rows[key, later]
     traces.alerts[key, into] += traces.alerts[key, later]
     traces.end[key, into] = traces.end[key, later]
-    traces.peak[key, into] = max(traces.peak[key, into], traces.peak[key, later])
+    if traces.peak[key, later] > traces.peak[key, into]:
+        traces.peak[key, into], traces.peak_at[key, into] = (
+            traces.peak[key, later],
+            traces.peak_at[key, later],
+        )
     low, high, band_low, band_high = (
         traces.low[key],
         traces.high[key],
@@ -210,5 +246,6 @@ def _merge(traces: Traces, key: int, into: int, later: int) -> None:
     for j in range(low.shape[1]):
         if traces.mark_score[key, later, j] > traces.mark_score[key, into, j]:
             traces.mark_score[key, into, j] = traces.mark_score[key, later, j]
+            traces.mark_at[key, into, j] = traces.mark_at[key, later, j]
             traces.mark_value[key, into, j] = traces.mark_value[key, later, j]
             traces.mark_expected[key, into, j] = traces.mark_expected[key, later, j]

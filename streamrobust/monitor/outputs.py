@@ -80,6 +80,7 @@ class Observers(KeyStage[None]):
         records = stretch.incidents + self._open_incidents(present, int(stretch.positions.max()))
         scored = Scored(
             groups=stretch.groups,
+            key_columns=tuple(self._keys.names),
             positions=stretch.positions,
             partition=stretch.partition,
             times=found.times if found.timed else None,

@@ -46,6 +46,8 @@ class Scored:
         The explanation of each alert that has a rare category, by its index in the arrays.
     every
         The seconds in an interval, if each row stands for the events of one.
+    key_columns
+        The columns whose values make a key.
     """
 
     groups: list[Group]
@@ -65,3 +67,4 @@ class Scored:
     categories: dict[str, pa.Array] = field(default_factory=dict)
     rare: dict[int, list[Record]] = field(default_factory=dict)
     every: float | None = None
+    key_columns: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from streamrobust.dashboard.latest import Rows
 from streamrobust.monitor import Scored
 from streamrobust.monitor.keys import Group
 
@@ -45,11 +46,22 @@ def show(board, values, scores=None, *, keys=("",), first=0, **more):
     board.catch_up()
 
 
-def record(key, status, row, *, number=1, kind="outlier", peak=5.0):
+def latest_rows(board, key=""):
+    latest, slot = board.history.latest, board.roster.slots[key]
+    return Rows.of(latest.copy(slot, latest.numbers(slot)))
+
+
+def record(key, status, row, *, number=1, kind="outlier", peak=5.0, severity="warning", **more):
     end = None if status == "open" else row
-    places = {"row": row, "start": row, "end": end, "start_row": row, "end_row": end}
+    start = more.pop("start_row", row)
+    places = {"row": row, "start": start, "end": end, "start_row": start, "end_row": end}
     facts = {"alerts": 1, "peak_score": peak, "fields": [{"field": "x0", "value": 9.0, "expected": 0.0}]}
-    return {"key": key, "incident": number, "status": status, "kind": kind} | places | facts
+    return (
+        {"key": key, "incident": number, "status": status, "kind": kind, "severity": severity}
+        | places
+        | facts
+        | more
+    )
 
 
 def get(url, **request):

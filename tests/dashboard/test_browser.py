@@ -1,82 +1,83 @@
-"""The page in headless Chromium."""
+"""The live page and the report, in real browsers."""
 
 import json
-import os
 import shutil
+import subprocess
+import time
 
 import numpy as np
 import pytest
 
+from streamrobust.compiler.activity import compiling
 from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.notes import Range, Table
 from streamrobust.dashboard.report import write_report
 from streamrobust.dashboard.server import Server
 from streamrobust_connectors import Progress
+from tests.dashboard.browsers import PROGRAMS, chart, drag, expect, launched, opened, plotted, total, trace
 from tests.dashboard.support import metrics, record, serving, show, wait_until
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
+pytestmark = pytest.mark.slow
 
 SCRIPT, IMAGE = "<script>alert(1)</script>", "<img src=x onerror=alert(2)>"
+EPOCH = 1_700_000_000  # 2023-11-14 22:13:20
+SPIKE, EXACT = 123_456, 95.123456789
 
 
-@pytest.fixture(scope="module")
-def browser():
-    names = filter(None, [os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome"])
-    if not (path := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("no Chromium on PATH or in $CHROMIUM")
-    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=path) as browser:
+@pytest.fixture(scope="module", params=PROGRAMS)
+def browser(request):
+    with launched(request.param) as browser:
         yield browser
 
 
 @pytest.fixture
 def page(browser):
-    """A page that fails its test if it opens a dialog, has an error, or asks for anything from elsewhere."""
-    faults, requests = [], []
-    with browser.new_context(viewport={"width": 1400, "height": 900}, timezone_id="Asia/Tokyo") as context:
-        page = context.new_page()
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: requests.append(request.url))
+    with opened(browser) as page:
         yield page
-        home = page.url.partition("#")[0]
-    assert faults == []
-    assert [url for url in requests if not url.startswith((home, "blob:", "data:"))] == []
 
 
-def total(page, title):
-    return page.locator("#totals > div", has=page.get_by_text(title, exact=True)).locator("b")
+def reported(board, folder):
+    board.end(Progress(rows=int(board.roster.tally["rows"].sum())))
+    write_report(board, path := folder / "report.html")
+    return path.as_uri()
 
 
-def chart(page, name):
-    return page.locator("figure", has=page.get_by_role("heading", name=name, exact=True))
+def timed(incident, times):
+    return incident | {end: round(times[incident[f"{end}_row"]] * 1e6) for end in ("start", "end")}
 
 
-def trace(figure, name):
-    return figure.locator(".js-plotly-plot").evaluate(
-        "(plot, name) => plot.data.find(t => t.name == name)", name
-    )
+def long_run():
+    """300,000 rows of 9 fields, a second apart, with one spike in the last field."""
+    board, rows = Board("test"), 300_000
+    values, scores = np.random.default_rng(0).normal(50, 1, (rows, 9)), np.ones(rows)
+    values[SPIKE, 8], scores[SPIKE], times = EXACT, 40, EPOCH + 0.125 + np.arange(rows)
+    fields = [{"field": f"x{j}", "value": EXACT, "expected": 50.0} for j in (8, 7, 6, 5, 4)]
+    incident = timed(record("", "closed", SPIKE, peak=40.0, severity="critical", fields=fields), times)
+    show(board, values, scores, times=times, shares=np.eye(9)[[8] * rows], incidents=[incident])
+    board.on_progress(Progress(rows=rows))
+    return board
 
 
 def test_a_pipe_shows_live_and_users_text_stays_text(page):
     noise = np.random.default_rng(0).normal
 
     def send(*events):
-        process.stdin.writelines(json.dumps({"pump": key, IMAGE: value}) + "\n" for key, value in events)
+        lines = (json.dumps({"pump": key, IMAGE: value, "note": "ok"}) + "\n" for key, value in events)
+        process.stdin.writelines(lines)
         process.stdin.flush()
 
     with serving("monitor", "-", "--key", "pump", "--rate", 1e-6, "--serve", 0) as (process, url):
         page.goto(url)
         expect(page.locator("#charts-note")).to_have_text("No rows have been scored yet.")
+        expect(page.locator("#status")).to_have_text("Waiting for rows")
         send(*((key, noise(60)) for _ in range(400) for key in ("calm", SCRIPT)))
         wait_until(lambda: metrics(url)["keys"] == 2)
         expect(total(page, "Rows")).to_have_text("800")
-        expect(total(page, "Open incidents")).to_have_text("0")
+        expect(page.locator("#cautions")).to_have_text("Not used (text): note")
 
         send(("calm", 60), (SCRIPT, 9999))
         expect(page.locator(".key .name")).to_have_text([SCRIPT, "calm"])
-        expect(page.locator(".card")).to_contain_text([f"Outlier{SCRIPT}Open{IMAGE} 9,999 ↑ expected"])
+        expect(page.locator(".card")).to_contain_text([f"OutlierOpen{SCRIPT}{IMAGE} 9,999 ↑ expected"])
         page.locator(".key").first.click()
         expect(page.locator("#chosen")).to_have_text(SCRIPT)
         figure = chart(page, IMAGE)
@@ -87,63 +88,184 @@ def test_a_pipe_shows_live_and_users_text_stays_text(page):
     expect(page.locator("#status")).to_have_text("No connection")
 
 
-def test_a_report_needs_no_network_and_fits_any_width(page, tmp_path):
-    board, keys, each = Board(SCRIPT, "pump", live=False), ["calm", f"</script>{SCRIPT}", "long " * 50], 5000
-    values, scores = np.random.default_rng(0).normal(size=(3 * each, 9)), np.ones(3 * each)
-    values[7000, 8], scores[7000] = -1e308, 40
-    times, shares = 1_700_000_000 + 60.0 * np.arange(3 * each), np.eye(9)[[8] * len(values)]
-    moment = round(times[7000] * 1e6)
-    incident = record(keys[1], "closed", 7000, peak=40.0) | {"start": moment, "end": moment}
-    show(board, values, scores, keys=keys, times=times, shares=shares, incidents=[incident])
-    board.end(Progress(rows=3 * each))
-    write_report(board, path := tmp_path / "report.html")
-    page.context.set_offline(True)
-    page.goto(path.as_uri())
+@pytest.mark.parametrize("live", [False, True])
+def test_zooming_ends_at_exact_rows_and_back_undoes_it(page, tmp_path, live):
+    def expect_the_spike():
+        expect(page.locator("#moment")).to_have_text("2023-11-16 08:30:56.125 UTC · row 123,456")
+        expect(page.locator("h3").nth(1)).to_have_text("x8")
+        expect(chart(page, "x8").locator(".readout b")).to_have_text(str(EXACT))
+
+    board = long_run()
+    with Server(board, "127.0.0.1", 0) as server:
+        page.goto(f"{server.url}#span=whole" if live else reported(board, tmp_path))
+        expect(page.locator("#moment")).to_contain_text("480 rows")
+        assert trace(chart(page, "x8"), "alerts")["x"] == ["2023-11-16 08:30:56.125"]
+        expect(page.locator(".reason:visible")).to_have_count(3)
+
+        page.get_by_text("Show 2 more fields").click(force=True)
+        expect_the_spike()
+        expect(page.locator(".reason:visible")).to_have_count(5)
+        assert 60 <= len(trace(chart(page, "x8"), "value")["x"]) <= 66
+        assert page.url.endswith("key=&incident=1" + live * "&span=whole")
+        page.reload()
+        expect_the_spike()
+        page.evaluate("history.back()")
+        expect(page.locator("#moment")).to_contain_text("480 rows")
+
+        drag(page, chart(page, "Score"), 0.38, 0.44)
+        expect(page.locator("#charts-hint")).to_contain_text("Each point stands for 512 rows")
+        address = page.url
+        drag(page, chart(page, "Score"), 0.48, 0.56)
+        expect(page.locator("#moment")).to_contain_text("UTC · row 123,48")
+        page.evaluate("history.back()")
+        expect(page.locator("#moment")).to_contain_text("512 rows")
+        assert page.url == address
+        assert "&from=17001" in address
+
+
+def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
+    board, keys = Board("test", "host,disk"), ["web,a", 'web,"b,c"', "db,a"]
+    times = EPOCH + 60.0 * np.tile(np.arange(20_000), 3)
+    rare = [{"field": "status", "value": None, "expected": None, "category": IMAGE}]
+    outage = record(keys[1], "closed", 30_079, kind="stuck", peak=0.0, severity="critical", start_row=20_000)
+    incidents = [
+        record(keys[0], "closed", 100, peak=99.0, fields=rare),
+        record(keys[0], "closed", 200, number=2, peak=30.0, severity="critical"),
+        outage,
+    ]
+    more = {"key_columns": ("host", "disk"), "every": 60.0}
+    show(
+        board,
+        np.zeros(60_000),
+        keys=keys,
+        times=times,
+        incidents=[timed(it, times) for it in incidents],
+        **more,
+    )
+    silence = record(
+        keys[2], "open", 60_000, kind="missing", severity="critical", fields=[], start_row=59_999
+    )
+    silence["start"] = round(times[-1] * 1e6)
+    show(board, [0], keys=keys[:1], first=60_000, times=times[-1:] + 3 * 3600, incidents=[silence], **more)
+    with Server(board, "127.0.0.1", 0) as server:
+        page.goto(f"{server.url}#span=whole")
+        expect(page.locator(".card:visible")).to_contain_text(
+            ["SilentOpen3 h so farhostdbdiskaSends no rows", "Stuck7 dayshostwebdiskb,c", "Outlier1 min"]
+        )
+        expect(total(page, "Critical, open now")).to_have_text("1")
+        expect(page).to_have_title("(1) test · streamrobust")
+        expect(page.locator("#chosen-facts")).to_contain_text("20,000 intervals of 1 min")
+        page.get_by_text("1 warning").click()
+        expect(page.locator("#warnings .reason")).to_have_text(f"status {IMAGE} is rare")
+        page.locator(".card").first.click()
+        expect(page.locator("#chosen")).to_have_text("hostdbdiska")
+        assert plotted(chart(page, "x0"), "plot.layout.xaxis.range[1]") >= "2023-11-28 22:32"
+        assert plotted(chart(page, "x0"), "plot.layout.shapes.map(shape => shape.name)") == ["critical"]
+
+
+def test_a_report_needs_no_network_fits_any_width_and_says_what_it_leaves_out(page, tmp_path):
+    keys = ["calm", f"</script>{SCRIPT}", "long" * 50 + "-end", *(f"k{i}" for i in range(1097))]
+    board, scores = Board(SCRIPT, "pump"), np.ones(1100 * 40)
+    values = np.random.default_rng(0).normal(size=(len(scores), 9))
+    values[70, 8], scores[70], scores[100] = -1e308, 40, 20
+    incidents = [record(key, "closed", 40 * i + 30, peak=4.0) for i, key in enumerate(keys[:1050])]
+    show(board, values, scores, keys=keys, shares=np.eye(9)[[8] * len(values)], incidents=incidents)
+    page.goto(reported(board, tmp_path))
 
     expect(page.locator("#source")).to_have_text(SCRIPT)
     expect(page.locator("#chosen")).to_have_text(keys[1])
     expect(page.locator("h3")).to_have_text(["Score", "x8", "x0", "x1", "x2", "x3", "x4"])
     expect(chart(page, "x8").locator(".textpoint")).to_have_text("−1e308")
-    expect(page.locator(".card")).to_contain_text("2023-11-19 18:53:20 UTC")
-
-    page.locator(".card").click()
-    expect(page.get_by_text("Reset zoom")).to_be_visible()
-    shown = [x for x in trace(chart(page, "Score"), "score")["x"] if x]
-    assert "2023-11-19 12" < shown[0] < "2023-11-19 18" < "2023-11-19 19" < shown[-1] < "2023-11-20 02"
     page.get_by_text("Show all 9 fields").click()
     expect(page.locator("figure")).to_have_count(10)
+
+    page.get_by_role("searchbox").fill("k1096")
+    expect(page.locator("#keys-note")).to_contain_text("leaves out the 100 calmest keys")
+    page.get_by_role("searchbox").fill("k900")
+    page.locator(".key", has_text="k900").click()
+    page.get_by_role("button", name="This key").click()
+    page.locator("#warnings-title", has_text="1 warning").click()
+    expect(page.locator("#warnings-note")).to_contain_text("1 left out")
+
     page.get_by_role("searchbox").fill("LONG")
-    expect(page.locator(".key")).to_have_count(1)
-    page.locator(".key").click()
+    page.locator(".key", has_text="-end").click()
     expect(page.locator("#chosen")).to_have_text(keys[2])
-    for width in (900, 340):
+    for width in (900, 500):
         page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.locator("#chosen").evaluate("name => name.scrollWidth <= name.clientWidth")
 
 
-def test_links_dragging_and_pausing(page):
+def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
     board = Board("kafka://broker:9092/pumps", "pump")
-    show(board, np.arange(4000), keys=["a", "b&c"], partition=3)
+    show(board, np.arange(4000), keys=["a", "b&c"], partition=3, incidents=[record("a", "open", 5)])
     board.on_progress(Progress(rows=4000, lag=1234))
+    status = page.locator("#status")
     with Server(board, "127.0.0.1", 0) as server:
         page.goto(f"{server.url}#key=3:b%26c")
-        expect(page.locator("#chosen")).to_have_text("b&c")
-        expect(total(page, "Lag")).to_have_text("1,234")
+        expect(page.locator("#chosen")).to_have_text("b&cpartition 3")
         expect(page.locator("#moment")).to_have_text("offset 3,999")
-        page.get_by_role("button", name="Whole run").click()
-        expect(page.locator("#moment")).to_have_text("offsets 3,998 to 3,999 · 2 rows")
+        with compiling("kernel"):
+            expect(status).to_contain_text("Compiling")
+        board.last_row_time = time.time() - 300
+        expect(status).to_contain_text("Stalled for 5")
+        with board.lock:
+            expect(status).to_have_text("No answer")
 
-        box = chart(page, "x0").locator(".nsewdrag").bounding_box()
-        page.mouse.move(box["x"] + box["width"] / 4, box["y"] + 20)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 20, steps=3)
-        page.mouse.up()
+        drag(page, chart(page, "x0"), 0.25, 0.5)
         expect(page.get_by_text("Reset zoom")).to_be_visible()
-        assert trace(chart(page, "Score"), "score")["x"][0] == pytest.approx(2500, abs=15)
-
         page.get_by_role("button", name="Pause").click()
-        board.on_progress(Progress(rows=4000, lag=0))
+        show(board, np.arange(4000), keys=["a", "b&c"], partition=3, first=4000)
+        board.end(Progress(rows=8000))
         page.wait_for_timeout(1300)
         expect(total(page, "Lag")).to_have_text("1,234")
+        page.get_by_role("searchbox").fill("b")
+        expect(total(page, "Rows")).to_have_text("8,000")
+        assert trace(chart(page, "Score"), "score")["x"][:2] == pytest.approx([3624, 3625], abs=4)
         page.get_by_role("button", name="Resume").click()
-        expect(total(page, "Lag")).to_have_text("0")
+        expect(status).to_have_text("Finished")
+
+    show(other := Board("other.csv"), np.zeros(10))
+    with Server(other, *server.server_address):
+        expect(page.locator("#source")).to_have_text("other.csv")
+        expect(page.locator("#moment")).to_have_text("row 9")
+        expect(page.locator(".card")).to_have_count(0)
+        expect(page.get_by_text("Reset zoom")).to_be_hidden()
+
+
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)
+def test_a_touch_reads_a_value(browser, tmp_path):
+    show(board := Board("test"), np.arange(101) + 0.5)
+    with opened(browser, viewport={"width": 340, "height": 700}, has_touch=True, is_mobile=True) as page:
+        page.goto(reported(board, tmp_path))
+        chart(page, "x0").locator(".nsewdrag").tap()
+        expect(chart(page, "x0").locator(".readout b")).to_have_text("50.5")
+        assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_a_printed_report_has_every_chart_card_note_and_figure(page, tmp_path):
+    if not shutil.which("pdftotext"):
+        pytest.skip("no pdftotext on PATH")
+    board, rows = Board("test"), np.arange(6000)
+    values = 1000.0 * np.arange(1, 13) + np.random.default_rng(0).normal(size=(6000, 12))
+    values[5990] += 777  # the chart of each field writes this value at its right edge
+    cards = [
+        record("", "closed", 90 * i + 7, number=i, severity=("warning", "critical")[i % 2])
+        for i in rows[:60].tolist()
+    ]
+    show(board, values.round(), incidents=cards)
+    board.on_summary(["Note: Time ran backwards.", "Fields used: twelve", "Bad row: line 7: too short"])
+    board.ranges = [Range(1000, 2000, "outage"), Range(0, 10, key="another")]
+    board.tables = [Table("Backtest", ["Sensitivity", "Caught"], [["0.5", "3 of 4"]], "By the labels.", 0)]
+    page.goto(reported(board, tmp_path))
+    shapes = plotted(chart(page, "Score"), "plot.layout.shapes.filter(shape => shape.name == 'labelled')")
+    assert [(shape["x0"], shape["x1"]) for shape in shapes] == [pytest.approx((1000, 2000), abs=20)]
+
+    page.pdf(path=tmp_path / "report.pdf")
+    text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "report.pdf", "-"], text=True)
+    wanted = ["Time ran backwards", "twelve", "line 7: too short", "Backtest", "3 of 4", "By the labels"]
+    wanted += [f"Row {card['row']:,} " for card in cards] + [f"x{j} " for j in range(12)]
+    assert [piece for piece in wanted if piece not in text.replace("\n", " ")] == []
+    assert text.count("5,000") >= 13  # a tick of each chart
+    assert all(f"{thousands},77" in text or f"{thousands},78" in text for thousands in range(1, 13))
+    expect(page.locator("figure")).to_have_count(7)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from streamrobust.dashboard import excerpts, views
 from streamrobust.dashboard.board import Board
-from tests.dashboard.support import THRESHOLD, show
+from tests.dashboard.support import THRESHOLD, latest_rows, record, show
 
 
 def dirty(seed, rows, fields):
@@ -28,8 +29,8 @@ def fed(columns, cuts=()):
     return board
 
 
-def buckets(board, key="", recent=False):
-    return board.history.buckets(board.roster.slots[key], recent=recent)
+def buckets(board, key=""):
+    return board.history.buckets(board.roster.slots[key])
 
 
 def lowest(rows):
@@ -53,8 +54,7 @@ def plain_band_low(values, scores):
 
 @pytest.mark.parametrize(("rows", "fields"), [(1, 1), (700, 3), (1025, 8), (5000, 11)])
 @pytest.mark.parametrize("timed", [False, True])
-@pytest.mark.parametrize("recent", [False, True])
-def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, fields, timed, recent):
+def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, fields, timed):
     columns = dirty(rows, rows, fields)
     values, scores, expected, shares = columns.values()
     at, band_low = np.arange(rows), plain_band_low(values, scores)
@@ -62,12 +62,12 @@ def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, field
         at, band_low = 1e9 + 60 * at, expected + 1 - 2 * shares
         columns |= {"times": at, "forecasts": expected + 1, "margins": 2 * shares}
     cuts = sorted(set(np.random.default_rng(0).integers(0, rows, 12).tolist()) - {0})
-    got = buckets(fed(columns, cuts), recent=recent)
+    got = buckets(board := fed(columns, cuts))
 
-    assert got.rows.sum() == (min(rows, 500) if recent else rows)
+    assert got.rows.sum() == rows
     assert len(set(got.rows[:-1])) <= 1
     assert min(rows, 500) <= len(got.rows) <= 1024
-    edges = rows - int(got.rows.sum()) + np.concatenate([[0], got.rows.cumsum()]).astype(int)
+    edges = np.concatenate([[0], got.rows.cumsum()]).astype(int)
     blamed = (scores >= THRESHOLD)[:, None] & (shares >= shares.max(axis=1, keepdims=True) / 2)
     blame = np.where(blamed, scores[:, None], 0)
     for i, own in enumerate(itertools.starmap(slice, itertools.pairwise(edges))):
@@ -80,8 +80,17 @@ def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, field
         for j in np.flatnonzero(got.mark_score[i]):
             row = own.start + blame[own, j].argmax()
             assert_array_equal(
-                [got.mark_value[i, j], got.mark_expected[i, j]], [values[row, j], expected[row, j]]
+                [got.mark_at[i, j], got.mark_value[i, j], got.mark_expected[i, j]],
+                [at[row], values[row, j], expected[row, j]],
             )
+        assert not got.alerts[i] or got.peak_at[i] == at[own][scores[own].argmax()]
+
+    last = latest_rows(board)
+    plain = at, np.arange(rows), scores, values, band_low
+    for kept, column in zip(
+        (*last[:5], last.expected), (*plain, np.where(blamed, expected, np.nan)), strict=True
+    ):
+        assert_allclose(kept, column[-500:], rtol=1e-12)
 
 
 def test_the_band_holds_nearly_all_normal_rows_and_ignores_a_wild_one():
@@ -105,9 +114,14 @@ def test_more_keys_and_fields_cost_detail_but_no_peak():
     assert (got.low[:, 0].min(), got.high[:, 0].max()) == (-1e9, 1e9)
     assert got.mark_value[got.mark_score > 0].tolist() == [1e9, -1e9]
     assert np.isinf(got.low[:, 1:]).all()
+    last = latest_rows(board)
+    assert (last.values[:, 0].tolist(), np.isnan(last.values[:, 1:]).all()) == (
+        values[-len(last.at) :].tolist(),
+        True,
+    )
 
 
-def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_keep_their_latest_rows():
+def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_stay():
     show(Board("compiles"), np.ones(10))
     board, scores = Board("test"), np.ones(20_000)
     tracemalloc.start()
@@ -120,5 +134,42 @@ def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_keep_their_latest_ro
     assert held < 320e6
     assert len(board.roster.slots) == 10_000
     for batch in range(3):
-        assert buckets(board, f"{batch}-4999", recent=True).peak.tolist() == [1, 1, 1, 50 - batch]
+        assert latest_rows(board, f"{batch}-4999").score.tolist() == [1, 1, 1, 50 - batch]
     assert buckets(board, "2-4000").rows.sum() == 4  # in a slot that another key has left
+
+
+def kept_rows(board, number):
+    found = views.detail(board, "", recent=False, incident=number)["excerpts"]
+    assert all(excerpt["fields"][0]["values"] == excerpt["position"] for excerpt in found)
+    return {row for excerpt in found for row in excerpt["position"]}
+
+
+@pytest.mark.parametrize("batch", [1, 7, 100, 4000])
+def test_the_rows_around_an_incidents_start_peak_and_end_are_kept_wherever_batches_are_cut(batch):
+    board, scores = Board("test"), np.ones(4000)
+    spans = {1: (10, 10), 2: (500, 700), 3: (1000, 2500), 4: (3990, 3999)}
+    for start, end in spans.values():
+        scores[start : end + 1] = 5
+    scores[1500], scores[2000] = 8, 9
+    for first in range(0, 4000, batch):
+        last, records = min(first + batch, 4000) - 1, []
+        for number, (start, end) in spans.items():
+            if start <= last and first <= end + 5:
+                status, seen = "closed" if end + 5 <= last else "ongoing", scores[start : min(end, last) + 1]
+                facts = {"start_row": start, "end_row": min(end, last), "alerts": len(seen)}
+                records.append(record("", status, last, number=number, peak=float(seen.max()), **facts))
+        show(board, np.arange(first, last + 1), scores[first : last + 1], first=first, incidents=records)
+    assert kept_rows(board, 1) == set(range(43))
+    assert kept_rows(board, 2) >= set(range(468, 716))
+    assert kept_rows(board, 3) == {*range(968, 1228), *range(1968, 2033), *range(2468, 2533)}
+    assert kept_rows(board, 4) == set(range(3958, 4000))
+
+
+def test_when_room_runs_out_the_worst_incidents_keep_their_rows(monkeypatch):
+    monkeypatch.setattr(excerpts, "EXCERPT_BYTES", 20 * 65 * 56)
+    board = Board("test")
+    for i in range(100):
+        incident = record("", "closed", 100 * i + 50, number=i, peak=50.0 if i == 3 else 5.0)
+        show(board, 100 * i + np.arange(100), first=100 * i, incidents=[incident])
+    kept = [i for i in range(100) if kept_rows(board, i)]
+    assert (15 <= len(kept) <= 20, kept[0], kept[-1]) == (True, 3, 99)

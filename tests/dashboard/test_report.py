@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrobust.dashboard.board import Board
 from streamrobust.dashboard.report import write_report
-from tests.dashboard.support import show
+from tests.dashboard.support import record, show
 
 
 def unpacked(path, name):
@@ -18,7 +18,7 @@ def unpacked(path, name):
 
 
 def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
-    board, rng, size = Board("test", live=False), np.random.default_rng(0), 500_000
+    board, rng, size = Board("test"), np.random.default_rng(0), 500_000
     noise, chance = rng.normal(size=(size, 2)), rng.exponential(0.43, size)
     spikes = {batch * size + 1234 * batch: (-1) ** batch * (100.0 + batch) for batch in range(1, 20)}
     for first in range(0, 20 * size, size):
@@ -31,16 +31,17 @@ def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
 
     assert path.stat().st_size < 2.5e6
     detail = unpacked(path, "key-0")
-    field, buckets = detail["fields"][0], detail["buckets"]
+    field, buckets = detail["whole"]["fields"][0], detail["whole"]
     assert sum(buckets["rows"]) == 10_000_000
     for row, value in spikes.items():
         i = int(np.searchsorted(buckets["end"], row))
         assert (field["high" if value > 0 else "low"][i], buckets["peak"][i]) == (value, 30)
-        assert field["marks"]["value"][field["marks"]["bucket"].index(i)] == value
+        mark = field["marks"]["bucket"].index(i)
+        assert (field["marks"]["value"][mark], field["marks"]["at"][mark]) == (value, row)
 
 
 def test_with_many_keys_the_worst_get_the_charts(tmp_path):
-    board, scores = Board("test", "key", live=False), np.ones(1200 * 250)
+    board, scores = Board("test", "key"), np.ones(1200 * 250)
     scores[-1] = 50
     values = np.random.default_rng(0).normal(size=(len(scores), 5))
     show(board, values, scores, keys=[f"k{i}" for i in range(1200)])
@@ -51,3 +52,15 @@ def test_with_many_keys_the_worst_get_the_charts(tmp_path):
     assert (len(overview["keys"]), overview["matches"]) == (1000, 1200)
     assert unpacked(path, overview["keys"][0]["block"])["key"] == "k1199"
     assert "block" not in overview["keys"][-1]
+
+
+def test_the_worst_incidents_get_their_rows_within_the_same_size(tmp_path):
+    board, values = Board("test"), np.random.default_rng(0).normal(size=(60_000, 20))
+    incidents = [record("", "closed", 200 * i + 50, number=i, peak=5.0 + i) for i in range(300)]
+    show(board, values, incidents=incidents)
+    write_report(board, path := tmp_path / "report.html")
+
+    assert path.stat().st_size < 4e6
+    listed = sorted(unpacked(path, "overview")["incidents"], key=lambda incident: -incident["weight"])
+    assert ["block" in incident for incident in (listed[0], listed[40], listed[-1])] == [True, True, False]
+    assert unpacked(path, listed[0]["block"])["fields"][7]["values"] == values[59_818:59_883, 7].tolist()

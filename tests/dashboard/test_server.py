@@ -36,12 +36,15 @@ def test_it_answers_before_the_first_row(server):
 
 def test_metrics_count_this_process_alone(board, server):
     incidents = [record("a", "open", 0), record("a", "closed", 1), record("b", "open", 2, kind="stuck")]
+    incidents[2]["severity"] = "critical"
     show(board, np.zeros(4), [9, 1, 3, 2.99], keys="ab", incidents=incidents)
     earlier = {"resumed": 100, "resumed_rejected": 5}
     board.on_progress(Progress(rows=106, rejected=7, lag=42, checkpoint_time=time.time() - 1000, **earlier))
     samples = metrics(server.url)
     assert 1000 <= samples.pop("checkpoint_age_seconds") < 1100
     assert samples.pop("last_event_age_seconds") < 100
+    assert 1000 <= time.time() - samples.pop("checkpoint_timestamp_seconds") < 1100
+    assert 0 <= time.time() - samples.pop("last_event_timestamp_seconds") < 100
     assert {name: value for name, value in samples.items() if value} == {
         "events_total": 6,
         "dead_letters_total": 2,
@@ -50,6 +53,8 @@ def test_metrics_count_this_process_alone(board, server):
         "incidents_opened_total": 2,
         'incidents_closed_total{kind="outlier"}': 1,
         'incidents_open{kind="stuck"}': 1,
+        "critical_incidents_total": 1,
+        "critical_incidents_open": 1,
         "keys": 2,
         "lag_events": 42,
     }

@@ -1,109 +1,159 @@
-// What the reader has chosen, and the loop that keeps the page up to date.
+// What the reader has chosen, which the address holds, and the loop that keeps the page up to date.
 
 const POLL_MS = 1000;
 const DWELL_MS = 10_000; // until a key is chosen, the page follows the worst, and stays on each this long
+const LATE_MS = 5000; // for an answer, after which the page no longer passes for live
+const QUIET_SECONDS = 10;
 const IDLE_SECONDS = 60;
+const CHOICES = ["key", "incident", "from", "to", "span"];
+const UNZOOMED = { incident: null, from: null, to: null };
+
+function inAddress() {
+  const address = new URLSearchParams(location.hash.slice(1));
+  const choice = Object.fromEntries(CHOICES.map((name) => [name, address.get(name)]));
+  const [from, to] = [choice.from, choice.to].map(parseFloat);
+  return { ...choice, ...(from < to && isFinite(to - from) ? { from, to } : { from: null, to: null }) };
+}
+
+function addressOf(changes) {
+  const choice = Object.entries({ ...inAddress(), ...changes });
+  return `#${new URLSearchParams(choice.filter(([, value]) => value !== null))}`;
+}
 
 class App {
-  #key = keyInAddress();
-  #span = null; // until it is chosen, the latest rows of a running stream and the whole of one that has ended
   #scope = "all";
-  #focused = null;
   #followed = { id: null, since: -Infinity };
+  #held = { id: null, excerpts: [] }; // the rows that were zoomed into, which the server may since have let go
   #paused = false;
   #pressed = false;
   #requests = 0;
   #counts = []; // recent [time, rows], for the pace
   #view = null;
+  #choice = null; // that the view was made for
 
   constructor(source) {
     this.source = source;
-    this.charts = new Charts();
+    this.charts = new Charts((range) => this.#zoom(range));
     byId("search").oninput = () => this.refresh();
     byId("pause").onclick = () => this.#pause(!this.#paused);
-    byId("spans").onclick = ({ target }) => target.value && this.#chooseSpan(target.value);
+    byId("unzoom").onclick = () => this.#go(UNZOOMED);
+    byId("spans").onclick = ({ target }) => target.value && this.#go({ ...UNZOOMED, span: target.value });
     byId("scopes").onclick = ({ target }) => target.value && this.#chooseScope(target.value);
-    byId("charts").onpointerdown = () => {
-      this.#pressed = true; // a redraw would break off the drag
-      this.#key = this.#view.detail.id;
-    };
+    byId("charts").onpointerdown = () => (this.#pressed = true); // a redraw would break off the drag
     for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => (this.#pressed = false));
-    onhashchange = () => this.#choose(keyInAddress());
+    onhashchange = () => this.refresh();
+    onbeforeprint = () => this.#print(true);
+    onafterprint = () => this.#print(false);
   }
 
   async run() {
     await this.refresh();
     while (this.source.isLive) {
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-      if (!this.#paused && !this.#pressed && !document.hidden) await this.refresh();
+      if (!this.#paused && !this.#pressed && !document.hidden && !this.charts.printing) await this.refresh();
     }
   }
 
   async refresh() {
-    const request = ++this.#requests;
+    const [request, choice] = [++this.#requests, inAddress()];
     const dwells = performance.now() < this.#followed.since + DWELL_MS || byId("charts").matches(":hover");
-    const key = this.#key ?? (dwells ? this.#followed.id : null);
+    const key = choice.key ?? (dwells ? this.#followed.id : null);
+    const late = setTimeout(() => request === this.#requests && showStatus("warn", "No answer"), LATE_MS);
     const view = await this.source
-      .view({ key, span: this.#span, search: byId("search").value.trim() })
+      .view({ ...choice, key, search: byId("search").value.trim() })
       .catch(() => null);
+    clearTimeout(late);
     if (request !== this.#requests) return;
     if (!view) return showStatus("bad", "No connection");
+    if (this.#view && view.summary.started !== this.#view.summary.started) return this.#startAfresh();
     if (key === null && view.detail) this.#followed = { id: view.detail.id, since: performance.now() };
     this.#counts = [...this.#counts.slice(-5), [view.summary.now, view.summary.rows]];
-    this.#view = view;
+    [this.#view, this.#choice] = [view, choice];
     this.#render();
   }
 
+  /** Another run has taken the port. Its keys, rows and incidents may have nothing to do with the last one's. */
+  #startAfresh() {
+    history.replaceState(null, "", "#");
+    location.reload();
+  }
+
   #render() {
-    const view = this.#view;
+    const [view, choice] = [this.#view, this.#choice];
     const { summary, detail } = view;
     const hasKeys = Boolean(summary.key) || summary.keys > 1;
-    const incidents = this.#scope === "key" ? (detail?.incidents ?? []) : view.incidents;
-    document.title = `${summary.open ? `(${summary.open}) ` : ""}${summary.source} · streamrobust`;
+    const alarms = summary.critical_open ? `(${summary.critical_open}) ` : "";
+    document.title = `${alarms}${summary.source} · streamrobust`;
     byId("source").textContent = summary.source;
-    byId("pause").hidden = !this.source.isLive || summary.status !== "running";
+    byId("pause").hidden = !this.#paused && (!this.source.isLive || summary.status !== "running");
     byId("keys-panel").hidden = byId("scopes").hidden = !hasKeys;
     byId("spans").hidden = !this.source.isLive || !detail;
-    showSwitch("spans", view.recent ? "recent" : "whole");
+    showSwitch("spans", detail?.whole ? "whole" : "recent");
     showSwitch("scopes", this.#scope);
     showStatus(...this.#status(summary));
     showTotals(summary, this.#pace());
-    showKeys(view, detail?.id ?? this.#key, (id) => this.#choose(id));
-    showIncidents(incidents, view, this.#focused, (incident) => this.#focus(incident));
-    byId("incidents-note").textContent = this.#incidentsNote(incidents.length, summary);
-    byId("chosen").textContent = detail ? keyText(detail.key) : (this.#key ?? "");
-    byId("chosen-facts").textContent = detail ? keyFacts(detail, view.recent) : "";
-    byId("charts-note").textContent = detail
+    showNotes(view);
+    showKeys(view, detail?.id ?? choice.key, (key) => this.#go({ ...UNZOOMED, key }));
+    const incident = detail?.incidents.findLast((each) => String(each.incident) === choice.incident);
+    const focus = ({ id, incident }) => this.#go({ ...UNZOOMED, key: id, incident });
+    showIncidents(...this.#incidents(), view, incident && incidentId(incident), focus);
+    this.#showKey(incident);
+  }
+
+  #showKey(incident) {
+    const [{ summary, detail }, choice] = [this.#view, this.#choice];
+    const zoom = choice.from === null ? null : [choice.from, choice.to];
+    const held = zoom && this.#held.id === detail?.id ? this.#held.excerpts : [];
+    const drawn =
+      detail && chooseTrace({ ...detail, excerpts: [...held, ...detail.excerpts] }, zoom, incident);
+    byId("chosen").replaceChildren(detail ? keyName(detail) : (choice.key ?? ""));
+    byId("chosen-facts").textContent = detail ? keyFacts(detail, summary) : "";
+    byId("unzoom").hidden = !zoom && choice.incident === null;
+    byId("charts-note").textContent = drawn
       ? ""
       : summary.keys
         ? this.source.noCharts
         : "No rows have been scored yet.";
-    this.charts.show(detail, summary);
+    byId("charts-hint").textContent = [
+      drawn && choice.incident !== null && !incident && `Incident ${choice.incident} is no longer kept.`,
+      detail?.strays && "Rows with times far from all the others are drawn where they came.",
+      drawn &&
+        (zoom || incident) &&
+        Math.max(...drawn.trace.rows) > 1 &&
+        `Each point stands for ${whole(Math.max(...drawn.trace.rows))} rows. Single rows are kept around the start, peak and end of the worst incidents.`,
+    ]
+      .filter(Boolean)
+      .join(" ");
+    this.charts.show(drawn && { ...drawn, detail, summary, incident });
   }
 
-  #status({ status, now, last_row_time: last, started }) {
-    if (!this.source.isLive)
-      return [
-        "calm",
-        `Report of ${timeText(now).slice(0, 16)} UTC${status === "stopped" ? ", stopped early" : ""}`,
-      ];
-    if (status !== "running") return ["calm", status === "stopped" ? "Stopped" : "Finished"];
+  #incidents() {
+    const { incidents, summary, detail } = this.#view;
+    if (this.#scope === "all")
+      return [incidents, { all: summary.open + summary.closed, critical: summary.critical }];
+    const own = detail?.incidents ?? [];
+    const critical = detail?.critical_count ?? own.filter((incident) => incident.critical).length;
+    return [own, { all: detail?.incident_count ?? own.length, critical }];
+  }
+
+  #status({ status, compiling, now, last_row_time: last, lag }) {
+    if (!this.source.isLive) {
+      const stopped = status === "stopped" ? ", stopped early" : "";
+      return ["calm", `Report of ${timeText(now).slice(0, 16)} UTC${stopped}`];
+    }
     if (this.#paused) return ["calm", "Paused"];
-    const idle = now - (last ?? started);
-    return idle < IDLE_SECONDS ? ["good", "Live"] : ["stuck", `No rows for ${duration(idle)}`];
+    if (status !== "running") return ["calm", status === "stopped" ? "Stopped" : "Finished"];
+    if (compiling) return ["warn", "Compiling, the first time only"];
+    if (last === null) return ["calm", "Waiting for rows"];
+    if (now - last < QUIET_SECONDS) return ["good", "Live"];
+    const idle = duration(Math.round(now - last));
+    if (lag) return ["bad", `Stalled for ${idle}`];
+    return [now - last < IDLE_SECONDS ? "calm" : "warn", `No rows for ${idle}`];
   }
 
   #pace() {
     const [[then, before], [now, rows]] = [this.#counts[0], this.#counts.at(-1)];
     return now - then > 0.5 && rows >= before ? (rows - before) / (now - then) : null;
-  }
-
-  #incidentsNote(listed, { open, closed }) {
-    if (!listed) return "No incidents.";
-    const all = open + closed;
-    return this.#scope === "all" && listed < all
-      ? `These are the worst and the latest of ${whole(all)}.`
-      : "";
   }
 
   #pause(paused) {
@@ -112,46 +162,40 @@ class App {
     this.#render();
   }
 
-  #choose(id) {
-    [this.#key, this.#focused, this.charts.zoom] = [id, null, null];
-    history.replaceState(null, "", id === null ? "#" : `#${new URLSearchParams({ key: id })}`);
-    return this.refresh();
+  #go(changes) {
+    if (addressOf(changes) !== addressOf({})) history.pushState(null, "", addressOf(changes));
+    this.refresh();
   }
 
-  #chooseSpan(span) {
-    [this.#span, this.#focused, this.charts.zoom] = [span, null, null];
-    return this.refresh();
+  #zoom([from, to]) {
+    const { id, excerpts, whole } = this.#view.detail;
+    if (!whole) this.#held = { id, excerpts };
+    this.#go({ key: id, from, to });
   }
 
   #chooseScope(scope) {
     this.#scope = scope;
-    this.#key ??= this.#view.detail?.id ?? null;
+    history.replaceState(null, "", addressOf({ key: inAddress().key ?? this.#view.detail?.id ?? null }));
     this.#render();
   }
 
-  async #focus(incident) {
-    await this.#choose(incident.id);
-    const { detail, summary } = this.#view;
-    if (detail?.recent && extentOf(incident, summary.timed)[0] < detail.buckets.start[0])
-      await this.#chooseSpan("whole");
-    this.#focused = incidentId(incident);
-    this.#render();
-    this.charts.focus(incident);
-    byId("charts-panel").scrollIntoView({ block: "nearest", behavior: "smooth" });
+  /** Lay the page out for paper, with everything unfolded and every chart drawn. */
+  #print(printing) {
+    if (printing === this.charts.printing) return;
+    for (const fold of document.querySelectorAll("details"))
+      [fold.wasOpen, fold.open] = [fold.open, printing || fold.wasOpen];
+    document.documentElement.classList.toggle("printing", printing);
+    this.charts.printing = printing;
+    this.charts.redraw();
   }
 }
 
-function keyInAddress() {
-  return new URLSearchParams(location.hash.slice(1)).get("key");
-}
-
-function keyFacts({ partition, rows, alerts, peak, recent }, wantsRecent) {
+function keyFacts({ rows, alerts, peak, moved }, { every }) {
   return [
-    partition !== null && `Partition ${partition}`,
-    plural(rows, "row"),
-    plural(alerts, "alert"),
+    moved && "Moved to another worker",
+    rows !== undefined && (every ? `${plural(rows, "interval")} of ${duration(every)}` : plural(rows, "row")),
+    alerts !== undefined && plural(alerts, "alert"),
     alerts && `peak score ${scoreText(peak)}`,
-    wantsRecent && !recent && "whole run: latest rows are kept for the keys in most trouble",
   ]
     .filter(Boolean)
     .join(" · ");

@@ -1,4 +1,4 @@
-// The horizontal axis that a key's charts share: its buckets, and its incidents as shaded stretches.
+// The horizontal axis that a key's charts share: its buckets, and its incidents and labelled ranges as shading.
 
 const MARGIN = { l: 58, r: 22, t: 7, b: 24 };
 const GAP = 5; // usual steps between two points, past which the line breaks
@@ -12,35 +12,21 @@ const TIME_TICKS = [
 ];
 
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const ascending = (values) => Float64Array.from(values.filter((value) => value !== null)).sort();
-const quantile = (sorted, share) => sorted[Math.round(share * (sorted.length - 1))];
 
 class Axis {
-  constructor(detail, summary, zoom) {
-    const { start, end } = detail.buckets;
-    Object.assign(this, {
-      detail,
-      buckets: detail.buckets,
-      timed: summary.timed,
-      threshold: summary.threshold,
-    });
-    this.x = start.map((first, i) => (first + end[i]) / 2);
-    this.step = this.usualStep([...this.x.keys()]) || 1;
-    this.range = zoom ?? [start[0] - this.step, Math.max(end.at(-1), start.at(-1)) + this.step];
-    const [from, to] = [this.range[0] - this.step, this.range[1] + this.step];
-    this.inView = [...this.x.keys()].filter((i) => from <= this.x[i] && this.x[i] <= to);
+  constructor({ trace, range, detail, summary, incident }) {
+    Object.assign(this, { buckets: trace, x: trace.at, range, detail, incident });
+    Object.assign(this, { timed: summary.timed, threshold: summary.threshold });
+    const step = usualStep(this.x) || 1;
+    this.inView = [...this.x.keys()].filter(
+      (i) => range[0] - step <= this.x[i] && this.x[i] <= range[1] + step,
+    );
     this.labels = this.x.map((x) => this.label(x));
   }
 
   label = (x) => (this.timed ? isoTime(x) : x);
   at = (indices) => indices.map((i) => (i === null ? null : this.labels[i]));
   share = (i) => clamp((this.x[i] - this.range[0]) / (this.range[1] - this.range[0]), 0, 1);
-
-  usualStep(indices) {
-    const steps = indices.slice(1).map((i, n) => this.x[i] - this.x[indices[n]]);
-    return quantile(ascending(steps.filter((step) => step > 0)), 0.75);
-  }
 
   nearest(share) {
     const distances = this.x.map((x) =>
@@ -49,18 +35,33 @@ class Axis {
     return distances.lastIndexOf(Math.min(...distances));
   }
 
+  /** The bucket to read while nothing is pointed at: the chosen incident's peak, or else the last. */
+  resting() {
+    const { incident, buckets } = this;
+    const isOwn = (i) => incident && buckets.start[i] <= incident.end && incident.start <= buckets.end[i];
+    const own = this.inView.filter(isOwn);
+    if (own.length) return own.reduce((best, i) => (buckets.peak[i] > buckets.peak[best] ? i : best));
+    return this.nearest(incident ? (incident.start - this.range[0]) / (this.range[1] - this.range[0]) : 1);
+  }
+
   describe(i) {
-    const { start, end, rows } = this.buckets;
-    return (
-      placeText(this.timed, this.detail.partition, start[i], end[i]) +
-      (rows[i] > 1 ? ` · ${whole(rows[i])} rows` : "")
-    );
+    const { start, end, rows, position } = this.buckets;
+    const place = (timed, from, to) => placeText(timed, this.detail.partition, from, to);
+    const labels = this.detail.ranges.filter((range) => range.start <= end[i] && start[i] <= range.end);
+    return [
+      place(this.timed, start[i], end[i]),
+      rows[i] > 1 && `${whole(rows[i])} rows`,
+      this.timed && position && place(false, position[i], position[i]),
+      ...labels.map(({ label }) => (label ? `labelled: ${label}` : "labelled")),
+    ]
+      .filter(Boolean)
+      .join(" · ");
   }
 
   /** Split the buckets in view that have a value into runs with no long gap. */
   runs(values) {
     const present = this.inView.filter((i) => values[i] !== null);
-    const longest = GAP * this.usualStep(present);
+    const longest = GAP * usualStep(present.map((i) => this.x[i]));
     const runs = [];
     present.forEach((i, n) => {
       if (!n || this.x[i] - this.x[present[n - 1]] > longest) runs.push([]);
@@ -90,27 +91,24 @@ class Axis {
     return { x: this.at(indices), y, mode: "lines", fill: "toself", ...style };
   }
 
-  /** Shade incidents. A lone weak alert has its dot, and shading it too would bury the others. */
+  /** Shade incidents, and underline labelled ranges. A brief warning has its dots, and no more unless chosen. */
   shades(concerns) {
+    const notable = (it) => it.critical || it.open || it.alerts >= 3 || !it.alerts || it === this.incident;
+    const incidents = this.detail.incidents.filter((it) => notable(it) && concerns(it));
+    return [
+      ...incidents.flatMap(({ start, end, open, critical }) =>
+        this.#shade(start, open ? Infinity : end, critical ? "critical" : "warning", 1),
+      ),
+      ...this.detail.ranges.flatMap(({ start, end }) => this.#shade(start, end, "labelled", 0.06)),
+    ];
+  }
+
+  #shade(start, end, name, y1) {
+    if (start > this.range[1] || end < this.range[0]) return [];
     const least = (this.range[1] - this.range[0]) / 400;
-    const notable = (incident) =>
-      incident.open || incident.alerts >= 3 || incident.severity >= 2 * this.threshold;
-    return this.detail.incidents
-      .filter((incident) => notable(incident) && concerns(incident))
-      .map((incident) => extentOf(incident, this.timed))
-      .filter(([start, end]) => start <= this.range[1] && end >= this.range[0])
-      .map(([start, end]) => [start - least, end + least].map((x) => this.label(clamp(x, ...this.range))))
-      .map(([x0, x1]) => ({
-        type: "rect",
-        x0,
-        x1,
-        y0: 0,
-        y1: 1,
-        yref: "paper",
-        layer: "below",
-        fillcolor: colour("incident"),
-        line: { width: 0 },
-      }));
+    const [x0, x1] = [start - least, end + least].map((x) => this.label(clamp(x, ...this.range)));
+    const style = { type: "rect", layer: "below", fillcolor: colour(name), line: { width: 0 } };
+    return [{ name, x0, x1, y0: 0, y1, yref: "paper", ...style }];
   }
 
   layout(width, height, yaxis, shapes) {

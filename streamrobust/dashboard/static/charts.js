@@ -9,17 +9,18 @@ const PLOT_CONFIG = {
 };
 
 class Charts {
-  zoom = null; // [from, to] on the axis
-  #id = null;
+  printing = false;
+  pointer = null; // how far along the axis, from 0 to 1
+  #subject = null; // the key and the incident
   #figures = [];
-  #order = null; // of the fields; it holds still while one key is shown
+  #order = null; // of the fields; it holds still while the subject does
   #showsAll = false;
   #visible = new Set();
   #watcher = new IntersectionObserver((changes) => this.#reveal(changes), { rootMargin: "200px" });
   #shown = null;
 
-  constructor() {
-    byId("unzoom").onclick = () => this.zoomTo(null);
+  constructor(onZoom) {
+    this.onZoom = onZoom;
     byId("more-fields").onclick = () => {
       this.#showsAll = true;
       this.redraw();
@@ -28,59 +29,50 @@ class Charts {
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.redraw();
   }
 
-  show(detail, summary) {
-    const isSameTrace = detail?.id === this.#id && detail?.recent && this.#shown?.detail.recent;
-    if (isSameTrace && this.zoom?.[0] < detail.buckets.start[0]) return; // the zoomed rows would slide away
-    if (detail?.id !== this.#id) [this.#id, this.#order, this.#showsAll] = [detail?.id, null, false];
-    this.#shown = detail?.buckets.rows.length ? { detail, summary } : null;
+  show(shown) {
+    const subject = JSON.stringify([shown?.detail.id, shown?.incident?.incident]);
+    const isNew = subject !== this.#subject;
+    if (isNew) [this.#subject, this.#order, this.#showsAll, this.pointer] = [subject, null, false, null];
+    this.#shown = shown;
     this.redraw();
-  }
-
-  zoomTo(range) {
-    this.zoom = range;
-    this.redraw();
-  }
-
-  /** Zoom to an incident, with as much again on each side, and bring its fields to the top. */
-  focus(incident) {
-    if (!this.#shown) return;
-    const { detail, summary } = this.#shown;
-    const axis = new Axis(detail, summary, null);
-    const [start, end] = extentOf(incident, summary.timed).map((x) => clamp(x, ...axis.range));
-    const margin = Math.max(end - start, 40 * axis.step);
-    const blamed = (j) => incident.fields.some((item) => item.field === detail.fields[j].name);
-    if (detail.fields.length > FIELDS_AT_FIRST) this.#order.sort((a, b) => blamed(b) - blamed(a));
-    this.zoomTo([start - margin, end + margin].map((x) => clamp(x, ...axis.range)));
+    if (isNew && shown?.incident) {
+      byId("charts").parentNode.scrollTop = 0;
+      byId("chosen").scrollIntoView({ block: "nearest" });
+    }
   }
 
   redraw() {
     const fields = this.#shown ? this.#fieldsInOrder() : [];
+    const most = Math.max(FIELDS_AT_FIRST, this.#shown?.incident?.fields.length ?? 0);
     const count = !this.#shown
       ? 0
-      : 1 + (this.#showsAll ? fields.length : Math.min(fields.length, FIELDS_AT_FIRST));
+      : 1 + (this.#showsAll || this.printing ? fields : fields.slice(0, most)).length;
     while (this.#figures.length > count) this.#remove(this.#figures.pop());
     while (this.#figures.length < count) this.#figures.push(this.#add());
     byId("legend").hidden = !count;
-    byId("unzoom").hidden = !count || !this.zoom;
     byId("more-fields").hidden = !count || count > fields.length;
     byId("more-fields").textContent = `Show all ${fields.length} fields`;
     if (!count) return;
-    this.axis = new Axis(this.#shown.detail, this.#shown.summary, this.zoom);
+    byId("labelled").hidden = !this.#shown.detail.ranges.length;
+    this.axis = new Axis(this.#shown);
     this.#figures.forEach((figure, i) => {
       figure.chart = i ? new FieldChart(this.axis, fields[i - 1]) : new ScoreChart(this.axis);
       figure.title.replaceChildren(quoted(figure.chart.name));
       figure.stale = true;
-      if (this.#visible.has(figure.node)) this.#draw(figure);
     });
     this.#readOut();
+    this.#reveal([]);
   }
 
+  /** The chosen incident's fields come first. Then, if not all are shown, those with the strongest alerts. */
   #fieldsInOrder() {
-    const { fields } = this.#shown.detail;
+    const { trace, summary, incident } = this.#shown;
+    const fields = trace.fields.map((field, j) => ({ ...field, name: summary.fields[j] }));
     if (this.#order?.length !== fields.length) {
-      const blame = fields.map((field) => Math.max(0, ...field.marks.score));
-      this.#order = [...fields.keys()];
-      if (fields.length > FIELDS_AT_FIRST) this.#order.sort((a, b) => blame[b] - blame[a]);
+      const named = (incident?.fields ?? []).map((item) => item.field).reverse();
+      const blame = (j) => (fields.length > FIELDS_AT_FIRST ? Math.max(0, ...fields[j].marks.score) : 0);
+      const place = (j) => named.indexOf(fields[j].name);
+      this.#order = [...fields.keys()].sort((a, b) => place(b) - place(a) || blame(b) - blame(a));
     }
     return this.#order.map((j) => fields[j]);
   }
@@ -93,9 +85,9 @@ class Charts {
       element("figcaption", "", title, readout),
       element("div", "frame", plot),
     );
-    plot.onpointermove = (event) =>
+    plot.onpointerdown = plot.onpointermove = (event) =>
       this.#point(event.clientX - plot.getBoundingClientRect().left, plot.clientWidth);
-    plot.onpointerleave = () => this.#point(null);
+    plot.onpointerleave = ({ pointerType }) => pointerType === "touch" || this.#point(null);
     byId("charts").append(node);
     this.#watcher.observe(node);
     return { node, title, readout, plot };
@@ -113,7 +105,7 @@ class Charts {
     for (const { target, isIntersecting } of changes)
       this.#visible[isIntersecting ? "add" : "delete"](target);
     for (const figure of this.#figures)
-      if (figure.stale && this.#visible.has(figure.node)) this.#draw(figure);
+      if (figure.stale && (this.printing || this.#visible.has(figure.node))) this.#draw(figure);
   }
 
   #draw(figure) {
@@ -133,19 +125,19 @@ class Charts {
 
   #dragged(change) {
     const range = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
-    if (range[0] !== undefined) this.zoomTo(this.axis.timed ? range.map(secondsOf) : range);
+    if (range[0] !== undefined) this.onZoom(this.axis.timed ? range.map(secondsOf) : range);
   }
 
   #point(left, width) {
     this.pointer = left === null ? null : clamp((left - MARGIN.l) / (width - MARGIN.l - MARGIN.r), 0, 1);
-    byId("charts").classList.toggle("pointing", left !== null);
     this.#readOut();
   }
 
-  /** Put the numbers of the bucket under the pointer, or else of the last one, above every chart. */
+  /** Put the numbers of the bucket under the pointer above every chart. */
   #readOut() {
     const { axis } = this;
-    const i = axis.nearest(this.pointer ?? 1);
+    const i = this.pointer === null ? axis.resting() : axis.nearest(this.pointer);
+    byId("charts").classList.toggle("pointing", this.pointer !== null || Boolean(axis.incident));
     byId("moment").textContent = axis.describe(i);
     byId("charts").style.setProperty("--cursor", axis.share(i));
     for (const { chart, readout } of this.#figures) {

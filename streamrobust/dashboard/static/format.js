@@ -15,6 +15,7 @@ const quoted = (text) => element("bdi", "", text);
 
 const whole = (value) => Math.round(value).toLocaleString("en-US");
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const scoreText = (score) => (score < 100 ? score.toFixed(1) : number(score, 3));
 
 function number(value, digits = 4) {
@@ -30,6 +31,9 @@ function number(value, digits = 4) {
   return text.replace("-", "−");
 }
 
+/** A value with all its digits. */
+const exact = (value) => number(value, value.toExponential().replace(/^-|\.|e.*/g, "").length);
+
 /** How many digits it takes to tell two numbers apart, and one more. */
 function digitsBetween(a, b) {
   let digits = 3;
@@ -43,12 +47,25 @@ function duration(seconds) {
     [3600, "h"],
     [60, "min"],
   ];
-  const [size, name] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  const [size, name] = units.find(([size]) => seconds >= 2 * size || (seconds === size && size < 86400)) ?? [
+    1,
+    "s",
+  ];
   return `${number(Math.max(seconds, 0) / size, 2)} ${name}`;
 }
 
 const isoTime = (seconds) => new Date(seconds * 1000).toISOString().replace("T", " ").replace("Z", "");
-const timeText = (seconds) => isoTime(seconds).slice(0, -4).replace(/:00$/, "");
+
+/** A time to the microsecond, without the zeros at its end. */
+function timeText(seconds) {
+  const micros = Math.round(seconds * 1e6);
+  const floor = Math.floor(micros / 1e6);
+  const fraction = ((micros - floor * 1e6) / 1e6)
+    .toFixed(6)
+    .slice(1)
+    .replace(/\.?0+$/, "");
+  return (isoTime(floor).slice(0, -4) + fraction).replace(/:00$/, "");
+}
 
 /** The inverse of `isoTime`, for the times of a zoomed axis, which may be cut short. */
 function secondsOf(text) {
@@ -65,12 +82,4 @@ function placeText(timed, partition, start, end) {
   }
   const unit = partition === null ? "row" : "offset";
   return start === end ? `${unit} ${whole(start)}` : `${unit}s ${whole(start)} to ${whole(end)}`;
-}
-
-/** Where an incident lies on the axis. The end of one that is open is Infinity. */
-function extentOf(incident, timed) {
-  const [start, end] = timed
-    ? [incident.start / 1e6, incident.end / 1e6]
-    : [incident.start_row, incident.end_row];
-  return [start, incident.open ? Infinity : end];
 }

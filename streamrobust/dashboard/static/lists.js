@@ -1,21 +1,13 @@
-// The totals, the keys and the incidents.
+// The totals and the keys.
 
-const FIELDS_TOLD = 3;
-const KINDS = {
-  outlier: { tone: "outlier", title: "Outlier" },
-  "change of regime": { tone: "regime", title: "Change of regime", short: "Regime" },
-  stuck: { tone: "stuck", title: "Stuck" },
-  missing: { tone: "missing", title: "Missing" },
-};
-
-const keyText = (key) => key || "All rows";
-const incidentId = (incident) => JSON.stringify([incident.id, incident.incident]);
-
-function keyName({ key, partition }) {
+/** A key of several columns has each value under its column's name. */
+function keyName({ key, labels, partition }) {
+  const part = ([column, value]) =>
+    element("span", "label", element("small", "", quoted(column)), quoted(value));
   return element(
     "span",
     "name",
-    quoted(keyText(key)),
+    ...(labels ? labels.map(part) : [element("span", "label", quoted(key || "All rows"))]),
     partition !== null && element("small", "", `partition ${partition}`),
   );
 }
@@ -39,12 +31,19 @@ function fillList(list, items, identify, fill) {
 
 function showTotals(summary, pace) {
   const { rows, alerts, rejected, lag, share, checkpoint_time: saved, now } = summary;
+  const { open, closed, critical_open: critical, partitions } = summary;
   const running = summary.status === "running";
+  const when = running ? "now" : "at the end";
   const percent = (part) => (rows && part ? `${number((100 * part) / rows, 2)}% of rows` : "");
   const resumed = summary.resumed ? `after ${whole(summary.resumed)}` : "";
   const totals = [
-    ["Open incidents", whole(summary.open), `${whole(summary.closed)} closed`, summary.open > 0],
-    ["Alerts", whole(alerts), percent(alerts)],
+    [`Critical, open ${when}`, whole(critical), `${whole(summary.critical)} in all`, critical > 0],
+    [
+      `Warnings, open ${when}`,
+      whole(open - critical),
+      `${whole(Math.max(0, open + closed - summary.critical))} in all`,
+    ],
+    ["Alerts", whole(alerts), summary.every ? `intervals of ${duration(summary.every)}` : percent(alerts)],
     ["Rows", whole(rows), running && pace !== null ? `${number(pace, 2)} a second` : resumed],
     summary.key && [
       "Keys",
@@ -52,6 +51,7 @@ function showTotals(summary, pace) {
       summary.dropped_keys ? `${whole(summary.dropped_keys)} dropped` : "",
     ],
     ["Bad rows", whole(rejected), percent(rejected)],
+    running && partitions && ["Partitions", whole(partitions.length), partitions.join(", ")],
     running && lag !== null && ["Lag", whole(lag), "rows"],
     running && share !== null && ["Read", `${Math.floor(100 * share)}%`, ""],
     running && saved !== null && ["Checkpoint", duration(Math.round(now - saved)), "ago"],
@@ -66,7 +66,7 @@ function showTotals(summary, pace) {
   byId("totals").replaceChildren(...totals.filter(Boolean).map(tile));
 }
 
-function showKeys({ keys, matches, summary, recent }, chosen, choose) {
+function showKeys({ keys, matches, unsearched, summary, recent }, chosen, choose) {
   fillList(
     byId("keys"),
     keys,
@@ -74,7 +74,6 @@ function showKeys({ keys, matches, summary, recent }, chosen, choose) {
     (button, key) => {
       const { tone, text } = keyState(key, summary.threshold, recent);
       button.className = `key ${tone}`;
-      button.title = key.key;
       button.ariaCurrent = key.id === chosen;
       button.onclick = () => choose(key.id);
       button.replaceChildren(
@@ -86,22 +85,28 @@ function showKeys({ keys, matches, summary, recent }, chosen, choose) {
     },
   );
   byId("keys-order").textContent = recent ? "by trouble now" : "by worst trouble";
-  byId("keys-note").textContent = !matches
-    ? "No key matches."
-    : matches > keys.length
-      ? `And ${whole(matches - keys.length)} more.`
-      : "";
+  byId("keys-note").textContent = [
+    matches > keys.length && `And ${whole(matches - keys.length)} more.`,
+    !matches && !unsearched && summary.keys && "No key matches.",
+    unsearched &&
+      `The report leaves out the ${plural(unsearched, "calmest key")}, so those were not searched.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 function keyState(key, threshold, recent) {
-  if (key.open) {
-    const { tone, title, short = title } = KINDS[key.open.kind];
-    return { tone, text: [`${short}: `, quoted(key.open.fields[0]?.field ?? "")] };
+  const calm = (text) => ({ tone: "calm", text: [text] });
+  if (key.moved) return calm("Moved to another worker");
+  if (key.open && (recent || key.open.critical || !key.critical_count)) {
+    const field = key.open.fields[0]?.field;
+    return { tone: toneOf(key.open), text: [kindText(key.open), field && ": ", field && quoted(field)] };
   }
-  if (recent) return { tone: "calm", text: [key.lately >= threshold ? "Recent incident" : "Normal"] };
-  if (key.alerts)
-    return { tone: "calm", text: [`Peak ${scoreText(key.peak)} · ${plural(key.alerts, "alert")}`] };
-  return { tone: "calm", text: [key.worst ? "Stuck or missing" : "No alerts"] };
+  if (!key.judged && !key.incident_count) return calm(recent ? "Not judged yet" : "Not judged");
+  if (recent) return calm(key.lately >= threshold ? "Recent incident" : "Normal");
+  const warnings = key.incident_count - key.critical_count;
+  if (key.critical_count) return { tone: "bad", text: [`${whole(key.critical_count)} critical`] };
+  return calm(warnings ? plural(warnings, "warning") : "No incidents");
 }
 
 function sparkline(scores, threshold) {
@@ -110,77 +115,13 @@ function sparkline(scores, threshold) {
     for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
     return made;
   };
-  const svg = shape("svg", { class: "spark", viewBox: "0 0 72 26", "aria-hidden": "true" });
+  const svg = shape("svg", { class: "spark", viewBox: "0 0 72 20", "aria-hidden": "true" });
   scores.forEach((score, i) => {
-    const height = clamp(Math.round((9 * score) / threshold), 1, 26);
+    const height = clamp(Math.round((7 * score) / threshold), 1, 20);
     const x = 72 - 2 * (scores.length - i);
     svg.append(
-      shape("rect", { x, y: 26 - height, width: 1.5, height, class: score >= threshold ? "over" : "" }),
+      shape("rect", { x, y: 20 - height, width: 1.5, height, class: score >= threshold ? "over" : "" }),
     );
   });
   return svg;
-}
-
-function showIncidents(incidents, { summary, recent }, focused, focus) {
-  const ordered = [...incidents].sort(
-    (a, b) => b.open - a.open || (recent && !a.open ? b.order - a.order : b.severity - a.severity),
-  );
-  fillList(byId("incidents"), ordered, incidentId, (button, incident) => {
-    button.ariaCurrent = button.value === focused;
-    button.onclick = () => focus(incident);
-    if (button.order === incident.order) return;
-    const { tone, title } = KINDS[incident.kind];
-    const name = summary.key || incident.partition !== null ? keyName(incident) : element("span", "name");
-    button.order = incident.order;
-    button.className = `card ${tone}`;
-    button.replaceChildren(
-      element(
-        "span",
-        "row",
-        element("span", "kind", title),
-        name,
-        incident.open && element("span", "open", "Open"),
-      ),
-      ...explanation(incident),
-      element(
-        "small",
-        "facts",
-        ...incidentFacts(incident, summary.timed).map((fact) => element("span", "", fact)),
-      ),
-    );
-  });
-}
-
-function incidentFacts(incident, timed) {
-  const [start, end] = extentOf(incident, timed);
-  const place = placeText(timed, incident.partition, start, incident.open ? start : end);
-  const peak = scoreText(incident.peak_score);
-  const alerts =
-    incident.alerts > 1
-      ? `${whole(incident.alerts)} alerts, peak ${peak}`
-      : incident.alerts && `score ${peak}`;
-  return [incident.open ? `Since ${place}` : place[0].toUpperCase() + place.slice(1), alerts].filter(Boolean);
-}
-
-function explanation(incident) {
-  const told = incident.fields.slice(0, FIELDS_TOLD);
-  const others = incident.fields.length - told.length;
-  const rest = others ? [element("small", "", ` and ${plural(others, "more field")}`)] : [];
-  if (incident.kind !== "missing") return [...told.map((item) => reason(incident, item)), ...rest];
-  const names = told.flatMap(({ field }, i) => [i > 0 && ", ", element("b", "", quoted(field))]);
-  return [element("span", "reason", incident.open ? "No values of " : "A gap in ", ...names, ...rest)];
-}
-
-/** One line of an explanation, such as "heat 95 ↑ expected 60". */
-function reason(incident, { field, value = null, expected = null }) {
-  const line = (...parts) => element("span", "reason", element("b", "", quoted(field)), ...parts);
-  if (value === null) return line();
-  if (incident.kind === "stuck") return line(` ${incident.open ? "stays" : "stayed"} at ${number(value, 6)}`);
-  if (expected === null) return line(` ${number(value, 6)}`);
-  const digits = digitsBetween(value, expected);
-  const arrow = value > expected ? "↑" : value < expected ? "↓" : "=";
-  return line(
-    ` ${number(value, digits)} ${arrow} `,
-    element("small", "", `expected ${number(expected, digits)}`),
-  );
 }

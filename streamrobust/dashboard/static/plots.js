@@ -3,12 +3,13 @@
 const REACH = 1.5; // usual ranges beyond the usual range, past which a value is pinned to the chart's edge
 const LARGEST = 1e300; // the difference of two values within this cannot overflow
 
+const blames = (incident, { name }) => incident.fields.some((item) => item.field === name);
 const squash = Math.log1p; // the score's axis, on which 3 and 300 can both be read
 
 /** Dots that grow and darken with the score, so that the worst stand out among thousands. */
-function alertDots(axis, indices, y, scores, symbol = "circle") {
+function alertDots(axis, x, y, scores, symbol = "circle") {
   const strength = scores.map((score) => clamp(score / axis.threshold - 1, 0, 1));
-  const crowded = indices.length > 40;
+  const crowded = x.length > 40;
   const marker = {
     symbol,
     color: colour("alert"),
@@ -16,7 +17,7 @@ function alertDots(axis, indices, y, scores, symbol = "circle") {
     size: strength.map((s) => (crowded ? 3.5 + 2 * s : 5.5 + 2 * s)),
     opacity: strength.map((s) => (crowded ? 0.5 + 0.5 * s : 1)),
   };
-  return { name: "alerts", x: axis.at(indices), y, mode: "markers", marker, cliponaxis: false };
+  return { name: "alerts", x: x.map(axis.label), y, mode: "markers", marker, cliponaxis: false };
 }
 
 class ScoreChart {
@@ -49,10 +50,15 @@ class ScoreChart {
     return {
       traces: [
         axis.line(peak, squash, { name: "score", line: { color: colour("score"), width: 1 } }),
-        alertDots(axis, alerted, scores.map(squash), scores),
+        alertDots(
+          axis,
+          alerted.map((i) => axis.x[i]),
+          scores.map(squash),
+          scores,
+        ),
       ],
       yaxis: { range: [0, top], tickvals: ticks.map(squash), ticktext: ticks.map((tick) => number(tick, 2)) },
-      shapes: [...axis.shades((incident) => incident.alerts > 0), threshold],
+      shapes: [...axis.shades(() => true), threshold],
     };
   }
 
@@ -82,7 +88,7 @@ class FieldChart {
       .filter((run) => run.length === 1)
       .flat();
     const inView = new Set(axis.inView);
-    const { bucket, value, score } = field.marks;
+    const { bucket, at, value, score } = field.marks;
     const marks = [...bucket.keys()].filter((m) => inView.has(bucket[m]) && value[m] !== null);
     const symbols = marks.map((m) =>
       value[m] > top ? "triangle-up" : value[m] < bottom ? "triangle-down" : "circle",
@@ -106,7 +112,7 @@ class FieldChart {
         },
         alertDots(
           axis,
-          marks.map((m) => bucket[m]),
+          marks.map((m) => at[m]),
           marks.map((m) => place(value[m])),
           marks.map((m) => score[m]),
           symbols,
@@ -121,7 +127,7 @@ class FieldChart {
         minexponent: 4,
         separatethousands: true,
       },
-      shapes: axis.shades((incident) => incident.fields.some((item) => item.field === field.name)),
+      shapes: axis.shades((incident) => incident.kind === "silent" || blames(incident, field)),
     };
   }
 
@@ -131,13 +137,14 @@ class FieldChart {
     const [value, expected] = [field.marks.value[mark], field.marks.expected[mark]];
     if (mark >= 0 && value !== null && expected !== null) {
       const digits = digitsBetween(value, expected);
-      return { text: number(value, digits), note: `expected ${number(expected, digits)}`, isAlert: true };
+      return { text: exact(value), note: `expected ${number(expected, digits)}`, isAlert: true };
     }
     const [low, top] = [field.band_low[i], field.band_high[i]];
     const digits = low === null || top === null ? 6 : digitsBetween(low, top);
+    const isOne = this.axis.buckets.rows[i] === 1;
     const between = (a, b) => (a === b ? number(a, digits) : `${number(a, digits)} to ${number(b, digits)}`);
     return {
-      text: high[i] === null ? "no value" : between(field.low[i], high[i]),
+      text: high[i] === null ? "no value" : isOne ? exact(high[i]) : between(field.low[i], high[i]),
       note: low === null || top === null ? "" : `expected ${between(low, top)}`,
       isAlert: mark >= 0,
     };

@@ -1,6 +1,7 @@
 // Where views come from: the server, or the blocks that are packed into a report.
 
 const PATIENCE_MS = 15_000;
+const MOST_EXCERPTS = 32; // of one zoom, as on the server
 
 class LiveSource {
   isLive = true;
@@ -23,17 +24,34 @@ class ReportSource {
     return Object.assign(new ReportSource(), { overview: JSON.parse(await unpack("overview")) });
   }
 
-  async view({ key, search }) {
-    const all = this.overview.keys;
-    const keys = all.filter((each) => each.key.toLowerCase().includes(search.toLowerCase()));
-    const block = (key === null ? keys[0] : all.find((each) => each.id === key))?.block;
+  async view(wanted) {
+    const { keys: all, matches } = this.overview;
+    const keys = all.filter((each) => each.key.toLowerCase().includes(wanted.search.toLowerCase()));
     return {
       ...this.overview,
       keys: keys.slice(0, 100),
-      matches: search ? keys.length : this.overview.matches,
+      matches: wanted.search ? keys.length : matches,
+      unsearched: wanted.search ? matches - all.length : 0,
       recent: false,
-      detail: block ? JSON.parse(await unpack(block)) : null,
+      detail: await this.#detail(wanted.key ?? keys[0]?.id, wanted),
     };
+  }
+
+  /** A key that has no charts may still have incidents, and their rows. */
+  async #detail(id, { incident: number, from, to }) {
+    const incidents = this.overview.incidents.filter((incident) => incident.id === id);
+    const key = this.overview.keys.find((each) => each.id === id);
+    if (!key && !incidents.length) return null;
+    const kept = incidents.filter((incident) => incident.block);
+    const inZoom = kept.filter(({ kept: [first, last] }) => from !== null && first <= to && from <= last);
+    const shown = [
+      ...kept.filter(({ incident }) => String(incident) === number),
+      ...(inZoom.length <= MOST_EXCERPTS ? inZoom : []),
+    ];
+    const read = async ({ block }) => JSON.parse(await unpack(block));
+    const { partition, labels, key: name } = key ?? incidents[0];
+    const bare = { id, key: name, partition, labels, ...key, incidents, whole: null, ranges: [] };
+    return { ...(key?.block ? await read(key) : bare), excerpts: await Promise.all(shown.map(read)) };
   }
 }
 

@@ -1,0 +1,82 @@
+// What a key's charts draw: its buckets, or single rows where those are kept and the zoom is close enough.
+
+const FEW_BUCKETS = 6; // a zoom that is narrower than this says little, and goes to the single rows in it
+const LEAST_STEPS = 30; // on each side of an incident that is zoomed to
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const ascending = (values) => Float64Array.from(values.filter((value) => value !== null)).sort();
+const quantile = (sorted, share) => sorted[Math.round(share * (sorted.length - 1))];
+const usualStep = (places) =>
+  quantile(ascending(places.map((x, i) => x - places[i - 1]).filter((step) => step > 0)), 0.75);
+
+/** Return the trace to draw and the range of its axis, or null if there is nothing. */
+function chooseTrace({ whole, excerpts }, zoom, incident) {
+  const singles = singleRows(excerpts);
+  const trace = whole?.at.length ? whole : singles;
+  if (!trace) return null;
+  const all = rangeOf(trace);
+  const wanted = zoom ?? (incident && around(incident, trace, all));
+  if (!wanted) return { trace, range: all };
+  const inside = (places) => places.filter((x) => wanted[0] <= x && x <= wanted[1]);
+  if (trace !== singles && singles && inside(singles.at).length) {
+    const rows = trace.rows.reduce((sum, n, i) => sum + n * overlap(trace.start[i], trace.end[i], wanted), 0);
+    if (inside(singles.at).length >= 0.9 * rows) return { trace: singles, range: wanted };
+    if (inside(trace.at).length < FEW_BUCKETS) {
+      const kept = rangeOf(singles);
+      const end = incident && !zoom ? Math.max(kept[1], incident.end) : kept[1];
+      return { trace: singles, range: [Math.max(kept[0], wanted[0]), Math.min(end, wanted[1])] };
+    }
+  }
+  return { trace, range: wanted };
+}
+
+function rangeOf({ at, start, end }) {
+  const step = usualStep(at) / 2 || 1;
+  return [Math.min(...start, ...end) - step, Math.max(...start, ...end) + step];
+}
+
+/** An incident with as much again on each side, as far as there are rows. */
+function around({ start, end, kind }, trace, all) {
+  const step = usualStep(trace.at) / Math.max(...trace.rows) || 1;
+  const [first, last] = [start, end].map((x) => clamp(x, ...all));
+  const reach = kind === "silent" ? Math.max(last, end) : last;
+  const margin = Math.max(reach - first, LEAST_STEPS * step);
+  return [Math.max(first - margin, all[0]), Math.min(reach + margin, Math.max(all[1], reach))];
+}
+
+/** The share of a bucket that lies in a range. */
+function overlap(start, end, [from, to]) {
+  if (end <= start) return Number(from <= start && start <= to);
+  return Math.max(0, Math.min(end, to) - Math.max(start, from)) / (end - start);
+}
+
+/** Join excerpts, which may overlap, into a trace with a bucket for each row. */
+function singleRows(excerpts) {
+  const byPosition = new Map(excerpts.flatMap((from) => from.position.map((row, i) => [row, [from, i]])));
+  const rows = [...byPosition.values()].sort(([a, i], [b, j]) => a.at[i] - b.at[j]);
+  if (!rows.length) return null;
+  const column = (pick) => rows.map(([from, i]) => pick(from)?.[i] ?? null);
+  const [at, peak] = [column((from) => from.at), column((from) => from.score)];
+  const field = (_, j) => {
+    const [low, expected] = ["values", "expected"].map((part) => column((from) => from.fields[j]?.[part]));
+    const bucket = [...expected.keys()].filter((i) => expected[i] !== null);
+    const marked = (values) => bucket.map((i) => values[i]);
+    return {
+      low,
+      high: null,
+      band_low: column((from) => from.fields[j]?.band_low),
+      band_high: column((from) => from.fields[j]?.band_high),
+      marks: { bucket, at: marked(at), score: marked(peak), value: marked(low), expected: marked(expected) },
+    };
+  };
+  return {
+    at,
+    peak,
+    start: at,
+    end: at,
+    rows: at.map(() => 1),
+    position: column((from) => from.position),
+    alerts: rows.map(([from, i]) => Number(from.alerts.includes(i))),
+    fields: Array.from({ length: Math.max(...excerpts.map((from) => from.fields.length)) }, field),
+  };
+}
