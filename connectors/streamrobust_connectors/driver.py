@@ -111,7 +111,7 @@ def run(
         if isinstance(source, str | Path | Sequence):
             for path in written:
                 check_not_read(path, source)
-            source = stack.enter_context(open_stream(source, reading, resumable=state is not None))
+            source = stack.push(open_stream(source, reading, resumable=state is not None))
         _check_distinct(source, written)
         folder = stack.enter_context(StateFolder(state)) if state else None
         job = _Job(processor, source, folder, notifier)
@@ -121,7 +121,7 @@ def run(
             raise StreamError(f"{error}; to start afresh, use a new state folder") from None
         for role, output in outputs.items():
             if isinstance(output, str | Path):
-                extent, endless = folder and folder.extent(role), getattr(source, "endless", False)
+                extent, endless = folder.extent(role) if folder else None, getattr(source, "endless", False)
                 output = open_sink(output, mark=marks.get(role), extent=extent, endless=endless)
             job.sinks[role] = output
             stack.push(_closer(output, job.progress))

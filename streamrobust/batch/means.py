@@ -32,7 +32,7 @@ class _Mean(BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Estimate `location_`: a number for a sample of numbers, and a vector for a table of rows."""
-        numbers = not hasattr(X, "columns") and np.asarray(X).ndim == 1
+        numbers = np.asarray(X).ndim == 1
         points = validate_data(self, np.asarray(X)[:, None] if numbers else X, dtype=float)
         location, self.n_samples_ = self._locate(points), len(points)
         self.location_ = float(location[0]) if numbers else location

@@ -9,6 +9,7 @@ import typer
 from streamrobust import __version__
 from streamrobust_connectors import StreamError
 
+from .backtest import backtest
 from .config import ConfigurableCommand
 from .demo import demo
 from .inspect import inspect
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, monitor, learn, predict, inspect, replay, broker):
+for command in (demo, monitor, backtest, learn, predict, inspect, replay, broker):
     app.command(cls=None if command in (demo, inspect, broker) else ConfigurableCommand)(command)
 
 

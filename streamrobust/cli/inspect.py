@@ -47,9 +47,13 @@ def inspect(
 
 
 def _describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
-    from streamrobust.monitor import KeyedModel
+    from streamrobust.monitor import KeyedModel, MonitorModel
     from streamrobust.monitor.cells import listing
 
+    if isinstance(model, MonitorModel):
+        keys = f"Keys: {len(model.models):,}, {listing(sorted(model.models), KEYS_SHOWN)}"
+        lines = ["Command: monitor", f"Settings: {', '.join(_spelt(model.settings))}"]
+        return [*lines, f"Fields used: {listing(model.fields)}", *[keys] * bool(model.settings["key"])], {}
     if not isinstance(model, KeyedModel):
         parameters = ", ".join(f"{name}={value!r}" for name, value in model._parameters().items())
         is_linear = hasattr(model, "weights") and hasattr(model, "intercept")

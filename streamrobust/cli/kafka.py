@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 import typer
 
@@ -42,8 +43,8 @@ def run(
     if is_between_topics(options) and not options.dead_letter:
         options.dead_letter = default_dead_letters(topic(options.out, client))
 
-    def place(text: str) -> kafka.Topic | str:
-        return topic(text, client) if is_topic(text) else text
+    def place(text: Any) -> Any:
+        return topic(str(text), client) if is_topic(text) else text
 
     registry = options.kafka.schema_registry
     with messages_on(display):

@@ -67,7 +67,7 @@ def reading_model(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StreamError(f"cannot read {path}: {error.strerror}") from None
-    except streamrobust.FormatError as error:
+    except ValueError as error:
         raise StreamError(str(error)) from None
 
 

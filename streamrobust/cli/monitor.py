@@ -1,16 +1,18 @@
 """`streamrobust monitor`."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
-
+import streamrobust
 from streamrobust_connectors import Progress
+from streamrobust_connectors.files.paths import check_apart
 
+from .monitor_options import MonitorOptions
 from .notify import NotifyOptions, notifying
-from .options import FIELDS, ModelOptions, StreamOptions, grouped, option, split_names
+from .options import RUNNING, StreamOptions, grouped, option
 from .page import PageOptions, watch
-from .running import leave, run
+from .running import Saving, leave, run
 
 if TYPE_CHECKING:
     from streamrobust.dashboard.board import Board
@@ -20,72 +22,53 @@ if TYPE_CHECKING:
 def monitor(
     *,
     emit: Annotated[Literal["alerts", "incidents", "all"], option(None, "What to write.")] = "alerts",
-    rate: Annotated[float, option("SHARE", "The share of normal rows that may be alerts.")] = 0.001,
-    min_change: Annotated[
-        list[str] | None,
-        option("[FIELD=]SIZE", "The smallest change worth an alert. Repeat for more fields."),
-    ] = None,
-    time: Annotated[
-        list[str] | None, option("FIELD", "The field with the time, or two, as in Date,Time.", FIELDS)
-    ] = None,
-    time_format: Annotated[
-        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", FIELDS)
-    ] = None,
-    categories: Annotated[
-        list[str] | None, option("A,B", "Judge these texts or codes by how often each value comes.", FIELDS)
-    ] = None,
-    model: ModelOptions,
+    judging: MonitorOptions,
+    save: Annotated[Path | None, option("MODEL", "Save the models here at the end.", RUNNING)] = None,
     stream: StreamOptions,
     page: PageOptions,
     notify: NotifyOptions,
 ) -> None:
     """Find and explain anomalies in a file, a pipe or a topic."""
     from streamrobust.monitor import Monitor
+    from streamrobust.monitor.monitor_model import pooled
 
-    changes = _parse_changes(min_change or [])
-    clock: dict[str, Any] = {"time": split_names(time), "time_format": time_format}
-    make = partial(
-        Monitor,
-        emit=emit,
-        rate=rate,
-        min_change=changes,
-        categories=split_names(categories),
-        **clock,
-        **model.arguments(),
-    )
+    if judging.model:
+        check_apart(judging.model, stream.out, stream.dead_letter)
+    flags = judging.arguments()
+
+    def make(**more: Any) -> Monitor:
+        made = Monitor(emit=emit, **flags, **more)
+        if save:  # so that the saved models know their fields' usual pauses too
+            made.follow_incidents()
+        return made
+
+    def write(monitors: list[Monitor], path: Path) -> None:
+        streamrobust.save(pooled([it.model() for it in monitors], flags["model"]), path)
+
+    saving = Saving(save, write) if save else None
 
     def watched(board: "Board") -> Progress:
         with notifying(notify, stream.sources, board) as notifier:
-            observed = partial(make, observers=[board.on_scored])
             return run(
-                observed,
+                partial(make, observers=[board.on_scored]),
                 stream,
                 observers=[board.on_progress],
+                save=saving,
                 on_summary=board.on_summary,
                 notifier=notifier,
             )
 
     if not page.wanted:
         with notifying(notify, stream.sources) as notifier:
-            return leave(run(make, stream, notifier=notifier))
-    progress = watch(
-        watched,
-        page,
-        source=stream.source,
-        key=model.key,
-        max_keys=model.max_keys,
-        linger=not stream.until_end,
+            return leave(run(make, stream, save=saving, notifier=notifier))
+    keys = judging.keys
+    return leave(
+        watch(
+            watched,
+            page,
+            source=stream.source,
+            key=keys.key,
+            max_keys=keys.max_keys,
+            linger=not stream.until_end,
+        )
     )
-    return leave(progress)
-
-
-def _parse_changes(flags: list[str]) -> float | dict[str, float]:
-    try:
-        sizes = {name: float(size) for name, _, size in (flag.rpartition("=") for flag in flags)}
-        if "" in sizes and len(sizes) > 1:
-            raise ValueError
-    except ValueError:
-        raise typer.BadParameter(
-            "give one size, or FIELD=SIZE for each field", param_hint="--min-change"
-        ) from None
-    return sizes.get("", sizes or 0.0)

@@ -13,7 +13,7 @@ import streamrobust_connectors
 from streamrobust_connectors import Processor, Progress, StreamError
 from streamrobust_connectors.files import paths
 from streamrobust_connectors.notify import Notifier
-from streamrobust_connectors.ports import Source
+from streamrobust_connectors.ports import Sink, Source
 
 from . import kafka
 from .options import StreamOptions
@@ -36,12 +36,14 @@ def run(
     *,
     observers: Sequence[Callable[[Progress], None]] = (),
     source: Source | None = None,
+    sink: Sink | None = None,
     save: Saving | None = None,
     notifier: Notifier | None = None,
     on_summary: Callable[[list[str]], None] | None = None,
 ) -> Progress:
     """Run a stream to its end, with progress and then a summary. Give `source` if it is already open.
 
+    `sink` takes the place of the flag's.
     `save` gets the processors: one, or from topic to topic one for each partition held at the end.
     `on_summary` gets the summary so far, now and then, and with it the causes of the first bad rows.
     """
@@ -70,7 +72,7 @@ def run(
                 on_summary(_for_page(_describe(progress, now - started, options) + lines, display))
                 next_summary = now + (time.monotonic() - now) / SUMMARY_SHARE
 
-        out = display.sink() if options.out == "-" else options.out
+        out = sink or (display.sink() if options.out == "-" else options.out)
         try:
             if kafka.is_used(options):
                 progress, processors = kafka.run(make, options, out, display, observe, notifier)
@@ -137,7 +139,9 @@ def _describe(progress: Progress, seconds: float, options: StreamOptions) -> lis
     lines = [line, *(f"Note: {note}" for note in progress.notes)]
     if progress.rejected:
         fate = (
-            f"kept in {options.dead_letter}" if options.dead_letter else "left out; --dead-letter keeps them"
+            f"kept in {options.dead_letter}"
+            if options.dead_letter
+            else "not used in full; --dead-letter keeps them"
         )
         lines.append(f"Bad rows: {progress.rejected:,}, {fate}")
     return lines

@@ -223,7 +223,7 @@ class State:
         found = np.array(value, order="C")
         if found.dtype != member.dtype or found.shape != self._shape(member):
             raise ValueError(f"{member.name} has the wrong type or shape")
-        if member.dtype.kind == "i" and found.size:
+        if member.dtype == np.int64 and found.size:
             highest = max(0, self._sizes[member.limit] - (not member.inclusive)) if member.limit else _MOST
             if found.min() < 0 or found.max() > highest:
                 raise ValueError(f"{member.name} is out of range")

@@ -1,22 +1,21 @@
 """Tables as events, and answers in the shape of the table that was asked about."""
 
-import sys
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pandas, is_pandas_dataframe
 
 from streamrobust.compiler.jit import Table
 
 from .fields import Event
+from .frames import as_frame
 from .values import Names, as_column, as_table
 
 
 def as_events(X: Any) -> list[Event]:
     """Return a table's rows with their values as they are, since the model may take text."""
-    if hasattr(X, "num_rows"):  # Arrow
-        return X.to_pylist()
-    if hasattr(X, "columns"):  # pandas or polars
-        return X.to_dict("records") if _is_pandas(X) else X.to_dicts()
+    if (frame := as_frame(X)) is not None:
+        return list(frame.iter_rows(named=True))
     return [dict(enumerate(row)) for row in np.asarray(X).tolist()]
 
 
@@ -25,7 +24,7 @@ def as_table_or_events(X: Any) -> tuple[Names, Table | list[Event]]:
 
     The zeros that it does not store are absent keys, as they are when those encoders take one event.
     """
-    if not _is_pandas(X) or not any(map(_omits_zeros, X.dtypes)) or not X.columns.is_unique:
+    if not is_pandas_dataframe(X) or not any(map(_omits_zeros, X.dtypes)) or not X.columns.is_unique:
         return as_table(X)
     events: list[Any] = [{} for _ in range(len(X))]
     for name, column in X.items():
@@ -39,16 +38,12 @@ def as_table_or_events(X: Any) -> tuple[Names, Table | list[Event]]:
 
 def like(X: Any, values: Any, columns: Any = None) -> Any:
     """Give results the index of a pandas frame, as river's pipelines expect. Other inputs get the array."""
-    if not _is_pandas(X):
+    if not is_pandas_dataframe(X):
         return values
-    pandas = sys.modules["pandas"]
+    pandas = get_pandas()
     if values.ndim == 1:
         return pandas.Series(values, index=X.index, dtype=values.dtype)
     return pandas.DataFrame(values, index=X.index, columns=pandas.Index(columns, tupleize_cols=False))
-
-
-def _is_pandas(X: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
 
 
 def _omits_zeros(dtype: Any) -> bool:

@@ -1,4 +1,7 @@
-"""Times as float seconds since 1970. One without a zone is taken to be in UTC, and a missing one is NaN."""
+"""Times as float seconds since 1970, each with the seconds that its zone is ahead of UTC.
+
+A time without a zone is taken to be in UTC, and a missing one is NaN.
+"""
 
 import math
 from collections.abc import Hashable
@@ -9,6 +12,7 @@ import numpy as np
 
 from streamrobust.compiler.jit import Column, Table
 
+from .frames import as_frame, as_series
 from .values import Names, as_column, as_number, as_table
 
 # 1e11 seconds is the year 5138 and 1e11 milliseconds is 1973, so an epoch time's size gives its unit.
@@ -24,50 +28,56 @@ def ticks_per_second(epoch: Any) -> Any:
     return 1000 ** (1 * (size >= LATEST) + (size >= 1e3 * LATEST) + (size >= 1e6 * LATEST))
 
 
-def as_second(value: Any, name: Hashable) -> float:
+def as_moment(value: Any, name: Hashable) -> tuple[float, float]:
     """Read a datetime, a date, NumPy's or pandas' kind of either, ISO 8601 text or an epoch number."""
     if isinstance(value, datetime):
         if value != value:  # pandas' NaT
-            return math.nan
-        return (value - (_EPOCH if value.tzinfo is None else _ZONED_EPOCH)) // _MICROSECOND / 1e6
+            return math.nan, 0.0
+        offset = value.utcoffset()
+        since = value - (_EPOCH if offset is None else _ZONED_EPOCH)
+        return since // _MICROSECOND / 1e6, offset.total_seconds() if offset else 0.0
     if isinstance(value, date):
-        return (value - _EPOCH.date()).total_seconds()
+        return (value - _EPOCH.date()).total_seconds(), 0.0
     if isinstance(value, np.datetime64):
-        return float(_from_numpy(value))
+        return float(_from_numpy(value)), 0.0
     try:
         epoch = as_number(value, name)
     except ValueError:
-        return as_second(_from_text(value, name), name)
-    return epoch / ticks_per_second(epoch) if abs(epoch) < 1e9 * LATEST else math.nan
+        return as_moment(_from_text(value, name), name)
+    return epoch / ticks_per_second(epoch) if abs(epoch) < 1e9 * LATEST else math.nan, 0.0
 
 
-def as_seconds(values: Any, name: Hashable) -> Column:
-    """Read a sequence, or a NumPy, Arrow, pandas or polars column, by the rules of `as_second`."""
+def as_moments(values: Any, name: Hashable) -> tuple[Column, Column]:
+    """Read a sequence, or a NumPy, Arrow, pandas or polars column, by the rules of `as_moment`."""
+    if (series := as_series(values)) is not None and getattr(series.dtype, "time_zone", None):
+        clocks = series.dt.convert_time_zone("UTC"), series
+        utc, local = (_from_numpy(clock.dt.replace_time_zone(None).to_numpy()) for clock in clocks)
+        return utc, np.nan_to_num(np.round(local - utc))
     found = np.asarray(values)
     if found.dtype.kind == "M":
-        return _from_numpy(found)
+        return _from_numpy(found), np.zeros(len(found))
     if found.dtype.kind not in "iuf":
-        return np.array([as_second(value, name) for value in found.tolist()], dtype=np.float64)
+        moments = np.array([as_moment(value, name) for value in found.tolist()]).reshape(-1, 2)
+        return moments[:, 0], moments[:, 1]
     epochs = as_column(found, name)
-    return np.where(abs(epochs) < 1e9 * LATEST, epochs / ticks_per_second(epochs), math.nan)
+    return np.where(abs(epochs) < 1e9 * LATEST, epochs / ticks_per_second(epochs), math.nan), np.zeros(
+        len(found)
+    )
 
 
-def timed_table(X: Any, time: Hashable) -> tuple[Names, Column, Table]:
-    """Like `as_table`, with the column named `time` taken out and read as seconds."""
-    is_arrow, is_frame = hasattr(X, "num_rows"), hasattr(X, "columns")
-    X = X if is_frame else np.asarray(X)
-    names = list(X.schema.names if is_arrow else X.columns if is_frame else range(X.shape[-1]))
-    if (count := names.count(time)) != 1:
-        raise ValueError(f"one column must be named {time!r} and hold the times, but {count} are")
-    at, others = names.index(time), [name for name in names if name != time]
-    if is_arrow:
-        times, rest = X.column(at), X.remove_column(at)
-    elif is_frame:
-        times, rest = X[time], X[others]
-    else:
-        times, rest = X[..., at], np.delete(X, at, axis=-1)
-    table = as_table(rest)[1] if others else np.empty((len(X), 0))
-    return tuple(others), as_seconds(times, time), table
+def timed_table(X: Any, time: Hashable) -> tuple[Names, Column, Column, Table]:
+    """Like `as_table`, with the column named `time` taken out and read by `as_moments`."""
+    frame = as_frame(X)
+    X = np.asarray(X) if frame is None else X
+    names: list[Any] = list(range(X.shape[-1])) if frame is None else frame.columns
+    if time not in names:
+        raise ValueError(f"one column must be named {time!r} and hold the times, but none is")
+    at, others = names.index(time), tuple(name for name in names if name != time)
+    if frame is None:
+        return others, *as_moments(X[..., at], time), as_table(np.delete(X, at, axis=-1))[1]
+    rest = frame[:, [i for i in range(len(names)) if i != at]].to_native()
+    others, table = as_table(rest) if others else ((), np.empty((len(frame), 0)))
+    return others, *as_moments(frame[:, at].to_native(), time), table
 
 
 def _from_numpy(times: Any) -> Any:

@@ -2,12 +2,14 @@
 
 import math
 import numbers
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from streamrobust.compiler.jit import Column, Floats, Table
+
+from .frames import as_frame, as_series
 
 Names = tuple[Hashable, ...]
 
@@ -51,8 +53,10 @@ def as_labels(values: Any, name: str, length: int | None = None) -> list[Any]:
     """Read a sequence or a column as Python's own values: whole numbers stay whole beside a missing one."""
     if len(shape := getattr(values, "shape", (0,))) != 1:
         raise ValueError(f"{name!r} must have one dimension, but has the shape {shape}")
-    methods = [method for method in ("to_pylist", "to_list", "tolist") if hasattr(values, method)]
-    labels = getattr(values, methods[0])() if methods else list(values)
+    if (series := as_series(values)) is not None:
+        labels = series.to_list()
+    else:
+        labels = values.tolist() if isinstance(values, np.ndarray) else list(values)
     if length not in (None, len(labels)):
         raise ValueError(f"{name!r} must have one value for each of the {length} rows, but has {len(labels)}")
     return labels
@@ -76,38 +80,39 @@ def is_row_index(name: str) -> bool:
 
 def as_table(X: Any) -> tuple[Names, Table]:
     """Read an Arrow table or batch, a pandas or polars frame, or an array, whose names are 0, 1, …"""
-    if hasattr(X, "num_rows"):
-        names = tuple(X.schema.names)
-        if names and is_row_index(names[-1]):
-            return as_table(X.drop_columns(names[-1]))
-        table = _from_tensor(X)
-        columns = X.columns if table is None else ()
-    elif hasattr(X, "columns"):
-        names, table = tuple(X.columns), None
-        columns = (X[name] for name in names)
-    else:
-        found = np.asarray(X)
-        if found.ndim != 2:
-            what = (
-                f"a {type(X).__name__} with the shape {found.shape}"
-                if found.ndim
-                else f"a {type(X).__name__}"
-            )
-            raise ValueError(f"X must be a table of rows and fields, not {what}")
-        names, columns = tuple(range(found.shape[1])), found.T
-        table = np.require(found, np.float64, "A") if found.dtype.kind in "biuf" else None
-    if len(set(names)) < len(names):
-        raise ValueError(f"two columns are named {next(name for name in names if names.count(name) > 1)!r}")
-    if table is None:
-        table = np.empty((len(X), len(names)), order="F")
-        for j, column in enumerate(columns):
-            table[:, j] = as_column(column, names[j])
-    return names, table
+    if (frame := as_frame(X)) is None:
+        return _from_array(X)
+    names: Names = tuple(frame.columns)
+    if frame.implementation.is_pyarrow():
+        if names and is_row_index(str(names[-1])):
+            return as_table(frame[:, :-1].to_native())
+        if (table := _from_tensor(frame.to_native())) is not None:
+            return names, table
+    return names, _from_columns(names, (column.to_native() for column in frame.iter_columns()), len(X))
+
+
+def _from_array(X: Any) -> tuple[Names, Table]:
+    found = np.asarray(X)
+    if found.ndim != 2:
+        shape = f" with the shape {found.shape}" if found.ndim else ""
+        raise ValueError(f"X must be a table of rows and fields, not a {type(X).__name__}{shape}")
+    names = tuple(range(found.shape[1]))
+    is_numeric = found.dtype.kind in "biuf"
+    return names, np.require(found, np.float64, "A") if is_numeric else _from_columns(
+        names, found.T, len(found)
+    )
+
+
+def _from_columns(names: Names, columns: Iterable[Any], rows: int) -> Table:
+    table = np.empty((rows, len(names)), order="F")
+    for j, column in enumerate(columns):
+        table[:, j] = as_column(column, names[j])
+    return table
 
 
 def _from_tensor(X: Any) -> Table | None:
-    """Convert one Arrow batch of plain numbers in a single call, or give up."""
-    batches = X.to_batches() if hasattr(X, "to_batches") else [X]
+    """Convert an Arrow table that is one batch of plain numbers in a single call, or give up."""
+    batches = X.to_batches()
     if len(batches) != 1 or not X.num_columns or not X.num_rows:
         return None
     try:

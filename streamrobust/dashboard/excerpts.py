@@ -58,8 +58,9 @@ class Excerpts:
         if excerpt.start is None:
             excerpt.start = self._find(slot, positions, record["start_row"])
         end = count + len(positions) - 1
-        if not incident.is_open and (end := self._find(slot, positions, record["end_row"])) is None:
-            end = self._latest.numbers(slot).start
+        if not incident.is_open:
+            found = self._find(slot, positions, record["end_row"])
+            end = self._latest.numbers(slot).start if found is None else found
         if excerpt.start is not None:
             step = 2 * self._reach + 1
             for middle in range(excerpt.start, max(end, excerpt.start) + 1, step)[:OPENING_WINDOWS]:

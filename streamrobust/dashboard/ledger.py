@@ -9,10 +9,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from ..monitor.incidents import FAULTS, OUTLIER, REGIME, Record
+from ..monitor.incident import OUTLIER
+from ..monitor.stages import Record
 from .roster import Name
 
-KINDS = (OUTLIER, REGIME, *FAULTS.values())
 LISTED = 200  # closed incidents, of one key and of all keys together
 ALL_KEPT, FEWEST_KEPT = 20_000, 4  # with many keys, each keeps its share of the first number
 LASTING_SIZE = 2  # in thresholds: the least for any kind but an outlier, since a fault may score nothing

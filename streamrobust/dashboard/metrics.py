@@ -8,8 +8,8 @@ from dataclasses import astuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..monitor.incident import KINDS
 from .board import Board
-from .ledger import KINDS
 
 
 class BoardCollector(Collector):

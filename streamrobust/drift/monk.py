@@ -15,6 +15,7 @@ from streamrobust.saving.envelope import Saved
 from ..anomaly.field_scale import any_value
 from ..core.algebra import add_scaled, copy, fill, multiply
 from ..core.fields import Absent, Fields, note_usage, pending, spread
+from ..core.frames import as_frame
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
 from ..core.values import as_column, as_table, check_contamination, check_count, check_range
@@ -158,7 +159,7 @@ class MONK(Saved, base.DriftAndWarningDetector):
 
     def update_many(self, X: Any) -> NDArray[np.bool_]:
         """Take a column of numbers or the rows of a table, and return which of them raised an alarm."""
-        if hasattr(X, "num_rows") or hasattr(X, "columns") or np.ndim(X) != 1:
+        if as_frame(X) is not None or np.ndim(X) != 1:
             (names, table), errors = as_table(X), False
         else:
             names, table, errors = (BARE_NAME,), as_column(X, BARE_NAME)[:, None], _holds_booleans(X)

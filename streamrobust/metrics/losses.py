@@ -9,6 +9,7 @@ from streamrobust.compiler.jit import Column, inline, kernel
 from streamrobust.saving.envelope import Saved
 
 from ..core.blocks import block_size_for
+from ..core.frames import as_frame
 from ..core.risk import (
     LARGEST_LOSS,
     Losses,
@@ -196,7 +197,7 @@ class RobustLogLoss(_RobustLoss, base.MultiClassMetric):
         """Add a column of labels, with a column of what `update` takes or a frame with one for each label."""
         labels, rows = (
             as_labels(y_true, "y_true"),
-            as_events(y_pred) if hasattr(y_pred, "columns") else y_pred,
+            y_pred if as_frame(y_pred) is None else as_events(y_pred),
         )
         predictions = as_labels(rows, "y_pred", len(labels))
         pairs = zip(labels, predictions, strict=True)

@@ -3,7 +3,8 @@
 from .keyed_model import KeyedModel
 from .learner import Learner
 from .monitor import Monitor
+from .monitor_model import MonitorModel
 from .predictor import Predictor
 from .scored import Scored
 
-__all__ = ["KeyedModel", "Learner", "Monitor", "Predictor", "Scored"]
+__all__ = ["KeyedModel", "Learner", "Monitor", "MonitorModel", "Predictor", "Scored"]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamrobust_connectors import Batch, Reject
 from streamrobust_connectors.formats.encoding import iso_times
 from streamrobust_connectors.formats.messages import as_text
+from streamrobust_connectors.formats.numbers import NO_VALUE
 from streamrobust_connectors.names import fold, rejoined
 
 Floats = NDArray[np.float64]
@@ -21,9 +22,6 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 _NUMBER = r"^[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?$"
-_NO_VALUE = (
-    r"^(?:|\?|\.|-+|–|—|#?n/?a|<na>|null|none|\\n|[-+]?(?:nan(?:\(\w*\))?|inf|infinity)|#[a-z/0]+[!?])$"
-)
 _RESPELLINGS = (
     ("−", "-"),
     (r"^([-+(]?) ?[$€£] ?(.*)$|^(.*?) ?[$€£%](\)?)$", r"\1\2\3\4"),  # a unit changes no score
@@ -31,6 +29,7 @@ _RESPELLINGS = (
     ("^true$", "1"),
     ("^false$", "0"),
 )
+_PLAIN_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")  # no-break spaces look like the plain one
 _NO_TEXT = {"", "?", "n/a", "nan", "null"}  # fewer than for numbers: NA is a region, and None a category
 
 
@@ -86,7 +85,7 @@ class Cells:
         self.fixed = batch.fixed_columns
         self.columns = dict(zip(batch.rows.schema.names, map(_takeable, batch.rows.columns), strict=True))
         self.good = np.ones(len(self.positions), bool)
-        self._rejects = list(batch.rejects)
+        self._causes = dict(batch.rejects)
         self.missing = sorted({word.strip().lower() for word in missing})
         self._sentinels = to_numbers(pa.array(self.missing, pa.string())).values if missing else ()
         self._has_commas = any("," in name for name in self.columns)
@@ -123,16 +122,20 @@ class Cells:
 
     def reject(self, rows: Mask, cause: str, column: pa.Array | None = None) -> None:
         """Leave rows out, each for its first cause only. Its value in `column` is added to the cause."""
-        if len(indices := np.flatnonzero(rows & self.good)):
-            self.good[indices] = False
+        self.report(rows & self.good, cause, column)
+        self.good &= ~rows
+
+    def report(self, rows: Mask, cause: str, column: pa.Array | None = None) -> None:
+        """Count rows as bad, and use them all the same unless they are also rejected."""
+        if len(indices := np.flatnonzero(rows)):
             causes = [cause] * len(indices)
             if column is not None:
                 values = to_labels(column.take(indices)).to_arrow().to_pylist()
                 causes = [f"{cause}: {value!r:.60}" for value in values]
-            self._rejects += map(Reject, self.positions[indices].tolist(), causes)
+            self._causes |= dict(zip(self.positions[indices].tolist(), causes, strict=True))
 
     def rejects(self) -> list[Reject]:
-        return sorted(self._rejects)
+        return sorted(map(Reject._make, self._causes.items()))
 
 
 def to_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Numbers:
@@ -167,7 +170,7 @@ def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
     texts: dict[str, int] = {}
     codes = []
     for value in encoded.dictionary.to_pylist():
-        text = unicodedata.normalize("NFC", as_text(value) or "").strip()
+        text = unicodedata.normalize("NFC", as_text(value) or "").translate(_PLAIN_SPACES).strip()
         absent = text.lower() in missing or value != value
         codes.append(-1 if absent else texts.setdefault(text, len(texts)))
     return Labels(np.array([*codes, -1])[encoded.indices.fill_null(-1).to_numpy()], list(texts))
@@ -237,7 +240,7 @@ def _parse(column: pa.Array, missing: Sequence[str]) -> tuple[pa.Array, Mask]:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     is_number = pc.match_substring_regex(texts, _NUMBER)
     is_absent = pc.or_(
-        pc.match_substring_regex(words, _NO_VALUE), pc.is_in(words, pa.array(missing, pa.string()))
+        pc.match_substring_regex(words, NO_VALUE), pc.is_in(words, pa.array(missing, pa.string()))
     )
     is_text = np.zeros(len(column), bool)
     is_text[~is_plain] = to_mask(pc.invert(pc.or_(is_number, is_absent)).take(odd.indices))

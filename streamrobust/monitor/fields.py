@@ -21,6 +21,7 @@ TRIAL_VALUES = 100  # a column's kind is settled by this many values
 NUMBERS_PER_TEXT = 4  # a column with more text than this among its numbers holds codes, not readings
 MAX_CATEGORIES = 50  # of one text column; later ones share the intercept
 MAX_CANDIDATES = 200  # distinct texts of one column that are remembered in case they come again
+MOST_FOREIGN = 20_000  # texts of keys that give no number, after which they count against a column
 MIXED = 10  # a column with so many of both numbers and texts may have a word for no value
 
 
@@ -33,6 +34,8 @@ class _Column(msgspec.Struct):
     rejected: int = 0
     word: str | None = None  # its first text
     sightings: dict[str, int] = {}
+    numeric_keys: list[str] = []  # that gave its numbers on trial
+    text_keys: dict[str, int] = {}  # that gave only texts, with how many
 
     @property
     def settled(self) -> bool:
@@ -41,6 +44,10 @@ class _Column(msgspec.Struct):
     @property
     def numeric(self) -> bool:
         return bool(is_mostly_numbers(self.numbers, self.texts))
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.texts or self.text_keys)
 
     @property
     def mixed(self) -> bool:
@@ -56,7 +63,7 @@ class FieldsState(msgspec.Struct):
 class FieldChoice(FieldStage):
     """Finds the fields of a stream.
 
-    A column joins with its first number. Text in a column that has so far been numeric rejects its row.
+    A column joins with its first number. Text in a column that has so far been numeric makes its row bad.
     With `categories`, each text that comes twice in another column joins as the flag `column=text`.
 
     Parameters
@@ -67,7 +74,12 @@ class FieldChoice(FieldStage):
         Columns that are never fields, besides the key's.
     ignored
         The same, with all that is nested in them.
+    lenient
+        Whether a bad row's other numbers are used, and a column may be text for some keys only.
     """
+
+    portable = True
+    is_quiet = False  # set where a later stage says which fields are used
 
     def __init__(
         self,
@@ -77,6 +89,7 @@ class FieldChoice(FieldStage):
         ignored: Sequence[str],
         *,
         categories: bool,
+        lenient: bool = False,
     ) -> None:
         if len(chosen) > MAX_FIELDS:
             raise ValueError(f"{len(chosen):,} fields were chosen, and the limit is {MAX_FIELDS}")
@@ -84,7 +97,17 @@ class FieldChoice(FieldStage):
             raise ValueError(f"{clash[0]!r} cannot be a field, since it is ignored or has another role")
         self.state = FieldsState()
         self._keys, self._chosen, self._excluded, self._ignored = keys, chosen, excluded, ignored
-        self._categories = categories
+        self._categories, self._lenient = categories, lenient
+
+    @property
+    def is_explicit(self) -> bool:
+        return bool(self._chosen)
+
+    def is_of_use(self) -> bool:
+        on_trial = (
+            not self.state.columns[name].settled for name in self.state.names if name in self.state.columns
+        )
+        return bool(self.used() or self.encoded() or any(on_trial))
 
     def restored(self) -> None:
         """Forget the columns that the settings now leave out, and their fields."""
@@ -103,14 +126,17 @@ class FieldChoice(FieldStage):
         """Add the fields, and reject the rows that have text in a numeric one."""
         found: dict[str, Floats] = {}
         newcomers: list[tuple[int, str]] = []
-        known = set(self.state.names)
+        known, faulty = set(self.state.names), []
         for name, column in self._candidates(cells):
             seen = self.state.columns[name]
             is_category = np.ones(len(column), bool)
             if seen.numeric or not seen.settled:
-                found[name], is_bad, is_category = _try(seen, column, cells.numbers(column))
+                numbers = cells.numbers(column)
+                if self._lenient and self._keys.names:
+                    numbers = _without_foreign_texts(seen, numbers, rows.labels("key"))
+                found[name], is_bad, is_category = _try(seen, column, numbers)
                 seen.rejected += int(is_bad.sum())
-                cells.reject(is_bad, f"{name!r} is not a number", column)
+                faulty += [(name, column, is_bad)] if is_bad.any() else []
                 if name not in known and (present := ~np.isnan(found[name])).any():
                     newcomers.append((int(present.argmax()), name))
             if self._categories and is_category.any():
@@ -119,6 +145,7 @@ class FieldChoice(FieldStage):
                 newcomers += [(row, f"{name}={text}") for row, text in _second_sightings(seen, labels)]
                 repeated = (text for text, count in seen.sightings.items() if count == 2)
                 found |= {f"{name}={text}": flag(labels, text) for text in repeated}
+        self._report(cells, faulty, found)
         newcomers = sorted(
             {n: (row, n) for row, n in newcomers if n not in known}.values(), key=_by_row_and_name
         )
@@ -129,6 +156,16 @@ class FieldChoice(FieldStage):
         absent = np.full(len(cells.positions), np.nan)
         rows.names, rows.joined = tuple(self.state.names), joined
         rows.columns = [found.get(name, absent) for name in rows.names]
+
+    def _report(
+        self, cells: Cells, faulty: list[tuple[str, pa.Array, Mask]], found: dict[str, Floats]
+    ) -> None:
+        if not faulty:
+            return
+        is_good, is_spared = cells.good.copy(), self._lenient & ~np.isnan(list(found.values())).all(axis=0)
+        for name, column, is_bad in reversed(faulty):  # so that the first cause stands
+            cells.report(is_bad & is_good, f"{name!r} is not a number", column)
+            cells.good &= is_spared | ~is_bad
 
     def _candidates(self, cells: Cells) -> list[tuple[str, pa.Array]]:
         if chosen := cells.whole(self._chosen):
@@ -171,6 +208,8 @@ class FieldChoice(FieldStage):
         return {name: values for name, values in flagged.items() if values}
 
     def summary(self, models: Models) -> list[str]:
+        if self.is_quiet:
+            return self._notes()
         used = self.used()
         rest = {name: seen for name, seen in self.state.columns.items() if name not in used}
         encoded = list(self.encoded())
@@ -181,10 +220,10 @@ class FieldChoice(FieldStage):
                 n for n in used if self.state.columns[n].passed
             ],
             "Not used (text)": [
-                n for n, seen in rest.items() if seen.texts and not seen.numeric and n not in encoded
+                n for n, seen in rest.items() if seen.has_text and not seen.numeric and n not in encoded
             ],
             "Not used (no values)": [
-                n for n, seen in rest.items() if not seen.texts and n not in self.state.names
+                n for n, seen in rest.items() if not seen.has_text and n not in self.state.names
             ],
         }
         if self.state.overflow:
@@ -224,6 +263,31 @@ def _by_row_and_name(newcomer: tuple[int, str]) -> tuple[int, str, str]:
 def is_mostly_numbers(numbers: Any, texts: Any) -> Any:
     """Tell whether a column with these counts holds readings."""
     return numbers >= np.maximum(1, NUMBERS_PER_TEXT * texts)
+
+
+def _without_foreign_texts(seen: _Column, cells: Numbers, keys: Labels) -> Numbers:
+    """Take the texts of keys that give no number for missing values, such as a door's "open"."""
+    is_text, left, foreign = (
+        cells.is_text.copy(),
+        TRIAL_VALUES - seen.numbers - seen.texts,
+        sum(seen.text_keys.values()),
+    )
+    start = 0
+    for row in map(int, np.flatnonzero(is_text | ~np.isnan(cells.values)) if left else ()):
+        key, start = keys.texts[keys.codes[row]] if keys.codes[row] >= 0 else "", row + 1
+        has_room = foreign < MOST_FOREIGN and (key in seen.text_keys or len(seen.text_keys) < TRIAL_VALUES)
+        if is_text[row] and has_room and key not in seen.numeric_keys:
+            seen.text_keys[key], is_text[row], foreign = seen.text_keys.get(key, 0) + 1, False, foreign + 1
+            continue
+        if not is_text[row] and key not in seen.numeric_keys:
+            seen.numeric_keys.append(key)
+            seen.passed += (opening := seen.text_keys.pop(key, 0))
+            foreign -= opening
+        if not (left := left - 1):
+            break
+    if not left and foreign >= MIXED:
+        is_text[start:] = False
+    return Numbers(cells.values, is_text)
 
 
 def _try(seen: _Column, column: pa.Array, cells: Numbers) -> tuple[Floats, Mask, Mask]:

@@ -1,233 +1,286 @@
-"""One key's alerts and faults, gathered into incidents that open and close."""
+"""One key's open incidents, and what each row that is news does to them."""
 
 import math
+from typing import ClassVar
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 from msgspec.structs import replace
 
-from .bursts import Burst
-from .explanations import EXPLANATION, LEAST_SHARE, Item
-from .faults import MISSING, STUCK, Runs, Silences, advance
+from streamrobust.anomaly.series.scoring import BASELINE, DRIFT, MAGNITUDE, SEASON, SPREAD
+from streamrobust.compiler.jit import Floats
+from streamrobust.saving.versions import Export, Migrations
+
+from . import faults
+from .excursions import BACK, CALM, GOING, SETTLED, WORSE, begin
+from .incident import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment
 from .scorer import ScoreBuffer
-from .stages import KeyStage, Models, Record, Stretch
-from .times import TIME
+from .stages import Record
+from .watch import NAMED_SHARE, Thresholds, Watch
 
-OUTLIER, REGIME = "outlier", "change of regime"
-FAULTS = {STUCK: "stuck", MISSING: "missing"}
-CATEGORY = -1  # in place of the slot of a field
-SUSTAINING_SCORE = 3.0  # along time, scores fall to this once a shift is no longer new, whatever the rate
-
-
-def incident_types(*, timed: bool) -> dict[str, pa.DataType]:
-    """Return the columns of incidents. Without a time, `start` and `end` are rows."""
-    moment = TIME if timed else pa.int64()
-    columns = {"incident": pa.int64(), "status": pa.string(), "kind": pa.string()}
-    columns |= {"start": moment, "end": moment, "start_row": pa.int64(), "end_row": pa.int64()}
-    return columns | {"alerts": pa.int64(), "peak_score": pa.float64(), "fields": EXPLANATION}
+CATEGORIES = 0  # their slot among the excursions, in which a field's is one more than its column
+JOINING = 30  # rows after an incident opened or turned critical, in which other fields are part of it
+FAULT_KINDS = {faults.STUCK: STUCK, faults.MISSING: MISSING}
+RESTING = -1.0  # holds a field whose critical fault has just ended, so that its recovery is no new page
+SCORE_WEIGHT = 0.2  # a score of 5 weighs as much as a magnitude of 1
 
 
-class _Incident(msgspec.Struct):
-    number: int
-    kind: str
-    start: tuple[int, float]
-    end: tuple[int, float]
-    slots: list[int]  # the faulty fields, or the one that led the first alert
-    fields: list[Item] = []
-    alerts: int = 0
-    peak: float = 0.0
-
-    def record(self, row: int, status: str) -> Record:
-        start, end = (at if math.isnan(time) else round(time * 1e6) for at, time in (self.start, self.end))
-        return {
-            "row": row,
-            "incident": self.number,
-            "status": status,
-            "kind": self.kind,
-            "start": start,
-            "end": None if status == "open" else end,
-            "start_row": self.start[0],
-            "end_row": None if status == "open" else self.end[0],
-            "alerts": self.alerts,
-            "peak_score": self.peak,
-            "fields": self.fields,
+def _with_watch(old: Export) -> Export:
+    """Version 1 had one run of alerts at most. Its field is held as one that is back."""
+    runs, alerting = old["runs"], old["alerting"]
+    values = {"runs": runs["values"], "pulse": {"gaps": old["silences"]["values"]}, "age": math.inf}
+    if alerting:
+        holder, calm = np.zeros((2, 1 + runs["sizes"]["fields"]))
+        slot = alerting[0]["slots"][0] + 1
+        holder[slot], calm[slot] = alerting[0]["number"], min(alerting[1]["quiet"], CALM)
+        values["excursions"] = {
+            "holder": holder,
+            "calm": calm,
+            "back": holder * BACK,
+            "level": holder * math.nan,
         }
-
-
-def _lead(found: ScoreBuffer, i: int) -> int:
-    return CATEGORY if i in found.categories or not found.names else int(found.shares[i].argmax())
-
-
-def _reading(found: ScoreBuffer, i: int, slot: int) -> tuple[float, float]:
-    return (math.nan, math.nan) if slot < 0 else (found.values.item(i, slot), found.expected.item(i, slot))
-
-
-def _extend(incident: _Incident, burst: Burst, found: ScoreBuffer, i: int) -> None:
-    burst.add_alert(*_reading(found, i, incident.slots[0]), leads=_lead(found, i) == incident.slots[0])
-    incident.end, incident.kind = found.moment(i), REGIME if burst.is_lasting else OUTLIER
+    watch = {"sizes": runs["sizes"], "values": values}
+    return old | {"watch": watch, "excursions": alerting[:1] if alerting else []}
 
 
 class Incidents(msgspec.Struct):
-    """The open incidents of one key: at most one run of alerts, and any number of faults."""
+    """`partition` is the stream by whose uptime the key falls silent."""
 
     count: int = 0
-    runs: Runs = msgspec.field(default_factory=Runs)
-    silences: Silences = msgspec.field(default_factory=Silences)
-    faults: list[_Incident] = []
-    alerting: tuple[_Incident, Burst] | None = None
-    last: tuple[int, float] = (0, math.nan)
+    watch: Watch = msgspec.field(default_factory=Watch)
+    excursions: list[Incident] = []
+    faults: list[Incident] = []
+    silence: Incident | None = None
+    last: Moment = (0, math.nan)
+    partition: int = 0
 
-    def follow(self, found: ScoreBuffer, at: slice, time_name: str) -> list[Record]:
-        """Take in a key's rows, and return a record for each incident that they open or close."""
-        runs, start, stop = self.runs, at.start, at.stop
-        if len(found.names) > len(runs.value):
-            runs.resize("fields", len(found.names))
-        columns = found.values, found.positions, found.times, found.scores, found.threshold
-        records: list[Record] = []
-        if not all(fault.slots for fault in self.faults):
-            row, gone = found.positions.item(start), [fault for fault in self.faults if not fault.slots]
-            records += [replace(fault, end=self.last).record(row, "closed") for fault in gone]
-            self.faults = [fault for fault in self.faults if fault.slots]
-        while (i := advance(runs, self.silences, *columns, start, stop)) < stop:
-            records += self._stay_quiet(found, start, i)
-            is_news = found.scores[i] >= found.threshold and not self._blame_fault(found, i)
-            if runs.changed:
-                before = found.moment(i - 1) if i > at.start else self.last
-                records += self._follow_faults(found, i, before, time_name)
-                is_news = is_news and not self._blame_fault(found, i)
-            records += self._alert(found, i) if is_news else self._stay_quiet(found, i, i + 1)
-            start = i + 1
-        self.last = found.moment(stop - 1)
-        return records + self._stay_quiet(found, start, stop)
+    _migrations: ClassVar[Migrations] = (_with_watch,)
+
+    def open(self, kind: str, start: Moment) -> Incident:
+        self.count += 1
+        return Incident(self.count, kind, start, start, fresh=float(self.watch.rows))
 
     def unfinished(self, row: int) -> list[Record]:
         """Return a record for each incident that is still open."""
-        if not self.faults and not self.alerting:
-            return []
         incidents = [replace(fault, end=self.last) for fault in self.faults]
-        incidents += [self.alerting[0]] if self.alerting else []
-        return [incident.record(row, "ongoing") for incident in sorted(incidents, key=lambda i: i.number)]
+        incidents += [*map(self.so_far, self.excursions), *filter(None, [self.silence])]
+        return [incident.record(row, "ongoing") for incident in sorted(incidents, key=lambda it: it.number)]
 
-    def _open(self, kind: str, start: tuple[int, float], slots: list[int]) -> _Incident:
-        self.count += 1
-        return _Incident(self.count, kind, start, start, slots)
+    def held(self, incident: Incident) -> list[int]:
+        return (self.watch.excursions.holder == incident.number).nonzero()[0].tolist()
 
-    def _blame_fault(self, found: ScoreBuffer, i: int) -> bool:
-        """Count an alert towards the open fault of its leading field, if there is one."""
-        for fault in self.faults:
-            if fault.kind == FAULTS[STUCK] and _lead(found, i) in fault.slots:
-                fault.alerts, fault.peak = fault.alerts + 1, max(fault.peak, found.scores.item(i))
-                return True
-        return False
+    def so_far(self, incident: Incident) -> Incident:
+        """Return a copy that is up to date with the fields that it holds."""
+        state, slots = self.watch.excursions, self.held(incident)
+        ends = [(int(row), time) for row, time in state.end[slots].tolist()]
+        is_lasting = any(state.away[slot] >= CALM and state.back[slot] < BACK for slot in slots)
+        return replace(incident, end=max([incident.end, *ends]), kind=REGIME if is_lasting else incident.kind)
 
-    def _alert(self, found: ScoreBuffer, i: int) -> list[Record]:
-        lead, score = _lead(found, i), found.scores.item(i)
-        if self.alerting is None:
-            value, expected = _reading(found, i, lead)
-            burst = Burst(found.timed, expected, rising=value > expected)
-            self.alerting = self._open(OUTLIER, found.moment(i), [lead]), burst
-        incident, burst = self.alerting
-        incident.alerts += 1
-        slot = incident.slots[0]
-        if score > incident.peak and (lead == slot or (slot >= 0 and found.shares[i, slot] >= LEAST_SHARE)):
-            incident.fields = found.explain(i)
-        incident.peak = max(incident.peak, score)
-        _extend(incident, burst, found, i)
-        return [incident.record(incident.end[0], "open")] if incident.alerts == 1 else []
 
-    def _stay_quiet(self, found: ScoreBuffer, start: int, stop: int) -> list[Record]:
-        if self.alerting is None or start == stop:
-            return []
-        incident, burst = self.alerting
-        while found.timed and not burst.quiet and start < stop and found.scores[start] >= SUSTAINING_SCORE:
-            if _lead(found, start) != incident.slots[0]:
-                break
-            _extend(incident, burst, found, start)
-            start += 1
-        stop = min(stop, start + burst.quiet_needed)
-        burst.add_quiet([_reading(found, i, incident.slots[0])[0] for i in range(start, stop)])
-        if burst.quiet_needed:
-            return []
-        incident.kind = REGIME if burst.stayed else OUTLIER
-        self.alerting = None
-        return [incident.record(found.positions.item(stop - 1), "closed")]
+class News:
+    """One row at which `advance` stopped. `records` are what is to be said of it."""
 
-    def _follow_faults(
-        self, found: ScoreBuffer, i: int, before: tuple[int, float], time_name: str
-    ) -> list[Record]:
-        row = found.positions.item(i)
-        records = []
-        if self.silences.gap:
-            silence = self._open(FAULTS[MISSING], (before[0], float(found.times[i] - self.silences.gap)), [])
-            silence.end, silence.fields = found.moment(i), [{"field": time_name}]
-            records += [silence.record(row, "open"), silence.record(row, "closed")]
-        for kind, name in FAULTS.items():
-            faulty = set(np.flatnonzero(self.runs.faulty[kind]).tolist())
-            for fault in [fault for fault in self.faults if fault.kind == name]:
-                fault.slots = [slot for slot in fault.slots if slot in faulty]
-                faulty.difference_update(fault.slots)
-                if not fault.slots:
-                    self.faults.remove(fault)
-                    fault.end = before
-                    records.append(fault.record(row, "closed"))
-            if faulty:
-                records += self._begin_fault(found, row, kind, sorted(faulty))
+    def __init__(
+        self, key: Incidents, found: ScoreBuffer, i: int, thresholds: Thresholds, directions: Floats
+    ) -> None:
+        self._key, self._watch, self._state = key, key.watch, key.watch.excursions
+        self._found, self._i, self._directions = found, i, directions
+        self._now, self._score = found.moment(i), found.scores.item(i)
+        self._is_alert = bool(self._score >= thresholds.alert)
+        self._known, self._changed = key.count, set[int]()
+        self._closed: list[Incident] = []
+
+    def records(self, before: Moment) -> list[Record]:
+        key, watch, row = self._key, self._watch, self._now[0]
+        if watch.runs_changed:
+            self._follow_faults(before)
+        if watch.has_news:
+            self._follow_excursions()
+        if watch.is_large:
+            sizes = watch.sizes.tolist()
+            ranked = sorted(range(len(sizes)), key=lambda column: -sizes[column])
+            self._take(
+                [column + 1 for column in ranked if sizes[column] >= min(max(sizes), 1.0)], critical=True
+            )
+        if self._is_alert:
+            self._alert()
+        records = [incident.record(row, "closed") for incident in self._closed]
+        for incident in [*key.faults, *key.excursions]:
+            if incident.number > self._known:
+                records.append(incident.record(row, "open"))
+            elif incident.number in self._changed or incident.peak > 2 * incident.told_peak > 0:
+                so_far = replace(incident, end=self._now) if incident.slots else key.so_far(incident)
+                records.append(so_far.record(row, "ongoing"))
+            else:
+                incident.told_peak = incident.told_peak or incident.peak
+                continue
+            incident.told_peak = incident.peak
         return records
 
-    def _begin_fault(self, found: ScoreBuffer, row: int, kind: int, slots: list[int]) -> list[Record]:
-        """Open a fault. Alerts that a stuck field has already set off turn out to have been its start."""
-        runs = self.runs
-        first = min(slots, key=lambda slot: runs.start_row[kind, slot])
+    def _holder(self, slot: int) -> Incident | None:
+        number = self._state.holder.item(slot)
+        return next((incident for incident in self._key.excursions if incident.number == number), None)
+
+    def _follow_excursions(self) -> None:
+        state = self._state
+        for slot in state.news.nonzero()[0].tolist():
+            news, state.news[slot] = state.news[slot], GOING
+            incident = self._holder(slot)
+            if news != WORSE:
+                if incident and news == SETTLED:
+                    incident.kind = REGIME
+                state.muted[slot] = max(state.paged[slot], state.muted[slot], news == SETTLED)
+                self._let_go(slot)
+            elif incident:
+                self._changed.add(incident.number)
+                self._describe(incident, slot)
+
+    def _let_go(self, slot: int) -> None:
+        key, incident = self._key, self._holder(slot)
+        if incident:
+            incident.end = key.so_far(incident).end
+        self._state.holder[slot] = self._state.paged[slot] = 0.0
+        if incident and not key.held(incident):
+            key.excursions.remove(incident)
+            self._closed.append(incident)
+
+    def _alert(self) -> None:
+        """Count the alert for the incident of its leading field, and take in the fields that it names."""
+        found, i, state = self._found, self._i, self._state
+        shares = found.shares[i].tolist()
+        ranked = sorted(range(len(shares)), key=lambda column: -shares[column])
+        slots = [column + 1 for column in ranked if shares[column] >= min(max(shares), NAMED_SHARE) > 0]
+        if i in found.categories or not slots:
+            slots.insert(0, CATEGORIES)
+            state.calm[CATEGORIES], state.end[CATEGORIES] = 0.0, self._now
+        if self._watch.is_certain and not state.paged[slots[0]]:
+            self._take([slot for slot in slots if self._matters(slot)], critical=True)
+        self._take(slots, critical=False)
+        stuck = (fault for fault in self._key.faults if fault.kind == STUCK and slots[0] - 1 in fault.slots)
+        if incident := self._holder(slots[0]) or next(stuck, None):
+            incident.alerts, incident.peak = incident.alerts + 1, max(incident.peak, self._score)
+
+    def _matters(self, slot: int) -> bool:
+        if slot == CATEGORIES:
+            return True
+        at = self._i, slot - 1
+        return not (self._found.values[at] - self._found.expected[at]) * self._directions[slot - 1] < 0
+
+    def _take(self, slots: list[int], *, critical: bool) -> None:
+        """Give these fields, the leader first, to an incident: a fresh one, the leader's, or a new one."""
+        key, state = self._key, self._state
+        stuck = self._watch.runs.faulty[faults.STUCK]
+        slots = [slot for slot in slots if state.holder[slot] != RESTING and not (slot and stuck[slot - 1])]
+        free = [slot for slot in slots if not (state.paged[slot] if critical else state.holder[slot])]
+        if free:
+            fresh = [it for it in key.excursions if self._watch.rows - it.fresh <= JOINING]
+            choices = [it for it in fresh if it.critical], [self._holder(free[0])], fresh
+            incident = next((it for choice in choices for it in choice if it), None)
+            if incident is None:
+                key.excursions.append(incident := key.open(OUTLIER, self._start(free[0])))
+            for slot in free:
+                self._hold(incident, slot)
+                state.paged[slot] = critical
+            if critical and not incident.critical:
+                incident.critical, incident.fresh = True, float(self._watch.rows)
+            self._changed.add(incident.number)
+        for slot in slots:
+            if holder := self._holder(slot):
+                self._describe(holder, slot)
+
+    def _start(self, slot: int) -> Moment:
+        row, time = self._state.start[slot].tolist()
+        return (int(row), time) if self._found.timed and slot != CATEGORIES else self._now
+
+    def _hold(self, incident: Incident, slot: int) -> None:
+        state, former = self._state, self._holder(slot)
+        if former is None:
+            begin(state, slot, *self._departure(slot), self._watch.clock)
+            state.end[slot] = self._now
+        elif former is not incident:
+            self._let_go(slot)
+        state.holder[slot] = incident.number
+
+    def _drifts(self, slot: int) -> bool:
+        details = self._found.details
+        return self._state.size[slot] > 1.0 and self._state.size[slot] > abs(
+            details[self._i, slot - 1, MAGNITUDE]
+        )
+
+    def _reading(self, slot: int) -> tuple[float, float]:
+        """Return a field's value and what was expected, which is the baseline for one that drifts."""
+        found, at = self._found, (self._i, slot - 1)
+        expected = found.details.item(*at, BASELINE) if self._drifts(slot) else found.expected.item(at)
+        return found.values.item(at), expected
+
+    def _departure(self, slot: int) -> tuple[float, float]:
+        """Return the level and the depth with which a field's excursion begins."""
+        if slot == CATEGORIES:
+            return math.nan, math.nan
+        value, expected = self._reading(slot)
+        if not self._found.timed:
+            return expected, value - expected
+        details, depth = self._found.details[self._i, slot - 1].tolist(), value - expected
+        if self._drifts(slot):  # one value says little of a drift that is within the noise
+            depth = math.copysign(max(abs(depth) - 2 * details[SPREAD], details[SPREAD]), details[DRIFT])
+        return expected - details[SEASON], depth
+
+    def _describe(self, incident: Incident, slot: int) -> None:
+        found, i = self._found, self._i
+        weight = SCORE_WEIGHT * self._score * self._is_alert
+        if slot == CATEGORIES:
+            for item in found.categories.get(i, ()):
+                if item.get("category") is not None:
+                    incident.note(item, weight * item["share"])
+            return
+        value, expected = (number if number == number else None for number in self._reading(slot))
+        item = {"field": found.names[slot - 1], "value": value, "expected": expected}
+        size = max(self._state.size.item(slot), weight * found.shares.item(i, slot - 1))
+        incident.note(item, min(size, 1e300))
+
+    def _follow_faults(self, before: Moment) -> None:
+        key = self._key
+        for kind, name in FAULT_KINDS.items():
+            severities = self._watch.runs.faulty[kind]
+            faulty = set(severities.nonzero()[0].tolist())
+            for fault in [fault for fault in key.faults if fault.kind == name]:
+                for column in set(fault.slots) - faulty if fault.critical else ():
+                    self._rest(column + 1)
+                fault.slots = [column for column in fault.slots if column in faulty]
+                faulty.difference_update(fault.slots)
+                if not fault.slots:
+                    key.faults.remove(fault)
+                    self._closed.append(replace(fault, end=before))
+            if faulty:
+                self._begin_fault(kind, sorted(faulty))
+            for fault in key.faults:
+                if (
+                    fault.kind == name
+                    and not fault.critical
+                    and severities[fault.slots].max() == faults.CRITICAL
+                ):
+                    fault.critical = True
+                    self._changed.add(fault.number)
+
+    def _rest(self, slot: int) -> None:
+        if not self._state.holder[slot]:
+            begin(self._state, slot, math.nan, math.nan, self._watch.clock)
+            self._state.holder[slot], self._state.paged[slot] = RESTING, 1.0
+
+    def _begin_fault(self, kind: int, columns: list[int]) -> None:
+        """Open a fault. An incident that only stuck fields have set off turns out to have been its start."""
+        key, runs, state = self._key, self._watch.runs, self._state
+        first = min(columns, key=lambda column: runs.start_row[kind, column])
         start = int(runs.start_row[kind, first]), float(runs.start_time[kind, first])
-        known = self.alerting[0] if kind == STUCK and self.alerting else None
-        if known and known.slots[0] in slots and known.start[0] >= start[0]:
-            fault, self.alerting = known, None
-            fault.kind, fault.slots, fault.start = FAULTS[kind], slots, start
-        else:
-            fault = self._open(FAULTS[kind], start, slots)
-        values = runs.value.tolist() if kind == STUCK else [None] * len(found.names)
-        fault.fields = [{"field": found.names[slot], "value": values[slot]} for slot in slots]
-        self.faults.append(fault)
-        return [] if fault is known else [fault.record(row, "open")]
-
-
-class TrackingState(msgspec.Struct):
-    evicted_incidents: int = 0
-
-
-class Tracking(KeyStage[Incidents]):
-    """Follows each key's incidents through the `ScoreBuffer`. `counted` puts their number in the summary."""
-
-    name = "incidents"
-    KeyState = Incidents
-
-    def __init__(self, time_name: str, *, active: bool, counted: bool) -> None:
-        self.state = TrackingState()
-        self.active, self._time_name, self._counted = active, time_name, counted
-
-    def run(self, stretch: Stretch) -> None:
-        found = stretch.get(ScoreBuffer)
-        self.state.evicted_incidents += sum(incidents.count for _, incidents in self.states(stretch.evicted))
-        for incidents, (key, at) in zip(stretch.states(self), stretch.groups, strict=True):
-            records = incidents.follow(found, at, self._time_name)
-            stretch.incidents += [record | {"key": key} for record in records]
-
-    def move_fields(self, state: Incidents, before: tuple[str, ...], after: tuple[str, ...]) -> None:
-        """An incident goes on in the fields that remain. With none, it closes as any other would."""
-        fresh = len(before)
-        state.runs.resize("fields", fresh + 1)
-        order = [before.index(name) if name in before else fresh for name in after]
-        state.runs.resize("fields", len(after), np.array(order, np.int64))
-        for fault in state.faults:
-            fault.slots = [order.index(slot) for slot in fault.slots if slot in order]
-        if state.alerting:
-            (slot,) = state.alerting[0].slots
-            state.alerting[0].slots = [order.index(slot) if slot in order else CATEGORY]
-
-    def open_incidents(self, models: Models, row: int) -> list[Record]:
-        return [record | {"key": key} for key, its in self.states(models) for record in its.unfinished(row)]
-
-    def summary(self, models: Models) -> list[str]:
-        count = self.state.evicted_incidents + sum(incidents.count for _, incidents in self.states(models))
-        return [f"Incidents: {count:,}"] if self._counted else []
+        slots = [column + 1 for column in columns] if kind == faults.STUCK else []
+        known = (it for it in key.excursions if it.start[0] >= start[0] and set(key.held(it)) <= set(slots))
+        if fault := next(known, None):
+            held = key.held(fault)
+            state.holder[held] = state.paged[held] = 0.0
+            key.excursions.remove(fault)
+            self._changed.add(fault.number)
+        fault = fault or key.open(FAULT_KINDS[kind], start)
+        fault.kind, fault.start, fault.slots = FAULT_KINDS[kind], start, columns
+        values = runs.value.tolist() if kind == faults.STUCK else [None] * len(runs.value)
+        fault.fields = [{"field": self._found.names[column], "value": values[column]} for column in columns]
+        key.faults.append(fault)

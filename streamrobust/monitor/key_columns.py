@@ -87,7 +87,7 @@ def _combined(parts: list[Labels], count: int) -> Labels:
     for part in parts[1:]:
         pairs = pa.array(codes * len(part.texts) + part.codes[whole]).dictionary_encode()
         distinct = (divmod(pair, len(part.texts)) for pair in pairs.dictionary.to_pylist())
-        values = [(*values[before], part.texts[last]) for before, last in distinct]  # type: ignore[misc]
+        values = [(*values[before], part.texts[last]) for before, last in distinct]
         codes = pairs.indices.to_numpy().astype(np.int64)
     all_codes = np.full(count, -1)
     all_codes[whole] = codes

@@ -74,7 +74,7 @@ class KeyTable:
 
     def _evict(self) -> list[str]:
         last_seen = self.state.last_seen
-        stalest = sorted(last_seen, key=last_seen.__getitem__)
+        stalest = sorted(last_seen, key=lambda key: (last_seen[key], key))
         evicted = stalest[: len(last_seen) - self._limit + max(1, int(EVICTED_SHARE * self._limit))]
         for key in evicted:
             del last_seen[key]

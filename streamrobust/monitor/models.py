@@ -64,6 +64,9 @@ class KeyModels(Mapping[str, KeyModel]):
         self._shared.discard(key)
         return self._models.pop(key)
 
+    def add(self, key: str, model: KeyModel) -> None:
+        self._models[key] = model
+
     def restore(self, key: str, model: KeyModel) -> None:
         self._models[key] = model
         self._stored.add(key)

@@ -1,24 +1,33 @@
 """Anomaly scores, explained alerts and incidents, with one model for each key."""
 
+import math
+import os
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from streamrobust.core.values import check_choice, check_range
+from streamrobust_connectors.protocol import check_settings
 
 from .categories import CATEGORY_EXPLANATION, Categories
+from .durations import parse_duration
 from .explanations import EXPLANATION
 from .fields import FieldChoice
-from .incidents import Tracking
+from .interval_fields import IntervalFields
+from .intervals import Intervals
 from .key_columns import KeyColumns
 from .keys import MAX_KEYS
+from .monitor_model import MonitorModel, as_model
 from .outputs import IncidentLines, Observers, ScoreLines, labelled
 from .pipeline import Pipeline, identified
 from .reader import Reader
+from .repeats import RepeatedTimes
 from .scored import Scored
 from .scorer import Scoring
-from .settings import Identity, Key, Model, Names, Policy, Values, declared
+from .settings import Allowance, Identity, Interval, Key, Length, Model, Names, Policy, Values, declared
 from .stages import Output, Record, Stage
 from .times import Clock
+from .tracking import SIGNS, Tracking
+from .watch import Thresholds
 
 
 class Monitor(Pipeline):
@@ -31,10 +40,16 @@ class Monitor(Pipeline):
     key
         The column whose values get a model each, or several columns.
     time
-        The column of times, or a date column and a time-of-day column. With it, trend and daily and weekly
-        cycles are allowed for.
+        The column of times, or a date column and a time-of-day column. With it, each field is also judged
+        against its own level and cycles.
     time_format
         "day-first", "month-first", "s", "ms", "us", "ns", "serial" or a pattern for `strptime`.
+    time_zone
+        The zone whose day the cycles follow, such as "Europe/Berlin", and in which times without one are.
+    every
+        Gather raw events into one row for each key and interval of this length, such as "1m".
+    lateness
+        How long after its end an interval still takes events: by default one interval.
     fields, ignore
         The columns to use, by default all numeric ones, and those to leave out.
     categories
@@ -45,10 +60,19 @@ class Monitor(Pipeline):
         The share of normal rows that may be alerts.
     min_change
         The smallest change worth an alert, in the fields' own units: one number, or one for each name.
+    sensitivity
+        How readily an incident is critical: at 2, one of half the size is.
+    direction
+        Whether a departure "up", "down" or in "both" directions can be critical: for all fields, or by name.
+    baseline_after
+        How long a new level must last to become the baseline, such as "6h". Without a time, a row is a
+        minute.
     emit
         Whether the output has the "alerts", the "incidents" or "all" rows.
     max_keys
         The most models that are kept. A new key beyond it drops the tenth that were seen longest ago.
+    model
+        The models to start from: what another monitor's `model` returned, or the file that holds it.
     threads
         How many threads share the keys; by default one for each processor, up to 8. Results are the same.
     observers
@@ -77,66 +101,92 @@ class Monitor(Pipeline):
         key: Identity[Key] = None,
         time: Identity[Names] = None,
         time_format: Policy[str | None] = None,
+        time_zone: Policy[str | None] = None,
+        every: Identity[Interval] = None,
+        lateness: Policy[Allowance] = None,
         fields: Model[Names] = (),
         ignore: Model[Names] = (),
         categories: Model[Names] = (),
         missing: Model[Values] = (),
         rate: Policy[float] = 0.001,
         min_change: Policy[float | dict[str, float]] = 0.0,
+        sensitivity: Policy[float] = 1.0,
+        direction: Policy[str | dict[str, str]] = "both",
+        baseline_after: Policy[Length] = "12h",
         emit: Policy[Literal["alerts", "incidents", "all"]] = "alerts",
         max_keys: Policy[int] = MAX_KEYS,
+        model: MonitorModel | str | os.PathLike[str] | None = None,
         threads: int | None = None,
         observers: Sequence[Callable[[Scored], None]] = (),
     ) -> None:
         settings = declared("monitor", Monitor.__init__, locals())
+        _check(settings)
         time, fields, ignore, categories = map(
             settings.__getitem__, ("time", "fields", "ignore", "categories")
         )
-        check_range("rate", rate, 0, 1, ends="()")
-        check_choice("emit", emit, ("alerts", "incidents", "all"))
-        if time_format and not time:
-            raise ValueError("a time format was given, but no field with the time")
+        directions = direction if isinstance(direction, dict) else {"": direction}
         timed, as_incidents = bool(time), emit == "incidents"
+        interval = None if every is None else parse_duration("every", every)
+        self._every = interval and interval / 1e6
 
         keys = KeyColumns(settings["key"])
-        choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=False)
-        sized = list(min_change) if isinstance(min_change, dict) else []
+        choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=False, lenient=True)
+        tuned = [*(min_change if isinstance(min_change, dict) else ()), *filter(None, directions)]
+        named = [*time, *fields, *categories, *([] if interval else tuned)]
         reader = Reader(
-            keys,
-            choice,
-            [*time, *fields, *categories, *sized],
-            ignore,
-            settings["missing"],
-            needs_fields=not categories,
+            keys, choice, named, ignore, settings["missing"], needs_fields=not (categories or interval)
+        )
+        shaping: list[Stage] = [*([Clock(time, time_format, time_zone)] if timed else []), choice]
+        if interval:
+            allowance = interval if lateness is None else parse_duration("lateness", lateness, least=0)
+            summaries = IntervalFields(choice, categories, tuned)
+            shaping += [summaries, intervals := Intervals(summaries, interval, allowance)]
+            choice.is_quiet = True
+        elif timed:
+            shaping.append(RepeatedTimes(choice))
+
+        self._scoring = Scoring(
+            timed=timed,
+            rate=rate,
+            min_change=min_change,
+            margins=bool(observers),
+            rows=lambda: intervals.state.rows if interval else reader.state.accepted,
+        )
+        thresholds = Thresholds(
+            alert=-math.log10(rate),
+            sensitivity=sensitivity,
+            baseline_after=parse_duration("baseline_after", baseline_after) / 1e6,
         )
         self._tracking = Tracking(
-            ",".join(time), active=as_incidents or bool(observers), counted=as_incidents
+            ",".join(time), thresholds, directions, counted=as_incidents, silences=not interval
         )
-        stages: list[Stage] = [
-            *([Categories(categories)] if categories else []),
-            Scoring(
-                timed=timed,
-                rate=rate,
-                min_change=min_change,
-                margins=bool(observers),
-                rows=lambda: reader.state.accepted,
-            ),
+        self._tracking.active = self._scoring.details = as_incidents or bool(observers)
+        judging: list[Stage] = [
+            self._scoring,
             self._tracking,
-            Observers(observers, keys, self._open_incidents),
-            *([Clock(time, time_format)] if time else []),
-            choice,
+            Observers(observers, keys, self._open_incidents, self._every),
         ]
-        explanation = CATEGORY_EXPLANATION if categories else EXPLANATION
+        explanation = EXPLANATION
+        if categories and not interval:
+            judging, explanation = [Categories(categories), *judging], CATEGORY_EXPLANATION
         output: Output = (
             IncidentLines(keys, explanation, timed=timed)
             if as_incidents
             else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all")
         )
-        super().__init__(settings, reader, stages, output, threads)
+        super().__init__(settings, reader, judging + shaping, output, threads)
+        if model is not None:
+            trained = as_model(model)
+            check_settings(trained.settings, settings, "the model")
+            self._start_from(trained.columns, trained.models)
+
+    def model(self) -> MonitorModel:
+        """Return what has been learned, for `streamrobust.save` or for another monitor's `model`."""
+        return MonitorModel(self.settings(), *self._learned())
 
     def follow_incidents(self) -> None:
         """Follow incidents whatever `emit` is. Call it before `restore` and the first batch."""
-        self._tracking.active = True
+        self._tracking.active = self._scoring.details = True
 
     def latest_incidents(self) -> list[Record]:
         """Return the records that the latest `process` or `finish` gave, with `id`, `key` and `labels`.
@@ -148,3 +198,21 @@ class Monitor(Pipeline):
     def open_incidents(self) -> list[Record]:
         """Return such a record, "ongoing", for each incident that is open now."""
         return labelled(identified(self._open_now(), self._models), self._reader.keys)
+
+
+def _check(settings: dict[str, Any]) -> None:
+    check_range("rate", settings["rate"], 0, 1, ends="()")
+    check_choice("emit", settings["emit"], ("alerts", "incidents", "all"))
+    check_range("sensitivity", settings["sensitivity"], 0.01, 100)
+    direction = settings["direction"]
+    for way in direction.values() if isinstance(direction, dict) else [direction]:
+        check_choice("direction", way, SIGNS)
+    for name, what in (
+        ("time_format", "a time format"),
+        ("time_zone", "a time zone"),
+        ("every", "an interval"),
+    ):
+        if settings[name] and not settings["time"]:
+            raise ValueError(f"{what} was given, but no field with the time")
+    if settings["lateness"] is not None and not settings["every"]:
+        raise ValueError("a lateness was given, but no interval")

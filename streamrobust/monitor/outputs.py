@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from .categories import Rarities
 from .explanations import explain
-from .incidents import incident_types
+from .incident import incident_types
 from .key_columns import KeyColumns
 from .scored import Scored
 from .scorer import ScoreBuffer
@@ -70,9 +70,11 @@ class Observers(KeyStage[None]):
         observers: Sequence[Callable[[Scored], None]],
         keys: KeyColumns,
         open_incidents: Callable[[Models, int], list[Record]],
+        every: float | None,
     ) -> None:
         self.active = bool(observers)
         self._observers, self._keys, self._open_incidents = observers, keys, open_incidents
+        self._every = every
 
     def run(self, stretch: Stretch) -> None:
         found = stretch.get(ScoreBuffer)
@@ -96,6 +98,7 @@ class Observers(KeyStage[None]):
             evicted=list(stretch.evicted),
             categories=rare.values() if (rare := stretch.find(Rarities)) else {},
             rare=found.categories,
+            every=self._every,
         )
         for observer in self._observers:
             observer(scored)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamrobust.core.values import check_count
+from streamrobust.saving.structs import export_struct
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
 
 from . import saved
@@ -48,6 +49,7 @@ class Pipeline:
         self._stages: list[Any] = [*stages, reader, reader.keys]
         self._output = output
         self._models = KeyModels()
+        self._trained: Mapping[str, bytes] = {}  # the models that keys start from
         self._incidents: list[Record] = []  # of the latest batch
         self._final_summary: list[str] | None = None
 
@@ -79,7 +81,7 @@ class Pipeline:
 
     def part(self, name: str) -> bytes | None:
         model = self._models.hand_over(name)
-        return model and saved.pack_part(model)
+        return saved.pack_part(model) if model else None
 
     def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
         try:
@@ -95,6 +97,30 @@ class Pipeline:
                         self._models.edit(key)
         except saved.DAMAGE as error:
             raise StreamError(f"cannot restore the saved state: {error}") from None
+
+    def _start_from(self, columns: dict[str, Any], models: Mapping[str, bytes]) -> None:
+        """Take what `_learned` gave. A key gets its model when it first comes."""
+        try:
+            saved.restore_states(columns, self._stateful())
+        except saved.DAMAGE as error:
+            raise ValueError(f"the saved models are damaged: {error}") from None
+        for stage in reversed(self._stages):
+            stage.restored()
+        self._trained = models
+
+    def _learned(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        columns = {stage.name: export_struct(stage.state) for stage in self._stages if stage.portable}
+        return columns, {**self._trained, **{key: saved.pack_part(it) for key, it in self._models.items()}}
+
+    def _transplanted(self, key: str) -> KeyModel:
+        try:
+            model = saved.restore_part(self._trained[key], key, self._key_stages())
+        except saved.DAMAGE as error:
+            raise StreamError(f"cannot use the saved models: {error}") from None
+        for stage in self._key_stages():
+            if stage.name in model.states:
+                stage.transplant(model.states[stage.name])
+        return KeyModel(model.states, model.fields)
 
     def _stateful(self) -> list[Any]:
         return [stage for stage in (*self._stages, self._table) if stage.state is not None]
@@ -159,6 +185,7 @@ class Pipeline:
                 yield Stretch(
                     positions=positions,
                     partition=rows.partition,
+                    origin=rows.origin,
                     names=names,
                     values=_matrix(rows.columns[:width], order),
                     extras={name: column[order] for name, column in rows.extras.items()} | {"index": order},
@@ -179,6 +206,8 @@ class Pipeline:
         unlearned = []
         for group in groups:
             key, rows = group
+            if key not in self._models and key in self._trained:
+                self._models.add(key, self._transplanted(key))
             model = self._models.edit(key)
             if model.restored_to >= positions.item(rows.start):
                 skipped = int(np.searchsorted(positions[rows], model.restored_to, "right"))

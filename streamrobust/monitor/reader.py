@@ -29,6 +29,10 @@ class FieldStage(ReadStage):
     def seen(self) -> list[str]:
         """Return the names of the columns that have been considered."""
 
+    def is_of_use(self) -> bool:
+        """Tell whether any column has turned out to be a field."""
+        return bool(self.state.names)
+
 
 class ReaderState(msgspec.Struct):
     rows: int = 0
@@ -86,7 +90,7 @@ class Reader(Stage):
 
     def read(self, batch: Batch, stages: Sequence[ReadStage]) -> tuple[Rows, list[Reject]]:
         """Return a batch's good rows, and its rejects."""
-        cells, rows = Cells(batch, self._missing), Rows(batch.positions, batch.partition)
+        cells, rows = Cells(batch, self._missing), Rows(batch.positions, batch.partition, origin=batch.origin)
         self._find_names(cells)
         self.keys.read(cells, rows)
         for stage in stages:
@@ -94,10 +98,10 @@ class Reader(Stage):
         self.keys.require(cells, rows)
         rows = rows if cells.good.all() else rows.take(np.flatnonzero(cells.good))
         rejects, state = cells.rejects(), self.state
-        state.rows += len(rows.positions) + len(rejects)
+        state.rows += len(batch.positions) + len(batch.rejects)
         state.accepted += len(rows.positions)
         self._last_cause = rejects[-1].cause if rejects else self._last_cause
-        if state.rows >= PATIENCE and not (state.accepted and self.fields.state.names):
+        if state.rows >= PATIENCE and not (state.accepted and self.fields.is_of_use()):
             self.check()
         return rows, rejects
 
@@ -125,7 +129,7 @@ class Reader(Stage):
             raise StreamError(no_such_field(unseen[0], self._came))
         if not state.accepted:
             raise StreamError(f"no row could be used: {self._last_cause}")
-        if self.fields.state.names or not self._needs_fields:
+        if self.fields.is_of_use() or not self._needs_fields:
             return
         if len(seen) == 1 and re.search(r"[,;:|\s]", seen[0]):
             raise StreamError(f"there are no numbers in the one column {seen[0]!r:.80}: check --delimiter")

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from .cells import Ints, Labels
 
@@ -18,6 +19,8 @@ class Rows(msgspec.Struct):
     names, joined, columns
         The numeric fields in the order in which they joined the stream, the row at which each did (0 if in
         an earlier batch), and their values, NaN where missing.
+    origin
+        Which of several merged streams they are from.
     extras
         Any other column by name, such as "key", "time", "offset" or "target".
     texts
@@ -31,6 +34,7 @@ class Rows(msgspec.Struct):
     columns: list[np.ndarray] = []
     extras: dict[str, np.ndarray] = {}
     texts: dict[str, list[str]] = {}
+    origin: int = 0
 
     def labels(self, name: str) -> Labels:
         return Labels(self.extras[name], self.texts[name])
@@ -43,4 +47,4 @@ class Rows(msgspec.Struct):
         joined: Any = np.searchsorted(indices, self.joined).tolist()
         columns = [column[indices] for column in self.columns]
         extras = {name: column[indices] for name, column in self.extras.items()}
-        return Rows(self.positions[indices], self.partition, self.names, joined, columns, extras, self.texts)
+        return replace(self, positions=self.positions[indices], joined=joined, columns=columns, extras=extras)

@@ -30,6 +30,10 @@ def restore_head(head: bytes, stages: Sequence[Stage]) -> None:
         states = first_layout.head(states)
     elif layout != LAYOUT:
         raise ValueError(f"it has version {layout}, and this release reads up to {LAYOUT}")
+    restore_states(states, stages)
+
+
+def restore_states(states: dict[str, Any], stages: Sequence[Stage]) -> None:
     for stage in stages:
         if stage.name in states:
             stage.state = restore_struct(type(stage.state), states[stage.name])

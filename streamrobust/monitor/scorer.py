@@ -8,7 +8,10 @@ import msgspec
 import numpy as np
 
 from streamrobust.anomaly import RobustDetector, SeriesDetector
+from streamrobust.anomaly.base import NO_ROWS
 from streamrobust.anomaly.explanation import MinChange, check_min_change
+from streamrobust.anomaly.series.detector import NO_DETAILS
+from streamrobust.anomaly.series.scoring import DETAILS
 from streamrobust.saving.versions import FORMAT_VERSION
 
 from .categories import Rarities
@@ -42,10 +45,12 @@ class Scoring(KeyStage[Detectors]):
     """Scores each row, then learns it. Leaves a `ScoreBuffer`.
 
     `margins` asks for the bands that observers draw, and `rows` tells how many rows have been scored.
+    Set `details` for what incidents are judged by.
     """
 
     name = "scores"
     KeyState = Detectors
+    details = False
 
     def __init__(
         self, *, timed: bool, rate: float, min_change: MinChange, margins: bool, rows: Callable[[], int]
@@ -59,7 +64,14 @@ class Scoring(KeyStage[Detectors]):
     def run(self, stretch: Stretch) -> None:
         times = stretch.extras["time"] / 1e6 if self._timed else None
         found = ScoreBuffer(
-            stretch.names, stretch.positions, times, stretch.values, self._threshold, margins=self._margins
+            stretch.names,
+            stretch.positions,
+            times,
+            stretch.values,
+            self._threshold,
+            offsets=stretch.extras.get("offset"),
+            margins=self._margins,
+            details=self.details,
         )
 
         def score(detectors: Detectors, at: slice) -> None:
@@ -82,6 +94,9 @@ class Scoring(KeyStage[Detectors]):
 
     def adopt(self, state: Detectors) -> None:
         state.across, state.along = (self._with_min_change(it) for it in (state.across, state.along))
+
+    def transplant(self, state: Detectors) -> None:
+        state.alerts = 0
 
     def _with_min_change(self, detector: Any) -> Any:
         if detector is None or detector.min_change == self._min_change:
@@ -147,18 +162,23 @@ class ScoreBuffer:
         values: Floats,
         threshold: float,
         *,
+        offsets: Ints | None = None,
         margins: bool = False,
+        details: bool = False,
     ) -> None:
         self.names, self.positions, self.values, self.threshold = names, positions, values, threshold
         self.timed = times is not None
         self.times = np.full(len(values), np.nan) if times is None else times
         self.margins = np.full(values.shape, np.nan) if margins and self.timed else None
+        self.details = np.zeros((*values.shape, DETAILS)) if details and self.timed else NO_DETAILS
+        self._offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
         self._folded = _folded(names)
         self._both = self.timed and len(names) > 1  # one field has no relations to check
         self._own_threshold = threshold + TWO_CHANCES * self._both
         self._main = _Findings(values.shape)
         self._across = _Findings(values.shape) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.part(slice(None))
+        self.evidence = np.zeros(len(values))  # the scores of all but the check along time
         self.categories: dict[int, list[Item]] = {}  # the explanations of alerts that have a rare category
         self.forecasts = None if self.margins is None else self.expected
 
@@ -166,17 +186,21 @@ class ScoreBuffer:
         """Score each of a key's rows, then learn it."""
         names, values, threshold = self._folded, self.values[at], self._own_threshold
         if detectors.along is not None:
-            margins = None if self.margins is None else self.margins[at]
-            detectors.along._watch(names, self.times[at], values, threshold, *self._main.part(at), margins)
+            margins = NO_ROWS if self.margins is None else self.margins[at]
+            outputs = *self._main.part(at), margins, self.details[at]
+            detectors.along._watch(names, self.times[at], self._offsets[at], values, threshold, *outputs)
         if detectors.across is not None and (self._both or not self.timed):
             low = threshold - 1e-9  # so that no rounding in `close` leaves an alert unexplained
             detectors.across._explain_many(names, values, low, *self._across.part(at))
 
     def close(self) -> None:
         """Keep the higher score of each row. An alert that the check along time raised is explained by it."""
+        if not self.timed:
+            self.evidence = self.scores
         if self._both:
             along, across = (np.maximum(f.scores - TWO_CHANCES, 0) for f in (self._main, self._across))
             np.maximum(along, across, out=self.scores)
+            self.evidence = across
             taken = (across >= self.threshold) & (along < self.threshold)
             if self.forecasts is not None and taken.any():
                 self.forecasts = self.expected.copy()
@@ -191,6 +215,7 @@ class ScoreBuffer:
             self.shares[i] *= (is_alert := self.scores[i] >= self.threshold)
             self.categories[i] = rarities.explain(i, self.explain(i) if is_alert else ())
         np.maximum(self.scores, rarities.scores, out=self.scores)
+        np.maximum(self.evidence, rarities.scores, out=self.evidence)
 
     def explain(self, i: int) -> list[Item]:
         """Return an alert's explanation."""

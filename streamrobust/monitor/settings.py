@@ -6,10 +6,13 @@ there are: they may change, and what was learned of the other fields is kept. *P
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from streamrobust_connectors.formats.messages import as_text
 from streamrobust_connectors.protocol import ADJUSTABLE
+
+from .durations import Duration, parse_duration, spell_duration
 
 T = TypeVar("T")
 IDENTITY, MODEL, POLICY = "identity", "model", "policy"
@@ -26,6 +29,14 @@ def _joined(names: Any) -> str | None:
     return ",".join(texts(names)) or None
 
 
+def _plain_length(length: Duration | None) -> str | float | None:
+    return length.total_seconds() if isinstance(length, timedelta) else length
+
+
+def _spelt_length(length: Duration | None) -> str | None:
+    return None if length is None else spell_duration(parse_duration("every", length))
+
+
 Identity = Annotated[T, IDENTITY]
 Model = Annotated[T, MODEL]
 Policy = Annotated[T, POLICY]
@@ -33,6 +44,9 @@ Policy = Annotated[T, POLICY]
 # A function in an annotation gives the setting the one form in which it is saved and compared.
 Names = Annotated[str | Sequence[str] | None, texts]
 Values = Annotated[Sequence[str | float], texts]
+Length = Annotated[Duration, _plain_length]
+Allowance = Annotated[Duration | None, _plain_length]
+Interval = Annotated[Duration | None, _spelt_length]
 Key = Annotated[str | Sequence[str] | None, _joined]
 
 

@@ -5,7 +5,7 @@ in each key's part. Both are msgspec structs, with their own `_migrations`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -32,6 +32,7 @@ class Stage:
 
     name: ClassVar[str]
     state: Any = None
+    portable = False  # whether the state is about the columns alone, and so is saved with the models
 
     def restored(self) -> None:
         """Bring a `state` that has just been taken back in line with this run's settings."""
@@ -50,14 +51,14 @@ class GatherStage(Stage, ABC):
     """Holds good rows back, or makes other rows of them."""
 
     @abstractmethod
-    def gather(self, rows: Rows) -> list[Rows]:
+    def gather(self, rows: Rows) -> Iterable[Rows]:
         """Take in rows, and return those that the models should get now."""
 
     @abstractmethod
     def holds_rows(self) -> bool: ...
 
     @abstractmethod
-    def flush(self) -> list[Rows]:
+    def flush(self) -> Iterable[Rows]:
         """Return what is left when the stream ends. The pipeline undoes any change of state."""
 
 
@@ -75,6 +76,9 @@ class KeyStage(Stage, ABC, Generic[K]):
 
     def adopt(self, state: K) -> None:
         """Bring a key's state that has just been taken back in line with this run's policy."""
+
+    def transplant(self, state: K) -> None:
+        """Let a key's state forget what ties it to the source that taught it."""
 
     def move_fields(self, state: K, before: tuple[str, ...], after: tuple[str, ...]) -> None:
         """Follow a change of settings or of source. Fields that merely join at the end are not announced."""
@@ -121,6 +125,7 @@ class Stretch:
 
     positions: Ints
     partition: int | None
+    origin: int
     names: tuple[str, ...]
     values: Floats
     extras: dict[str, np.ndarray]

@@ -16,7 +16,7 @@ from .rows import Rows
 from .stages import Models, ReadStage
 
 TIME = pa.timestamp("us", "UTC")
-NO_TIME = np.iinfo(np.int64).min
+NO_TIME = NO_ZONE = np.iinfo(np.int64).min
 SECOND, DAY = 10**6, 86_400 * 10**6
 FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
 SERIAL_OF_1970 = 25_569  # spreadsheets count days from 30 December 1899
@@ -31,7 +31,8 @@ _WRITTEN = (
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ]) ?(?P<b>\d{1,2}|[a-z]{3,9})[-/., ] ?(?P<c>\d{1,4})"
     r"(?:(?:[t:]|,? +)(?P<hour>\d{1,2})[:.](?P<minute>\d\d)"
     r"(?:[:.](?P<second>\d\d)(?:[.,](?P<part>\d{1,9}))?)?"
-    r"[ \x{202f}]?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
+    r"[ \x{202f}]?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
+    r"(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -44,7 +45,7 @@ class ClockState(msgspec.Struct):
 
 class Clock(ReadStage):
     """Reads the extras "time", in microseconds since 1970, and "offset", the seconds that the stamp's zone is
-    ahead of UTC. A time without a zone is taken to be in UTC.
+    ahead of UTC. A time that is written without a zone is taken to be in `zone`, or else in UTC.
 
     Parameters
     ----------
@@ -53,17 +54,23 @@ class Clock(ReadStage):
     format
         One of `FORMATS`, or a pattern for `strptime`. Without it, the stream's first time must show whether
         the day or the month comes first, and a number is an epoch time whose unit follows from its size.
+    zone
+        The name of a time zone. It gives the offsets, whatever the stamps say.
     """
 
     name = "clock"
 
-    def __init__(self, names: list[str], format: str | None) -> None:
+    def __init__(self, names: list[str], format: str | None, zone: str | None = None) -> None:
         if format is not None and format not in FORMATS and "%" not in format:
             raise ValueError(
                 f"the time format must be one of {', '.join(FORMATS)} or a pattern such as %d/%m/%Y"
             )
+        try:
+            pc.local_timestamp(pa.array([0], pa.timestamp("us", zone)))
+        except pa.ArrowInvalid:
+            raise ValueError(f"there is no time zone {zone!r}: give a name such as Europe/Berlin") from None
         self.state = ClockState()
-        self._names, self._format = names, format
+        self._names, self._format, self._zone = names, format, zone
 
     def summary(self, models: Models) -> list[str]:
         back, forth = self.state.steps
@@ -80,10 +87,11 @@ class Clock(ReadStage):
         elif self._format and self._format not in FORMATS:
             times, offsets = _by_pattern(column, self._format)
         elif is_numeric(column.type):
-            times, offsets = self._from_numbers(column), np.zeros(len(column), np.int64)
+            times, offsets = self._from_numbers(column), np.full(len(column), self._number_offset)
         else:
             times, offsets = self._from_text(_text(column))
         times = np.where((times >= FIRST) & (times < LAST), times, NO_TIME)
+        times, offsets = self._localised(times, offsets)
         known = np.concatenate([np.array(state.last, np.int64), times[times != NO_TIME]])
         steps = np.diff(known)
         state.steps = state.steps[0] + int((steps < 0).sum()), state.steps[1] + int((steps > 0).sum())
@@ -94,12 +102,27 @@ class Clock(ReadStage):
         cells.reject(times == NO_TIME, f"{name!r} is not a time{tried}", column)
         rows.extras |= {"time": times, "offset": offsets}
 
+    def _localised(self, times: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+        """An hour that comes twice, as the clocks go back, is taken for the first."""
+        is_local = offsets == NO_ZONE
+        if self._zone is None:
+            return times, np.where(is_local, 0, offsets)
+        if is_local.any():
+            clocks = pa.array(times, pa.timestamp("us"), mask=times == NO_TIME)
+            local = pc.assume_timezone(clocks, self._zone, ambiguous="earliest", nonexistent="latest")
+            times = np.where(is_local, _from_arrow(local), times)
+        return times, _zone_offsets(pa.array(times, pa.timestamp("us", self._zone), mask=times == NO_TIME))
+
+    @property
+    def _number_offset(self) -> int:
+        return NO_ZONE if self._format == "serial" else 0
+
     def _from_text(self, column: pa.Array) -> tuple[Ints, Ints]:
         for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")) if self._format is None else ():
             try:
                 column[:100].cast(kind)  # a cast is slow to fail on a long column
                 if not pc.any(pc.match_substring_regex(column, r"^.{11,13}(?:$|[-+Z])|^.{13}[0-9]")).as_py():
-                    offsets = _iso_offsets(column) if kind.tz else np.zeros(len(column), np.int64)
+                    offsets = _iso_offsets(column) if kind.tz else np.full(len(column), NO_ZONE)
                     return _from_arrow(column.cast(kind)), offsets
             except pa.ArrowInvalid:
                 pass
@@ -110,6 +133,7 @@ class Clock(ReadStage):
             self._choose_order(column, day_first, month_first, telling)
         if order := given or self.state.order:
             times = day_first if order == "day-first" else month_first
+        offsets = np.where(times == NO_TIME, self._number_offset, offsets)
         return np.where(times == NO_TIME, self._from_numbers(column, times), times), offsets
 
     def _choose_order(self, column: pa.Array, day_first: Ints, month_first: Ints, telling: Ints) -> None:
@@ -159,8 +183,8 @@ def _from_arrow(column: pa.Array) -> Ints:
 
 
 def _zone_offsets(column: pa.Array) -> Ints:
-    if getattr(column.type, "tz", None) in (None, "UTC"):
-        return np.zeros(len(column), np.int64)
+    if (zone := getattr(column.type, "tz", None)) in (None, "UTC"):
+        return np.full(len(column), 0 if zone else NO_ZONE)
     return (_from_arrow(pc.local_timestamp(column)) - _from_arrow(column)) // SECOND
 
 
@@ -182,7 +206,10 @@ def _by_pattern(column: pa.Array, pattern: str) -> tuple[Ints, Ints]:
         except ValueError:
             return NO_TIME, 0
         since = time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH
-        return since // timedelta(microseconds=1), (time.utcoffset() or timedelta()) // timedelta(seconds=1)
+        offset = time.utcoffset()
+        return since // timedelta(microseconds=1), NO_ZONE if offset is None else offset // timedelta(
+            seconds=1
+        )
 
     codes, texts = to_labels(column)
     times, offsets = np.array([*map(read, texts), (NO_TIME, 0)]).T
@@ -228,4 +255,4 @@ def _from_writing(column: pa.Array) -> tuple[Ints, Ints, Ints]:
         exists = is_valid & (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
         return np.where(exists, (start + day - 1) * DAY + clock, NO_TIME)
 
-    return read(False), read(True), 60 * offset
+    return read(False), read(True), np.where(equals("sign", "") & equals("utc", ""), NO_ZONE, 60 * offset)

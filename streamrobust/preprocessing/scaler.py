@@ -13,6 +13,7 @@ from streamrobust.saving.envelope import Saved
 
 from ..core.algebra import copy
 from ..core.fields import Absent, Event, Fields, absent_value, note_usage, pending
+from ..core.frames import as_frame
 from ..core.random import Random, seeded, uniform
 from ..core.reservoir import choose_place
 from ..core.scales import LEAST_SCALE, bulk_mean_and_scale
@@ -179,8 +180,9 @@ class RobustScaler(Saved, base.MiniBatchTransformer):
         columns = np.empty(table.shape[::-1])
         for _ in self._state.fields.plan(names, len(table), None, True):
             _transform_many(self._state, table, columns)
-        if hasattr(X, "num_rows"):  # Arrow
-            return type(X).from_arrays(list(columns), names=list(names))
-        if hasattr(X, "iloc"):  # pandas
+        if (frame := as_frame(X)) is None:
+            return columns.T
+        if frame.implementation.is_pandas_like():
             return type(X)(columns.T, index=X.index, columns=X.columns)
-        return type(X)(dict(zip(names, columns, strict=True))) if hasattr(X, "columns") else columns.T
+        build = type(X).from_pydict if frame.implementation.is_pyarrow() else type(X)
+        return build(dict(zip(names, columns, strict=True)))

@@ -67,7 +67,7 @@ def test_a_file_from_polars_reads_like_any_other(command, line):
     plain, views = (
         command(f"{line} {name} --key pump --dead-letter bad.jsonl") for name in ("plain.csv", "views.arrow")
     )
-    assert (views.status, len(views.lines)) == (0, 399)
+    assert (views.status, len(views.lines)) == (0, 399 + ("monitor" in line))
     assert views.lines == plain.lines
     assert "broken" in Path("bad.jsonl").read_text()
 

@@ -57,7 +57,7 @@ def assert_goes_on(found, recorded):
         assert closed["fields"][0]["field"] == expected["fields"][0]["field"]
         return
     for line, expected in zip(found, recorded, strict=True):
-        assert line.keys() >= expected.keys()
+        assert line.keys() >= expected.keys() - {"fields"}  # which only alerts have
         assert all(line[name] == expected[name] for name in expected.keys() & {"row", "key", "time", "id"})
     if "alert" in recorded[0]:
         alerts = [line["row"] for line in found if line["alert"]]

@@ -11,9 +11,9 @@ TIMED = pytest.mark.parametrize("timed", [False, True], ids=["untimed", "timed"]
 
 def readings(timed, seed=0):
     rng, hours = np.random.default_rng(seed), np.arange(ROWS)
-    swing = 6 * np.sin(2 * np.pi * hours / 24) * timed
+    swing = 6 * np.sin(2 * np.pi * hours / 1440) * timed
     columns = {"flow": 100 + swing + rng.normal(size=ROWS), "heat": rng.normal(60, 1, ROWS)}
-    return columns | ({"at": MONDAY + HOUR * hours} if timed else {})
+    return columns | ({"at": MONDAY + 60 * hours} if timed else {})
 
 
 def records(columns, **parameters):
@@ -23,19 +23,20 @@ def records(columns, **parameters):
 
 def ended(columns):
     """Return the kind, first row, last row and leading field of each incident."""
-    last = (record for record in records(columns) if record["status"] != "open")
+    last = {record["incident"]: record for record in records(columns)}.values()
     return [(r["kind"], r["start_row"], r["end_row"], r["fields"][0]["field"]) for r in last]
 
 
 @TIMED
-def test_a_run_of_alerts_is_one_record_when_it_opens_and_one_when_it_closes(timed):
+def test_an_incident_opens_says_that_it_got_worse_and_closes(timed):
     columns = readings(timed) | {"pump": ["a"] * ROWS}
     columns["flow"][START : START + 8] += [30, 30, 0, 90, 30, 30, 30, 30]
-    opened, closed = records(columns, key="pump")
+    opened, worse, closed = records(columns, key="pump")
     assert (opened["status"], opened["row"], opened["end"], opened["key"]) == ("open", START, None, "a")
+    assert (worse["status"], worse["row"], worse["severity"]) == ("ongoing", START + 3, "critical")
     assert (closed["status"], closed["kind"], closed["incident"]) == ("closed", "outlier", opened["incident"])
-    assert (closed["start_row"], closed["end_row"]) == (START, pytest.approx(START + 7, abs=timed * 1))
-    assert closed["peak_score"] > opened["peak_score"] >= 5
+    assert (closed["start_row"], closed["end_row"]) == (START, START + 7)
+    assert closed["peak_score"] >= opened["peak_score"] >= 5
     assert closed["fields"][0]["value"] == columns["flow"][START + 3]
     assert closed["start"].timestamp() == columns["at"][START] if timed else closed["start"] == START
 
@@ -54,8 +55,8 @@ def test_a_lasting_shift_is_one_incident_and_then_the_baseline(timed, seed):
 @TIMED
 def test_a_shift_that_goes_back_is_no_new_regime(timed):
     columns = readings(timed)
-    columns["flow"][START : START + 60] += 25
-    assert [incident[:2] for incident in ended(columns)] == [("outlier", START)]
+    columns["flow"][START : START + 200] += 25
+    assert ended(columns) == [("outlier", START, START + 199, "flow")]
 
 
 def test_a_long_shift_is_named_while_it_is_open():

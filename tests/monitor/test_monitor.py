@@ -271,7 +271,7 @@ def test_the_summary_warns_when_no_alerts_is_not_all_clear(rows, step, notes):
 def test_a_word_before_the_first_reading_does_not_cost_the_column(cuts):
     heat = pumps(1000, keys=1)["heat"]
     heat[900] = 200
-    monitor = Monitor(rate=1e-9)
+    monitor = Monitor(rate=1e-5)
     lines, rejects = feed(monitor, as_batches({"heat": ["OFF"] * 300 + list(map(str, heat[300:]))}, cuts))
     assert ([line["row"] for line in lines], rejects) == ([900], [])
     assert "Text among the first numbers counted as missing: heat" in monitor.summary()

@@ -42,7 +42,7 @@ class FileSequence:
         self._file: FileSource | None = None
         self._open_name: str | None = None
         if not self._several:
-            self._open(*self._paths, None)  # so that a bad one is refused before anything else is done
+            self._open(next(iter(self._paths)), None)  # a bad one is refused before anything else is done
 
     def __enter__(self) -> Self:
         return self

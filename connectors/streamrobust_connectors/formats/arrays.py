@@ -37,7 +37,7 @@ class ArraySplitter:
         return self._split(text, ended) if self.is_array else text
 
     def _split(self, text: str, ended: bool) -> str:
-        lines, end = [], 0
+        lines, end = list[str](), 0
         while (between := _BETWEEN.match(text, end)) and (start := between.end()) < len(text):
             try:
                 end = _find_end(text, start)[1]

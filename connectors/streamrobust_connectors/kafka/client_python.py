@@ -3,7 +3,7 @@
 import logging
 import queue
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -55,7 +55,8 @@ class _Failures(logging.Handler):
 
 class PythonClient:
     def __init__(self, servers: str, settings: Mapping[str, Any]) -> None:
-        given, self.unused = arguments(settings)
+        given, unused = arguments(settings)
+        self.unused: Sequence[str] = unused
         self._settings: dict[str, Any] = {
             "reconnect_backoff_max_ms": 1000,
             "heartbeat_interval_ms": settings["session.timeout.ms"] // 10,

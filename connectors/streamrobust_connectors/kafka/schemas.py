@@ -137,7 +137,7 @@ def _protobuf(texts: Mapping[str, str]) -> Decoder:
         # The payload starts with the path to its type among the file's: a count, and so many indices.
         stream = BytesIO(payload)
         count = fastavro.schemaless_reader(stream, "int")  # the same zigzag varint as Avro's
-        path = tuple(fastavro.schemaless_reader(stream, "int") for _ in range(count))  # type: ignore[arg-type]
+        path: Any = tuple(fastavro.schemaless_reader(stream, "int") for _ in range(count))  # type: ignore[arg-type]
         return json_format.MessageToDict(
             message_class(path or (0,)).FromString(stream.read()),
             always_print_fields_with_no_presence=True,  # a reading of 0 is not sent, and is not missing

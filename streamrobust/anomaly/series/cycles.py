@@ -1,153 +1,216 @@
-"""Daily and weekly cycles, each kept as the usual step from one bin of time to the next.
+"""Seasonality as a median of means: a ring of block means, read at the same phase of each earlier lap.
 
-A table of steps needs no baseline to be measured from. A trend adds the same to every step, a level shift
-spoils only one, and an empty table is simply no cycle.
+The ring holds a whole number of laps, so a slot that a gap has left stale still has the right phase.
 """
 
 import math
-from typing import Annotated
 
 import numpy as np
-from numba import types
-from numpy.typing import NDArray
 
-from streamrobust.compiler.jit import Floats, compiled, inline
-from streamrobust.compiler.state import State, array, setting
+from streamrobust.compiler.jit import Cube, Floats, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
 
-from .noise import CLIP, SCALE_MEMORY, clipped, follow_scale, least
-
-# The tables are most of a detector's memory, so their entries are narrow.
-Singles = Annotated[NDArray[np.float32], types.float32[:, ::1]]
-Bytes = Annotated[NDArray[np.uint8], types.uint8[:, ::1]]
+from ...core.order import median
+from .halves import EMPTY, Halves, from_half, to_half
+from .noise import CLIP, least
 
 DAY = 86_400.0
-LAPS = 8.0  # a step is the mean of about this many cycles
-LARGEST_STEP = 1e30  # units
-NO_MISS = 128  # a miss is stored in a byte, as this plus or minus its grade
-GRADES, UNIT_GRADE, TOP_GRADE = 5.0, 40, 127  # grades for each factor of e, that of a unit, and the highest
+DAY_SLOTS, DAYS = 288, 7
+USUAL, OLDEST = range(2)  # shapes: the median of the laps, and the oldest alone, which is a week ago
+BEFORE, NOW, NEXT = range(3)
+BRIDGED = 3.0  # intervals: the slots of a shorter gap are interpolated
+BEND = 4.0  # deviations
+OFF_CENTRE = 256.0  # swings, at which rounding to a half float begins to show
 
 
 class Cycle(State):
-    """One period, for every field. A *visit* is the run of readings that fall in one bin."""
+    """Built as `Cycle(slots=...)`. Each field uses the first `lag` × `laps` of them."""
 
-    width: float = setting()  # of a bin, in seconds
-    steps: Singles = array("fields", "bins")  # into each bin, in units
-    unit: Floats = array("fields")  # the first error, since a single float cannot hold values of any size
-    misses: Bytes = array("fields", "bins", fill=NO_MISS)  # by how much each step was wrong a cycle ago
-    laps: Floats = array("fields")  # learned
-    scale: Floats = array("fields")  # of the errors of steps
-    readings: Floats = array("fields")
-    phase: Floats = array("fields")  # where in its bin the mean reading falls, from 0 to 1
-    bin: Floats = array("fields", fill=math.nan)  # of this visit, counted from 1970
-    count: Floats = array("fields")
-    mean: Floats = array("fields")
-    last_bin: Floats = array("fields", fill=math.nan)  # of the visit before
-    last_mean: Floats = array("fields")
-
-
-def cycle_of(period: float, bins: int) -> Cycle:
-    return Cycle(width=period / bins, bins=bins)
-
-
-@inline
-def _step(cycle: Cycle, field: int, index: int) -> float:
-    """Return a step, by an index that may lie up to a cycle outside the table."""
-    bins = cycle.steps.shape[1]
-    return cycle.unit[field] * np.float64(cycle.steps[field, index - bins if index >= bins else index])
-
-
-@inline
-def _climb(cycle: Cycle, field: int, start: float, stop: float) -> float:
-    """Add the steps between two bins. Whole cycles in between are left to the trend."""
-    if not abs(stop - start) > 0.0:
-        return 0.0
-    bins, total = cycle.steps.shape[1], 0.0
-    first = int(min(start, stop)) % bins + 1
-    for index in range(first, first + int(abs(stop - start)) % bins):
-        total += _step(cycle, field, index)
-    return total if stop > start else -total
+    means: Halves = array("fields", "slots", fill=EMPTY)  # less the centre: they are most of the memory
+    centre: Floats = array("fields")
+    width: Floats = array("fields")  # of a slot, in seconds
+    lag: Floats = array("fields")  # slots in a lap
+    laps: Floats = array("fields")
+    slot: Floats = array("fields", fill=math.nan)  # of the latest reading, counted from 1970
+    count: Floats = array("fields")  # its readings
+    total: Floats = array("fields")
+    filled: Floats = array("fields")  # slots written
+    phase: Floats = array("fields")  # where in its slot the mean reading falls, from 0 to 1
+    swing: Floats = array("fields")  # the mean range of the usual shape over three slots
+    bias: Floats = array("fields")  # added to the usual shape, so that it is continuous
+    shapes: Cube = array("fields", 2, 3, fill=math.nan)  # around `slot`
+    # What `locate` leaves.
+    near: Floats = scratch(6)  # the shapes around the reading at hand
+    jump: float = scratch()  # of the bias
+    position: float = scratch()  # its time, in slots
+    work: Floats = scratch(DAYS)
 
 
 @compiled
-def locate(cycle: Cycle, field: int, time: float) -> tuple[float, float, float]:
-    """Return the rise from the current visit to a time's bin, and the least and most from there to the time.
+def start_cycle(cycle: Cycle, field: int, width: float, lag: float, laps: float, centre: float) -> None:
+    cycle.centre[field] = centre
+    for index in range(cycle.means.shape[1]):
+        cycle.means[field, index] = EMPTY
+    cycle.width[field], cycle.lag[field], cycle.laps[field], cycle.slot[field] = width, lag, laps, math.nan
+    cycle.count[field] = cycle.total[field] = cycle.filled[field] = cycle.swing[field] = 0.0
+    cycle.bias[field] = 0.0
 
-    The slope within a bin is the lesser of the steps on either side, so curves are smooth and edges sharp.
-    Where both stand out from their neighbours, an edge lies somewhere in the bin, and either side will do.
+
+@inline
+def mean_at(cycle: Cycle, field: int, index: int) -> float:
+    return cycle.centre[field] + from_half(int(cycle.means[field, index]))
+
+
+@inline
+def _index(cycle: Cycle, field: int, slot: float) -> int:
+    length = cycle.lag[field] * cycle.laps[field]
+    return min(int(slot - length * np.floor(slot / length)), cycle.means.shape[1] - 1)
+
+
+@compiled
+def _look_up(cycle: Cycle, field: int, slot: float, place: int) -> None:
+    lag, laps, count = int(cycle.lag[field]), min(int(cycle.laps[field]), DAYS), 0
+    index, length = _index(cycle, field, slot), min(lag * laps, cycle.means.shape[1])
+    cycle.near[3 * OLDEST + place] = mean_at(cycle, field, index)
+    for _ in range(laps):
+        mean = cycle.work[count] = mean_at(cycle, field, index)
+        count += int(mean == mean)
+        index += lag - length if index + lag >= length else lag
+    cycle.near[3 * USUAL + place] = median(cycle.work[:count]) + cycle.bias[field] if count else math.nan
+
+
+@inline
+def locate(cycle: Cycle, field: int, time: float, noise: float) -> None:
+    """Find the shapes around a time."""
+    cycle.position = time / cycle.width[field]
+    slot = np.floor(cycle.position)
+    ahead = slot - cycle.slot[field]
+    shift = int(ahead) if 0.0 <= ahead <= 1.0 else 3
+    for place in range(3):
+        if place + shift < 3:
+            cycle.near[place] = cycle.shapes[field, USUAL, place + shift]
+            cycle.near[3 + place] = cycle.shapes[field, OLDEST, place + shift]
+        else:
+            _look_up(cycle, field, slot + place - NOW, place)
+    step, limit = cycle.near[NOW] - cycle.shapes[field, USUAL, NOW], CLIP * (cycle.swing[field] + noise)
+    cycle.jump = 0.0
+    if abs(step) > limit:
+        cycle.jump = -step if _is_outvoted(cycle, field, slot, step) else 0.0
+        for place in range(int(shift == 1), 3):
+            cycle.near[place] += cycle.jump
+
+
+@compiled
+def _is_outvoted(cycle: Cycle, field: int, slot: float, step: float) -> bool:
+    """Tell whether a step of the usual shape is only a change of level that has come to outvote older laps.
+
+    Then the laps do not step here themselves, and the newest is that far from the oldest at other times too.
     """
-    position = time / cycle.width
-    bin = np.floor(position)
-    index, rise = int(bin) % cycle.steps.shape[1], _climb(cycle, field, cycle.bin[field], bin)
-    into, out = _step(cycle, field, index), _step(cycle, field, index + 1)
-    slope = least(into, out)
-    around = max(abs(_step(cycle, field, index - 1)), abs(_step(cycle, field, index + 2)))
-    if abs(slope) > 2.0 * around + CLIP * cycle.scale[field]:
-        return rise, min(-into, out), max(-into, out)
-    within = slope * (position - bin - cycle.phase[field])
-    return rise, within, within
+    laps, lag, stepping, shifted = min(int(cycle.laps[field]), DAYS), cycle.lag[field], 0, 0
+    for lap in range(laps):
+        start, end = (
+            _index(cycle, field, cycle.slot[field] - lap * lag),
+            _index(cycle, field, slot - lap * lag),
+        )
+        stepping += int((mean_at(cycle, field, end) - mean_at(cycle, field, start)) / step > 0.5)
+    for quarter in range(1, 4):
+        earlier = slot - np.floor(0.25 * quarter * lag)
+        newest = oldest = mean_at(cycle, field, _index(cycle, field, earlier))
+        for lap in range(1, laps):
+            mean = mean_at(cycle, field, _index(cycle, field, earlier - lap * lag))
+            oldest = mean if mean == mean else oldest
+        shifted += int((newest - oldest) / step > 0.5)
+    return stepping <= 1 and shifted == 3
 
 
-@compiled
-def visit(cycle: Cycle, field: int, time: float, value: float) -> None:
-    """Learn a reading, from which the slope within its bin has been taken."""
-    position = time / cycle.width
-    bin = np.floor(position)
-    if bin != cycle.bin[field]:
-        if 0.0 < cycle.bin[field] - cycle.last_bin[field] < cycle.steps.shape[1]:
-            _learn_steps(cycle, field)
-        cycle.last_bin[field], cycle.last_mean[field] = cycle.bin[field], cycle.mean[field]
-        cycle.bin[field], cycle.count[field], cycle.mean[field] = bin, 0.0, 0.0
+@inline
+def _smoothed(before: float, now: float, after: float, otherwise: float, noise: float) -> float:
+    """Return the mean of three slots, if they bend no more than noise would make them."""
+    bend = before + after - 2.0 * now
+    return now + bend * (1.0 / 3.0) if abs(bend) < BEND * noise else otherwise
+
+
+@inline
+def shape_at(cycle: Cycle, field: int, shape: int, target: float, noise: float) -> float:
+    """Return a shape at the time that was located, or NaN.
+
+    Its slope within a slot is the lesser of the steps on either side, so curves are smooth and edges sharp.
+    A usual edge may come a slot early or late, so there the side that is nearest to the `target` will do.
+    """
+    before, now, after = cycle.near[3 * shape], cycle.near[3 * shape + NOW], cycle.near[3 * shape + NEXT]
+    before, after = before if before == before else now, after if after == after else now
+    slope, low, high = least(now - before, after - now), min(before, now, after), max(before, now, after)
+    if not high - low > CLIP * (cycle.swing[field] + noise):
+        return _smoothed(before, now, after, now, noise) + slope * (
+            cycle.position - np.floor(cycle.position) - cycle.phase[field]
+        )
+    if abs(slope) > CLIP * noise:  # the edge lies inside the slot
+        return max(low, min(target, high))
+    side = before if abs(target - before) < abs(target - after) else after
+    return side if shape == USUAL and abs(target - side) + CLIP * noise < abs(target - now) else now
+
+
+@inline
+def oldest_at(cycle: Cycle, field: int, usual: float, target: float, noise: float) -> float:
+    """Return the `usual` shape plus the oldest lap's difference from it, over three slots.
+
+    That leaves out the lap's noise and spikes, unless the `target` shows a spike to be a job that recurs.
+    """
+    near = cycle.near
+    a, b, c = near[3 + BEFORE] - near[BEFORE], near[3 + NOW] - near[NOW], near[3 + NEXT] - near[NEXT]
+    middle = max(min(a, b), min(max(a, b), c)) if a + c == a + c else b
+    smooth = usual + _smoothed(a, b, c, middle, noise)
+    if not abs(target - smooth) > CLIP * noise:
+        return smooth if b == b else math.nan
+    exact = shape_at(cycle, field, OLDEST, target, noise)
+    return exact if abs(target - exact) + CLIP * noise < abs(target - smooth) else smooth
+
+
+@inline
+def add_reading(cycle: Cycle, field: int, value: float, interval: float) -> None:
+    """Learn a reading at the time that was located."""
+    slot = np.floor(cycle.position)
+    if slot != cycle.slot[field]:
+        _turn(cycle, field, slot, value, interval)
     cycle.count[field] += 1.0
-    cycle.mean[field] += (value - cycle.mean[field]) / cycle.count[field]
-    cycle.readings[field] += 1.0
-    cycle.phase[field] += (position - bin - cycle.phase[field]) / cycle.readings[field]
-
-
-@inline
-def _learn_steps(cycle: Cycle, field: int) -> None:
-    """Spread the error between the last two visits over the bins between them.
-
-    A large error is clipped, unless the cycle before erred the same way: once is a fault, twice a habit.
-    """
-    start, stop, bins = cycle.last_bin[field], cycle.bin[field], cycle.steps.shape[1]
-    error = cycle.mean[field] - cycle.last_mean[field] - _climb(cycle, field, start, stop)
-    clip, span, last = CLIP * cycle.scale[field], int(stop - start), int(stop) % bins
-    if cycle.unit[field] == 0.0:
-        cycle.unit[field] = abs(error)
-    unit = cycle.unit[field]
-    change = clipped(error, clip) / min(1.0 + np.floor(cycle.laps[field] + 1e-9), LAPS)
-    if abs(error) > clip:
-        habit = least(error, unit * _from_byte(int(cycle.misses[field, last])))
-        change = habit if abs(habit) > abs(change) else change
-    miss = _to_byte((error - change) / unit) if abs(error) > clip and error != change else NO_MISS
-    share = change / unit / span if change != 0.0 else 0.0
-    for index in range(last, last - span, -1):
-        cycle.steps[field, index] = clipped(np.float64(cycle.steps[field, index]) + share, LARGEST_STEP)
-        cycle.misses[field, index] = miss
-    cycle.laps[field] += span / bins
-    if error != 0.0:
-        memory = min(2.0 + cycle.readings[field], SCALE_MEMORY)
-        cycle.scale[field] = follow_scale(cycle.scale[field], error, memory)
-
-
-@inline
-def _to_byte(miss: float) -> int:
-    """Round a miss, in units, up to the next grade."""
-    grade = UNIT_GRADE + 1.5 + GRADES * math.log(max(abs(miss), 1.0 / LARGEST_STEP))
-    return NO_MISS + int(math.copysign(max(1.0, min(grade, TOP_GRADE)), miss))
-
-
-@inline
-def _from_byte(byte: int) -> float:
-    grade = abs(byte - NO_MISS)
-    size = math.exp((grade - UNIT_GRADE) / GRADES) if grade < TOP_GRADE else LARGEST_STEP
-    return math.copysign(size, byte - NO_MISS) if grade else 0.0
+    cycle.total[field] += value
+    if cycle.filled[field] < DAY_SLOTS:
+        readings = cycle.count[field] + cycle.filled[field]
+        cycle.phase[field] += (cycle.position - slot - cycle.phase[field]) / readings
 
 
 @compiled
-def reset_cycle(cycle: Cycle, field: int, scale: float) -> None:
-    """Forget a field's cycle, given the size of its noise."""
-    for index in range(cycle.steps.shape[1]):
-        cycle.steps[field, index], cycle.misses[field, index] = 0.0, NO_MISS
-    cycle.laps[field] = cycle.readings[field] = cycle.unit[field] = 0.0
-    cycle.scale[field], cycle.bin[field] = scale, math.nan
+def _turn(cycle: Cycle, field: int, slot: float, value: float, interval: float) -> None:
+    """Write the mean of the slot that has ended, and open another."""
+    ahead, length = slot - cycle.slot[field], cycle.lag[field] * cycle.laps[field]
+    if cycle.count[field] > 0.0:
+        mean, index = cycle.total[field] / cycle.count[field], _index(cycle, field, cycle.slot[field])
+        steps = int(ahead) if 1.0 < ahead <= min(BRIDGED * interval / cycle.width[field] + 1.0, length) else 1
+        for step in range(steps):
+            cycle.means[field, index] = to_half(mean + (value - mean) * step / steps - cycle.centre[field])
+            index = index + 1 if index + 1 < min(length, cycle.means.shape[1]) else 0
+        cycle.filled[field] += steps
+    cycle.slot[field], cycle.count[field], cycle.total[field] = slot, 0.0, 0.0
+    cycle.bias[field] += cycle.jump
+    for place in range(3):
+        cycle.shapes[field, USUAL, place] = cycle.near[place]
+        cycle.shapes[field, OLDEST, place] = cycle.near[3 + place]
+    before, now, after = cycle.near[BEFORE], cycle.near[NOW], cycle.near[NEXT]
+    if before + now + after == before + now + after:
+        memory = max(1.0, min(cycle.filled[field] - cycle.lag[field], DAY_SLOTS))
+        swing = max(before, now, after) - min(before, now, after)
+        if cycle.swing[field] > 0.0:
+            swing = min(swing, cycle.lag[field] * cycle.swing[field])
+        cycle.swing[field] += (swing - cycle.swing[field]) / memory
+        centre = now - cycle.bias[field]
+        is_far = abs(centre - cycle.centre[field]) > OFF_CENTRE * cycle.swing[field]
+        if is_far and slot % cycle.lag[field] == 0.0:
+            _recentre(cycle, field, centre)
+
+
+@inline
+def _recentre(cycle: Cycle, field: int, centre: float) -> None:
+    for index in range(cycle.means.shape[1]):
+        if cycle.means[field, index] != EMPTY:
+            cycle.means[field, index] = to_half(mean_at(cycle, field, index) - centre)
+    cycle.centre[field] = centre

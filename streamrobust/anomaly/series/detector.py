@@ -7,23 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from streamrobust.compiler.jit import Column, Floats, Matrix, Table
+from streamrobust.compiler.jit import Column, Cube, Floats, Matrix, Table
+from streamrobust.saving.versions import Export, replaced
 
 from ...core.calibration import Calibration
 from ...core.fields import Absent, Event, Fields
-from ...core.times import as_second, timed_table
+from ...core.times import as_moment, timed_table
 from ...core.values import Names, as_table, check_contamination
 from ..base import MAX_FIELDS, NO_ROWS, Detector
 from ..explanation import Contribution, MinChange, check_min_change, ranked
-from .judging import ALERT, Judge
-from .scoring import Series, step_many, step_one
+from .first_version import take_over
+from .judging import ALERT
+from .scoring import DETAILS, Series, step_many, step_one
+
+NO_DETAILS = np.empty((0, 0, DETAILS))
 
 
 class SeriesDetector(Detector):
     """Scores how unusual values are for their time, on raw units and with no period to give.
 
-    It learns each field's level, trend and daily and weekly cycles, and finds spikes, dips inside the usual
-    range, level shifts and sensors that get stuck. A counter that only grows is judged by its rate. Times
+    It learns each field's level, its daily and weekly cycles and any period of its own, and finds spikes,
+    dips inside the usual range, level shifts and sensors that get stuck. Cycles follow local time, by the
+    offsets of the times. A counter that only grows is judged by its rate. Times
     may have gaps, repeat or come late. Fields are judged one by one: `RobustDetector` checks their relations.
 
     A score is −log10 of the chance that a normal event is as extreme, so 3 is one in a thousand. It is 0
@@ -65,6 +70,8 @@ class SeriesDetector(Detector):
     ('orders', 40)
     """
 
+    _migrations = (replaced,)
+
     def __init__(
         self,
         *,
@@ -81,11 +88,11 @@ class SeriesDetector(Detector):
         self.absent = absent
         self.seed = seed
         self._fields = Fields(limit=MAX_FIELDS, absent=absent)
-        self._state = Series(
-            fields=self._fields,
-            judge=Judge(tail=Calibration(contamination=contamination)),
-            timed=time is not None,
-        )
+        tail = Calibration(contamination=contamination)
+        self._state = Series(fields=self._fields, tail=tail, timed=time is not None)
+
+    def _rebuild_from(self, old: Export, version: int) -> None:
+        take_over(self._state, old)
 
     def learn_one(self, x: Event) -> None:
         """Learn an event, faulty or not. One whose time is missing teaches nothing."""
@@ -102,51 +109,53 @@ class SeriesDetector(Detector):
         return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
 
     def _one(self, x: Event, *, learn: bool) -> float:
-        time = math.nan
+        time, offset = math.nan, 0.0
         if self.time is not None:
             x = dict(x)
             if self.time not in x:
                 raise ValueError(f"the event has no {self.time!r}, which should hold its time")
-            time = as_second(x.pop(self.time), self.time)
+            time, offset = as_moment(x.pop(self.time), self.time)
         self._fields.read(x, self._state if learn else None)
         if self.min_change is not None:
             self._align_min_change()
-        return step_one(self._state, time, learn)
+        return step_one(self._state, time, offset, learn)
 
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
         if self.time is None:
             names, table = as_table(X)
-            times = np.zeros(len(table))
+            times = offsets = np.zeros(len(table))
         else:
-            names, times, table = timed_table(X, self.time)
+            names, times, offsets, table = timed_table(X, self.time)
         scores = np.empty(len(table))
-        self._watch(names, times, table, ALERT, scores, NO_ROWS, NO_ROWS, answer=answer, learn=learn)
+        self._watch(names, times, offsets, table, ALERT, scores, answer=answer, learn=learn)
         return scores
 
     def _watch(
         self,
         names: Names,
         times: Column,
+        offsets: Column,
         table: Table,
         threshold: float,
         scores: Floats,
-        expected: Matrix,
-        shares: Matrix,
-        margins: Matrix | None = None,
+        expected: Matrix = NO_ROWS,
+        shares: Matrix = NO_ROWS,
+        margins: Matrix = NO_ROWS,
+        details: Cube = NO_DETAILS,
         *,
         answer: bool = True,
         learn: bool = True,
     ) -> None:
-        """Score and learn rows, at times in seconds, and fill in every row of the arrays that have any.
+        """Score and learn rows, and fill in the arrays that have any. Times and offsets are in seconds.
 
         A normal value lies further than its margin from what is expected as rarely as the threshold says.
         """
         state, narrowest = self._state, 0.0
-        if margins is not None:
+        if len(margins):
             narrowest = -NormalDist().inv_cdf(0.5 * 10.0 ** -min(threshold, 300))
-        found = scores, expected, shares, NO_ROWS if margins is None else margins
+        found = scores, expected, shares, margins, details
         for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
             if self.min_change is not None:
                 self._align_min_change()
-            work = times, table, rows.start, rows.stop, answers, learns
+            work = times, offsets, table, rows.start, rows.stop, answers, learns
             step_many(state, *work, threshold, narrowest, *found)

@@ -1,7 +1,10 @@
-"""What a field should read next.
+"""What a field should read next, and what it usually reads at this time.
 
-Three models run side by side: a level with a trend, the same on a daily cycle, and on a weekly one. The one
-with the least recent error speaks, unless it misses what one with a longer cycle foresaw.
+Four models run side by side, each a seasonal shape plus a level: no shape, that of the last seven days,
+that of a week ago, and that of a period of the field's own. Each has a quick level, by robust exponential
+smoothing, for the *forecast*, and a slow one, of about a day, for the *baseline*.
+
+Readings are standardised by the field's first few, so that a ring of half floats holds any unit.
 """
 
 import math
@@ -10,218 +13,292 @@ from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
 from ...core.order import MAD_TO_SIGMA, median
-from ...core.reweighting import REJECTED, residual_weight
-from .cycles import DAY, Cycle, cycle_of, locate, reset_cycle, visit
-from .noise import CLIP, SCALE_MEMORY, Tilt, clipped, follow_scale, follow_tilt, least, loudness
+from ...core.reweighting import residual_weight
+from .cycles import DAY, DAY_SLOTS, DAYS, USUAL, Cycle, add_reading, locate, oldest_at, shape_at, start_cycle
+from .noise import (
+    CLIP,
+    Noise,
+    clipped,
+    follow_scale,
+    half_hour,
+    learn_noise,
+    least,
+    noise_now,
+    start_noise,
+)
+from .period import LAPS, LONGEST_LAG, SLOTS, find_period, start_search
 
-PLAIN, DAILY, WEEKLY = range(3)
-MODELS = 3
+PLAIN, DAILY, WEEKLY, OWN = range(4)
+MODELS = 4
 OPENING = 9  # readings whose medians start the models, so that a bad first one does no harm
-LEAST_GAIN = 0.02  # the level is at most the mean of about 100 readings
+LARGEST = 1e30  # of a standardised reading
+PRECISION = 1e-6  # of a standardised reading: a smaller error is taken to be the arithmetic's
+LOST_RUN = 32  # moves in a row that are too small or large to hold, after which the field starts afresh
+LEAST_GAIN = 0.02  # the quick level is at most the mean of about 100 readings
 GAIN_RATE = 0.01
-TREND_GAIN = 0.02  # of the level's gain
-PATIENCE = 3  # misses in a row on one side, after which the level moves
-CALM, CALM_RUN = 0.01, 4  # so many errors in a row, under this share of the scale, show that it is wrong
-LOST, LOST_RUN = 1e-6, 32  # likewise for moves: the models were learned from nonsense, and cannot recover
-REACH = 10.0  # usual intervals for which the trend is carried into a gap
-HABIT = 2.0  # laps before a cycle knows its edges
-FORESEEN = 4.0  # deviations by which a longer cycle must be nearer than the best model, to speak instead
+PATIENCE = 3  # misses in a row on one side, after which the level jumps
+FORESEEN = 4.0  # deviations by which another model must be nearer than the best, to give the forecast
 LOSS_CAP = 12.0  # deviations: wide, since a cycle may show in only two edges
-SPAN, SPAN_READINGS = 3 * DAY, 200.0  # models are compared over at least both of these
+FEWEST_READINGS, MOST_READINGS = 48.0, 2048.0  # that count as a day, however often they come
+COMPARED_DAYS = 3.0
 
 
 class Forecast(State):
-    day: Cycle
-    week: Cycle
-    tilt: Tilt
+    days: Cycle
+    own: Cycle
+    noise: Noise
     seen: Floats = array("fields")
     opening: Matrix = array("fields", OPENING)
+    origin: Floats = array("fields")
+    unit: Floats = array("fields")  # 0 until the field has moved
     time: Floats = array("fields")  # of the last reading
     value: Floats = array("fields")
+    elapsed: Floats = array("fields")
     interval: Floats = array("fields")  # the usual one
-    lost: Floats = array("fields")  # moves in a row that were nothing beside the scale
-    level: Matrix = array("fields", MODELS)
-    trend: Matrix = array("fields", MODELS)  # per second
+    lost: Floats = array("fields")
+    displaced: Floats = array(
+        "fields"
+    )  # readings since the level jumped, or 0 once it is back or has settled
+    adapted: Floats = array("fields")  # the sum of the moves of the baseline's level
+    level: Matrix = array("fields", MODELS, fill=math.nan)  # NaN while the model has no shape
+    moved: Matrix = array("fields", MODELS)  # since the jump
     gain: Matrix = array("fields", MODELS)  # the share of an error by which the level moves
-    scale: Matrix = array("fields", MODELS)
-    calm: Matrix = array("fields", MODELS)
     pull: Matrix = array("fields", MODELS)  # the last error, clipped, in deviations
     run: Matrix = array("fields", MODELS)  # misses in a row on one side
     miss: Matrix = array("fields", MODELS)  # the least of them
-    moved: Matrix = array("fields", MODELS)  # by errors, since `settle`
     loss: Matrix = array("fields", MODELS)
-    # What `predict` leaves. A model expects its level, carried `ahead`, plus its rise `within` the bin.
-    ahead: Floats = scratch(MODELS)
-    within: Floats = scratch(MODELS)
-    slope: Floats = scratch(MODELS)  # `within`, or 0 at an edge
+    slow_level: Matrix = array("fields", MODELS)
+    slow_scale: Matrix = array("fields", MODELS)
+    # What `predict` leaves, all standardised.
+    reading: float = scratch()
+    expected: float = scratch()
+    former: float = scratch()  # what was expected before the level jumped
+    baseline: float = scratch()
+    deviation: float = scratch()  # of the forecast's error
+    half: int = scratch()
     best: int = scratch()
-    loudness: float = scratch()
+    steadiest: int = scratch()
+    is_back: bool = scratch()
+    shapes: Floats = scratch(MODELS)
+    ordered: Floats = scratch(SLOTS)
+    differences: Floats = scratch(LONGEST_LAG + 1)
 
     def __init__(self) -> None:
-        super().__init__(day=cycle_of(DAY, 288), week=cycle_of(7 * DAY, 336))
+        super().__init__(days=Cycle(slots=DAYS * DAY_SLOTS), own=Cycle(slots=SLOTS))
+
+
+@inline
+def readings_in_a_day(forecast: Forecast, field: int) -> float:
+    interval = forecast.interval[field]
+    return max(FEWEST_READINGS, min(DAY / interval, MOST_READINGS)) if interval > 0.0 else MOST_READINGS
+
+
+@inline
+def unit_of(forecast: Forecast, field: int, value: float) -> float:
+    return forecast.unit[field] or abs(value - forecast.origin[field]) or 1.0
+
+
+@inline
+def predict(forecast: Forecast, field: int, time: float, offset: float, value: float) -> None:
+    """Forecast a reading of a field that has opened. Its value decides only between foreseen outcomes."""
+    reading = clipped((value - forecast.origin[field]) / unit_of(forecast, field, value), LARGEST)
+    forecast.reading, forecast.half = reading, half_hour(time + offset)
+    deviation = noise_now(forecast.noise, field, forecast.half)
+    days, own, shapes, level = forecast.days, forecast.own, forecast.shapes, forecast.level[field]
+    locate(days, field, time + offset, deviation)
+    shapes[DAILY] = shape_at(days, field, USUAL, reading - level[DAILY], deviation)
+    shapes[WEEKLY] = oldest_at(days, field, shapes[DAILY], reading - level[WEEKLY], deviation)
+    shapes[OWN] = math.nan
+    if own.laps[field] > 1.0:
+        locate(own, field, time, deviation)
+        shapes[OWN] = shape_at(own, field, USUAL, reading - level[OWN], deviation)
+
+    best = steadiest = PLAIN
+    loss, slow_scale = forecast.loss[field], forecast.slow_scale[field]
+    for model in range(1, MODELS):
+        if shapes[model] + level[model] == shapes[model] + level[model]:
+            best = model if loss[model] < loss[best] else best
+            steadiest = model if slow_scale[model] < slow_scale[steadiest] else steadiest
+    expected = shapes[best] + level[best]
+    former = expected - forecast.moved[field, best]
+    forecast.is_back = abs(reading - former) < 0.5 * abs(reading - expected)
+    expected = former if forecast.is_back else expected
+    if abs(reading - expected) > FORESEEN * deviation:
+        expected = _foreseen(forecast, field, expected, deviation)
+    forecast.best, forecast.steadiest, forecast.expected = best, steadiest, expected
+    forecast.former = former if forecast.displaced[field] else expected
+    forecast.baseline = shapes[steadiest] + forecast.slow_level[field, steadiest]
+
+    skipped = abs(time - forecast.time[field]) / forecast.interval[field] - 1.0
+    if 0.5 < skipped < math.inf:  # a field that wanders has wandered in a gap too
+        deviation *= math.sqrt(1.0 + forecast.gain[field, best] * forecast.gain[field, best] * skipped)
+    forecast.deviation = deviation and max(deviation, PRECISION * abs(expected))
 
 
 @compiled
-def predict(forecast: Forecast, field: int, time: float, value: float) -> float:
-    """Return what was expected of a reading, or NaN. Its value decides only between foreseen outcomes."""
-    if forecast.seen[field] < OPENING:
-        return math.nan
-    elapsed = clipped(time - forecast.time[field], REACH * forecast.interval[field])
-    best, loss = PLAIN, forecast.loss[field]
-    for model in range(MODELS):
-        forecast.ahead[model] = forecast.level[field, model] + forecast.trend[field, model] * elapsed
-        best = model if loss[model] < loss[best] else best
-    _add_cycle(forecast, DAILY, locate(forecast.day, field, time), value)
-    _add_cycle(forecast, WEEKLY, locate(forecast.week, field, time), value)
-    expected, scale = _expected(forecast, best), forecast.scale[field, best]
-    forecast.best, forecast.loudness = best, loudness(forecast.tilt, field, expected, scale)
-    for model in range(best + 1, MODELS):
-        lead = FORESEEN * forecast.loudness * max(scale, forecast.scale[field, model])
-        laps = forecast.day.laps[field] if model == DAILY else forecast.week.laps[field]
-        if laps >= HABIT and abs(value - _expected(forecast, model)) + lead < abs(value - expected):
-            expected = _expected(forecast, model)
-            forecast.loudness = loudness(forecast.tilt, field, expected, scale)
+def _foreseen(forecast: Forecast, field: int, expected: float, deviation: float) -> float:
+    """Return the forecast of a model that is much nearer than the best, such as last week's on a Saturday.
+
+    Until three days outvote a fault, the daily shape may hold one, so no shape at all will do too.
+    """
+    is_young = forecast.days.filled[field] < LAPS * DAY_SLOTS and forecast.own.laps[field] == 1.0
+    for model in range(PLAIN if is_young else DAILY, MODELS):
+        other = forecast.shapes[model] + forecast.level[field, model]
+        if CLIP * abs(forecast.reading - other) + deviation < abs(forecast.reading - expected):
+            expected = other
     return expected
 
 
 @inline
-def _add_cycle(forecast: Forecast, model: int, place: tuple[float, float, float], value: float) -> None:
-    rise, low, high = place
-    forecast.ahead[model] += rise
-    forecast.within[model] = max(low, min(value - forecast.ahead[model], high))
-    forecast.slope[model] = low if low == high else 0.0
-
-
-@inline
-def _expected(forecast: Forecast, model: int) -> float:
-    return forecast.ahead[model] + forecast.within[model]
-
-
-@inline
-def noise(forecast: Forecast, field: int) -> float:
-    """Return the deviation of the error of the last `predict`."""
-    return forecast.scale[field, forecast.best] * forecast.loudness
-
-
-@inline
-def doubt(forecast: Forecast, field: int, time: float, unheeded: float) -> float:
-    """Return the `noise`, widened for a gap, and for readings that the forecast leaves out."""
-    usual, gain = forecast.interval[field], forecast.gain[field, forecast.best]
-    skipped = max(0.0, abs(time - forecast.time[field]) / usual - 1.0) if usual > 0.0 else 0.0
-    return noise(forecast, field) * math.sqrt(1.0 + gain * gain * (skipped + unheeded))
-
-
-@inline
-def unmoved(forecast: Forecast, field: int) -> float:
-    """Return what the last `predict` would have expected, had the level stayed put since `settle`."""
-    return _expected(forecast, forecast.best) - forecast.moved[field, forecast.best]
-
-
-@inline
-def settle(forecast: Forecast, field: int, undo: bool) -> None:
-    """Keep or undo the levels' moves since the last call. Call it between `predict` and `correct`."""
-    for model in range(MODELS):
-        if undo:
-            forecast.ahead[model] -= forecast.moved[field, model]
-        forecast.moved[field, model] = 0.0
-
-
-@inline
-def knows_cycle(forecast: Forecast, field: int) -> bool:
-    return max(forecast.day.laps[field], forecast.week.laps[field]) >= HABIT
-
-
-@inline
-def is_lost(forecast: Forecast, field: int, expected: float) -> bool:
-    """Tell whether a field's models have to start afresh."""
-    return forecast.seen[field] >= OPENING and (
-        forecast.lost[field] >= LOST_RUN or not math.isfinite(expected)
-    )
-
-
-@compiled
-def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
-    """Learn a reading, after `predict` for it."""
-    elapsed = max(0.0, time - forecast.time[field]) if forecast.seen[field] else 0.0
-    seen = forecast.seen[field] = forecast.seen[field] + 1.0
+def note_time(forecast: Forecast, field: int, time: float) -> None:
+    """Count a reading, and learn the interval. One that comes twice in a row is exact."""
+    elapsed = time - forecast.time[field] if forecast.seen[field] else 0.0
+    forecast.seen[field], forecast.time[field] = forecast.seen[field] + 1.0, time
     if elapsed > 0.0:
-        usual = forecast.interval[field] or elapsed
-        forecast.interval[field] = usual + (min(elapsed, CLIP * usual) - usual) / min(seen, SCALE_MEMORY)
-    if not seen > OPENING:
-        _open(forecast, field, value)
-    else:
-        unit, forgetting = noise(forecast, field), min(elapsed / SPAN, 1.0 / SPAN_READINGS)
-        moving = value != forecast.value[field]  # a flat stretch says nothing about the size of moves
-        if moving:
-            level, scale = _expected(forecast, forecast.best), forecast.scale[field, forecast.best]
-            error, memory = (value - level) / forecast.loudness, 1.0 / max(forgetting, 1.0 / seen)
-            follow_tilt(forecast.tilt, field, level, scale, error, memory)
-            is_slight = abs(value - forecast.value[field]) < LOST * scale
-            forecast.lost[field] = forecast.lost[field] + 1.0 if is_slight else 0.0
-        for model in range(MODELS):
-            error = value - _expected(forecast, model)
-            cost = min(abs(error) / unit, LOSS_CAP) if unit > 0.0 else LOSS_CAP * (error != 0.0)
-            forecast.loss[field, model] += cost * cost - forgetting * forecast.loss[field, model]
-            _follow(forecast, field, model, error, elapsed)
-            if moving:
-                _rescale(forecast, field, model, error / forecast.loudness)
-        visit(forecast.day, field, time, value - forecast.slope[DAILY])
-        visit(forecast.week, field, time, value - forecast.slope[WEEKLY])
-    forecast.time[field], forecast.value[field] = time, value
+        usual = forecast.interval[field]
+        if usual == 0.0 or elapsed == forecast.elapsed[field]:
+            forecast.interval[field] = elapsed
+        else:
+            forecast.interval[field] += (min(elapsed, CLIP * usual) - usual) / min(forecast.seen[field], 64.0)
+        forecast.elapsed[field] = elapsed
 
 
 @compiled
-def _open(forecast: Forecast, field: int, value: float) -> None:
+def open_with(forecast: Forecast, field: int, time: float, value: float) -> None:
     """Keep one of the first readings, and start every model afresh at the last of them."""
+    note_time(forecast, field, time)
     opening = forecast.opening[field]
-    opening[(int(forecast.seen[field]) - 1) % OPENING] = value
+    opening[(int(forecast.seen[field]) - 1) % OPENING] = forecast.value[field] = value
     if forecast.seen[field] < OPENING:
         return
     a, b = opening[OPENING - 3], opening[OPENING - 2]
-    level = max(min(a, b), min(max(a, b), value))
+    forecast.origin[field] = max(min(a, b), min(max(a, b), value))
     for i in range(OPENING - 1):
         opening[i] = abs(opening[i + 1] - opening[i])
-    scale = MAD_TO_SIGMA * median(opening[: OPENING - 1])
+    unit = forecast.unit[field] = MAD_TO_SIGMA * median(opening[: OPENING - 1])
+    scale = 1.0 if unit > 0.0 else 0.0
+    forecast.lost[field] = forecast.displaced[field] = forecast.adapted[field] = 0.0
     for model in range(MODELS):
-        at = field, model
-        forecast.level[at], forecast.scale[at], forecast.gain[at] = level, scale, 0.5
-        forecast.trend[at] = forecast.pull[at] = forecast.run[at] = forecast.miss[at] = 0.0
-        forecast.calm[at] = forecast.moved[at] = forecast.loss[at] = 0.0
-    forecast.tilt.centre[field], forecast.tilt.extent[field], forecast.tilt.tilt[field] = level, 0.0, 0.0
-    forecast.lost[field] = 0.0
-    reset_cycle(forecast.day, field, scale)
-    reset_cycle(forecast.week, field, scale)
+        forecast.level[field, model], forecast.moved[field, model] = math.nan, 0.0
+    at = field, PLAIN
+    forecast.level[at] = forecast.pull[at] = forecast.run[at] = forecast.loss[at] = 0.0
+    forecast.slow_level[at], forecast.slow_scale[at], forecast.gain[at] = 0.0, scale, 0.5
+    start_noise(forecast.noise, field, scale)
+    start_cycle(forecast.days, field, DAY / DAY_SLOTS, float(DAY_SLOTS), float(DAYS), 0.0)
+    start_cycle(forecast.own, field, forecast.interval[field] or 1.0, float(SLOTS), 1.0, 0.0)
 
 
 @inline
-def _follow(forecast: Forecast, field: int, model: int, error: float, elapsed: float) -> None:
-    """Move one model's level, trend and gain by its error."""
+def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
+    """Learn a reading, after `predict` for it."""
+    reading, deviation, move = forecast.reading, forecast.deviation, value - forecast.value[field]
+    note_time(forecast, field, time)
+    if forecast.unit[field] == 0.0:
+        forecast.unit[field] = abs(value - forecast.origin[field])
+    seen, day = forecast.seen[field], readings_in_a_day(forecast, field)
+    precision, slow_rate = 1.0 / (deviation or 1.0), 1.0 / min(0.5 * seen, day)
+    gain_rate, forgetting = max(GAIN_RATE, 1.0 / seen), slow_rate / COMPARED_DAYS
+    if forecast.is_back or forecast.displaced[field] > day:
+        _settle(forecast, field)
+    has_jumped, is_foreseen = False, abs(reading - forecast.expected) < CLIP * deviation
+    for model in range(MODELS):
+        at, deseasoned = (field, model), reading - forecast.shapes[model]
+        if deseasoned != deseasoned:
+            forecast.level[at] = math.nan
+            continue
+        if forecast.level[at] != forecast.level[at]:
+            _join(forecast, field, model)
+        error = deseasoned - forecast.level[at]
+        cost = min(abs(error) * precision, LOSS_CAP)
+        forecast.loss[at] += cost * cost - forgetting * forecast.loss[at]
+        jump = _follow(forecast, field, model, error, cost, gain_rate)
+        if jump and model == WEEKLY:  # last week's change of level must not move the baseline again
+            daily = forecast.shapes[DAILY] + forecast.slow_level[field, DAILY]
+            mended = forecast.shapes[WEEKLY] + forecast.slow_level[at] + jump
+            forecast.slow_level[at] += jump if abs(mended - daily) < 0.5 * abs(jump) else 0.0
+        has_jumped |= jump != 0.0 and model == forecast.best
+        away, scale = deseasoned - forecast.slow_level[at], forecast.slow_scale[at]
+        step = slow_rate * clipped(away, CLIP * scale)
+        forecast.slow_level[at] += step
+        forecast.adapted[field] += step if model == forecast.steadiest else 0.0
+        forecast.slow_scale[at] = follow_scale(scale, away, slow_rate if move else forgetting)
+    if (has_jumped and not is_foreseen) or forecast.displaced[field]:
+        forecast.displaced[field] += 1.0
+    else:
+        for model in range(MODELS):
+            forecast.moved[field, model] = 0.0
+    learn_noise(forecast.noise, field, forecast.half, reading - forecast.expected, move != 0.0, seen)
+    _learn_shapes(forecast, field, time)
+    if move:
+        is_slight = abs(move) < PRECISION * PRECISION * forecast.unit[field] * abs(reading)
+        is_lost = (
+            is_slight or abs(reading) == LARGEST or abs(move) < PRECISION * forecast.unit[field] * deviation
+        )
+        forecast.lost[field] = forecast.lost[field] + 1.0 if is_lost else 0.0
+        if forecast.lost[field] >= LOST_RUN:
+            forecast.seen[field] = 0.0
+    forecast.value[field] = value
+
+
+@compiled
+def _settle(forecast: Forecast, field: int) -> None:
+    """End a displacement: take back the levels' moves if the field is back, or else keep them."""
+    for model in range(MODELS):
+        if forecast.is_back:
+            forecast.level[field, model] -= forecast.moved[field, model]
+        forecast.moved[field, model] = 0.0
+    forecast.displaced[field] = 0.0
+
+
+@compiled
+def _join(forecast: Forecast, field: int, model: int) -> None:
+    """Let a model whose shape has just appeared start level with the best."""
+    at, best, steadiest = (field, model), (field, forecast.best), (field, forecast.steadiest)
+    forecast.level[at] = forecast.expected - forecast.shapes[model]
+    forecast.gain[at], forecast.loss[at] = forecast.gain[best], forecast.loss[best]
+    forecast.moved[at], forecast.pull[at], forecast.run[at] = forecast.moved[best], 0.0, 0.0
+    forecast.slow_level[at], forecast.slow_scale[at] = 0.0, forecast.slow_scale[steadiest]
+
+
+@inline
+def _follow(forecast: Forecast, field: int, model: int, error: float, size: float, rate: float) -> float:
+    """Move one model's quick level and gain by an error of `size` deviations. Return its jump, or 0."""
     at = field, model
-    scale, gain = forecast.scale[at] * forecast.loudness, forecast.gain[at]
-    deviations = abs(error) / scale if scale > 0.0 else REJECTED * (error != 0.0)
-    move = gain * residual_weight(deviations, 0.0) * error
-    if elapsed > 0.0:
-        forecast.trend[at] += TREND_GAIN * gain * move / max(elapsed, forecast.interval[field])
+    move = forecast.gain[at] * residual_weight(size, 0.0) * error
 
     # Errors that keep their sign call for a quicker level, and errors that alternate for a slower one.
-    pull = math.copysign(min(deviations, 1.0), error)
-    rate = max(GAIN_RATE, 1.0 / forecast.seen[field])
-    forecast.gain[at] = max(LEAST_GAIN, min(gain + rate * pull * forecast.pull[at], 1.0))
+    pull = math.copysign(min(size, 1.0), error)
+    forecast.gain[at] = max(LEAST_GAIN, min(forecast.gain[at] + rate * pull * forecast.pull[at], 1.0))
     forecast.pull[at] = pull
 
     shared = least(error, forecast.miss[at])
-    forecast.run[at] = 0.0 if deviations < CLIP else forecast.run[at] + 1.0 if shared != 0.0 else 1.0
-    forecast.miss[at] = shared if forecast.run[at] > 1.0 else error
-    if forecast.run[at] >= PATIENCE:
-        move, forecast.run[at] = shared, 0.0
-    forecast.level[at] = forecast.ahead[model] + move
+    run = 0.0 if size < CLIP else forecast.run[at] + 1.0 if shared != 0.0 else 1.0
+    forecast.miss[at], forecast.run[at] = shared if run > 1.0 else error, run if run < PATIENCE else 0.0
+    move = shared if run >= PATIENCE else move
+    forecast.level[at] += move
     forecast.moved[at] += move
+    return move if run >= PATIENCE else 0.0
 
 
 @inline
-def _rescale(forecast: Forecast, field: int, model: int, error: float) -> None:
-    at = field, model
-    scale = forecast.scale[at]
-    forecast.calm[at] = forecast.calm[at] + 1.0 if abs(error) < CALM * scale else 0.0
-    memory = 2.0 if forecast.calm[at] > CALM_RUN else min(forecast.seen[field], SCALE_MEMORY)
-    forecast.scale[at] = follow_scale(scale, error, memory)
+def _learn_shapes(forecast: Forecast, field: int, time: float) -> None:
+    own, interval = forecast.own, forecast.interval[field]
+    add_reading(forecast.days, field, forecast.reading, interval)
+    if own.laps[field] == 1.0:
+        own.position, own.jump = time / own.width[field], 0.0
+    add_reading(own, field, forecast.reading, interval)
+    if own.filled[field] >= (SLOTS if own.laps[field] == 1.0 else LAPS * SLOTS):
+        _review_period(forecast, field)
+
+
+@compiled
+def _review_period(forecast: Forecast, field: int) -> None:
+    """Adopt a period that the search has found, keep one that forecasts best, or else search on."""
+    own, is_searching = forecast.own, forecast.own.laps[field] == 1.0
+    lag = find_period(own, field, forecast.ordered, forecast.differences) if is_searching else 0
+    if lag > 0:
+        start_cycle(own, field, own.width[field], float(lag), float(LAPS), forecast.expected)
+    elif forecast.best == OWN:
+        own.filled[field] = 2.0 * SLOTS
+    else:
+        start_search(own, field, forecast.interval[field] or 1.0, forecast.expected)

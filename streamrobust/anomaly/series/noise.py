@@ -1,24 +1,31 @@
-"""The size of a field's noise, and how it grows with the level, as that of counts and traffic does."""
+"""The size of a field's noise: a profile over the day, times a factor that follows the last few readings."""
 
 import math
 
-from streamrobust.compiler.jit import Floats, inline
+import numpy as np
+
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array
 
 CLIP = 3.0  # deviations: the most that one error counts for
-SCALE_MEMORY = 64.0  # readings
-TILT_MEMORY = 256.0
-HIGHEST, STEEPEST = 3.0, 1.0  # the bounds of a height and of a tilt
-QUIETEST = 0.2  # of the usual noise
+HALF_HOURS = 48
+RECENT, LASTING = 64.0, 512.0  # readings: the memory of the factor, and of all else
+PRIOR = 8.0  # readings for which the overall scale counts in each half hour's
+RARITY = 1 / 6  # of a field that seldom moves, the noise is its moves' size times their share to this power
+QUIET_SHARE, LOUD = 0.4, 2.0  # an hour is loud if its noise is so many times that of this share of the day
 _MEAN_TO_SIGMA = math.sqrt(math.pi / 2)  # the mean size of normal errors, as their deviation
 
 
-class Tilt(State):
-    """Noise is its usual size times 1 + tilt · height. A height says how high a level is, in deviations."""
+class Noise(State):
+    """Scales are learned from the readings that move: a flat stretch says nothing of the size of moves."""
 
-    centre: Floats = array("fields")  # of the levels
-    extent: Floats = array("fields")  # their deviation
-    tilt: Floats = array("fields")
+    overall: Floats = array("fields")
+    factor: Floats = array("fields", fill=1.0)
+    profile: Matrix = array("fields", HALF_HOURS)
+    counts: Matrix = array("fields", HALF_HOURS)
+    moves: Floats = array("fields")
+    moving: Floats = array("fields", fill=1.0)  # their share of the readings
+    quiet: Floats = array("fields")  # the `QUIET_SHARE` quantile of the profile
 
 
 @inline
@@ -33,32 +40,66 @@ def least(a: float, b: float) -> float:
 
 
 @inline
-def follow_scale(scale: float, error: float, memory: float) -> float:
+def follow_scale(scale: float, error: float, rate: float) -> float:
     """Move a normal deviation towards an error, which counts for `CLIP` deviations at most."""
     size = _MEAN_TO_SIGMA * abs(error)
-    return size if scale == 0.0 else scale + (min(size, CLIP * scale) - scale) / memory
+    return size if scale == 0.0 else scale + (min(size, CLIP * scale) - scale) * rate
 
 
 @inline
-def _height(tilt: Tilt, field: int, level: float, scale: float) -> float:
-    unit = tilt.extent[field] + scale
-    return clipped((level - tilt.centre[field]) / unit, HIGHEST) if unit > 0.0 else 0.0
+def half_hour(local_time: float) -> int:
+    halves = np.floor(local_time / 1800.0)
+    return int(halves - HALF_HOURS * np.floor(halves / HALF_HOURS))
 
 
 @inline
-def loudness(tilt: Tilt, field: int, level: float, scale: float) -> float:
-    """Return by what factor the noise at a level exceeds its usual size, `scale`."""
-    return max(QUIETEST, 1.0 + tilt.tilt[field] * _height(tilt, field, level, scale))
+def usual_noise(noise: Noise, field: int, half: int) -> float:
+    return noise.profile[field, half] or noise.overall[field]
 
 
 @inline
-def follow_tilt(tilt: Tilt, field: int, level: float, scale: float, error: float, memory: float) -> None:
-    """Learn the error at a level, after dividing it by that level's `loudness`."""
-    if not scale > 0.0:
-        tilt.centre[field] = level
+def noise_now(noise: Noise, field: int, half: int) -> float:
+    """Return the deviation of an error, which is 0 until the field has moved."""
+    scale, moving = usual_noise(noise, field, half) * noise.factor[field], noise.moving[field]
+    return scale if moving > 0.9 else scale * math.exp(RARITY * math.log(moving))
+
+
+@inline
+def learn_noise(noise: Noise, field: int, half: int, error: float, moved: bool, seen: float) -> None:
+    noise.moving[field] += (moved - noise.moving[field]) / min(seen, max(LASTING, CLIP / noise.moving[field]))
+    if not moved:
         return
-    height, excess = _height(tilt, field, level, scale), min(_MEAN_TO_SIGMA * abs(error) / scale, CLIP) - 1.0
-    tilt.tilt[field] = clipped(tilt.tilt[field] + height * excess / TILT_MEMORY, STEEPEST)
-    away = clipped(level - tilt.centre[field], CLIP * CLIP * (tilt.extent[field] + scale))
-    tilt.centre[field] += away / memory
-    tilt.extent[field] += (_MEAN_TO_SIGMA * abs(away) - tilt.extent[field]) / memory
+    moves = noise.moves[field] = noise.moves[field] + 1.0
+    count = noise.counts[field, half] = noise.counts[field, half] + 1.0
+    usual = usual_noise(noise, field, half)
+    if usual > 0.0:
+        noise.factor[field] = follow_scale(noise.factor[field], error / usual, 1.0 / RECENT)
+    noise.profile[field, half] = follow_scale(
+        usual, error, max(2.0 / (count + 1.0 + min(moves, PRIOR)), 1.0 / LASTING)
+    )
+    noise.overall[field] = follow_scale(noise.overall[field], error, 1.0 / min(moves + 1.0, LASTING))
+
+
+@inline
+def damping(noise: Noise, field: int, half: int) -> float:
+    """Return the factor, at most 1, that makes a loud hour's errors no larger than a quiet one's."""
+    usual, quiet = usual_noise(noise, field, half), noise.quiet[field]
+    if not usual > LOUD * quiet > 0.0:
+        return 1.0
+    ratio = quiet / usual
+    return max(LOUD * LOUD * ratio * ratio, ratio)
+
+
+@inline
+def learn_quiet(noise: Noise, field: int, half: int, rate: float) -> None:
+    """Frugal quantile tracking: step up or down by a factor."""
+    usual, quiet = usual_noise(noise, field, half), noise.quiet[field]
+    noise.quiet[field] = quiet * (1.0 + rate * (QUIET_SHARE - (usual <= quiet))) if quiet else usual
+
+
+@compiled
+def start_noise(noise: Noise, field: int, scale: float) -> None:
+    noise.overall[field], noise.factor[field], noise.moving[field], noise.moves[field] = scale, 1.0, 1.0, 0.0
+    noise.quiet[field] = 0.0
+    for half in range(HALF_HOURS):
+        noise.profile[field, half] = noise.counts[field, half] = 0.0

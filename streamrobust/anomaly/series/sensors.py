@@ -7,8 +7,7 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array
 
-from .novelty import LIFE
-
+LIFE = 4096.0  # readings that the counts remember
 RISES = 16.0  # with no fall, that make a counter. It stays one while it has as many for each fall
 RISES_PER_FALL = 200.0  # that make a counter of a field that has fallen
 RESTART = 0.5  # a counter that falls under this share of its value has started again
@@ -20,6 +19,7 @@ DOUBLING = 0.25  # of the score of a usual run, added each time that a longer on
 class Sensors(State):
     time: Floats = array("fields", fill=math.nan)  # of the last reading
     value: Floats = array("fields", fill=math.nan)
+    lowest: Floats = array("fields", fill=math.inf)
     late: Floats = array("fields")
     rises: Floats = array("fields")
     falls: Floats = array("fields")
@@ -55,8 +55,9 @@ def stuck_score(sensors: Sensors, field: int, value: float, among: int) -> float
 
     Where repeats are rare the second longest run stands for what is usual, so that one stuck spell does not
     hide the next. Past that the score rises only when the run has doubled, since it is the same news.
+    A field that rests at its lowest value is off, and not stuck.
     """
-    if value != sensors.value[field] or sensors.repeats[field] >= LIFE:
+    if value != sensors.value[field] or value <= sensors.lowest[field] or sensors.repeats[field] >= LIFE:
         return 0.0
     second = sensors.second[field]
     longest = second + sensors.repeating[field] * (sensors.longest[field] - second)
@@ -76,6 +77,7 @@ def note_reading(sensors: Sensors, field: int, time: float, value: float) -> boo
         return False
     before = sensors.value[field]
     sensors.time[field], sensors.value[field] = time, value
+    sensors.lowest[field] = min(sensors.lowest[field], value)
     if value == before:
         sensors.repeats[field] += 1.0
         return False

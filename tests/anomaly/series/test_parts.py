@@ -6,10 +6,11 @@ from datetime import date, datetime, timedelta, timezone
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from streamrobust.anomaly import SeriesDetector
-from streamrobust.anomaly.series import cycles, forecast, novelty, scoring, sensors
-from streamrobust.core.times import as_second, as_seconds
+from streamrobust.anomaly.series import cycles, forecast, halves, history, magnitude, period, scoring, sensors
+from streamrobust.core.times import as_moment, as_moments
 
 
 def one_field(state):
@@ -27,100 +28,111 @@ def test_compiled_code_gives_the_bits_of_python():
     found = []
     for time, row in zip(times, table, strict=True):
         plain._fields.read(dict(enumerate(row)), plain._state)
-        found.append(scoring._step(plain._state, time, row, True))
+        found.append(scoring._step(plain._state, time, 0.0, row, True))
     assert compiled.score_learn_many(np.c_[table, times]).tolist() == found
 
 
-def test_a_cycle_is_the_mean_step_of_its_laps():
-    laps = np.random.default_rng(0).normal(size=(6, 24)) + np.arange(24) % 12
-    cycle = one_field(cycles.cycle_of(24.0, 24))
-    for time, value in enumerate([laps[-1, -1], *laps.ravel(), 0.0], start=23):
-        cycle.scale[0] = 100.0  # so that nothing is clipped
-        cycles.visit(cycle, 0, float(time), value)
-    steps = np.diff(np.r_[laps[-1, -1], laps.ravel()]).reshape(6, 24).mean(axis=0)
-    assert cycle.unit[0] * cycle.steps[0] == pytest.approx(steps, abs=1e-4)
-    assert cycles.locate(cycle, 0, 7 * 24 + 5.0)[0] == pytest.approx(steps[1:6].sum(), abs=1e-4)
-    assert cycles.locate(cycle, 0, 7 * 24 - 3.0)[0] == pytest.approx(-steps[[22, 23, 0]].sum(), abs=1e-4)
+def test_half_floats_keep_eleven_bits():
+    rng = np.random.default_rng(0)
+    values = np.sort(np.r_[0.0, rng.choice([-1, 1], 3000) * 10 ** rng.uniform(-5, 8.6, 3000)])
+    codes = [halves.to_half(value) for value in values]
+    assert codes == sorted(codes)
+    assert halves.EMPTY < halves.to_half(-1e300) == -halves.to_half(1e300)
+    assert np.allclose([halves.from_half(code) for code in codes], values, rtol=2**-10, atol=2**-12)
+    assert math.isnan(halves.from_half(halves.EMPTY))
 
 
-@pytest.mark.parametrize(("spiked_laps", "learned"), [({4}, False), ({2, 4}, False), ({3, 4}, True)])
-def test_once_is_a_fault_and_twice_a_habit(spiked_laps, learned):
-    rng, cycle = np.random.default_rng(0), one_field(cycles.cycle_of(24.0, 24))
-    cycles.reset_cycle(cycle, 0, 1.0)
-    for time in range(5 * 24):
-        cycles.visit(
-            cycle, 0, float(time), rng.normal() + 1000 * (time % 24 == 9 and time // 24 in spiked_laps)
-        )
-    assert cycle.unit[0] * cycle.steps[0, 9] == pytest.approx(1000 * learned, abs=10)
+def ring_of(values, lag, laps):
+    """Return a cycle that has learned two readings in each slot."""
+    cycle = one_field(cycles.Cycle(slots=lag * laps))
+    cycles.start_cycle(cycle, 0, 2.0, float(lag), float(laps), 0.0)
+    for time, value in enumerate(values):
+        cycles.locate(cycle, 0, float(time), 1e9)
+        cycles.add_reading(cycle, 0, value, 1.0)
+    return cycle
+
+
+@pytest.mark.parametrize("level", [0, 1e5])
+def test_a_cycle_is_the_median_of_its_last_laps_block_means(level):
+    laps = level + np.random.default_rng(0).normal(size=(16, 24, 2)) + np.arange(24)[:, None]
+    laps[12, 5] += 1e6
+    cycle, means = ring_of([*laps.ravel(), level], 24, 7), laps.mean(axis=2)[-7:]
+    cycles.locate(cycle, 0, laps.size + 2 * 5.0, 1e9)
+    assert cycle.near[:3] == pytest.approx(np.median(means[:, 4:7], axis=0), abs=0.1)
+    assert cycle.near[3:] == pytest.approx(means[0, 4:7], abs=0.1)
+
+
+@pytest.mark.parametrize(("lag", "wander"), [(7, 0), (47, 0), (150, 0), (0, 0), (0, 1)])
+def test_the_period_is_that_of_a_cycle_and_not_of_noise(lag, wander):
+    rng, slots = np.random.default_rng(0), np.arange(2 * period.SLOTS + 21) // 2
+    values = rng.normal(size=len(slots)) + wander * rng.normal(size=len(slots)).cumsum()
+    cycle = ring_of(values + (9 * (slots % lag < lag / 3) if lag else 0), period.SLOTS, 1)
+    work = np.zeros(period.SLOTS), np.zeros(period.LONGEST_LAG + 1)
+    assert period.find_period(cycle, 0, *work) == lag
 
 
 def plain_forecasts(values):
-    """Holt's smoothing of readings a second apart, with a gain that follows the signs of the errors."""
-    level, trend, gain, pull = np.median(values[6:9]), 0.0, 0.5, 0.0
-    scale = 1.482602218505602 * np.median(abs(np.diff(values[:9])))
+    """Exponential smoothing with Huber weights, and a gain that follows the signs of the errors."""
+    level, gain, pull = np.median(values[6:9]), 0.5, 0.0
     for seen, value in enumerate(values[9:], start=10):
-        yield level + trend
-        error = value - level - trend
-        size = abs(error) / scale
-        move = gain * error * min(1, 2 / size) * np.clip((5 - size) / 3, 0, 1)
-        level, trend = level + trend + move, trend + 0.02 * gain * move
-        last, pull = pull, np.clip(error / scale, -1, 1)
+        deviation = yield level
+        size = abs(value - level) / deviation
+        last, pull = pull, np.clip((value - level) / deviation, -1, 1)
+        level += gain * (value - level) * min(1, 2 / size) * np.clip((5 - size) / 3, 0, 1)
         gain = np.clip(gain + max(0.01, 1 / seen) * pull * last, 0.02, 1)
-        scale += (min(math.sqrt(math.pi / 2) * abs(error), 3 * scale) - scale) / min(seen, 64)
 
 
-def test_the_plain_model_is_robust_holt_smoothing():
-    values = (
-        0.2 * np.arange(250) + np.random.default_rng(0).normal(size=250) + 50 * (np.arange(250) % 40 == 39)
-    )
-    state, found = one_field(forecast.Forecast()), []
-    for time, value in enumerate(values):
-        state.tilt.tilt[0] = 0.0
-        forecast.predict(state, 0, float(time), value)
-        found.append(state.ahead[forecast.PLAIN])
+def test_the_plain_model_is_robust_exponential_smoothing():
+    values = np.random.default_rng(0).normal(size=250) + 50 * (np.arange(250) % 40 == 39)
+    state, plain, deviation = one_field(forecast.Forecast()), plain_forecasts(values), None
+    for time, value in enumerate(values[:9]):
+        forecast.open_with(state, 0, float(time), value)
+    for time, value in enumerate(values[9:], start=9):
+        forecast.predict(state, 0, float(time), 0.0, value)
+        assert state.origin[0] + state.unit[0] * state.expected == pytest.approx(plain.send(deviation))
+        deviation = state.unit[0] * state.deviation
         forecast.correct(state, 0, float(time), value)
-    assert found[9:] == pytest.approx(list(plain_forecasts(values)))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_landmarks_stand_for_the_whole_history(seed):
-    values, marks = np.random.default_rng(seed).standard_t(2, 600), one_field(novelty.Landmarks())
-    for i, value in enumerate(values):
-        novelty.novelty(marks, 0, value, 0.0, 0.0, False)
-        novelty.remember(marks, 0, False, False)
-        kept, past = marks.values[0, novelty.VALUE, : marks.count[0, novelty.VALUE]], values[: i + 1]
-        assert len(kept) <= novelty.LANDMARKS
-        assert (np.diff(kept) > 0).all()
-        assert set(kept) <= set(past)
-        assert (kept[0], kept[-1]) == (past.min(), past.max())
-    assert abs(values[:, None] - kept).min(axis=1).max() <= np.ptp(values) / 15
+def test_history_is_that_of_its_blocks():
+    values, state = (
+        np.random.default_rng(0).standard_t(2, 8 * 64 + 4 * 64 + 24 * 64 + 5),
+        one_field(history.History()),
+    )
+    history.start_history(state, 0)
+    for value in values:
+        history.remember(state, 0, value, abs(value), abs(value), 64.0)
+    tail = int(state.filled[0])
+    blocks, kept = values[-16 * 64 - tail : -tail].reshape(16, 64), values[-16 * 64 - tail :]
+    assert history.usual_reach(state, 0) == np.sort(abs(blocks).max(axis=1))[-2]
+    assert history.usual_drift(state, 0) == pytest.approx(np.median(abs(blocks).mean(axis=1)))
+    state.extremes[0, history.MEAN_HIGH] = 1e9
+    gap = history.novelty(state, 0, kept.max() + 0.1 * np.ptp(kept))
+    assert gap == pytest.approx(0.1 / history.NEWS * math.sqrt(len(kept) / history.MATURE))
+    assert history.novelty(state, 0, 0.0) == 0
 
 
-def test_a_trend_leaves_a_trail_of_landmarks():
-    marks = one_field(novelty.Landmarks())
-    for value in range(5000):
-        novelty.novelty(marks, 0, float(value), 0.0, 0.0, False)
-        novelty.remember(marks, 0, False, False)
-    kept = marks.values[0, novelty.VALUE, : marks.count[0, novelty.VALUE]]
-    assert 800 < kept[0] < 1200
-    assert np.diff(kept).max() < 400
+def test_a_magnitude_is_the_largest_weighted_mean():
+    errors, state = np.random.default_rng(0).normal(size=100) + 2, one_field(magnitude.Magnitudes())
+    state.scales[0] = scales = [30, 20, 10, 1]
+    means = [
+        lfilter([rate], [1, rate - 1], errors) / scale
+        for rate, scale in zip(magnitude.RATES, scales, strict=True)
+    ]
+    wanted = [max(row, key=abs) for row in np.transpose(means[:3]) * magnitude.WEIGHTS[:3]]
+    assert [magnitude.magnitude(state, 0, error, True) for error in errors] == pytest.approx(wanted)
 
 
-def test_novelty_is_the_gap_to_the_recent_range():
-    marks = one_field(novelty.Landmarks())
-    for i in range(4300):
-        novelty.novelty(marks, 0, 1000.0 if i == 0 else 10.0 * (i % 2), 0.0, 0.0, False)
-        novelty.remember(marks, 0, False, False)
-    assert marks.values[0, novelty.VALUE, : marks.count[0, novelty.VALUE]].tolist() == [0, 10]
-    marks.count[0, novelty.MEAN] = 0
-    gaps = [novelty.novelty(marks, 0, value, 0.0, 0.0, False) for value in (10.0, 14.0, -1.0, 4.0, 0.1)]
-    assert gaps == pytest.approx([0, 0.4, 0.1, 0.2, 0])
+def test_fields_that_move_together_count_for_more():
+    alone, together = np.array([[0.1, 2.4, 0.5, 0.2], [2.4, 2.4, 0.5, 1.2]])
+    assert magnitude.row_magnitude(alone, 4) == pytest.approx(2.4 / 4**0.3)
+    assert magnitude.row_magnitude(together, 4) == pytest.approx(2.4 * 4**0.3 * 2**0.2 / 4**0.3)
 
 
 @pytest.mark.parametrize(("repeats", "times_rarity"), [(1, 0.2), (5, 1), (9, 1), (10, 1.25), (40, 1.75)])
 def test_a_run_of_repeats_among_a_thousand_readings(repeats, times_rarity):
     state = one_field(sensors.Sensors())
-    for time, value in enumerate([i % 2 for i in range(1001)] + [0] * (repeats - 1)):
+    for time, value in enumerate([-1, *(i % 2 for i in range(1, 1001))] + [0] * (repeats - 1)):
         sensors.note_reading(state, 0, float(time), float(value))
     assert sensors.stuck_score(state, 0, 0.0, 1) == pytest.approx(3 * times_rarity)
     assert sensors.stuck_score(state, 0, 0.0, 10) == pytest.approx(2 * times_rarity)
@@ -143,12 +155,12 @@ def test_a_run_of_repeats_among_a_thousand_readings(repeats, times_rarity):
     ids=repr,
 )
 def test_times_are_read_as_seconds(time):
-    assert as_second(time, "at") == as_seconds([time], "at")[0] == 1_704_067_200
+    assert as_moment(time, "at")[0] == as_moments([time], "at")[0][0] == 1_704_067_200
 
 
 @pytest.mark.parametrize(
     "time", [None, math.nan, math.inf, 1e300, pd.NaT, np.datetime64("NaT", "s")], ids=repr
 )
 def test_missing_times(time):
-    assert math.isnan(as_second(time, "at"))
-    assert math.isnan(as_seconds([time], "at")[0])
+    assert math.isnan(as_moment(time, "at")[0])
+    assert math.isnan(as_moments([time], "at")[0][0])

@@ -240,7 +240,8 @@ def test_bad_csv_rows_are_kept_with_their_line_and_cause(file, monkeypatch, bloc
     good = b"a,1,2\n" * 250
     bad = b'a,1\na,1,2,3\n\n"two\nlines",5,6\na,hot,2\n,1,2\n\xff,1,2\na,"1,2\na,3,4\n'
     keys, values, dead = read(file(b"site,x,y\n" + good + bad))
-    assert list(zip(keys, values, strict=True))[250:] == [("two\nlines", [5, 6]), ("a", [3, 4])]
+    assert keys[250:] == ["two\nlines", "a", "a"]
+    np.testing.assert_equal(values[250:], [[5, 6], [np.nan, 2], [3, 4]])
     assert [tuple(letter.values()) for letter in dead] == [
         (250, 252, "the table has 3 columns, and this row has 2", "a,1"),
         (251, 253, "the table has 3 columns, and this row has 4", "a,1,2,3"),
@@ -344,5 +345,6 @@ def test_damaged_input_is_read_or_refused_and_no_row_vanishes(file, sample):
         except StreamError:
             continue
         finished += 1
-        assert sorted(line["row"] for line in out + dead) == list(range(len(out) + len(dead)))
+        rows = {line["row"] for line in out + dead}  # one with text for a number is in both
+        assert rows == set(range(len(rows)))
     assert finished

@@ -1,0 +1,83 @@
+"""The flags that say what a monitor judges, which `monitor` and `backtest` share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .learn import reading_model
+from .options import FIELDS, ModelOptions, option, split_names
+
+INCIDENTS, TIMES = "Alerts and incidents", "Time"
+
+
+@dataclass(kw_only=True)
+class MonitorOptions:
+    model: Annotated[
+        Path | None, option("MODEL", "Start from the models that --save wrote.", None, "--model")
+    ] = None
+    rate: Annotated[float, option("SHARE", "The share of normal rows that may be alerts.", INCIDENTS)] = 0.001
+    min_change: Annotated[
+        list[str] | None,
+        option("[FIELD=]SIZE", "The smallest change worth an alert. Repeat for more fields.", INCIDENTS),
+    ] = None
+    sensitivity: Annotated[
+        float, option("FACTOR", "At 2, a fault of half the size is critical.", INCIDENTS)
+    ] = 1.0
+    direction: Annotated[
+        list[str] | None, option("[FIELD=]WAY", "Which way can be critical: up, down or both.", INCIDENTS)
+    ] = None
+    baseline_after: Annotated[
+        str, option("LENGTH", "How long a new level lasts before it is the baseline.", INCIDENTS)
+    ] = "12h"
+    time: Annotated[
+        list[str] | None, option("FIELD", "The field with the time, or two, as in Date,Time.", TIMES)
+    ] = None
+    time_format: Annotated[
+        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", TIMES)
+    ] = None
+    time_zone: Annotated[
+        str | None, option("ZONE", "Whose day the cycles follow, such as Europe/Berlin.", TIMES)
+    ] = None
+    every: Annotated[str | None, option("LENGTH", "Gather raw events into intervals, such as 1m.", TIMES)] = (
+        None
+    )
+    lateness: Annotated[
+        str | None,
+        option("LENGTH", "How long an interval waits for late events.", TIMES, show_default="one interval"),
+    ] = None
+    categories: Annotated[
+        list[str] | None, option("A,B", "Judge these texts or codes by how often each value comes.", FIELDS)
+    ] = None
+    keys: ModelOptions
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the flags as a monitor's parameters."""
+        from streamrobust.monitor.monitor_model import as_model
+
+        plain = "rate", "sensitivity", "baseline_after", "time_format", "time_zone", "every", "lateness"
+        flags = {name: getattr(self, name) for name in plain} | self.keys.arguments()
+        flags |= {"time": split_names(self.time), "categories": split_names(self.categories), "model": None}
+        flags["min_change"] = _for_fields(self.min_change, float, 0.0, "--min-change", "size")
+        flags["direction"] = _for_fields(self.direction, str, "both", "--direction", "way")
+        if self.model:
+            with reading_model(self.model):
+                flags["model"] = as_model(self.model)
+        return flags
+
+
+def _for_fields(
+    given: list[str] | None, read: Callable[[str], Any], default: Any, flag: str, what: str
+) -> Any:
+    """Read one value for all fields, or a dict by field."""
+    try:
+        values = {name: read(value) for name, _, value in (text.rpartition("=") for text in given or ())}
+        if "" in values and len(values) > 1:
+            raise ValueError
+    except ValueError:
+        raise typer.BadParameter(
+            f"give one {what}, or FIELD={what.upper()} for each field", param_hint=flag
+        ) from None
+    return values.get("", values or default)

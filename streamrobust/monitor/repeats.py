@@ -1,0 +1,73 @@
+"""Notices a key that mixes several series: its times repeat, and another column would tell the rows apart."""
+
+import zlib
+
+import msgspec
+import numpy as np
+
+from .cells import Cells, Ints, Labels, listing, to_labels
+from .fields import FieldChoice
+from .rows import Rows
+from .stages import Models, ReadStage
+
+SAMPLE_ROWS, SAMPLE_COLUMNS = 5_000, 20
+COMMON, RARE = 0.2, 0.1  # shares of the rows that repeat a time; and of those that a good key leaves
+ROWS_FOR_EACH = 20  # value of a key's column, at the least: one with more values is a reading or an id
+_STAMP = ""  # stands for the key and the time among the columns
+
+
+class RepeatsState(msgspec.Struct):
+    """The first rows' cells, as hashes, until there are enough for a verdict."""
+
+    sample: dict[str, np.ndarray] = {}
+    verdict: list[str] | None = None
+
+
+class RepeatedTimes(ReadStage):
+    """List it after the clock and the choice of fields."""
+
+    name = "repeated times"
+
+    def __init__(self, choice: FieldChoice) -> None:
+        self.state = RepeatsState()
+        self._choice = choice
+
+    def read(self, cells: Cells, rows: Rows) -> None:
+        state = self.state
+        if state.verdict is not None:
+            return
+        held = len(state.sample.get(_STAMP, ()))
+        chosen = np.flatnonzero(cells.good & (rows.extras["key"] >= 0))[: SAMPLE_ROWS - held]
+        stamps = (
+            _hashes(Labels(rows.extras["key"][chosen], rows.texts["key"])) << 31 ^ rows.extras["time"][chosen]
+        )
+        found = {_STAMP: stamps}
+        for name in self._choice.seen()[:SAMPLE_COLUMNS]:
+            found[name] = _hashes(to_labels(cells.column(name).take(chosen)))
+        absent = np.zeros(held, np.int64)
+        state.sample = {
+            name: np.concatenate([state.sample.get(name, absent), it]) for name, it in found.items()
+        }
+        if held + len(chosen) == SAMPLE_ROWS:
+            state.sample, state.verdict = {}, self._separators()
+
+    def _separators(self) -> list[str]:
+        sample = dict(self.state.sample)
+        stamps = sample.pop(_STAMP, np.zeros(0, np.int64))
+        repeats = len(stamps) - len(np.unique(stamps))
+        if repeats <= COMMON * len(stamps):
+            return []
+        few = {name: it for name, it in sample.items() if ROWS_FOR_EACH * len(np.unique(it)) <= len(it)}
+        left = {name: len(it) - np.unique([stamps, it], axis=1).shape[1] for name, it in few.items()}
+        return sorted(name for name, count in left.items() if count <= RARE * repeats)
+
+    def summary(self, models: Models) -> list[str]:
+        names = self._separators() if self.state.verdict is None else self.state.verdict
+        choice = f"one of {listing(names)}" if names[1:] else listing(names)
+        return [
+            f"Note: Times repeat within a key, so it may mix several series. Add {choice} to --key."
+        ] * bool(names)
+
+
+def _hashes(labels: Labels) -> Ints:
+    return np.array([*(zlib.crc32(text.encode()) for text in labels.texts), 0], np.int64)[labels.codes]

@@ -1,0 +1,75 @@
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from streamrobust.monitor.backtest import Fault, Page, judged
+from tests.streaming import MONDAY, write_csv
+
+ROWS = 2 * 5040  # two hosts, for half a week
+FLAGS = "backtest history.csv --key host --time at"
+
+
+def stamp(row):
+    return datetime.fromtimestamp(MONDAY + 60 * (row // 2), UTC).isoformat()
+
+
+@pytest.fixture
+def history(command):
+    """Host a has a large fault and an unseen one, and host b a spike that is no fault."""
+    cpu, faulty = np.random.default_rng(0).normal(20, 1, ROWS), np.zeros(ROWS, int)
+    cpu[4004:4020:2] += 60
+    cpu[7001] += 60
+    faulty[4000:4020:2] = faulty[8000:8020:2] = 1
+    columns = {"at": list(map(stamp, range(ROWS))), "host": ["a", "b"] * (ROWS // 2), "cpu": cpu}
+    write_csv(Path("history.csv"), columns)
+    write_csv(Path("labelled.csv"), columns | {"fault": faulty})
+    write_csv(
+        Path("faults.csv"),
+        {"host": "aa", "start": [stamp(4000), stamp(8000)], "end": [stamp(4018), stamp(8018)]},
+    )
+
+
+def test_labels_as_a_column_or_a_file_give_the_same_table(command, history):
+    done = command(f"{FLAGS} --labels faults.csv")
+    assert [line["sensitivity"] for line in done.lines] == [0.5, 0.7, 1, 1.4, 2]
+    counts = {"pages": 2, "caught": 1, "missed": 1, "false_pages": 1}
+    assert done.lines[2] == {"sensitivity": 1, **counts, "false_per_key_week": 1, "delay_seconds": 120}
+    assert done.lines[4]["false_pages"] > 1
+    assert command("backtest labelled.csv --key host --time at --labels fault").lines == done.lines
+
+
+def test_without_labels_it_prints_the_pages_of_the_monitor(command, history):
+    done = command(FLAGS)
+    assert [(line["row"], line["key"]) for line in done.lines] == [(4004, "a"), (7001, "b")]
+    assert "Sensitivity 1: 2 pages" in done.err
+    lines = command("monitor history.csv --key host --time at --emit incidents --sensitivity 2").lines
+    critical = {(line["key"], line["incident"]) for line in lines if line["severity"] == "critical"}
+    assert f"Sensitivity 2: {len(critical)} pages" in done.err
+
+
+def test_the_report_has_the_faults_and_the_table(command, history):
+    assert command(f"{FLAGS} --labels faults.csv --report test.html").status == 0
+    assert all(text in Path("test.html").read_text() for text in ("known fault", "False pages"))
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "message"),
+    [
+        ("", "fautl", "--labels is no file, and there is no field 'fautl'"),
+        ("", "host", "a label must be 1 or true"),
+        ("begin,end\n1,2\n", "bad.csv", "there is no field 'start'"),
+        ("start,end\n2024-01-02,2024-01-01\n", "bad.csv", "line 2: it ends before it starts"),
+    ],
+)
+def test_bad_labels(command, history, text, labels, message):
+    Path("bad.csv").write_text(text)
+    done = command(f"backtest history.csv --time at --labels {labels}")
+    assert (done.status, message in done.err) == (1, True), done.err
+
+
+def test_a_fault_of_no_key_is_caught_by_any_and_excuses_all():
+    pages = [Page("a", 96), Page("b", 105), Page("b", 121), Page("a", 300)]
+    outcome = judged(1, pages, [Fault(100, 110), Fault(300, 310, "b")], {"a": 1, "b": 1}, 4)
+    assert outcome == (1, 4, 1, 1, 2, 0.5, 0)

@@ -1,0 +1,221 @@
+"""What a person on call needs of incidents."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+
+from streamrobust.monitor import Monitor
+from streamrobust.monitor.backtest import first_critical
+from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts
+
+DAY, AT = 1440, 5 * 1440 + 600  # in rows, a minute apart
+
+
+def server(days=7, seed=0):
+    rng, minutes = np.random.default_rng(seed), np.arange(days * DAY)
+    load, noise = 1 - 0.6 * np.cos(2 * np.pi * minutes / DAY), rng.standard_t(8, (3, len(minutes)))
+    fields = {"cpu": 20 * load + noise[0], "net": 900 * load + 30 * noise[1], "ms": 45 + 2 * noise[2]}
+    return {"at": MONDAY + 60 * minutes} | fields
+
+
+def fleet(minutes=600, hosts=4):
+    host = np.tile([f"web{i}" for i in range(hosts)], minutes)
+    cpu = np.random.default_rng(0).normal(20, 1, len(host))
+    return {"at": MONDAY + 60 * np.repeat(np.arange(minutes), hosts), "host": host, "cpu": cpu}
+
+
+def rows_of(columns, wanted):
+    return {name: column[wanted] for name, column in columns.items()}
+
+
+def records(columns, **settings):
+    return feed(Monitor(time="at", emit="incidents", **settings), as_batches(columns))[0]
+
+
+def pages(columns, **settings):
+    """Return the row and the first field of each."""
+    return [
+        (it["row"], it["fields"][0]["field"]) for it in first_critical(records(columns, **settings), set())
+    ]
+
+
+def gaps(columns, **settings):
+    found = [it for it in records(columns, **settings) if it["kind"] == "missing"]
+    return [(it.get("key"), it["status"], it["severity"], it["row"]) for it in found]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_healthy_stream_warns_but_does_not_page(seed):
+    assert {record["severity"] for record in records(server(seed=seed)) if record["row"] > DAY} == {"warning"}
+
+
+def test_an_open_incident_hides_no_fault_in_another_field():
+    columns = server()
+    columns["ms"][AT : AT + 300] *= 10
+    columns["cpu"][AT + 100] += 200
+    assert pages(columns) == [(AT, "ms"), (AT + 100, "cpu")]
+
+
+def test_a_field_that_joins_at_once_is_named_first_if_it_is_worse():
+    columns = server()
+    columns["cpu"][AT] += 8
+    columns["net"][AT + 10] *= 100
+    first, worse = (record for record in records(columns) if AT <= record["row"] <= AT + 10)
+    assert (first["status"], first["severity"]) == ("open", "warning")
+    assert (worse["status"], worse["severity"], worse["incident"]) == (
+        "ongoing",
+        "critical",
+        first["incident"],
+    )
+    assert [item["field"] for item in worse["fields"]] == ["net", "cpu"]
+
+
+@pytest.mark.parametrize("rows", [3, 40, 600])
+def test_an_outage_is_one_page_with_its_true_start_and_end(rows):
+    columns = server()
+    columns["ms"][AT : AT + rows] *= 10
+    assert pages(columns) == [(AT, "ms")]
+    (closed,) = (it for it in records(columns) if (it["status"], it["severity"]) == ("closed", "critical"))
+    assert (closed["kind"], closed["start_row"], closed["end_row"]) == ("outlier", AT, AT + rows - 1)
+    assert closed["row"] < AT + rows + 70
+
+
+@pytest.mark.parametrize(("length", "rows"), [("4h", 240), ("12h", 720)])
+def test_a_level_that_lasts_becomes_the_baseline_after_the_stated_time(length, rows):
+    columns = server(16)
+    columns["ms"][AT:] += 50
+    columns["cpu"][AT:] += 20
+    critical = [it for it in records(columns, baseline_after=length) if it["severity"] == "critical"]
+    assert len({record["incident"] for record in critical}) == 1
+    assert (critical[-1]["status"], critical[-1]["kind"]) == ("closed", "change of regime")
+    assert critical[-1]["row"] == pytest.approx(AT + rows, abs=3)
+
+
+def test_a_leak_pages_and_stays_open():
+    columns = server(8)
+    columns["ms"] += 25 * np.clip(np.arange(8 * DAY) - AT, 0, None) / DAY
+    critical = [record for record in records(columns) if record["severity"] == "critical"]
+    assert AT < critical[0]["row"] < AT + DAY
+    assert "closed" not in {record["status"] for record in critical}
+
+
+def test_sensitivity_moves_the_line_and_direction_takes_a_side():
+    columns = server()
+    columns["ms"][[AT - 500, AT]] += [-200, 40]
+    columns["cpu"][AT + 500] += 200
+    assert [row for row, _ in pages(columns, sensitivity=0.25)] == [AT - 500, AT + 500]
+    assert [row for row, _ in pages(columns)] == [AT - 500, AT, AT + 500]
+    assert [row for row, _ in pages(columns, direction={"MS": "up"})] == [AT, AT + 500]
+    assert [row for row, _ in pages(columns, direction="down")] == [AT - 500]
+
+
+def test_a_broken_relation_that_lasts_is_critical():
+    rng, columns = np.random.default_rng(0), server()
+    load = rng.normal(50, 10, 7 * DAY)
+    heat = load + rng.normal(20, 0.3, 7 * DAY)
+    heat[AT : AT + 100] = rng.permutation(heat)[:100]
+    ((row, _),) = pages({"at": columns["at"], "load": load, "heat": heat})
+    assert AT < row < AT + 100
+
+
+def test_a_dead_sensor_is_one_page():
+    columns = server()
+    columns["ms"][AT : AT + 200] = columns["ms"][AT]
+    assert pages(columns) == [(AT + 60, "ms")]
+
+
+def test_a_light_that_is_off_every_night_is_not_stuck():
+    columns, minutes = server(), np.arange(7 * DAY)
+    is_lit = (minutes + 300) % DAY < 700 + 10 * (minutes // DAY)
+    found = records({"at": columns["at"], "lux": np.where(is_lit, 10 * columns["ms"], 0)})
+    assert "stuck" not in {record["kind"] for record in found}
+
+
+@pytest.mark.parametrize("written", ["epoch", "local"])
+def test_cycles_follow_the_time_zone(written):
+    seconds = MONDAY + 300 * np.arange(78 * 288, 94 * 288)
+    local = [datetime.fromtimestamp(second, ZoneInfo("Europe/Berlin")) for second in seconds.tolist()]
+    power = 60 * np.array([8 <= time.hour < 18 for time in local]) + np.random.default_rng(0).normal(
+        size=len(local)
+    )
+    columns = {"at": seconds if written == "epoch" else [f"{time:%F %T}" for time in local], "kw": power}
+    assert not [row for row, _ in pages(columns, time_zone="Europe/Berlin") if row > 8 * 288]
+    (lines, _) = feed(Monitor(time="at", time_zone="Europe/Berlin", emit="all"), as_batches(columns))
+    assert [line["time"].timestamp() for line in lines] == seconds.tolist()
+    assert bool([row for row, _ in pages(columns) if row > 8 * 288]) == (written == "epoch")
+
+
+def without_web2(columns, start, stop):
+    minute = (columns["at"] - MONDAY) // 60
+    return rows_of(columns, (columns["host"] != "web2") | (minute < start) | (minute >= stop))
+
+
+def test_a_silent_key_pages_while_the_others_go_on_and_closes_when_it_is_back():
+    opened, closed = gaps(without_web2(fleet(), 300, 400), key="host")
+    assert opened[:3] == ("web2", "open", "critical")
+    assert opened[3] == pytest.approx(4 * 300 + 3 * 9, abs=3)
+    assert closed == ("web2", "closed", "critical", 4 * 300 + 3 * 100 + 2)
+
+
+def test_silences_depend_on_neither_batches_nor_restarts():
+    columns = without_web2(without_web2(fleet(), 200, 230), 500, 600)
+    batches = as_batches(columns, np.random.default_rng(0).integers(2200, size=60))
+    found, *_ = feed_with_restarts(lambda: Monitor(time="at", key="host", emit="incidents"), batches)
+    assert found == records(columns, key="host")
+    assert [it["status"] for it in found if it["kind"] == "missing"] == ["open", "closed", "open", "ongoing"]
+
+
+def test_a_restart_of_the_whole_feed_is_one_warning():
+    columns = fleet()
+    columns["at"][4 * 300 :] += 7200
+    assert gaps(columns, key="host") == [("web0", status, "warning", 1200) for status in ("open", "closed")]
+
+
+@pytest.mark.parametrize("order", ["by key", "in blocks", "with a backlog"])
+def test_the_order_of_rows_makes_no_key_silent(order):
+    columns = fleet()
+    minute = (columns["at"] - MONDAY) // 60
+    if order == "with a backlog":
+        old = {
+            "at": MONDAY + 60 * np.arange(-500, 0),
+            "host": np.full(500, "new"),
+            "cpu": columns["cpu"][:500],
+        }
+        columns = {name: np.insert(column, 1600, old[name]) for name, column in columns.items()}
+    else:
+        columns = rows_of(
+            columns, np.lexsort((columns["host"], minute // (600 if order == "by key" else 20)))
+        )
+    assert gaps(columns, key="host") == []
+
+
+@pytest.mark.parametrize("row", [20, 1000])
+@pytest.mark.parametrize("error", [-50, 70])
+def test_one_wrong_timestamp_breaks_nothing(row, error):
+    columns = without_web2(fleet(), 400, 600)
+    wanted = gaps(columns, key="host")
+    columns["at"][row] += error * 365 * 86_400
+    assert gaps(columns, key="host") == wanted
+
+
+def test_a_gap_longer_than_all_before_it_waits_for_the_next_row():
+    columns = rows_of(server(), slice(400))
+    columns["at"][200:] += 86_400
+    (_, closed) = (record for record in records(columns) if record["kind"] == "missing")
+    assert (closed["row"], closed["start_row"], closed["end_row"]) == (201, 199, 200)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"direction": "sideways"}, "direction must be one of 'up', 'down', 'both'"),
+        ({"sensitivity": 0}, "sensitivity must be a number"),
+        ({"baseline_after": "soon"}, "baseline_after must be a length of time"),
+        ({"time_zone": "Mars/Olympus"}, "there is no time zone 'Mars/Olympus'"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        Monitor(time="at", **settings)
