@@ -144,7 +144,7 @@ def _fit_field(scales: FieldScales, slot: int, values: Floats, work: Floats) -> 
         scale = min(select(work[:size], (size - 1) // 2), LARGEST * 1e8)
         # A sentinel that fills an edge is in most unequal pairs. The median of the others has a lower rank.
         others = (count - 1.0 - max(at_low, at_high)) ** 2 / (count - 1)
-        if others < 0.75 * unequal:
+        if FEWEST_VALUES <= others < 0.75 * unequal:
             inner = select(work[: (size + 1) // 2], int(0.5 * (size - 1) * others / unequal))
             if scale > SENTINEL * inner:
                 scale, centre = inner, high if at_low > at_high else low
