@@ -41,6 +41,8 @@ class AlarmFilter(Saved, base.AnomalyFilter):
     [False, True]
     """
 
+    _settable = ("detector", "rate", "protect_anomaly_detector")
+
     def __init__(self, detector: Any, rate: float = 0.001, *, protect_anomaly_detector: bool = False) -> None:
         check_range("rate", rate, 0, 1, ends="()")
         if not hasattr(detector, "score_one"):

@@ -65,6 +65,8 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.6.2.
     """
 
+    _settable = ("model",)
+
     def __init__(self, model: Any = None, *, contamination: float = 0.1, seed: int | None = None) -> None:
         if not (model is None or isinstance(model, (base.Regressor, base.Classifier))):
             raise TypeError(f"model must be a river regressor or classifier, not {model!r:.80}")

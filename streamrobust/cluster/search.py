@@ -12,6 +12,7 @@ from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.versions import renamed
 
 from ..core.algebra import copy, fill
+from ..core.blocks import most_outliers
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.order import quantile
 from ..core.random import uniform
@@ -108,8 +109,7 @@ def _share_of(state: Clustering, values: Floats, share: float) -> float:
 @inline
 def _surely_clean(state: Clustering) -> float:
     """Return the share of the sample that is clean even if chance has put more outliers in it."""
-    share = state.contamination
-    return max(0.5, 1.0 - share - 3.0 * math.sqrt(share * (1.0 - share) / state.kept))
+    return max(0.5, 1.0 - most_outliers(state.contamination, state.kept) / state.kept)
 
 
 @compiled

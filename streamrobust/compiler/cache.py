@@ -10,10 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import _nrt_python
 from numba.misc.appdirs import user_cache_dir
 
 from .fingerprint import fingerprint
@@ -21,6 +23,10 @@ from .fingerprint import fingerprint
 VARIANTS_KEPT = 8  # of one kernel: for other processors, and for going back and forth between branches
 _DIGEST_BYTES = 32
 _GENERATORS = [Path(__file__).with_name(name) for name in ("linking.py", "pointer.py")]
+
+# A function that returns a view may name this part of numba's runtime, which only compiling would start.
+# It is never called, but code with one unknown name is left wholly unlinked.
+llvm.add_symbol("NRT_MemInfo_call_dtor", _nrt_python.c_helpers["MemInfo_call_dtor"])
 
 
 class KernelCache(NullCache):

@@ -69,14 +69,19 @@ def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     i, held = builder.load(count), builder.load(value)
     with cgutils.if_unlikely(builder, builder.icmp_signed(">=", i, slots.nitems)):
         builder.branch(refuse)
+    key = builder.load(name)
+    python.incref(key)  # their own methods may run, and may empty the event
+    python.incref(held)
     slot, number = builder.gep(slots.data, [i]), builder.gep(values.data, [i])
     builder.store(word(-1), slot)
     builder.store(python.double(math.nan), number)
-    found = call("PyDict_GetItem", python.pyobj, slot_of, builder.load(name))
+    found = call("PyDict_GetItem", python.pyobj, slot_of, key)
     with builder.if_then(cgutils.is_not_null(builder, found)):
         builder.store(python.long_as_longlong(found), slot)
     with builder.if_then(builder.icmp_unsigned("!=", held, python.borrow_none())):
         builder.store(python.float_as_double(held), number)
+    python.decref(key)
+    python.decref(held)
     maybe_error = builder.fcmp_ordered("==", builder.load(number), python.double(-1))
     with builder.if_then(maybe_error), builder.if_then(cgutils.is_not_null(builder, python.err_occurred())):
         python.err_clear()

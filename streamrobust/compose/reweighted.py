@@ -1,8 +1,9 @@
 """Reweighting around any river regressor or classifier."""
 
+import copy
 import inspect
 import math
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 from river import base, compose
@@ -12,7 +13,8 @@ from streamrobust.saving.envelope import Saved
 from ..core.blocks import block_size_for
 from ..core.fields import Event
 from ..core.random import seeded
-from ..core.risk import Losses, error_on, log_loss, probability_on
+from ..core.reweighting import DOWNWEIGHTED
+from ..core.risk import Losses, absolute_error, log_loss, probability_on
 from ..core.rows import as_events
 from ..core.values import (
     as_labels,
@@ -29,10 +31,15 @@ from .weights import FEWEST, LEAST_ROOT_LOG_LOSS, Weighing, draw, record, weigh
 LONGEST_WINDOW = 100_000  # each event takes time in proportion
 
 
-class Reweighted(Saved, base.Wrapper, base.Estimator):
+Model = TypeVar("Model")
+Regressor = TypeVar("Regressor", bound=base.Regressor)
+
+
+class Reweighted(Saved, base.Wrapper, base.Estimator, Generic[Model]):
     """Make a regressor or a classifier robust, by weighing each event by the model's own loss on it.
 
-    The loss is the squared error, or the log loss, judged among the latest ones of the same class. The
+    The loss is the squared error, or the log loss, judged among the latest ones of the same class, or
+    of a like prediction. The
     weight goes to the model as `w` if its `learn_one` declares that, and is otherwise the chance that
     the event is learned. A regressor gets its first 10 events together, once they can be compared.
 
@@ -68,9 +75,11 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.6.3.
     """
 
+    _settable = ("model",)
+
     def __init__(
         self,
-        model: Any,
+        model: Model,
         *,
         weighting: Literal["huber", "mom"] = "huber",
         contamination: float = 0.1,
@@ -122,19 +131,43 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
         state, y = self._state, y if self._classifier else as_number(y, "y")
         if not w or is_missing(y):
             return
-        if self._classifier:
-            root = math.sqrt(log_loss(probability_on(self.model, x, y)))
-        else:
-            root = error_on(self.model, x, y)
-        group = state.losses.group(y)
-        record(state, group, root)
+        (root, prediction), group = self._judge(x, y), state.losses.group(y)
+        record(state, group, root, prediction)
         if not self._classifier and state.losses.reservoir.seen < FEWEST:
             self._held.append((dict(x), y, w, kwargs, root))
             return
         self._held.append((x, y, w, kwargs, root))
         while self._held:
             x, y, w, kwargs, root = self._held.pop(0)
-            self._teach(x, y, w * weigh(state, group, root), kwargs)
+            weight = weigh(state, group, root, prediction)
+            state.downweighted += weight < DOWNWEIGHTED
+            self._teach(x, y, w * weight, kwargs)
+
+    @property
+    def n_learned(self) -> int:
+        """How many events have been weighed."""
+        return self._state.losses.reservoir.seen
+
+    @property
+    def n_downweighted(self) -> int:
+        """How many of those got less than half of the full weight."""
+        return self._state.downweighted
+
+    def weight_one(self, x: Event, y: Any) -> float:
+        """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no target."""
+        state, y = copy.deepcopy(self._state), y if self._classifier else as_number(y, "y")
+        if is_missing(y):
+            return math.nan
+        (root, prediction), group = self._judge(x, y), state.losses.group(y)
+        record(state, group, root, prediction)
+        return weigh(state, group, root, prediction)
+
+    def _judge(self, x: Event, y: Any) -> tuple[float, float]:
+        """Return the root of an event's loss, and a regressor's prediction."""
+        if self._classifier:
+            return math.sqrt(log_loss(probability_on(self.model, x, y))), 0.0
+        prediction = as_number(self.model.predict_one(x), "the prediction")
+        return absolute_error(y, prediction), prediction if math.isfinite(prediction) else 0.0
 
     def _teach(self, x: Event, y: Any, weight: float, kwargs: dict[str, Any]) -> None:
         if self._takes_weights and weight > 0.0:
@@ -148,6 +181,11 @@ class Reweighted(Saved, base.Wrapper, base.Estimator):
         targets, weights = as_labels(y, "y", len(events)), as_weights(w, np.ones(len(events)))
         for x, target, weight in zip(events, targets, weights.tolist(), strict=True):
             self.learn_one(x, target, weight, **kwargs)
+
+    @overload
+    def predict_one(self: "Reweighted[Regressor]", x: Event) -> float: ...
+    @overload
+    def predict_one(self, x: Event, **kwargs: Any) -> Any: ...
 
     def predict_one(self, x: Event, **kwargs: Any) -> Any:
         return self.model.predict_one(x, **kwargs)

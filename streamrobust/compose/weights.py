@@ -3,10 +3,10 @@
 import math
 
 from streamrobust.compiler.jit import Floats, compiled, kernel
-from streamrobust.compiler.state import State, scratch, setting
+from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.blocks import median_of_means
-from ..core.order import median
+from ..core.order import median, select
 from ..core.random import Random, permute, uniform
 from ..core.reservoir import block_means, held
 from ..core.risk import Losses, next_place, relative_loss
@@ -14,6 +14,7 @@ from ..core.scores import huber_weight
 
 BETA = 3.0**2  # median losses, up to which an event has full weight: 2 deviations of a normal error
 NEGLIGIBLE = 0.01  # a smaller weight is 0, so that steps which take no weight never meet the event
+NEIGHBOURS = 10  # one event in so many counts as near
 FEWEST = 10  # losses that an event can be judged by
 # β is at least a log loss of 2: a model that discounts its honest errors grows overconfident.
 LEAST_ROOT_LOG_LOSS = math.sqrt(2.0 / BETA)
@@ -26,7 +27,9 @@ class Weighing(State):
     least_unit: float = setting()
     losses: Losses
     random: Random
+    predictions: Floats = array("window")  # of a regressor
     peers: Floats = scratch("window")
+    downweighted: int
 
 
 @compiled
@@ -54,12 +57,28 @@ def _median_of_means_weight(state: Weighing, peers: Floats, loss: float) -> floa
 
 
 @kernel
-def record(state: Weighing, group: int, root: float) -> None:
-    state.losses.values[0, next_place(state.losses, group)] = root
+def record(state: Weighing, group: int, root: float, prediction: float) -> None:
+    place = next_place(state.losses, group)
+    state.losses.values[0, place], state.predictions[place] = root, prediction
+
+
+@compiled
+def _local_unit(state: Weighing, prediction: float) -> float:
+    """Return the median error of the events with the nearest predictions: noise may grow with the target."""
+    count, work = held(state.losses.reservoir), state.losses.work
+    if count < NEIGHBOURS * FEWEST // 2:
+        return 0.0
+    for place in range(count):
+        work[place] = abs(state.predictions[place] - prediction)
+    reach, near = select(work[:count], max(FEWEST, count // NEIGHBOURS)), 0
+    for place in range(count):
+        work[near] = state.losses.values[0, place]
+        near += int(abs(state.predictions[place] - prediction) <= reach)
+    return median(work[:near]) if near else 0.0
 
 
 @kernel
-def weigh(state: Weighing, group: int, root: float) -> float:
+def weigh(state: Weighing, group: int, root: float, prediction: float) -> float:
     """Return a weight from 0 to 1, for the root of a loss."""
     roots, groups, count = state.losses.values[0], state.losses.groups, 0
     for place in range(held(state.losses.reservoir)):
@@ -70,6 +89,8 @@ def weigh(state: Weighing, group: int, root: float) -> float:
         return 1.0
     peers = state.peers[:count]
     unit = max(median(peers), state.least_unit)
+    if not state.least_unit and relative_loss(root, unit) > BETA:
+        unit = max(unit, _local_unit(state, prediction))
     if state.block_size:
         for i in range(count):
             peers[i] = relative_loss(peers[i], unit)

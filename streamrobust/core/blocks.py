@@ -20,6 +20,12 @@ def block_size_for(contamination: float) -> int:
     return max(1, int(math.log(CLEAN_BLOCKS) / math.log1p(-contamination)))
 
 
+@inline
+def most_outliers(contamination: float, count: float) -> float:
+    """Return how many outliers chance may put among so many events: the binomial mean and 3 deviations."""
+    return contamination * count + 3.0 * math.sqrt(contamination * (1.0 - contamination) * count)
+
+
 class BlockMeans(State):
     """Built as `BlockMeans(blocks=..., size=...)`. The newest block replaces the oldest."""
 

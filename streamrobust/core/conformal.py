@@ -6,9 +6,14 @@ from streamrobust.compiler.jit import Floats, compiled
 
 from .order import MAD_TO_SIGMA, select
 from .reweighting import REJECTED
+from .values import check_range
 
 MOST_COVERAGE = 0.99  # a few hundred residuals say nothing of rarer ones
 TAIL_REACH = 3.0  # good residuals end within this multiple of their own 90th percentile
+
+
+def check_coverage(coverage: float) -> None:
+    check_range("coverage", coverage, 0, MOST_COVERAGE, ends="(]")
 
 
 @compiled
@@ -29,11 +34,15 @@ def _size_at(work: Floats, rank: int) -> float:
 
 @compiled
 def good_reach(residuals: Floats, work: Floats) -> float:
-    """Return the size past which residuals are set apart from the rest by a gap. There is at least one."""
+    """Return the size past which residuals are set apart from the rest by a gap."""
     count = _keep_within(work, residuals, math.inf)
-    good, reach = 0, REJECTED * MAD_TO_SIGMA * _size_at(work[:count], count // 2) if count else 0.0
-    while (count := _keep_within(work, residuals, reach)) > good:
-        good, reach = count, max(reach, TAIL_REACH * _size_at(work[:count], int(0.9 * (count - 1))))
+    if count == 0:
+        return 0.0
+    reach = REJECTED * MAD_TO_SIGMA * _size_at(work[:count], count // 2)
+    good, count = 0, _keep_within(work, residuals, reach)
+    while count > good:
+        reach = max(reach, TAIL_REACH * _size_at(work[:count], int(0.9 * (count - 1))))
+        good, count = count, _keep_within(work, residuals, reach)
     return reach
 
 
@@ -48,9 +57,3 @@ def bounds_within(residuals: Floats, work: Floats, coverage: float, reach: float
     if rank == 0:
         return -math.inf, math.inf
     return select(work[:count], rank - 1), select(work[:count], count - rank)
-
-
-@compiled
-def conformal_bounds(residuals: Floats, work: Floats, coverage: float) -> tuple[float, float]:
-    """Return the bounds that hold a good event's residual with that chance. NaN is left out."""
-    return bounds_within(residuals, work, coverage, good_reach(residuals, work))

@@ -2,14 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
 
+from streamrobust.compiler.atomic import atomic
 from streamrobust.compiler.dicts import Dict, unpack
 from streamrobust.compiler.jit import Column, Floats, Ints, inline, kernel
 from streamrobust.compiler.state import State, array, scratch, setting, upto
+from streamrobust.compiler.threads import thread_id
 
 from .values import Names, as_number, check_choice
 
@@ -18,8 +21,10 @@ Absent = Literal["auto", "zero", "missing"]
 
 ABSENT = math.inf  # the `fill` of stored events, for the time before a field's name was first seen
 DROPPED_SHARE = 0.125  # of a full table, at once, so that making room costs little for each name
+_IN_USE = (
+    "an estimator serves one call at a time, and this one is in use: give each thread its own, or a lock"
+)
 _AUTO, _ZERO, _MISSING = range(3)
-_TEXT = {str}  # names that sort by themselves as they do by `_sort_key`, and much faster
 
 
 class Fields(State):
@@ -42,6 +47,9 @@ class Fields(State):
     graded: Ints = array("fields")  # 1 once it has held a value other than 0 and 1
     row: Floats = scratch("fields")
     count: int = scratch()
+    settled_until: int = scratch()  # up to this event, the model need not hear of names that find room
+    reader: int = scratch()  # the thread that laid it out
+    busy: bool = scratch()  # while a batch runs, an event is being read or the arrays grow
     slots: Ints = scratch(0)
     values: Floats = scratch(0)
     fresh: Ints = scratch(0)  # where in `slots` the new names are
@@ -73,7 +81,13 @@ class Fields(State):
                 x = {name: as_number(value, name) for name, value in x.items()}
                 new = self._read_slowly(x)
             if new and learner is not None:
-                self._admit(tuple(x), new, learner)
+                try:
+                    if _claim(self) and len(self._slot_of) + new <= len(self.row):
+                        self._name(tuple(x), new)
+                    else:
+                        self._admit(tuple(x), new, learner)
+                finally:
+                    _release(self)
 
     def plan(
         self, names: Names, rows: int, learner: State | None, answer: bool, first_lesson: int = 0
@@ -86,6 +100,15 @@ class Fields(State):
         new = self._read_slowly(dict.fromkeys(names))
         if learner is None:
             self.warn_if_all_new(names)
+        try:
+            _claim(self)
+            yield from self._steps(names, new, rows, learner, answer, first_lesson)
+        finally:
+            _release(self)
+
+    def _steps(
+        self, names: Names, new: int, rows: int, learner: State | None, answer: bool, first_lesson: int
+    ) -> Iterator[tuple[slice, bool, bool]]:
         if learner is None or first_lesson >= rows:
             yield slice(0, rows), answer, False
         elif not new:
@@ -95,6 +118,16 @@ class Fields(State):
             self._admit(names, new, learner)
             yield slice(first_lesson, first_lesson + 1), False, True
             yield slice(first_lesson + 1, rows), answer, True
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other threads out. The event at hand is lost."""
+        _lay_out(self, {}, self._slot_of)
+        try:
+            _claim(self)
+            yield
+        finally:
+            _release(self)
 
     def warn_if_all_new(self, names: Names) -> None:
         """Point out a table that would get one answer for every row, such as an array after frames."""
@@ -118,24 +151,32 @@ class Fields(State):
         if count > most:
             raise ValueError(f"an event has {count:,} fields, which is over the limit of {most:,}")
         if count > len(self.slots):
-            self.slots, self.fresh = np.empty((2, 2 * count), np.int64)
-            self.values = np.empty(2 * count)
+            with self.claimed():
+                self.values, self.fresh = np.empty(2 * count), np.empty(2 * count, np.int64)
+                self.slots = np.empty(2 * count, np.int64)  # last, since the reader goes by its length
         return _lay_out(self, numbers, self._slot_of)
 
     def _admit(self, listed: Names, count: int, learner: State) -> None:
         """Give slots to the `count` new names among those that the event at hand lists."""
-        new = {listed[i]: i for i in self.fresh[:count].tolist()}
         needed = len(self._slot_of) + count
-        if needed > len(self.row) or not self._spare_room:
+        with atomic(learner, self._slot_of):
             if needed > self.limit:
                 self.rearrange(self._commonest(needed - self.limit), learner)
                 needed = self.known + count
-            doubled = min(self.limit, 2 * len(self.row)) if self._spare_room else 0
-            learner.resize("fields", max(needed, doubled))
-        slots, slot_of = self.slots, self._slot_of
-        for name in sorted(new, key=None if _TEXT.issuperset(map(type, new)) else _sort_key):
-            slots[new[name]] = slot_of[name] = len(slot_of)
-        learner.on_new_fields()
+            if needed > len(self.row) or not self._spare_room:
+                doubled = min(self.limit, 2 * len(self.row)) if self._spare_room else 0
+                learner.resize("fields", max(needed, doubled))
+            self._name(listed, count)
+            learner.on_new_fields()
+
+    def _name(self, listed: Any, count: int) -> None:
+        slots, slot_of, places = self.slots, self._slot_of, self.fresh[:count].tolist()
+        try:
+            places.sort(key=listed.__getitem__ if type(listed[places[0]]) is str else _as_key(listed))
+        except TypeError:  # names of several types
+            places.sort(key=_as_key(listed))
+        for i in places:
+            slots[i] = slot_of[listed[i]] = len(slot_of)
 
     def _commonest(self, excess: int) -> Ints:
         """Return the slots to keep: those of the event at hand, and those listed most often and last."""
@@ -154,15 +195,26 @@ class Fields(State):
         self.count = 0
 
 
-def _sort_key(name: Hashable) -> tuple[bool, Any]:
+def _as_key(listed: Names) -> Callable[[int], tuple[bool, Any]]:
     """Order names of any type, so that slots do not depend on the order of an event's keys."""
-    return (False, name) if isinstance(name, int) else (True, name if isinstance(name, str) else repr(name))
+
+    def key(i: int) -> tuple[bool, Any]:
+        name = listed[i]
+        return (
+            (False, name) if isinstance(name, int) else (True, name if isinstance(name, str) else repr(name))
+        )
+
+    return key
 
 
 @kernel
 def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
     """Return how many of an event's names are new, or −1 if it needs more room or has other values."""
+    if fields.busy:
+        raise RuntimeError(_IN_USE)
+    fields.busy, fields.reader = True, thread_id()
     count = unpack(x, slot_of, fields.slots, fields.values)
+    fields.busy = False
     if not 0 <= count <= fields.limit - fields.pinned:
         fields.count = 0
         return -1
@@ -173,9 +225,26 @@ def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
     return new
 
 
+@kernel
+def _claim(fields: Fields) -> bool:
+    """Keep other threads out, which cannot interrupt a kernel. Tell whether the fields are settled."""
+    if fields.busy or fields.reader != thread_id():
+        raise RuntimeError(_IN_USE)
+    fields.busy = True
+    return fields.events < fields.settled_until
+
+
+@kernel
+def _release(fields: Fields) -> None:
+    if fields.reader == thread_id():
+        fields.busy = False
+
+
 @inline
 def pending(fields: Fields) -> Floats:
-    """Return the values that `read` laid out."""
+    """Return the values that this thread's `read` laid out."""
+    if fields.reader != thread_id():
+        raise RuntimeError(_IN_USE)
     return fields.values[: fields.count]
 
 
@@ -196,7 +265,7 @@ def _place(row: Floats, slots: Ints, values: Column) -> int:
     placed = 0
     for i in range(len(values)):
         if 0 <= slots[i] < len(row):
-            row[slots[i]] = values[i] + values[i] * 0.0  # makes NaN of ±inf
+            row[np.uint64(slots[i])] = values[i] + values[i] * 0.0  # makes NaN of ±inf
             placed += 1
     return placed
 
@@ -222,10 +291,9 @@ def note_usage(fields: Fields, values: Column) -> None:
     now = fields.events = fields.events + 1
     slots, listed, last, graded = fields.slots, fields.listed, fields.last, fields.graded
     for i in range(len(values)):
-        slot, value = slots[i], values[i]
-        if listed[slot] == 0:
-            fields.first[slot] = now
+        slot = np.uint64(slots[i])  # which spares the test for a negative index
         listed[slot] += 1
         last[slot] = now
-        if not graded[slot] and value != 0.0 and value != 1.0 and math.isfinite(value):
-            graded[slot] = 1
+        if not graded[slot]:
+            fields.first[slot] = now if listed[slot] == 1 else fields.first[slot]
+            graded[slot] = int(values[i] != 0.0 and values[i] != 1.0 and math.isfinite(values[i]))

@@ -3,8 +3,16 @@
 from typing import Any
 
 import narwhals as nw
-from narwhals.dependencies import get_pyarrow
+from narwhals.dependencies import get_pandas, get_pyarrow
 from narwhals.exceptions import DuplicateError
+
+
+def is_arrow(X: Any) -> bool:
+    return bool((arrow := get_pyarrow()) and isinstance(X, (arrow.RecordBatch, arrow.Table)))
+
+
+def is_pandas(X: Any) -> bool:
+    return bool((pandas := get_pandas()) and isinstance(X, pandas.DataFrame))
 
 
 def as_frame(X: Any) -> nw.DataFrame[Any] | None:
@@ -14,7 +22,7 @@ def as_frame(X: Any) -> nw.DataFrame[Any] | None:
     try:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
     except DuplicateError:
-        names = list(X.column_names if arrow and isinstance(X, arrow.Table) else X.columns)
+        names = list(X.column_names if is_arrow(X) else X.columns)
         raise ValueError(
             f"two columns are named {next(it for it in names if names.count(it) > 1)!r}"
         ) from None

@@ -62,6 +62,12 @@ def place_of(reservoir: Reservoir, age: int) -> int:
 
 
 @inline
+def age_of(reservoir: Reservoir, place: int) -> int:
+    """Undo `place_of`, which is its own inverse."""
+    return place_of(reservoir, place)
+
+
+@inline
 def partition(reservoir: Reservoir) -> Ints:
     """Return the taken places in a fresh random order: any consecutive runs of it are random blocks."""
     order = reservoir.order[: held(reservoir)]

@@ -26,14 +26,14 @@ _LARGEST = sys.float_info.max
 def median_and_scale(values: Floats) -> tuple[float, float]:
     """Return the median and the MAD, as a normal deviation, of values that are overwritten.
 
-    Values tied with the median count once, or a flag would have no scale. The fewer that remain, the lower
-    their quantile, since outliers make up more of them. Only a constant has a scale of 0.
+    Values tied with the median count once at most, or a flag would have no scale. The fewer that remain, the
+    lower their quantile, since outliers make up more of them. Only a constant has a scale of 0.
     """
     centre, count = median(values), 0
     for i in range(len(values)):
         values[count] = abs(values[i] - centre)
         count += int(values[count] > 0.0)
-    if count < len(values):
+    if count == 0 or len(values) > count > len(values) // 2:
         values[count] = 0.0
         count += 1
     share = 0.25 + 0.25 * count / len(values)
@@ -101,3 +101,11 @@ def track_scale(scale: RunningScale, residual: float) -> None:
     scale.seen += 1
     factor = 1.0 + 3.0 / min(scale.seen, scale.memory)
     scale.sigma = size if scale.seen == 1 else min(max(size, scale.sigma / factor), scale.sigma * factor)
+
+
+@inline
+def track_mean_square(scale: RunningScale, residual: float) -> None:
+    """Follow the plain root mean square instead, of residuals from which gross errors have been left out."""
+    scale.seen += 1
+    variance = scale.sigma * scale.sigma
+    scale.sigma = math.sqrt(variance + (residual * residual - variance) / min(scale.seen, scale.memory))

@@ -11,7 +11,7 @@ from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch, setting
 
 from .algebra import copy, fill, multiply
-from .blocks import EARLY_BLOCKS, BlockMeans, add_value, closed_means
+from .blocks import EARLY_BLOCKS, BlockMeans, add_value, closed_means, most_outliers
 from .scales import median_and_scale
 from .scores import HUBER, m_estimate
 
@@ -75,26 +75,36 @@ def place_fences(fences: Fences) -> None:
 
 @compiled
 def _reach(fences: Fences, counts: Floats, first: int) -> float:
-    """Return the distance at which the first gap from that bin on ends."""
-    end, beyond = BINS, 0.0
+    """Return the distance at which the first gap from that bin on ends.
+
+    One that is not empty holds the end of the tail or the least of the errors, so there it is the middle of
+    the emptiest stretch before most errors.
+    """
+    end, fewest, errors, beyond = BINS, math.inf, 0.0, 0.0
     for stop in range(BINS, first + GAP_BINS - 1, -1):
         beyond += counts[stop] if stop < BINS else 0.0
         within = 0.0
         for b in range(stop - GAP_BINS, stop):
             within += counts[b]
-        if within <= SPARSE * beyond and beyond <= fences.contamination * fences.events:
-            end = stop
+        is_gap = within <= SPARSE * beyond and beyond <= most_outliers(fences.contamination, fences.events)
+        if is_gap and (within <= fewest or beyond > (1.0 + SPARSE) * errors):
+            end, fewest, errors = stop - GAP_BINS // 2 * int(within >= 1.0), within, beyond
     return fences.unit * 2.0 ** (0.5 * (end - UNIT_BIN - 0.5))
+
+
+@compiled
+def clear_fences(fences: Fences, centre: float, unit: float) -> None:
+    fences.centre, fences.unit, fences.events = centre, unit, 0.0
+    fill(fences.counts[0], 0.0)
+    fill(fences.counts[1], 0.0)
 
 
 @compiled
 def fit_fences(fences: Fences, targets: Floats, work: Floats) -> None:
     """Forget the past, and place the fences by these targets. `work` is at least as long."""
     copy(work[: len(targets)], targets)
-    fences.centre, fences.unit = median_and_scale(work[: len(targets)])
-    fences.events = 0.0
-    fill(fences.counts[0], 0.0)
-    fill(fences.counts[1], 0.0)
+    centre, unit = median_and_scale(work[: len(targets)])
+    clear_fences(fences, centre, unit)
     for i in range(len(targets)):
         track_target(fences, targets[i])
     place_fences(fences)

@@ -2,16 +2,18 @@
 
 import math
 import numbers
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pyarrow
 
 from streamrobust.compiler.jit import Column, Floats, Table
 
-from .frames import as_frame, as_series
+from .frames import as_frame, as_series, is_arrow
 
 Names = tuple[Hashable, ...]
+Reader = Callable[[Any, Hashable], Column]  # of a column, given its name
 
 MAX_WEIGHT = 1e12  # sums of weights must stay far from overflow
 
@@ -78,41 +80,41 @@ def is_row_index(name: str) -> bool:
     return name.startswith("__index_level_")
 
 
-def as_table(X: Any) -> tuple[Names, Table]:
+def as_table(X: Any, read: Reader = as_column) -> tuple[Names, Table]:
     """Read an Arrow table or batch, a pandas or polars frame, or an array, whose names are 0, 1, …"""
-    if (frame := as_frame(X)) is None:
-        return _from_array(X)
-    names: Names = tuple(frame.columns)
-    if frame.implementation.is_pyarrow():
+    if is_arrow(X):  # narwhals would take as long to wrap a small batch as a model takes to learn it
+        names: Names = tuple(X.schema.names)
         if names and is_row_index(str(names[-1])):
-            return as_table(frame[:, :-1].to_native())
-        if (table := _from_tensor(frame.to_native())) is not None:
+            return as_table(X.drop_columns(names[-1]), read)
+        if len(set(names)) == len(names) and (table := _from_tensor(X)) is not None:
             return names, table
-    return names, _from_columns(names, (column.to_native() for column in frame.iter_columns()), len(X))
+    if (frame := as_frame(X)) is None:
+        return _from_array(X, read)
+    names = tuple(frame.columns)
+    return names, _from_columns(names, (column.to_native() for column in frame.iter_columns()), len(X), read)
 
 
-def _from_array(X: Any) -> tuple[Names, Table]:
+def _from_array(X: Any, read: Reader) -> tuple[Names, Table]:
     found = np.asarray(X)
     if found.ndim != 2:
         shape = f" with the shape {found.shape}" if found.ndim else ""
         raise ValueError(f"X must be a table of rows and fields, not a {type(X).__name__}{shape}")
     names = tuple(range(found.shape[1]))
-    is_numeric = found.dtype.kind in "biuf"
-    return names, np.require(found, np.float64, "A") if is_numeric else _from_columns(
-        names, found.T, len(found)
-    )
+    if found.dtype.kind in "biuf":
+        return names, np.require(found, np.float64, "A")
+    return names, _from_columns(names, found.T, len(found), read)
 
 
-def _from_columns(names: Names, columns: Iterable[Any], rows: int) -> Table:
+def _from_columns(names: Names, columns: Iterable[Any], rows: int, read: Reader) -> Table:
     table = np.empty((rows, len(names)), order="F")
     for j, column in enumerate(columns):
-        table[:, j] = as_column(column, names[j])
+        table[:, j] = read(column, names[j])
     return table
 
 
 def _from_tensor(X: Any) -> Table | None:
-    """Convert an Arrow table that is one batch of plain numbers in a single call, or give up."""
-    batches = X.to_batches()
+    """Convert one Arrow batch of plain numbers in a single call, or give up."""
+    batches = [X] if isinstance(X, get_pyarrow().RecordBatch) else X.to_batches()
     if len(batches) != 1 or not X.num_columns or not X.num_rows:
         return None
     try:

@@ -11,16 +11,19 @@ A subclass builds `_state`, with a `Fields` member named `fields`, and sets as s
 
 import itertools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 from river import base
+from river.conf import Interval
 
+from streamrobust.compiler.atomic import atomic
 from streamrobust.compiler.jit import Column, Floats, Matrix, Table
 from streamrobust.saving.envelope import Saved
 
+from ..core.conformal import check_coverage
 from ..core.fields import Event
-from ..core.rows import as_table_or_events, like
+from ..core.rows import PandasFrame, as_table_or_events, like
 from ..core.values import (
     MAX_WEIGHT,
     Names,
@@ -40,6 +43,9 @@ class Learner(Saved):
     _learn: Callable[..., None]
     _run: Callable[..., None]
 
+    def _read_table(self, X: Any) -> tuple[Names, Table | list[Event]]:
+        return as_table_or_events(X)
+
     def _feed(
         self, names: Names, X: Table | list[Event], y: Column, w: Column, out: Matrix, answer: bool
     ) -> None:
@@ -49,12 +55,11 @@ class Learner(Saved):
                 row = slice(i, i + 1)
                 self._feed(tuple(x), np.array([[*x.values()]]), y[row], w[row], out[row], answer)
             return
-        first_lesson = 0 if len(w) and w[0] else int(np.argmax(np.append(w, 1) > 0))
-        for rows, *steps in self._state.fields.plan(names, len(X), self._state, answer, first_lesson):
+        for rows, *steps in self._state.fields.plan(names, len(X), self._state, answer, first_lesson(w)):
             self._run(self._state, X[rows], y[rows], w[rows], out[rows], *steps)
 
     def _answer_many(self, X: Any, columns: int) -> Matrix:
-        names, table = as_table_or_events(X)
+        names, table = self._read_table(X)
         if not isinstance(table, list):
             self._state.fields.warn_if_all_new(names)
         out, nothing = np.zeros((len(table), columns)), np.zeros(len(table))
@@ -85,19 +90,70 @@ class CompiledRegressor(Learner, base.MiniBatchRegressor):
         """Learn the rows of an Arrow table or batch, a pandas or polars frame or an array, in order."""
         self._learn_many(X, y, w, answer=False)
 
+    @overload
+    def predict_many(self, X: PandasFrame) -> Any: ...
+    @overload
+    def predict_many(self, X: Any) -> Floats: ...
+
     def predict_many(self, X: Any) -> Any:
         """Predict each row, as a NumPy array, or as a Series for a pandas frame."""
         return like(X, self._answer_many(X, 1)[:, 0])
 
     def predict_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Any:
         """Predict each row, then learn it."""
-        return like(X, self._learn_many(X, y, w, answer=True))
+        return like(X, self._learn_many(X, y, w, answer=True)[:, 0])
 
-    def _learn_many(self, X: Any, y: Any, w: Any, answer: bool) -> Floats:
-        names, table = as_table_or_events(X)
-        targets, out = as_column(y, "y", len(table)), np.empty((len(table), 1))
+    def _learn_many(self, X: Any, y: Any, w: Any, answer: bool, columns: int = 1) -> Matrix:
+        names, table = self._read_table(X)
+        targets, out = as_column(y, "y", len(table)), np.full((len(table), columns), np.nan)
         self._feed(names, table, targets, as_weights(w, np.isfinite(targets)), out, answer)
-        return out[:, 0]
+        return out
+
+
+class IntervalRegressor(CompiledRegressor):
+    """Also gives its intervals as river's `conf` models do, which is what a pipeline passes on."""
+
+    _bound: Callable[[Any, float], tuple[float, float]]  # like `_answer`, given the coverage
+
+    def _lay_out(self, x: Event) -> Any:
+        self._state.fields.read(x)
+
+    def predict_interval_one(self, x: Event, coverage: float = 0.9) -> tuple[float, float]:
+        """Return bounds that hold the target of a good event with that chance, which is at most 0.99.
+
+        They come from the latest residuals, and are infinite until there are enough of them.
+        """
+        check_coverage(coverage)
+        self._lay_out(x)
+        return self._bound(self._state, coverage)
+
+    def predict_interval_many(self, X: Any, coverage: float = 0.9) -> Any:
+        """Return the lower and upper bound of each row, as two columns."""
+        check_coverage(coverage)
+        self._state.coverage = coverage
+        return like(X, self._answer_many(X, 4)[:, 1:3], ["lower", "upper"])
+
+    def _audit_learn_many(self, X: Any, y: Any, w: Any = 1.0, coverage: float | None = 0.9) -> Matrix:
+        """Like `predict_learn_many`, with four columns: the prediction, its two bounds and the weight.
+
+        The weight is NaN for a row that is not learned, and so are the bounds with no `coverage`.
+        """
+        if coverage is not None:
+            check_coverage(coverage)
+        self._state.coverage = coverage or 0.0
+        return self._learn_many(X, y, w, answer=True, columns=4)
+
+    @overload
+    def predict_one(self, x: Event, with_interval: Literal[False] = False) -> float: ...
+    @overload
+    def predict_one(self, x: Event, with_interval: Literal[True], coverage: float = 0.9) -> Interval: ...
+
+    def predict_one(self, x: Event, with_interval: bool = False, coverage: float = 0.9) -> float | Interval:
+        """Predict the target, which is 0 before anything has been learned, or `with_interval` its bounds."""
+        if with_interval:
+            return Interval(*self.predict_interval_one(x, coverage))
+        self._lay_out(x)
+        return self._answer(self._state)
 
 
 class CompiledClassifier(Learner, base.MiniBatchClassifier):
@@ -129,17 +185,22 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
 
     def predict_one(self, x: Event, **kwargs: Any) -> Any:
         """Return the likeliest label, or `None` until one has been learned."""
-        state = self._state
-        state.fields.read(x)
-        self._answer(state)
-        return [*self._index_of][state.probabilities.argmax()] if self._index_of else None
+        probabilities = self._probabilities(x).tolist()
+        return [*self._index_of][probabilities.index(max(probabilities))] if self._index_of else None
 
     def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
         """Return the probability of each class learned so far."""
+        chances = self._probabilities(x).tolist()
+        if len(chances) == 2:  # `zip` would add a third to the time
+            first, second = self._index_of
+            return {first: chances[0], second: chances[1]}
+        return dict(zip(self._index_of, chances, strict=True))
+
+    def _probabilities(self, x: Event) -> Floats:
         state = self._state
         state.fields.read(x)
         self._answer(state)
-        return dict(zip(self._index_of, state.probabilities.tolist()))  # noqa: B905 (strict is slow)
+        return state.probabilities
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn the rows of an Arrow table or batch, a pandas or polars frame or an array, in order."""
@@ -148,6 +209,11 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
     def predict_proba_many(self, X: Any) -> Any:
         """Return a column for each of `classes`, as a NumPy array, or as a frame for a pandas frame."""
         return like(X, self._answer_many(X, len(self._index_of)), self.classes)
+
+    @overload
+    def predict_many(self, X: PandasFrame) -> Any: ...
+    @overload
+    def predict_many(self, X: Any) -> np.ndarray: ...
 
     def predict_many(self, X: Any) -> Any:
         """Predict each row's label, as a NumPy array, or as a Series for a pandas frame."""
@@ -161,13 +227,29 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
         """Like `predict_learn_many`, with a column for each of `classes` as they stand after the batch."""
         return like(X, self._learn_many(X, y, w, answer=True), self.classes)
 
-    def _add_class(self, label: Hashable) -> int:
-        index = self._index_of[label] = len(self._index_of)
-        self._state.resize("classes", index + 1)
-        return index
+    def _audit_learn_many(self, X: Any, y: Any, w: Any = 1.0) -> Matrix:
+        """Like `predict_proba_learn_many`, with a last column of weights: NaN for a row not learned."""
+        self._state.audit = True
+        try:
+            return self._learn_many(X, y, w, answer=True, extra=1)
+        finally:
+            self._state.audit = False
 
-    def _learn_many(self, X: Any, y: Any, w: Any, answer: bool) -> Matrix:
-        names, table = as_table_or_events(X)
+    def _add_class(self, label: Hashable) -> int:
+        with self._state.fields.claimed(), atomic(*self._with_classes()):
+            self._make_room_for(label)
+        return self._index_of[label]
+
+    def _with_classes(self) -> list[Any]:
+        """Return the states and dicts that a new class changes."""
+        return [self._state, self._index_of]
+
+    def _make_room_for(self, label: Hashable) -> None:
+        self._index_of[label] = len(self._index_of)
+        self._state.resize("classes", len(self._index_of))
+
+    def _learn_many(self, X: Any, y: Any, w: Any, answer: bool, extra: int = 0) -> Matrix:
+        names, table = self._read_table(X)
         labels = as_labels(y, "y", len(table))
         present = {label: label in self._index_of or not is_missing(label) for label in set(labels)}
         weights = as_weights(w, np.fromiter(map(present.__getitem__, labels), bool, len(labels)))
@@ -175,7 +257,8 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
         check_classes(len(classes), classes[-1:])
         index_of = {label: index for index, label in enumerate(classes)}
         indices = np.fromiter(map(index_of.get, labels, itertools.repeat(0)), np.float64, len(labels))
-        out = np.zeros((len(table), len(classes)))
+        out = np.zeros((len(table), len(classes) + extra))
+        out[:, len(classes) :] = np.nan
 
         def feed(start: int, stop: int, answer: bool, teach: bool) -> None:
             rows = slice(start, stop)
@@ -210,6 +293,11 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
 
 
 _PLAIN_LABELS = (int, float, np.bool_, np.number)  # these come back in a typed array, the rest as objects
+
+
+def first_lesson(w: Column) -> int:
+    """Return the first row with a weight, or the number of rows."""
+    return 0 if len(w) and w[0] else int(np.argmax(np.append(w, 1) > 0))
 
 
 def check_classes(count: int, label: Any) -> None:

@@ -15,42 +15,44 @@ from ..core.challenger import HELD_OUT, is_right_more_often
 from ..core.fields import Absent, pending
 from ..core.order import median
 from ..core.reservoir import held, place_of
-from .frame import (
-    CAPACITY,
-    measure,
-    meet_new_values,
-    restate_coefficients,
-    restate_products,
-    stored_row,
-    widen_for_class,
-)
 from .linear import (
     MEMORIES,
     Linear,
+    choose_memory,
     fade_in,
-    is_outclassed,
-    judge,
-    keep,
+    is_dominated,
+    load_event,
     memory_of,
-    start_afresh,
-    take,
-    upkeep_due,
+    restart_from_reservoir,
+    store_event,
+    updates_due,
 )
 from .logistic import (
     FIRST_THETA,
     INTERCEPT,
     REACH,
     Logistic,
+    chance_of_no_flip,
     count_label,
     fade_counts,
     first_fitted,
     flip_rates,
+    likelihood_terms,
     softmax,
     step,
     sum_evidence,
-    surprise,
 )
-from .sparse import nudge, observe
+from .scaler import (
+    CAPACITY,
+    refit_scaler,
+    rescale_coefficients,
+    rescale_products,
+    scale_new_fields,
+    shrink_ranges,
+    stored_row,
+    widen_for_class,
+)
+from .sparse import calibrate, kalman_update, offset_variance, track_fields
 
 SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to its logit
 # A refit starts on the central half of each class, away from leverage points. It frees the flip rates last,
@@ -66,6 +68,7 @@ class Classification(Linear):
     parameters: Cube = array("memories", "classes", "3+dense")
     information: Cubes = array("memories", "classes", "3+dense", "3+dense")
     probabilities: Floats = scratch("classes")  # of the event at hand
+    audit: bool = scratch()  # whether a batch asks for the weights
     design: Floats = scratch("1+dense", fill=1.0)
     trial: Matrix = scratch("classes", "3+dense")
     gap: Floats = scratch("3+dense")
@@ -80,7 +83,7 @@ class Classification(Linear):
         super().__init__(seed=seed, absent=absent, prior=SPARSE_PRIOR, memory=memory, logistic=logistic)
 
     def dense_terms(self) -> tuple[Matrix, Floats]:
-        return self.frame.in_raw_units(self.parameters[self.best, :, INTERCEPT:].T)
+        return self.scaler.in_raw_units(self.parameters[self.best, :, INTERCEPT:].T)
 
     def add_to_intercepts(self, amounts: Floats) -> None:
         self.parameters[:, :, INTERCEPT] += amounts
@@ -100,52 +103,69 @@ class Classification(Linear):
 
 
 @inline
-def _take(model: Classification, values: Column) -> int:
+def _load(model: Classification, values: Column) -> int:
     """Make an event the one at hand, fill its `probabilities`, and return the likeliest class."""
-    take(model, values, model.design[1:])
+    load_event(model, values, model.design[1:])
     if len(model.probabilities) == 0:
         return 0
     return softmax(model.probabilities, model.parameters[model.best], model.design, model.sparse.offsets)
 
 
 @inline
-def _learn(model: Classification, values: Column, likeliest: int, label: int, w: float) -> None:
-    if model.frame.irregular:
-        meet_new_values(model.frame)
+def _weight(model: Classification, label: int) -> float:
+    """Return the leverage weight of the event at hand, times the chance that its label is no flip."""
+    if len(model.probabilities) < 2:
+        return model.leverage
+    k = max(label, first_fitted(len(model.probabilities)))
+    a, b, _, _ = flip_rates(model.logistic, k, model.parameters[model.best, k])
+    return model.leverage * chance_of_no_flip(model.probabilities[k], a, b, k == label)
+
+
+@inline
+def _learn(model: Classification, values: Column, likeliest: int, label: int, w: float) -> float:
+    """Learn the event at hand, and return its robust weight."""
+    if model.scaler.irregular:
+        scale_new_fields(model.scaler)
     count_label(model.logistic, label)
+    weight = _weight(model, label)
     if model.wide:
         _learn_sparse(model, values, label, w)
-    keep(model, values, label, w)
-    due, reframe, challenge = upkeep_due(model, likeliest != label)
+    store_event(model, values, label, w, weight)
+    due, rescale, challenge = updates_due(model, likeliest != label)
     if due:
-        _maintain(model, reframe, challenge)
+        _update(model, rescale, challenge)
+    return weight
 
 
 @compiled
 def _learn_sparse(model: Classification, values: Column, label: int, w: float) -> None:
-    observe(model.sparse, model.fields, values)
+    model.logistic.wide = True
+    track_fields(model.sparse, model.fields, values)
+    offset_variance(model.sparse, model.fields, values)
     chances, precision = model.probabilities, 0.0
     for k in range(first_fitted(len(chances)), len(chances)):
         a, b, _, _ = flip_rates(model.logistic, k, model.parameters[model.best, k])
-        score, slope, curvature = surprise(chances[k], a, b, k == label)
+        score, slope, curvature = likelihood_terms(chances[k], a, b, k == label)
         model.sparse.pulls[k], precision = (
             w * score * slope,
             max(precision, w * curvature, w * abs(score) * slope / REACH),
         )
-    nudge(model.sparse, model.fields, values, precision)
+    kalman_update(model.sparse, model.fields, values, precision)
+    calibrate(model.sparse, precision)
 
 
 @compiled
-def _maintain(model: Classification, reframe: bool, challenge: bool) -> None:
+def _update(model: Classification, rescale: bool, challenge: bool) -> None:
     _add_batch(model)
-    if reframe:
-        measure(model.frame, model.fields)
+    if rescale:
+        refit_scaler(model.scaler, model.fields)
+        shrink_ranges(model.scaler)
         for k in range(len(model.probabilities)):
-            widen_for_class(model.frame, k)
+            widen_for_class(model.scaler, k)
         for index in range(len(model.parameters)):
             for k in range(len(model.probabilities)):
-                restate_products(model.frame, model.information[index, k])
-                restate_coefficients(model.frame, model.parameters[index, k, INTERCEPT:])
+                rescale_products(model.scaler, model.information[index, k])
+                rescale_coefficients(model.scaler, model.parameters[index, k, INTERCEPT:])
     if challenge and len(model.probabilities) > 1:
         _challenge(model)
 
@@ -153,18 +173,18 @@ def _maintain(model: Classification, reframe: bool, challenge: bool) -> None:
 @compiled
 def _gather(model: Classification, count: int) -> None:
     """Lay out the latest events for scoring, newest first."""
-    frame, logistic = model.frame, model.logistic
+    scaler, logistic = model.scaler, model.logistic
     for age in range(count):
-        place = place_of(model.frame.reservoir, age)
-        leverage = stored_row(frame, model.fields, place, logistic.design[age, INTERCEPT + 1 :])
-        logistic.trust[age] = model.leverages[age] = leverage * frame.weights[place]
-        logistic.labels[age] = frame.targets[place]
+        place = place_of(model.scaler.reservoir, age)
+        leverage = stored_row(scaler, model.fields, place, logistic.design[age, INTERCEPT + 1 :])
+        logistic.trust[age] = model.leverages[age] = leverage * scaler.weights[place]
+        logistic.labels[age] = scaler.targets[place]
 
 
 @inline
 def _is_right(model: Classification, age: int, parameters: Matrix) -> bool:
     """Fill a gathered event's `chances`, and say whether its label is the likeliest."""
-    logistic, offsets = model.logistic, model.offsets[place_of(model.frame.reservoir, age)]
+    logistic, offsets = model.logistic, model.offsets[place_of(model.scaler.reservoir, age)]
     return (
         softmax(logistic.chances[age], parameters, logistic.design[age, INTERCEPT:], offsets)
         == logistic.labels[age]
@@ -188,7 +208,7 @@ def _add_batch(model: Classification) -> None:
     _gather(model, count)
     _predict(model, count, model.parameters[model.best])
     fill(model.losses, 0.0)
-    longest = CAPACITY + AGEING * max(0, model.frame.reservoir.seen - model.rebuild_until)
+    longest = CAPACITY + AGEING * max(0, model.scaler.reservoir.seen - model.rebuild_until)
     for k in range(first_fitted(len(model.trial)), len(model.trial)):
         copy(model.trial[k], model.parameters[model.best, k])
         sum_evidence(logistic, count, k, model.trial[k])
@@ -202,9 +222,9 @@ def _add_batch(model: Classification) -> None:
             kept = memory / (memory + count)
             fade_in(model.information[index, k], logistic.information, kept)
             step(logistic, model.information[index, k], pull, 1.0 - kept, model.parameters[index, k], 1.0)
-    judge(model, count)
+    choose_memory(model, count)
     for index in range(len(model.parameters)):
-        for k in range(len(model.trial) if is_outclassed(model, index, count) else 0):
+        for k in range(len(model.trial) if is_dominated(model, index, count) else 0):
             copy(model.parameters[index, k], model.parameters[model.best, k])
             fade_in(model.information[index, k], model.information[model.best, k], 0.0)
     fade_counts(logistic, MEMORIES[0] / (MEMORIES[0] + count))
@@ -212,11 +232,11 @@ def _add_batch(model: Classification) -> None:
 
 @compiled
 def _challenge(model: Classification) -> None:
-    count = held(model.frame.reservoir)
+    count = held(model.scaler.reservoir)
     _gather(model, count)
-    if model.frame.reservoir.seen > model.rebuild_until and _challenger_wins(model, count):
-        start_afresh(model)
-    if model.frame.reservoir.seen <= model.rebuild_until:
+    if model.scaler.reservoir.seen > model.rebuild_until and _challenger_wins(model, count):
+        restart_from_reservoir(model)
+    if model.scaler.reservoir.seen <= model.rebuild_until:
         _rebuild(model, count)
     model.trigger.alarm_level = _predict(model, count, model.parameters[model.best]) / count + JUMP
 
@@ -288,22 +308,32 @@ def _rebuild(model: Classification, count: int) -> None:
 
 @kernel
 def answer_pending(model: Classification) -> int:
-    return _take(model, pending(model.fields))
+    return _load(model, pending(model.fields))
+
+
+@kernel
+def weigh_pending(model: Classification, label: int) -> float:
+    """Return the weight that `learn_pending` would give, and change nothing. A new label is −1."""
+    _load(model, pending(model.fields))
+    return _weight(model, label) if label >= 0 else model.leverage
 
 
 @kernel
 def learn_pending(model: Classification, label: int, w: float) -> None:
     values = pending(model.fields)
-    _learn(model, values, _take(model, values), label, w)
+    _learn(model, values, _load(model, values), label, w)
 
 
 @kernel
 def run(
     model: Classification, X: Table, y: Column, w: Column, out: Matrix, answer: bool, learn: bool
 ) -> None:
+    """With `model.audit`, the last column of `out` receives the weights."""
     for i in range(len(X)):
-        likeliest = _take(model, X[i])
+        likeliest = _load(model, X[i])
         if answer:
-            copy(out[i], model.probabilities)
+            copy(out[i, : len(model.probabilities)], model.probabilities)
         if learn and w[i] > 0.0:
-            _learn(model, X[i], likeliest, int(y[i]), w[i])
+            weight = _learn(model, X[i], likeliest, int(y[i]), w[i])
+            if model.audit:
+                out[i, -1] = weight

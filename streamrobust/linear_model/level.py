@@ -1,9 +1,13 @@
-"""A fast tracker of the residual's level, for streams in which neighbours err alike."""
+"""Exponential smoothing of the residual, for streams in which it is autocorrelated.
 
-from streamrobust.compiler.jit import Floats, inline
-from streamrobust.compiler.state import State, array
+The correction is a direct forecast: the regression of a residual on the two levels as they stood `horizon`
+events before it, when its prediction had to be made.
+"""
 
-from ..core.algebra import multiply
+from streamrobust.compiler.jit import Floats, Matrix, inline
+from streamrobust.compiler.state import State, array, below
+
+from ..core.algebra import fill, multiply
 
 FAST, SLOW = 0.6, 0.06  # the shares of a residual that move the two levels
 MEMORY = 2000.0  # events over which the levels are judged
@@ -12,13 +16,15 @@ WILD = 3.0  # times today's σ: a few residuals from such a spell would outweigh
 
 
 class Level(State):
-    """Two running means of the residual, and the regression of the next residual on them."""
+    """Built with the `horizon`. Two running means of the residual, and the regression on them."""
 
     fast: float
     slow: float
     fast_gain: float
     slow_gain: float
     sums: Floats = array(7)
+    past: Matrix = array(2, "horizon")  # a ring of each level
+    oldest: int = below("horizon")
 
 
 _FAST_FAST, _FAST_SLOW, _SLOW_SLOW, _FAST_NEXT, _SLOW_NEXT, _NEXT_NEXT, _WEIGHT = range(7)
@@ -30,9 +36,30 @@ def correction(level: Level) -> float:
 
 
 @inline
+def _past_levels(level: Level) -> tuple[float, float]:
+    if level.past.shape[1] == 0:
+        return level.fast, level.slow
+    return level.past[0, level.oldest], level.past[1, level.oldest]
+
+
+@inline
+def past_correction(level: Level) -> float:
+    """Return the correction that the event whose target comes now was predicted with."""
+    fast, slow = _past_levels(level)
+    return level.fast_gain * fast + level.slow_gain * slow
+
+
+@inline
+def forget_level(level: Level) -> None:
+    level.fast = level.slow = 0.0
+    fill(level.past[0], 0.0)
+    fill(level.past[1], 0.0)
+
+
+@inline
 def track_level(level: Level, residual: float, weight: float) -> None:
     """Follow a residual from before the correction, by its robust weight."""
-    fast, slow, sums = level.fast, level.slow, level.sums
+    (fast, slow), sums = _past_levels(level), level.sums
     judged = weight * weight  # a bounded pull on the square of a residual
     sums[_FAST_FAST] += judged * fast * fast
     sums[_FAST_SLOW] += judged * fast * slow
@@ -41,8 +68,11 @@ def track_level(level: Level, residual: float, weight: float) -> None:
     sums[_SLOW_NEXT] += judged * residual * slow
     sums[_NEXT_NEXT] += (weight * residual) * (weight * residual)
     sums[_WEIGHT] += judged
-    level.fast += FAST * weight * (residual - fast)
-    level.slow += SLOW * weight * (residual - slow)
+    if level.past.shape[1]:
+        level.past[0, level.oldest], level.past[1, level.oldest] = level.fast, level.slow
+        level.oldest = (level.oldest + 1) % level.past.shape[1]
+    level.fast += FAST * weight * (residual - level.fast)
+    level.slow += SLOW * weight * (residual - level.slow)
 
 
 @inline

@@ -1,41 +1,50 @@
-"""What the default learners share: a dense and a sparse part, and the rhythm of their upkeep.
+"""What the default learners share: a dense and a sparse part, three memories, and when each is updated.
 
 Normal equations cost the square of the fields. So past `DENSE_LIMIT` names they keep only the steady
 readings, and every other name goes to the sparse part.
 """
 
+from typing import ClassVar
+
 import numpy as np
 
 from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, below, scratch, setting
-from streamrobust.saving.versions import renamed
+from streamrobust.saving.versions import Migrations, renamed
 
 from ..core.algebra import add_scaled, copy, multiply
 from ..core.challenger import RefitTrigger, calls_for_challenge, challenge_soon
 from ..core.fields import Absent, Fields, note_usage, spread_over
+from ..core.reweighting import DOWNWEIGHTED
 from ..core.values import check_range
-from .frame import CAPACITY, GUARD, Frame, is_outdated, remember, standardise
+from .scaler import CAPACITY, CLIP, FieldScaler, is_outdated, standardise, store_row
 from .sparse import PROVEN, STEADY, Sparse, sum_offsets
 
 DENSE_LIMIT = 256
 MAX_FIELDS = 1 << 17
 MEMORIES = (20_000.0, 2000.0, 250.0)  # in events
-JUDGING_MEMORY = 2000.0  # events over which the memories are compared
-OUTCLASSED = 15.0  # nats by which a long memory must trail, after losing a reservoir's worth of batches
+COMPARED_OVER = 2000.0  # events over which the memories are compared
+DOMINATED = 15.0  # nats by which a long memory must trail, after losing a reservoir's worth of batches
 BATCH = 64  # events between solves, once the stream is mature
+
+
+def count_memories(memory: float | None) -> int:
+    return 1 if memory else len(MEMORIES)
 
 
 class Linear(State):
     """What the linear learners share. The first `fields.pinned` slots are dense, and the rest sparse."""
 
-    _migrations = (renamed({"watch": "trigger"}),)
+    _migrations: ClassVar[Migrations] = (
+        renamed({"watch": "trigger", "frame": "scaler", "next_election": "next_selection"}),
+    )
 
     fields: Fields
-    frame: Frame
+    scaler: FieldScaler
     sparse: Sparse
     offsets: Matrix = array("capacity", "1+classes")  # of the events in the reservoir
     wide: bool
-    next_election: int
+    next_selection: int
     rebuild_until: int  # up to this event the dense part is fitted to the reservoir alone
     trigger: RefitTrigger
     memory: float = setting()  # 0 to choose among `MEMORIES`
@@ -44,6 +53,7 @@ class Linear(State):
     best: int = below("memories")
     losses: Floats = scratch("memories")  # on the last batch, in nats
     batched: int = below("batch_size")  # the latest events, which the dense part has yet to learn
+    downweighted: int  # events so far
     leverage: float = scratch()  # the weight that the fields of the event at hand allow it
 
     def __init__(
@@ -53,13 +63,13 @@ class Linear(State):
             check_range("memory", memory, 10, 1e12)
         super().__init__(
             fields=Fields(limit=MAX_FIELDS, absent=absent, spare_room=True),
-            frame=Frame(seed),
+            scaler=FieldScaler(seed),
             sparse=Sparse(prior=prior),
             trigger=RefitTrigger(CAPACITY),
             capacity=CAPACITY,
             rebuild_until=CAPACITY,
             memory=memory or 0.0,
-            memories=1 if memory else len(MEMORIES),
+            memories=count_memories(memory),
             batch_size=BATCH,
             **given,
         )
@@ -74,7 +84,7 @@ class Linear(State):
     def terms(self) -> tuple[Matrix, Floats]:
         """Like `dense_terms`, for all fields."""
         (slopes, intercepts), rest = self.dense_terms(), slice(self.fields.pinned, self.fields.known)
-        weights = self.sparse.weights[rest, : len(intercepts)]
+        weights = self.sparse.gain * self.sparse.weights[rest, : len(intercepts)]
         return np.vstack([slopes, weights]), intercepts - (weights * self.sparse.centre[rest, None]).sum(
             axis=0
         )
@@ -83,9 +93,10 @@ class Linear(State):
         fields = self.fields
         if fields.known <= DENSE_LIMIT and not self.wide:
             self._set_dense(fields.known)
-        elif fields.events >= self.next_election:
-            self.wide, self.next_election = True, fields.events + min(fields.events + 1, 1024)
-            self._elect(self._readings()[:DENSE_LIMIT])
+        elif fields.events >= self.next_selection:
+            self.wide, self.next_selection = True, fields.events + min(fields.events + 1, 1024)
+            self._select_dense(self._readings()[:DENSE_LIMIT])
+        fields.settled_until = self.next_selection if self.wide else 0
 
     def _set_dense(self, count: int, keep: Ints | None = None) -> None:
         self.resize("dense", count, keep)
@@ -99,64 +110,67 @@ class Linear(State):
         proven = listed >= min(PROVEN, fields.events)
         return np.flatnonzero(proven & (listed >= STEADY * chances) & (fields.graded[known] > 0))
 
-    def _elect(self, chosen: Ints) -> None:
+    def _select_dense(self, chosen: Ints) -> None:
         """Make these slots the dense ones. The others take what was learned about them to the sparse part."""
-        frame, sparse, dense = self.frame, self.sparse, np.arange(self.fields.pinned)
+        scaler, sparse, dense = self.scaler, self.sparse, np.arange(self.fields.pinned)
         if np.array_equal(chosen, dense):
             return
         leaving = np.setdiff1d(dense, chosen)
         slopes = self.dense_terms()[0][leaving]
         outputs = slice(slopes.shape[1])
-        sparse.weights[leaving, outputs], sparse.centre[leaving] = slopes, 0.0
-        sparse.scale[leaving] = np.maximum(frame.scale[leaving], np.abs(np.nan_to_num(frame.centre[leaving])))
+        sparse.weights[leaving, outputs], sparse.centre[leaving] = slopes / sparse.gain, 0.0
+        sparse.scale[leaving] = np.maximum(
+            scaler.scale[leaving], np.abs(np.nan_to_num(scaler.centre[leaving]))
+        )
         sparse.known[leaving] = self.fields.listed[leaving] / (self.fields.listed[leaving] + PROVEN)
         intercepts = np.zeros(slopes.shape[1])
         for slot, slope in zip(leaving, slopes, strict=True):
-            stored = np.nan_to_num(frame.rows[:, slot], posinf=0.0)
-            bound = GUARD * sparse.scale[slot]
+            stored = np.nan_to_num(scaler.rows[:, slot], posinf=0.0)
+            bound = CLIP * sparse.scale[slot]
             self.offsets[:, outputs] += stored.clip(-bound, bound)[:, None] * slope
-            intercepts -= np.nan_to_num(frame.centre[slot]) * slope
+            intercepts -= np.nan_to_num(scaler.centre[slot]) * slope
         self._set_dense(len(chosen), chosen[chosen < len(dense)])
         self.fields.rearrange(
             np.concatenate([chosen, np.setdiff1d(np.arange(self.fields.known), chosen)]), self
         )
         self.add_to_intercepts(intercepts)
-        self.rebuild_until, self.trigger.schedule.next = max(self.rebuild_until, frame.reservoir.seen + 1), 0
+        self.rebuild_until, self.trigger.schedule.next = max(self.rebuild_until, scaler.reservoir.seen + 1), 0
 
 
 @inline
-def take(model: Linear, values: Column, z: Floats) -> None:
+def load_event(model: Linear, values: Column, z: Floats) -> None:
     """Make an event the one at hand: fill its `z`, its leverage weight and its offsets."""
-    spread_over(model.frame.row, model.fields, values)
-    model.leverage = standardise(model.frame, model.frame.row, z)
+    spread_over(model.scaler.row, model.fields, values)
+    model.leverage = standardise(model.scaler, model.scaler.row, z)
     if model.wide:
         sum_offsets(model.sparse, model.fields, values)
 
 
 @inline
-def keep(model: Linear, values: Column, y: float, w: float) -> int:
-    """Put the event at hand in the reservoir and count it in the batch. Return its place."""
+def store_event(model: Linear, values: Column, y: float, w: float, weight: float) -> int:
+    """Put the event at hand in the reservoir, count it by its robust `weight`, and return its place."""
     note_usage(model.fields, values)
-    place = remember(model.frame, y, w, model.leverage)
+    place = store_row(model.scaler, y, w, model.leverage)
     if model.wide:
         copy(model.offsets[place], model.sparse.offsets)
     model.batched += 1
+    model.downweighted += int(weight < DOWNWEIGHTED)
     return place
 
 
 @inline
-def upkeep_due(model: Linear, missed: bool) -> tuple[bool, bool, bool]:
-    """Say whether to learn the batch, to measure the frame and to challenge. Each implies those before."""
-    now = model.frame.reservoir.seen
+def updates_due(model: Linear, missed: bool) -> tuple[bool, bool, bool]:
+    """Say whether to learn the batch, to refit the scaler and to challenge. Each implies those before."""
+    now = model.scaler.reservoir.seen
     challenge = calls_for_challenge(model.trigger, 1.0 if missed else 0.0, now <= model.rebuild_until)
-    reframe = is_outdated(model.frame) or challenge
-    return reframe or model.batched >= min(BATCH, now // 32), reframe, challenge
+    rescale = is_outdated(model.scaler) or challenge
+    return rescale or model.batched >= min(BATCH, now // 32), rescale, challenge
 
 
 @inline
-def start_afresh(model: Linear) -> None:
+def restart_from_reservoir(model: Linear) -> None:
     """After a takeover, go on refitting until the old regime has left the reservoir."""
-    now = model.frame.reservoir.seen
+    now = model.scaler.reservoir.seen
     if now > CAPACITY:
         model.rebuild_until = now + CAPACITY // 2
         challenge_soon(model.trigger)
@@ -176,9 +190,9 @@ def fade_in(sums: Matrix, fresh: Matrix, kept: float) -> None:
 
 
 @compiled
-def judge(model: Linear, events: int) -> None:
+def choose_memory(model: Linear, events: int) -> None:
     """Add up the `losses` on a batch that no memory had seen, and use the one with the lowest total."""
-    multiply(model.errors, JUDGING_MEMORY / (JUDGING_MEMORY + events))
+    multiply(model.errors, COMPARED_OVER / (COMPARED_OVER + events))
     add_scaled(model.errors, model.losses, 1.0)
     model.best = 0
     for index in range(len(model.errors)):
@@ -187,12 +201,12 @@ def judge(model: Linear, events: int) -> None:
 
 
 @compiled
-def is_outclassed(model: Linear, index: int, events: int) -> bool:
-    """After `judge`, say whether a longer memory only ever loses, and so should copy the one in use."""
+def is_dominated(model: Linear, index: int, events: int) -> bool:
+    """After `choose_memory`, say whether a longer memory only ever loses, and should copy the best."""
     best = model.best
     losing = index < best and model.losses[index] > model.losses[best]
     model.losing_for[index] = max(0.0, model.losing_for[index] + (events if losing else -2 * events))
-    if model.losing_for[index] <= CAPACITY or model.errors[index] <= model.errors[best] + OUTCLASSED:
+    if model.losing_for[index] <= CAPACITY or model.errors[index] <= model.errors[best] + DOMINATED:
         return False
     model.errors[index], model.losing_for[index] = model.errors[best], 0.0
     return True

@@ -42,6 +42,7 @@ class Logistic(State):
     l2: float = setting()
     counts: Floats = array("classes")  # of recent labels
     total: float
+    wide: bool  # the noise in sparse weights passes for flips, so then a rare class may have fewer
     design: Matrix = scratch("capacity", "3+dense", fill=1.0)
     labels: Floats = scratch("capacity")
     trust: Floats = scratch("capacity")
@@ -88,7 +89,8 @@ def fade_counts(logistic: Logistic, kept: float) -> None:
 @inline
 def _flip_rate(logistic: Logistic, count: float, theta: float) -> tuple[float, float]:
     """Return the rate of flips towards a label with that count, and its slope in θ."""
-    ceiling = min(logistic.most_flips, FLIPPED_SHARE * max(count, 0.0) / logistic.total)
+    share = max(count, 0.0) / logistic.total
+    ceiling = min(logistic.most_flips, share * min(FLIPPED_SHARE, 2.0 * share if logistic.wide else 1.0))
     spread = 1.0 + theta * theta
     return ceiling * theta * theta / spread, 2.0 * ceiling * theta / (spread * spread)
 
@@ -102,12 +104,20 @@ def flip_rates(logistic: Logistic, k: int, parameters: Floats) -> tuple[float, f
 
 
 @inline
-def surprise(p: float, a: float, b: float, seen: bool) -> tuple[float, float, float]:
+def likelihood_terms(p: float, a: float, b: float, seen: bool) -> tuple[float, float, float]:
     """Return the log-likelihood's slope in q, the slope of q in the logit, and the curvature in the logit."""
     p = max(_SUREST, min(p, 1.0 - _SUREST))
     q, slope = a + (1.0 - a - b) * p, (1.0 - a - b) * p * (1.0 - p)
     score = 1.0 / q if seen else -1.0 / (1.0 - q)
     return score, slope, slope * slope / (q * (1.0 - q))
+
+
+@inline
+def chance_of_no_flip(p: float, a: float, b: float, seen: bool) -> float:
+    """Bayes' rule, for a class's label being seen, or not being seen."""
+    p = max(_SUREST, min(p, 1.0 - _SUREST))
+    q = a + (1.0 - a - b) * p
+    return (1.0 - b) * p / q if seen else (1.0 - a) * (1.0 - p) / (1.0 - q)
 
 
 @compiled
@@ -119,7 +129,7 @@ def sum_evidence(logistic: Logistic, count: int, k: int, parameters: Floats) -> 
     pull_a = pull_b = 0.0
     for i in range(count):
         p, trust = max(_SUREST, min(logistic.chances[i, k], 1.0 - _SUREST)), logistic.trust[i]
-        score, slope, curvature = surprise(p, a, b, logistic.labels[i] == k)
+        score, slope, curvature = likelihood_terms(p, a, b, logistic.labels[i] == k)
         by_a, by_b = slope_a * (1.0 - p), -slope_b * p
         design[i, 0], design[i, 1], logistic.weights[i] = by_a / slope, by_b / slope, trust * curvature
         pull_a += trust * score * by_a

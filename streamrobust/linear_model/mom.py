@@ -16,8 +16,8 @@ from ..core.selection import AGGREGATORS, Selection
 from ..core.values import check_choice, check_contamination, check_count, check_range
 from . import reservoir_descent
 from .base import CompiledClassifier, CompiledRegressor, Learner
-from .frame import CAPACITY
 from .reservoir_descent import ReservoirDescent
+from .scaler import CAPACITY
 
 Aggregator = Literal["median", "huber", "smooth-huber"]
 ClassLoss = Literal["logistic", "hinge", "perceptron"]
@@ -88,14 +88,15 @@ class DescentLearner(Learner):
         check_count("n_partitions", n_partitions, 1, 10**7)
         state = copy.deepcopy(self._state)
         reservoir_descent.count_visits(state, n_partitions)
-        frame, names, events = state.frame, state.fields.names, []
-        for position in range(frame.reservoir.seen - held(frame.reservoir), frame.reservoir.seen):
+        scaler, names, events = state.scaler, state.fields.names, []
+        for position in range(scaler.reservoir.seen - held(scaler.reservoir), scaler.reservoir.seen):
             place = position % CAPACITY
             x = {
-                names[j]: float(frame.rows[place, j]) for j in np.flatnonzero(np.isfinite(frame.rows[place]))
+                names[j]: float(scaler.rows[place, j])
+                for j in np.flatnonzero(np.isfinite(scaler.rows[place]))
             }
             depth = float(state.descent.visits[place]) / n_partitions
-            events.append(EventDepth(position, x, self._target(frame.targets[place]), depth))
+            events.append(EventDepth(position, x, self._target(scaler.targets[place]), depth))
         return sorted(events, key=lambda event: event.depth)
 
     def _target(self, stored: float) -> Any:
@@ -104,7 +105,7 @@ class DescentLearner(Learner):
     def _terms(self) -> tuple[list[dict[Hashable, float]], list[float]]:
         """Return the slopes and the intercept of each score, in the units of the fields."""
         names = self._state.fields.names
-        slopes, intercepts = self._state.frame.in_raw_units(self._state.descent.average.T)
+        slopes, intercepts = self._state.scaler.in_raw_units(self._state.descent.average.T)
         return [dict(zip(names, row, strict=True)) for row in slopes.T.tolist()], intercepts.tolist()
 
 

@@ -1,7 +1,7 @@
 """The compiled state and steps of the stream learners that run the papers' descents.
 
-The latest events are kept in a `Frame`. Every few events they are cut into fresh random blocks, and the
-model takes one step on the blocks that their losses select. A row's inputs are a 1, any Fourier features,
+The latest events are kept in a `FieldScaler`. Every few events they are cut into fresh random blocks, and
+the model takes one step on the blocks that their losses select. A row's inputs are a 1, any Fourier features,
 and its standardised fields. A regression's targets are held as (y − origin) / unit.
 """
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import copy, fill, multiply
 from ..core.challenger import has_lower_risk
@@ -24,22 +25,22 @@ from ..core.random import seeded
 from ..core.reservoir import held
 from ..core.scales import median_and_scale
 from ..core.selection import MEDIAN, SHARP_HUBER
-from .frame import (
+from .scaler import (
     CAPACITY,
     STALE,
-    Frame,
+    FieldScaler,
     is_outdated,
-    measure,
-    meet_new_values,
-    remember,
-    restate_coefficients,
+    refit_scaler,
+    rescale_coefficients,
+    scale_new_fields,
     standardise,
+    store_row,
 )
 
 MAX_FIELDS = CAPACITY // 2  # the reservoir cannot determine more slopes
 YOUNG = 64  # a stream takes one more event between steps for each this many, up to `interval`
 AVERAGED = 64  # steps
-REVIEW = 32  # steps between challenges
+CHALLENGE_EVERY = 32  # steps
 CHALLENGER_STEPS = 6
 CENTRAL = 8  # the power of its leverage weight that an event has for a challenger: 5% at six deviations
 DAMPING = 0.01  # keeps the noise of a few blocks out of the directions in which the fields hardly vary
@@ -50,8 +51,10 @@ _FARTHEST = 1e30  # in units of the target: a step's products of such values are
 class ReservoirDescent(State):
     """Built around a `Descent` of `CAPACITY` rows. With no `waves`, the model is linear."""
 
+    _migrations = (renamed({"frame": "scaler"}),)
+
     fields: Fields
-    frame: Frame
+    scaler: FieldScaler
     fourier: Fourier
     descent: Descent
     step: float = setting()
@@ -64,7 +67,7 @@ class ReservoirDescent(State):
     origin: float
     unit: float  # 0 while the target has been constant
     stand_ins: Floats = array("fields")  # for a field in the events from before its name was seen
-    laid_out: bool = scratch()  # whether the descent's rows are those of the frame
+    laid_out: bool = scratch()  # whether the descent's rows are those of the scaler
     leverages: Floats = scratch(CAPACITY)
     inputs: Floats = scratch("1+features", fill=1)  # of the event at hand
     probabilities: Floats = scratch("classes")
@@ -74,7 +77,9 @@ class ReservoirDescent(State):
     ) -> None:
         fourier = Fourier(waves=waves, random=seeded(None if seed is None else seed + 1))
         fields = Fields(limit=MAX_FIELDS, absent=absent)
-        super().__init__(fields=fields, frame=Frame(seed), fourier=fourier, descent=descent, **settings)
+        super().__init__(
+            fields=fields, scaler=FieldScaler(seed), fourier=fourier, descent=descent, **settings
+        )
         self.resize("fields", 0)
         self.resize("classes", int(descent.loss in (SQUARED, ABSOLUTE)))
 
@@ -106,9 +111,9 @@ def _curved(model: ReservoirDescent) -> int:
 
 @compiled
 def _expand(model: ReservoirDescent, inputs: Floats) -> float:
-    """Write the inputs of the frame's row, and return its leverage weight."""
+    """Write the inputs of the scaler's row, and return its leverage weight."""
     inputs[0], curved, z = 1.0, inputs[1 : 1 + _curved(model)], inputs[1 + _curved(model) :]
-    leverage = standardise(model.frame, model.frame.row, z)
+    leverage = standardise(model.scaler, model.scaler.row, z)
     if len(curved):
         embed(model.fourier, z, model.bandwidth or math.sqrt(0.5 * len(z)), curved)
     return leverage
@@ -122,8 +127,8 @@ def _standard_target(model: ReservoirDescent, target: float) -> float:
 @compiled
 def _describe(model: ReservoirDescent, place: int, leverage: float) -> None:
     """Give a row of the descent its target, its group and its importance."""
-    descent, target = model.descent, model.frame.targets[place]
-    model.leverages[place], descent.importance[place] = leverage, model.frame.weights[place] * leverage
+    descent, target = model.descent, model.scaler.targets[place]
+    model.leverages[place], descent.importance[place] = leverage, model.scaler.weights[place] * leverage
     if _regresses(model):
         descent.targets[place] = _standard_target(model, target)
     else:  # a label in a damaged file must not lead outside the scores
@@ -133,43 +138,43 @@ def _describe(model: ReservoirDescent, place: int, leverage: float) -> None:
 
 @compiled
 def _lay_out(model: ReservoirDescent) -> None:
-    frame = model.frame
-    for place in range(0 if model.laid_out else held(frame.reservoir)):
-        for j in range(len(frame.row)):
-            frame.row[j] = model.stand_ins[j] if frame.rows[place, j] == ABSENT else frame.rows[place, j]
+    scaler = model.scaler
+    for place in range(0 if model.laid_out else held(scaler.reservoir)):
+        for j in range(len(scaler.row)):
+            scaler.row[j] = model.stand_ins[j] if scaler.rows[place, j] == ABSENT else scaler.rows[place, j]
         _describe(model, place, _expand(model, model.descent.inputs[place]))
     model.laid_out = True
 
 
 @inline
-def _restate(model: ReservoirDescent, coefficients: Floats) -> None:
-    """Carry the linear part through a change of frame. The steps that follow adjust the curved part."""
+def _rescale(model: ReservoirDescent, coefficients: Floats) -> None:
+    """Carry the linear part through a refit of the scaler. The steps that follow adjust the curved part."""
     linear = coefficients[_curved(model) :]
     displaced, linear[0] = linear[0], coefficients[0]
-    restate_coefficients(model.frame, linear)
+    rescale_coefficients(model.scaler, linear)
     linear[0], coefficients[0] = displaced, linear[0]
 
 
 @compiled
-def _reframe(model: ReservoirDescent) -> None:
+def _refit_scaler(model: ReservoirDescent) -> None:
     descent = model.descent
-    measure(model.frame, model.fields)
+    refit_scaler(model.scaler, model.fields)
     for j in range(len(model.stand_ins)):
         model.stand_ins[j] = absent_value(model.fields, j)
     for c in range(len(descent.scores)):
-        _restate(model, descent.coefficients[c])
-        _restate(model, descent.average[c])
+        _rescale(model, descent.coefficients[c])
+        _rescale(model, descent.average[c])
     model.laid_out = False
     _lay_out(model)
-    whiten(descent, held(model.frame.reservoir), DAMPING)
+    whiten(descent, held(model.scaler.reservoir), DAMPING)
 
 
 @compiled
-def _retarget(model: ReservoirDescent) -> None:
+def _rescale_targets(model: ReservoirDescent) -> None:
     """Take the origin and the unit from the reservoir. A model of targets in a far larger unit is void."""
-    frame, descent = model.frame, model.descent
-    targets = frame.work[: held(frame.reservoir)]
-    copy(targets, frame.targets)
+    scaler, descent = model.scaler, model.descent
+    targets = scaler.work[: held(scaler.reservoir)]
+    copy(targets, scaler.targets)
     origin, unit = median_and_scale(targets)
     stretch, shift = model.unit / unit, (model.origin - origin) / unit
     if not (stretch <= STALE and abs(shift) <= STALE * STALE):
@@ -180,13 +185,13 @@ def _retarget(model: ReservoirDescent) -> None:
     descent.average[0, 0] += shift
     model.origin, model.unit = origin, unit
     for place in range(len(targets)):
-        descent.targets[place] = _standard_target(model, frame.targets[place])
+        descent.targets[place] = _standard_target(model, scaler.targets[place])
 
 
 @compiled
 def _challenge(model: ReservoirDescent, rows: int) -> None:
     """Fit the central events roughly from 0, and start again from there if its median block is far better."""
-    descent, weights, aggregator = model.descent, model.frame.weights, model.descent.selection.aggregator
+    descent, weights, aggregator = model.descent, model.scaler.weights, model.descent.selection.aggregator
     for c in range(len(descent.scores)):
         fill(descent.coefficients[c], 0.0)
     for i in range(rows):
@@ -207,27 +212,29 @@ def _challenge(model: ReservoirDescent, rows: int) -> None:
 
 @compiled
 def _learn(model: ReservoirDescent, values: Column, y: float, w: float) -> None:
-    frame = model.frame
-    spread_over(frame.row, model.fields, values)
+    scaler = model.scaler
+    spread_over(scaler.row, model.fields, values)
     note_usage(model.fields, values)
-    if meet_new_values(frame):
+    if scale_new_fields(scaler):
         model.laid_out = False
     leverage = _expand(model, model.inputs)
-    place = remember(frame, y, w, leverage)
+    place = store_row(scaler, y, w, leverage)
     copy(model.descent.inputs[place], model.inputs)
     _describe(model, place, leverage)
 
-    now, rows = frame.reservoir.seen, held(frame.reservoir)
+    now, rows = scaler.reservoir.seen, held(scaler.reservoir)
     if now % min(model.interval, 1 + now // YOUNG):
         return
     if model.follows_noise:  # the ridge of a prior under which all slopes together explain one deviation
-        model.descent.ridge = min(model.risk, 1.0) * len(frame.row) / rows
-    if is_outdated(frame):
-        _reframe(model)
+        model.descent.ridge = min(model.risk, 1.0) * len(scaler.row) / rows
+    if is_outdated(scaler):
+        _refit_scaler(model)
     _lay_out(model)
-    if _regresses(model) and (now <= YOUNG or model.steps % REVIEW == 0):
-        _retarget(model)
-    if model.steps % REVIEW == 0 and model.descent.loss != PERCEPTRON:  # whose risk is least for no model
+    if _regresses(model) and (now <= YOUNG or model.steps % CHALLENGE_EVERY == 0):
+        _rescale_targets(model)
+    if (
+        model.steps % CHALLENGE_EVERY == 0 and model.descent.loss != PERCEPTRON
+    ):  # whose risk is least for no model
         _challenge(model, rows)
     model.steps, model.averaged = model.steps + 1, model.averaged + 1
     model.risk = take_step(model.descent, rows, model.step, 1.0 / min(1 + model.averaged // 8, AVERAGED))
@@ -237,7 +244,7 @@ def _learn(model: ReservoirDescent, values: Column, y: float, w: float) -> None:
 def _answer(model: ReservoirDescent, values: Column) -> float:
     """Return the prediction of a regression, or fill in the probabilities of the classes."""
     scores = model.probabilities
-    spread_over(model.frame.row, model.fields, values)
+    spread_over(model.scaler.row, model.fields, values)
     _expand(model, model.inputs)
     score_row(scores, model.descent.average, model.inputs)
     if _regresses(model):
@@ -275,7 +282,7 @@ def run(
 @kernel
 def count_visits(model: ReservoirDescent, partitions: int) -> None:
     """Count in `visits` how many of that many partitions select each row. It advances the generator."""
-    descent, rows = model.descent, held(model.frame.reservoir)
+    descent, rows = model.descent, held(model.scaler.reservoir)
     _lay_out(model)
     fill(descent.visits, 0.0)
     for _ in range(partitions if rows else 0):

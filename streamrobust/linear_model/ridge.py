@@ -5,21 +5,24 @@ A row of a design is (target, 1, z), so the lower triangle of Σ weight · row r
 
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, scratch, setting
+from streamrobust.saving.versions import renamed
 
 from ..core.algebra import cholesky, copy, dot, fill, solve_lower, solve_upper
 
 LEAST_RIDGE, MOST_RIDGE = 1e-9, 1e3
 # With the floor under event weights, this ridge lets one wild event of a new category move its coefficient
 # by no more than twice the target's scale. It is in units of σ over that scale.
-RESTRAINT = 0.02
+BASE_RIDGE = 0.02
 
 
 class Ridge(State):
-    """The penalty on a slope is `strength` times its field's variance: that many events' worth of doubt."""
+    """The penalty on a slope is `strength` times its field's variance, plus `base`."""
+
+    _migrations = (renamed({"restraint": "base"}),)
 
     automatic: bool = setting()
     strength: float
-    restraint: float
+    base: float
     factor: Matrix = scratch("1+dense", "1+dense")
     penalties: Floats = scratch("1+dense")
     probe: Floats = scratch("1+dense")
@@ -39,7 +42,7 @@ def solve(ridge: Ridge, products: Matrix, coefficients: Floats) -> None:
     factor = ridge.factor
     for j in range(len(factor)):
         copy(factor[j, : j + 1], products[j + 1, 1:])
-        ridge.penalties[j] = ridge.strength * _variance(products, j + 1) + ridge.restraint if j else 0.0
+        ridge.penalties[j] = ridge.strength * _variance(products, j + 1) + ridge.base if j else 0.0
         factor[j, j] += ridge.penalties[j]
         coefficients[j] = products[j + 1, 0]
     cholesky(factor)

@@ -1,19 +1,25 @@
 """The default classifier."""
 
+import math
 from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
 
 from streamrobust.compiler.jit import Floats, Matrix
 
-from ..core.fields import Absent
-from ..core.values import check_contamination, check_range
+from ..core.fields import Absent, Event
+from ..core.values import check_contamination, check_range, is_missing
 from . import classification
 from .base import CompiledClassifier
+from .explained import Explained
+from .logistic import INTERCEPT
 
 HEADROOM = 1.5  # a flip rate only nears its ceiling, so that lies this far above `contamination`
 MOST_FLIPS = 0.45  # at a half, a model and its opposite would be one
 
 
-class RobustClassifier(CompiledClassifier):
+class RobustClassifier(Explained, CompiledClassifier):
     """Logistic regression for any number of classes, on raw units, that wrong labels cannot ruin.
 
     It estimates how often labels are flipped, and gives the probabilities of the true ones. It resists
@@ -97,12 +103,39 @@ class RobustClassifier(CompiledClassifier):
         """For each class, the log-odds that `weights` give when every field is 0."""
         return dict(zip(self.classes, self._contrasts(self._state.terms()[1]).tolist(), strict=True))
 
+    def weight_one(self, x: Event, y: Any) -> float:
+        """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no label.
+
+        It is the chance that the label is no flip, and less where the fields lie far out.
+        """
+        self._state.fields.read(x)
+        if is_missing(y):
+            return math.nan
+        return classification.weigh_pending(self._state, self._index_of.get(y, -1))
+
+    def contributions_one(self, x: Event, label: Hashable | None = None) -> dict[Hashable, float]:
+        """Return what each field adds to the log-odds of a label, by default the likeliest.
+
+        A field at its usual value adds 0. The odds are those of `weights`.
+        """
+        return self._explain(x, label)[0]
+
+    def _explain(self, x: Event, label: Hashable | None = None) -> tuple[dict[Hashable, float], float]:
+        state, likeliest = self._state, self.predict_one(x)
+        if label is not None and label not in self._index_of:
+            raise ValueError(f"the label {label!r:.80} has not been learned")
+        if likeliest is None:
+            return dict.fromkeys(x, 0.0), 0.0
+        k, classes = self._index_of[likeliest if label is None else label], len(self._index_of)
+        contrast = self._contrasts(np.eye(classes))[:, k]
+        dense = contrast @ state.parameters[state.best, :, INTERCEPT:]
+        return self._parts(x, dense[1:] * state.design[1:], contrast), float(dense[0])
+
     def _contrasts(self, terms: Matrix | Floats) -> Matrix | Floats:
         if terms.shape[-1] == 2:
             return terms - terms[..., ::-1]
         return terms - terms.sum(axis=-1, keepdims=True) / max(1, terms.shape[-1])
 
-    def _add_class(self, label: Hashable) -> int:
-        index = super()._add_class(label)
+    def _make_room_for(self, label: Hashable) -> None:
+        super()._make_room_for(label)
         self._state.on_new_class()
-        return index

@@ -2,37 +2,37 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from streamrobust.compiler.jit import kernel
-
 from ..core.fields import Absent, Event
-from ..core.order import MAD_TO_SIGMA
-from ..core.reservoir import held
-from ..core.reweighting import REJECTED
-from ..core.rows import like
-from ..core.values import check_contamination, check_range
+from ..core.values import as_number, check_choice, check_contamination, check_count, check_range
 from . import regression
-from .base import CompiledRegressor
+from .base import IntervalRegressor
+from .explained import Explained
+from .regression_state import Regression
 
-TAIL_REACH = 3.0  # good residuals end within this multiple of their own 90th percentile
-
-_doubt = kernel(regression.doubt)
+LONGEST_HORIZON = 100_000
 
 
-class RobustRegressor(CompiledRegressor):
+class RobustRegressor(Explained, IntervalRegressor):
     """Linear regression that dirty data cannot ruin, on raw units and with no learning rate.
 
     It resists wrong targets, wild or missing fields, a bad start and bursts of up to 250 events, follows
-    a change that lasts longer, and is close to least squares on clean data.
+    a change that lasts longer, and is close to least squares on clean data. Until a target has been
+    negative, no prediction or bound is.
 
     Parameters
     ----------
+    estimate
+        `"typical"` predicts the usual target, and takes a long tail for outliers. `"mean"` predicts the
+        average, so that totals of money or counts are right, and leaves out only gross errors.
+    horizon
+        How many events are predicted before a target comes. Predictions and intervals then rely only on
+        what is known that far ahead.
     contamination
-        The largest share of outliers to resist. For a target that is mostly 0, give less than the
-        share of the other values.
+        The largest share of outliers to resist.
     l2
         The ridge penalty on standardised slopes, in events' worth. By default the stream's evidence sets it.
     memory
@@ -58,30 +58,43 @@ class RobustRegressor(CompiledRegressor):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.6.3, §6.7.
     """
 
-    _state: regression.Regression
+    _state: Regression
     _answer = staticmethod(regression.answer_pending)
+    _bound = staticmethod(regression.bound_pending)
     _learn = staticmethod(regression.learn_pending)
     _run = staticmethod(regression.run)
 
     def __init__(
         self,
         *,
+        estimate: Literal["typical", "mean"] = "typical",
+        horizon: int = 0,
         contamination: float = 0.3,
         l2: float | None = None,
         memory: float | None = None,
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
+        check_choice("estimate", estimate, ("typical", "mean"))
+        check_count("horizon", horizon, 0, LONGEST_HORIZON)
         check_contamination(contamination)
         if l2 is not None:
             check_range("l2", l2, 0, 1e12)
+        self.estimate = estimate
+        self.horizon = horizon
         self.contamination = contamination
         self.l2 = l2
         self.memory = memory
         self.absent = absent
         self.seed = seed
-        self._state = regression.Regression(
-            contamination=contamination, l2=l2, memory=memory, absent=absent, seed=seed
+        self._state = Regression(
+            mean=estimate == "mean",
+            horizon=horizon,
+            contamination=contamination,
+            l2=l2,
+            memory=memory,
+            absent=absent,
+            seed=seed,
         )
 
     @property
@@ -94,33 +107,17 @@ class RobustRegressor(CompiledRegressor):
         """The prediction that `weights` give when every field is 0."""
         return float(self._state.terms()[1][0])
 
-    def predict_interval_one(self, x: Event, coverage: float = 0.9) -> tuple[float, float]:
-        """Return bounds that hold the target of a good event with that chance, which is at most 0.99.
+    def weight_one(self, x: Event, y: Any) -> float:
+        """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no target."""
+        self._state.fields.read(x)
+        target = as_number(y, "y")
+        return regression.weigh_pending(self._state, target) if math.isfinite(target) else math.nan
 
-        They come from the latest 512 residuals, and are infinite until there are enough of them.
-        """
-        below, above = self._residual_bounds(coverage)
-        prediction = self.predict_one(x)
-        width = math.sqrt(_doubt(self._state))
-        return prediction + width * below, prediction + width * above
+    def contributions_one(self, x: Event) -> dict[Hashable, float]:
+        """Return what each field adds to the prediction, in the target's units: 0 at its usual value."""
+        return self._explain(x)[0]
 
-    def predict_interval_many(self, X: Any, coverage: float = 0.9) -> Any:
-        """Return the lower and upper bound of each row, as two columns."""
-        bounds, out = np.array(self._residual_bounds(coverage)), self._answer_many(X, 2)
-        return like(X, out[:, :1] + out[:, 1:] * bounds, ["lower", "upper"])
-
-    def _residual_bounds(self, coverage: float) -> tuple[float, float]:
-        """Return conformal quantiles of the residuals that are not set apart from the rest by a gap."""
-        check_range("coverage", coverage, 0, 0.99, ends="(]")
-        residuals = self._state.residuals[: held(self._state.frame.reservoir)]
-        sizes = np.sort(np.abs(residuals))
-        if not len(sizes):
-            return -math.inf, math.inf
-        good, reach = 0, REJECTED * MAD_TO_SIGMA * sizes[len(sizes) // 2]
-        while (within := int(np.searchsorted(sizes, reach, "right"))) > good:
-            good, reach = within, TAIL_REACH * sizes[int(0.9 * (within - 1))]
-        ordered = np.sort(residuals[np.abs(residuals) <= sizes[good - 1]])
-        rank = int((good + 1) * (1 - coverage) / 2 + 1e-9)
-        if rank == 0:
-            return -math.inf, math.inf
-        return float(self._state.unit * ordered[rank - 1]), float(self._state.unit * ordered[-rank])
+    def _explain(self, x: Event) -> tuple[dict[Hashable, float], float]:
+        state, predicted = self._state, self.predict_one(x)
+        parts = self._parts(x, state.unit * state.coefficients[state.best, 1:] * state.design[2:], np.ones(1))
+        return parts, predicted - sum(parts.values())

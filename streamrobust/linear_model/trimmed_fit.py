@@ -1,19 +1,17 @@
 """The regression challenger: Algorithm 3 of §6.7 with Newton steps, on the reservoir.
 
 Each step cuts the events into fresh random blocks, keeps the half with the lower mean loss, and jumps
-to their least-squares fit. With blocks of one event this is a trimmed fit.
+to their least-squares fit. With blocks of one event this is the concentration step of least trimmed squares.
 """
-
-import math
 
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled
 from streamrobust.compiler.state import State, scratch, setting
 
 from ..core.algebra import add_outer_products, copy, dot, fill
-from ..core.blocks import block_size_for
+from ..core.blocks import block_size_for, most_outliers
 from ..core.challenger import HELD_OUT
 from ..core.order import median, quantile
-from ..core.reservoir import Reservoir, block, block_means, partition
+from ..core.reservoir import Reservoir, age_of, block, block_means, partition
 from .ridge import Ridge, solve
 
 SCOUTING_STEPS, FINAL_STEPS = 2, 4
@@ -98,7 +96,7 @@ def challenger(fit: TrimmedFit, ridge: Ridge, reservoir: Reservoir, count: int) 
             fit.work[i] = fit.design[i, 0]
         middle = median(fit.work[:count])
         for i in range(count):
-            z, age = fit.design[i, 2:], (reservoir.seen - 1 - i) % len(fit.losses)
+            z, age = fit.design[i, 2:], age_of(reservoir, i)
             distance = dot(z, z) + (len(z) + 1) * (fit.design[i, 0] - middle) ** 2
             fit.losses[i] = distance if start == CENTRAL else age if start == NEWEST else 0.0
         loss = _descend(fit, ridge, reservoir, count, 1 + SCOUTING_STEPS)
@@ -121,19 +119,16 @@ def held_out_loss(fit: TrimmedFit, count: int, coefficients: Floats) -> float:
 
 
 @compiled
-def allow_for_ties(fit: TrimmedFit, targets: Floats) -> None:
-    """Note whether most targets are equal, as counts often are, while the rest are too many to be outliers.
+def allow_for_ties(fit: TrimmedFit, targets: Floats, usual: float) -> None:
+    """Note whether most targets equal the `usual` one, while the rest are too many to be outliers.
 
     A constant then fits the better half exactly. So fits are judged on all but `contamination` of the events.
     """
-    count = len(targets)
-    copy(fit.work[:count], targets)
-    usual, others, runs = median(fit.work[:count]), 0, 0
+    count, others, runs = len(targets), 0, 0
     for i in range(count):
         others += int(targets[i] != usual)
         runs += int(targets[i] != usual and targets[(i + 1) % count] == usual)
-    expected = fit.contamination * count
-    outliers = expected + 3.0 * math.sqrt(expected) + 1.0  # the most that chance puts among so many events
+    outliers = most_outliers(fit.contamination, count) + 1.0
     tied = outliers < others < TIED * count and runs > SCATTERED * others
     fit.must_fit = 1.0 - outliers / count if tied else 0.0
 

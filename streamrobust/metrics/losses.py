@@ -54,6 +54,8 @@ def _update_log_loss(losses: Losses, group: int, probability: float) -> None:
 
 
 class _RobustLoss(Saved, base.Metric):
+    _settable = ("aggregator", "contamination")
+
     _by_class: ClassVar[bool] = False
     _fmt = ",.6f"
 

@@ -1,5 +1,6 @@
 """What an estimator saves, and how it is built again from an export of any version."""
 
+import functools
 import inspect
 from typing import Any, ClassVar, Self
 
@@ -16,6 +17,7 @@ class Saved:
     """
 
     _migrations: ClassVar[Migrations] = ()
+    _settable: ClassVar[tuple[str, ...]] = ()  # the parameters that are read at each use
     _state: Any
 
     def _export(self) -> Export:
@@ -50,4 +52,39 @@ class Saved:
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self)._rebuild, (FORMAT_VERSION, *self._saved())
+        """Save a user's subclass as the estimator that it extends, with the attributes that it adds."""
+        kind = next(it for it in type(self).__mro__ if it.__module__.startswith("streamrobust."))
+        if kind is type(self):
+            return kind._rebuild, (FORMAT_VERSION, *self._saved())
+        plain: Saved = object.__new__(kind)
+        vars(plain).update(vars(self))
+        ours = vars(kind(**plain._parameters()))
+        return (
+            _as_subclass,
+            (plain, type(self)),
+            {name: it for name, it in vars(self).items() if name not in ours},
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse to change a parameter that has been built into the state, where that would do nothing."""
+        if (
+            name in _fixed(self.__class__)
+            and vars(self).get(name, value) is not value
+            and vars(self)[name] != value
+        ):
+            raise AttributeError(
+                f"{name} is fixed once a model is built: use clone({{{name!r}: ...}}) for a new one"
+            )
+        object.__setattr__(self, name, value)
+
+
+@functools.cache
+def _fixed(kind: Any) -> frozenset[str]:
+    ours = next(it for it in kind.__mro__ if it.__module__.startswith("streamrobust."))
+    return frozenset(inspect.signature(ours).parameters) - set(kind._settable)
+
+
+def _as_subclass(model: Saved, kind: type[Saved]) -> Saved:
+    """Pickles name this function."""
+    model.__class__ = kind
+    return model

@@ -113,6 +113,8 @@ class MEstimator(Windowed):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.2.1.
     """
 
+    _settable = ("psi", "beta", "p")
+
     def __init__(
         self,
         psi: Literal["huber", "catoni", "polynomial"] = "huber",

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from streamrobust import anomaly, cluster, compose, drift, kernel, metrics, preprocessing, stats
+from streamrobust import anomaly, cluster, compose, drift, ensemble, kernel, metrics, preprocessing, stats
 from streamrobust import linear_model as linear
 from streamrobust import model_selection as selection
 
@@ -208,6 +208,8 @@ CASES = [
     Classifier(lambda: linear.RobustClassifier(seed=0)),
     Regressor(lambda: linear.MOMRegressor(seed=0)),
     Classifier(lambda: linear.MOMClassifier(seed=0)),
+    Regressor(lambda: ensemble.BoostedRegressor(seed=0)),
+    Classifier(lambda: ensemble.BoostedClassifier(seed=0)),
     Classifier(lambda: kernel.KernelClassifier(seed=0)),
     Detector(lambda: anomaly.RobustDetector(seed=0)),
     Detector(lambda: anomaly.SeriesDetector(seed=0)),

@@ -140,7 +140,7 @@ def test_numeric_text_is_a_number(case):
     assert_same(spoiled(case, "-0.03"), spoiled(case, -0.03))
 
 
-@with_fields
+@each_case(lambda case: case.reads_fields and "Boosted" not in case.name)  # which take it as a category
 def test_other_text_is_refused_by_name_and_changes_nothing(case):
     model, (x, y) = case.trained(), case.events(1)[0]
     before = dumps(model)

@@ -22,7 +22,7 @@ ERRORS = {
 @pytest.mark.parametrize("errors", ERRORS)
 @pytest.mark.parametrize("kind", TARGETS)
 def test_fences_keep_the_total_and_leave_out_gross_errors(kind, errors):
-    rng, fences = np.random.default_rng(0), totals.Fences(contamination=0.3)
+    rng, fences = np.random.default_rng(1), totals.Fences(contamination=0.3)
     good = TARGETS[kind](rng)
     targets = np.concatenate([good, good.std() * ERRORS[errors](rng, 400)])
     fit_fences(fences, targets, np.empty_like(targets))

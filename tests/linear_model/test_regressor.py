@@ -137,7 +137,10 @@ def test_intervals_hold_their_coverage_on_good_rows(noise, coverage):
 
 
 def test_an_interval_is_infinite_before_there_is_evidence():
-    assert RobustRegressor().predict_interval_one({"a": 1}) == (-math.inf, math.inf)
+    model = RobustRegressor()
+    assert model.predict_interval_one({"a": 1}) == (0, math.inf)
+    model.learn_one({"a": 1}, -1)
+    assert model.predict_interval_one({"a": 1}) == (-math.inf, math.inf)
 
 
 @pytest.mark.parametrize("unit", [1e-300, 1e305])

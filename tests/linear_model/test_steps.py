@@ -5,19 +5,19 @@ import pytest
 from scipy import optimize, special
 
 from streamrobust.compiler.jit import kernel
-from streamrobust.linear_model import RobustClassifier, RobustRegressor, frame, logistic, ridge
+from streamrobust.linear_model import RobustClassifier, RobustRegressor, logistic, ridge, scaler
 
 
 def test_a_change_of_frame_equals_starting_in_the_new_one():
-    rng, reference = np.random.default_rng(0), frame.Frame(seed=0)
+    rng, reference = np.random.default_rng(0), scaler.FieldScaler(seed=0)
     reference.resize("dense", 3)
     reference.stretch[:], reference.shift[:] = rng.uniform(0.5, 2, 3), rng.normal(size=3)
     lead, z = np.column_stack([rng.normal(size=(40, 2)), np.ones(40)]), rng.normal(size=(40, 3))
     old, new = np.hstack([lead, z]), np.hstack([lead, z * reference.stretch + reference.shift])
     products, coefficients = old.T @ old, rng.normal(size=4)
     fitted = old[:, 2:] @ coefficients
-    kernel(frame.restate_products)(reference, products)
-    kernel(frame.restate_coefficients)(reference, coefficients)
+    kernel(scaler.rescale_products)(reference, products)
+    kernel(scaler.rescale_coefficients)(reference, coefficients)
     np.testing.assert_allclose(np.tril(products), np.tril(new.T @ new))
     np.testing.assert_allclose(new[:, 2:] @ coefficients, fitted)
 

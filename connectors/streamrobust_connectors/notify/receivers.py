@@ -32,7 +32,7 @@ class Rejected(Exception):
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """A redirected POST would become a GET, and count as delivered."""
 
-    def redirect_request(self, *_: Any) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: Any) -> None:
         return None
 
 

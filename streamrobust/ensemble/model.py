@@ -1,0 +1,88 @@
+"""All that a boosted learner has learned: the trees in use, those being grown, and their blend."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamrobust.compiler.jit import Floats
+from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.versions import Export
+
+from ..core.blocks import BlockMeans
+from ..core.fields import Absent, Fields
+from ..core.reservoir import Reservoir, ring
+from ..core.scales import RunningScale
+from .arrays import Bytes, Shorts
+from .blend import Blend
+from .booster import Booster, begin
+from .levels import Levels
+from .trees import ALL_TREES, SLOTS, Trees
+
+RESIDUALS = 1024  # that an interval is taken from
+BLOCKS, BLOCK_SIZE = 16, 32  # of losses: their median rises once a change has lasted some 250 events
+SCALE_MEMORY, SQUARES_MEMORY = 512.0, 4000.0
+
+
+class Boosted(State):
+    late: bool = setting()  # whether targets come after a horizon
+    fields: Fields
+    booster: Booster
+    trees: Trees
+    blend: Blend
+    levels: Levels
+    noise: RunningScale  # of the errors: their MAD, or for the mean their root mean square
+    recent: Reservoir
+    residuals: Floats = array(RESIDUALS)  # each over the spread that was predicted for it
+    signed: bool  # whether a trusted target has been negative
+    losses: BlockMeans  # 1 for a mistake or a large error
+    usual_loss: float
+    downweighted: int
+    credit: float  # steps that the booster is owed
+    counts: Floats = array("classes")  # of the labels, fading
+    flipped: Floats = array("classes")  # the expected number of flips among them
+    # Of the event at hand. The caller fills `linear`: the linear learner's probabilities, or its prediction
+    # followed by the one that it made when a target that comes now was wanted.
+    linear: Floats = scratch("outputs")
+    offsets: Floats = scratch("classes")
+    probabilities: Floats = scratch("classes")
+    gradients: Floats = scratch("classes")
+    curvatures: Floats = scratch("classes")
+    binned: Bytes = scratch(SLOTS)
+    leaves: Shorts = scratch(ALL_TREES)
+    work: Floats = scratch(RESIDUALS)
+    coverage: float = scratch()  # of the intervals that a batch asks for, or 0
+    audit: bool = scratch()  # whether a batch of labels asks for the weights
+
+    def __init__(self, *, classifies: bool, mean: bool, late: bool, absent: Absent, seed: int | None) -> None:
+        super().__init__(
+            late=late,
+            fields=Fields(limit=SLOTS, absent=absent),
+            booster=Booster(classifies, mean, seed),
+            noise=RunningScale(memory=SQUARES_MEMORY if mean else SCALE_MEMORY),
+            recent=ring(RESIDUALS),
+            losses=BlockMeans(blocks=BLOCKS, size=BLOCK_SIZE),
+        )
+        if not classifies:
+            self.resize("classes", 1)
+            self.resize("outputs", 2)
+
+    def on_new_class(self) -> None:
+        """Start the newest class with the odds of one event in all so far."""
+        rare = -math.log1p(self.booster.sample.reservoir.seen)
+        self.resize("outputs", len(self.counts))
+        self.trees.start[-1] = self.booster.trees.start[-1] = rare
+        self.booster.sample.fits[-1] = math.exp(rare)
+
+    def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
+        super().resize(size, length, keep)
+        if keep is not None:  # the splits name slots that have moved, so the trees are grown anew
+            self.trees.count = 0
+            begin(self.booster, self.booster.since)
+
+    def restore(self, saved: Export) -> None:
+        sizes = saved["sizes"]
+        outputs = sizes["classes"] if self.booster.classifies else 2 * (sizes["classes"] == 1)
+        if sizes["outputs"] != outputs or not (outputs or self.booster.classifies):
+            raise ValueError("the outputs do not match their arrays")
+        super().restore(saved)

@@ -1,0 +1,215 @@
+"""How `RobustRegressor` fits: iteratively reweighted least squares, a batch at a time, and its challenger.
+
+Each batch is added to normal equations that forget at three speeds, and the one that has predicted best is
+in use. Now and then a challenger is fitted to the reservoir. If it takes over, all is rebuilt from there.
+"""
+
+import math
+
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, splat, total, where
+
+from ..core.algebra import add_outer_products, copy, dot, fill, multiply
+from ..core.challenger import HELD_OUT, challenge_soon, has_lower_risk
+from ..core.order import MAD_TO_SIGMA, median
+from ..core.reservoir import held, place_of
+from ..core.reweighting import DOWNWEIGHTED, TRUSTED
+from ..core.scales import median_and_scale
+from ..core.schedule import is_due
+from ..core.totals import clear_fences, forget_bias, place_fences
+from .level import choose_gains, forget_level
+from .linear import choose_memory, fade_in, is_dominated, memory_of, restart_from_reservoir
+from .regression_state import (
+    FARTHEST,
+    LEAST_SIGMA,
+    Regression,
+    count_residual,
+    fence_reach,
+    is_inside_fences,
+    noise_sigma,
+    relative_variance,
+    standard_target,
+    target_weight,
+)
+from .ridge import BASE_RIDGE, solve, tune
+from .scaler import CAPACITY, refit_scaler, rescale_coefficients, rescale_products, stored_row
+from .snapshots import as_predicted, take_snapshot
+from .trimmed_fit import allow_for_ties, challenger, fit_weighted, held_out_loss, tied_sigma
+
+RISE = 1.3  # of σ between two challenges, which may be the start of a new regime
+CAPPED = 4.0 * TRUSTED  # deviations, past which a residual counts no further against a memory
+
+
+@compiled
+def update(model: Regression, rescale: bool, challenge: bool) -> None:
+    _add_batch(model)
+    if rescale:
+        refit_scaler(model.scaler, model.fields)
+        for index in range(len(model.products)):
+            rescale_products(model.scaler, model.products[index])
+            rescale_coefficients(model.scaler, model.coefficients[index])
+            for k in range(len(model.snapshots.times)):
+                rescale_coefficients(model.scaler, model.snapshots.coefficients[k, index])
+    if challenge:
+        _challenge(model)
+
+
+@compiled
+def _add_batch(model: Regression) -> None:
+    """Score each memory on the batch, which none has seen, then add it to their equations and solve them."""
+    count, sigma, fresh = model.batched, noise_sigma(model), model.fit.products
+    model.batched = 0
+    for j in range(len(fresh)):
+        fill(fresh[j], 0.0)
+    add_outer_products(fresh, model.batch, model.batch_weights[:count])
+    model.ridge.base = BASE_RIDGE * sigma
+    shares, residuals = model.batch_weights[:count], model.fit.work[:count]
+    for i in range(0 if model.mean else count):
+        shares[i] = model.scaler.weights[place_of(model.scaler.reservoir, count - 1 - i)]
+    cap = min(fence_reach(model) / sigma, FARTHEST) if model.mean else CAPPED
+    predicting = as_predicted(model.snapshots, model.coefficients, model.scaler.reservoir.seen - count // 2)
+    for index in range(len(model.products)):
+        memory = memory_of(model, index)
+        for i in range(count):
+            residuals[i] = model.batch[i, 0] - dot(predicting[index], model.batch[i, 1:])
+        loss = _capped_huber_loss(residuals, shares, sigma, cap if model.mean else TRUSTED, cap)
+        model.losses[index] = loss / model.largest_weight
+        fade_in(model.products[index], fresh, memory / (memory + count))
+    choose_memory(model, count)
+    for index in range(len(model.products)):
+        if is_dominated(model, index, count):
+            fade_in(model.products[index], model.products[model.best], 0.0)
+        solve(model.ridge, model.products[index], model.coefficients[index])
+        if index == model.best and is_due(model.tuning, model.scaler.reservoir.seen):
+            tune(model.ridge, model.products[index], model.coefficients[index], sigma)
+    take_snapshot(model.snapshots, model.coefficients, model.scaler.reservoir.seen, False)
+    choose_gains(model.level, count, sigma)
+    if model.mean:
+        place_fences(model.fences)
+
+
+@inline
+def _capped_huber_loss(residuals: Floats, shares: Floats, sigma: float, beta: float, cap: float) -> float:
+    """Return Σ share · ρ(min(|residual| / σ, cap)), for Huber's ρ with that β."""
+    losses = splat(0.0)
+    for i in range(0, len(residuals), LANES):
+        size = abs(load(residuals, i)) / sigma
+        size = where(size > cap, splat(cap), size)
+        inner = where(size > beta, splat(beta), size)
+        losses += load(shares, i) * inner * (size - 0.5 * inner)
+    return total(losses)
+
+
+@compiled
+def _challenge(model: Regression) -> None:
+    scaler, fit, count = model.scaler, model.fit, held(model.scaler.reservoir)
+    now, champion = scaler.reservoir.seen, model.coefficients[model.best]
+    for i in range(count):
+        leverage = stored_row(scaler, model.fields, i, fit.design[i, 2:])
+        fit.trust[i] = scaler.weights[i] * leverage / relative_variance(model)
+        fit.design[i, 0] = standard_target(model, scaler.targets[i] - model.offsets[i, 0])
+        fit.design[i, 1] = 1.0
+        fit.work[i] = scaler.targets[i]
+    model.median = median(fit.work[:count])
+    if not model.mean:
+        allow_for_ties(fit, scaler.targets[:count], model.median)
+    model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, champion))
+    too_few = count < min(CAPACITY, 8 + 3 * len(champion))  # half of them could be fitted exactly
+    if not too_few:
+        challenger(fit, model.ridge, scaler.reservoir, count)
+        if _challenger_wins(model, count):
+            copy(champion, fit.best)
+            fill(model.level.sums, 0.0)  # the level only made up for the old model
+            if not (model.mean and now <= model.rebuild_until):
+                restart_from_reservoir(model)
+    if now <= model.rebuild_until:
+        _rebuild(model, count, too_few)
+    elif noise_sigma(model) > RISE * model.reference_sigma:
+        challenge_soon(model.trigger)
+    model.reference_sigma, model.trigger.alarm_level = noise_sigma(model), 0.5
+
+
+@compiled
+def _challenger_wins(model: Regression, count: int) -> bool:
+    """Compare the median absolute residuals of the held-out events.
+
+    On a skewed target those would always favour the challenger over a fit of the mean. So that is compared
+    by the root mean square inside the fences, and loses too once most of the reservoir is outside them.
+    While it is being rebuilt anyway, the challenger is only a start from which gross errors show their gap.
+    """
+    fit, champion = model.fit, model.coefficients[model.best]
+    if not model.mean or model.scaler.reservoir.seen <= model.rebuild_until:
+        risk = held_out_loss(fit, count, fit.best) + LEAST_SIGMA
+        return has_lower_risk(risk, held_out_loss(fit, count, champion))
+    outside, judges, new, old = 0, 0, 0.0, 0.0
+    for i in range(count):
+        y, residual = model.scaler.targets[i], fit.design[i, 0] - dot(fit.best, fit.design[i, 1:])
+        outside += int(not is_inside_fences(model, y, model.residuals[i]))
+        if i % HELD_OUT == 0 and is_inside_fences(model, y, residual):
+            judges += 1
+            new += residual * residual
+            old += (fit.design[i, 0] - dot(champion, fit.design[i, 1:])) ** 2
+    risk = max(math.sqrt(new / max(judges, 1)), noise_sigma(model))
+    return 2 * outside > count or has_lower_risk(risk, math.sqrt(old / max(judges, 1)))
+
+
+@compiled
+def _rebuild(model: Regression, count: int, from_median: bool) -> None:
+    """Forget all but the reservoir, and fit that by reweighting, from the champion or from its median."""
+    scaler, fit, coefficients = model.scaler, model.fit, model.fit.best
+    for i in range(count):
+        fit.work[i] = scaler.targets[i] - model.offsets[i, 0]
+    origin, unit = median_and_scale(fit.work[:count])
+    copy(coefficients, model.coefficients[model.best])
+    multiply(coefficients, model.unit / unit)
+    coefficients[0] += (model.origin - origin) / unit
+    if from_median or not dot(coefficients, coefficients) < FARTHEST:
+        fill(coefficients, 0.0)
+    model.origin, model.unit = origin, unit
+    for i in range(count):
+        fit.design[i, 0] = standard_target(model, scaler.targets[i] - model.offsets[i, 0])
+    optimism = sigma = 1.0  # n / (n − degrees of freedom), by which residuals understate new errors
+    for _ in range(5 if from_median else 3):
+        model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, coefficients))
+        sigma = max(optimism * _measure_noise(model, count), model.least_sigma)
+        model.signed = False
+        for i in range(count):
+            y = scaler.targets[i]
+            weight = target_weight(model, y, model.residuals[i], sigma, min(fit.trust[i], 1.0))
+            fit.weights[i] = fit.trust[i] * weight
+            model.signed |= y < 0.0 and weight >= DOWNWEIGHTED
+        model.ridge.base = BASE_RIDGE * sigma
+        fit_weighted(fit, model.ridge, count, coefficients)
+        optimism = count / max(count - tune(model.ridge, fit.products, coefficients, sigma), 0.1 * count)
+    model.noise.sigma, model.noise.seen = sigma, count
+    for i in range(count):
+        model.residuals[i] = optimism * (fit.design[i, 0] - dot(coefficients, fit.design[i, 1:]))
+    forget_level(model.level)
+    forget_bias(model.bias)
+    fill(model.errors, 0.0)
+    for index in range(len(model.products)):
+        copy(model.coefficients[index], coefficients)
+        for j in range(len(fit.products)):
+            copy(model.products[index, j], fit.products[j])
+            multiply(model.products[index, j], min(1.0, memory_of(model, index) / count))
+    take_snapshot(model.snapshots, model.coefficients, scaler.reservoir.seen, True)
+
+
+@compiled
+def _measure_noise(model: Regression, count: int) -> float:
+    """Fill `residuals` for the fit in `best`, and return their σ. For the mean, place the fences too."""
+    fit, residuals, targets = model.fit, model.residuals, model.scaler.targets
+    for i in range(count):
+        residuals[i] = fit.design[i, 0] - dot(fit.best, fit.design[i, 1:])
+        fit.work[i] = abs(residuals[i])
+    if not model.mean:
+        return MAD_TO_SIGMA * median(fit.work[:count])
+    clear_fences(model.fences, 0.0, 1.0)
+    for i in range(count):
+        count_residual(model, targets[i], residuals[i])
+    place_fences(model.fences)
+    squares = inside = 0.0
+    for i in range(count):
+        if is_inside_fences(model, targets[i], residuals[i]):
+            squares, inside = squares + residuals[i] * residuals[i], inside + 1.0
+    return math.sqrt(squares / max(inside, 1.0))
