@@ -69,7 +69,9 @@ def backtest(
         )
         progress = run(make, stream, sink=_Nowhere() if labels else None, **shown)
         if not progress.stopped:
-            _conclude(made[-1], board, judging.sensitivity, labelled=bool(labels), timed=bool(judging.time))
+            _conclude(
+                made[-1], board, judging.sensitivity, labelled=bool(labels), timed=bool(judging.clock.time)
+            )
         return progress
 
     page = PageOptions(report=report)

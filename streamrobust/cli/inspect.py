@@ -56,8 +56,10 @@ def _describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
         return [*lines, f"Fields used: {listing(model.fields)}", *[keys] * bool(model.settings["key"])], {}
     if not isinstance(model, KeyedModel):
         parameters = ", ".join(f"{name}={value!r}" for name, value in model._parameters().items())
-        is_linear = hasattr(model, "weights") and hasattr(model, "intercept")
-        return [f"Model: {type(model).__name__}({parameters})"], {"": model} if is_linear else {}
+        has_terms = hasattr(model, "importances") or (
+            hasattr(model, "weights") and hasattr(model, "intercept")
+        )
+        return [f"Model: {type(model).__name__}({parameters})"], {"": model} if has_terms else {}
     facts = {
         "Task": model.task + f" of {model.target}" * bool(model.target),
         "Keys": model.key and f"{len(model.models):,} of {model.key}",
@@ -84,9 +86,10 @@ def _describe_state(folder: Path) -> tuple[list[str], dict[str, Any]]:
         ]
         if not (kind := kinds.get(settings["processor"])):
             return lines, {}
-        processor = kind(**{name: settings[name] for name in signature(kind).parameters if name in settings})
+        given = (name for name in signature(kind).parameters if settings.get(name) is not None)
+        processor = kind(**{name: settings[name] for name in given})
         processor.restore(checkpoint.head, parts)
-    lines += [line for line in processor.summary() if not line.startswith("Coefficients")]
+    lines += [line for line in processor.summary() if not line.startswith(("Coefficients", "Importances"))]
     return lines, processor._estimators() if isinstance(processor, Learner) else {}
 
 
@@ -99,12 +102,12 @@ def _spelt(settings: dict[str, Any]) -> Iterator[str]:
 def _coefficients(key: str, model: Any) -> Table:
     from streamrobust.monitor.keyed_model import coefficients
 
-    sets = coefficients(model)
+    sets, title = coefficients(model), "importance" if hasattr(model, "importances") else "coefficient"
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column(Text(printable(f"key {key}" if key else "field")), overflow="fold")
     for label in sets:
         table.add_column(
-            Text(printable(f"for {label}" if label else "coefficient")), justify="right", overflow="fold"
+            Text(printable(f"for {label}" if label else title)), justify="right", overflow="fold"
         )
     for name in next(iter(sets.values()), ()):
         table.add_row(Text(printable(name)), *(number(terms[name], 6) for terms in sets.values()))

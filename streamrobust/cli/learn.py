@@ -10,8 +10,10 @@ import streamrobust
 from streamrobust_connectors import StreamError
 from streamrobust_connectors.files.paths import check_apart
 
-from .options import FIELDS, RUNNING, ModelOptions, RowOptions, StreamOptions, grouped, option
+from .options import FIELDS, RUNNING, ModelOptions, RowOptions, StreamOptions, TimeOptions, grouped, option
 from .running import Saving, leave, run
+
+Coverage = Annotated[float | None, option("SHARE", "Write an interval that holds this share, such as 0.9.")]
 
 
 @grouped
@@ -21,6 +23,16 @@ def learn(
     task: Annotated[
         Literal["regression", "classification"] | None, option(None, "By default, the first targets tell.")
     ] = None,
+    learner: Annotated[
+        Literal["linear", "boosted"], option(None, "Boosted trees fit curves and interactions.")
+    ] = "linear",
+    estimate: Annotated[
+        Literal["typical", "mean"], option(None, "Choose the mean for money and counts.")
+    ] = "typical",
+    horizon: Annotated[int, option("ROWS", "How many rows late the targets come.", min=0)] = 0,
+    coverage: Coverage = None,
+    weights: Annotated[bool, option(None, "Write the weight that each row got.", None, "--weights")] = False,
+    clock: TimeOptions,
     save: Annotated[Path | None, option("MODEL", "Save the model here at the end.", RUNNING)] = None,
     id: Annotated[
         str | None, option("FIELD", "Join labels that come later to their events by this field.", FIELDS)
@@ -31,10 +43,18 @@ def learn(
     model: ModelOptions,
     stream: StreamOptions,
 ) -> None:
-    """Predict each row, then learn it. End with robust metrics and the coefficients."""
+    """Predict each row, then learn it. End with the errors and what was learned."""
     from streamrobust.monitor import Learner
 
-    make = partial(Learner, target=target, task=task, id=id, max_waiting=max_waiting, **model.arguments())
+    recipe: dict[str, Any] = {
+        "learner": learner,
+        "estimate": estimate,
+        "horizon": horizon,
+        "coverage": coverage,
+        "weights": weights,
+    }
+    flags = recipe | clock.arguments() | model.arguments()
+    make = partial(Learner, target=target, task=task, id=id, max_waiting=max_waiting, **flags)
     leave(run(make, stream, save=Saving(save, _save) if save else None))
 
 
@@ -43,6 +63,7 @@ def predict(
     *,
     model: Annotated[Path, option("MODEL", "A file that learn --save wrote.", None, "--model")],
     id: Annotated[str | None, option("FIELD", "Copy this field into the output.", FIELDS)] = None,
+    coverage: Coverage = None,
     rows: RowOptions,
     stream: StreamOptions,
 ) -> None:
@@ -55,7 +76,7 @@ def predict(
 
     def make() -> Predictor:
         with reading_model(model):
-            return Predictor(model, id=id, **rows.arguments())
+            return Predictor(model, id=id, coverage=coverage, **rows.arguments())
 
     leave(run(make, stream))
 

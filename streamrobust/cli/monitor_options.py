@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from .learn import reading_model
-from .options import FIELDS, ModelOptions, option, split_names
+from .options import FIELDS, TIMES, ModelOptions, TimeOptions, option, split_names
 
-INCIDENTS, TIMES = "Alerts and incidents", "Time"
+INCIDENTS = "Alerts and incidents"
 
 
 @dataclass(kw_only=True)
@@ -32,15 +32,7 @@ class MonitorOptions:
     baseline_after: Annotated[
         str, option("LENGTH", "How long a new level lasts before it is the baseline.", INCIDENTS)
     ] = "12h"
-    time: Annotated[
-        list[str] | None, option("FIELD", "The field with the time, or two, as in Date,Time.", TIMES)
-    ] = None
-    time_format: Annotated[
-        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", TIMES)
-    ] = None
-    time_zone: Annotated[
-        str | None, option("ZONE", "Whose day the cycles follow, such as Europe/Berlin.", TIMES)
-    ] = None
+    clock: TimeOptions
     every: Annotated[str | None, option("LENGTH", "Gather raw events into intervals, such as 1m.", TIMES)] = (
         None
     )
@@ -57,9 +49,9 @@ class MonitorOptions:
         """Return the flags as a monitor's parameters."""
         from streamrobust.monitor.monitor_model import as_model
 
-        plain = "rate", "sensitivity", "baseline_after", "time_format", "time_zone", "every", "lateness"
-        flags = {name: getattr(self, name) for name in plain} | self.keys.arguments()
-        flags |= {"time": split_names(self.time), "categories": split_names(self.categories), "model": None}
+        plain = "rate", "sensitivity", "baseline_after", "every", "lateness"
+        flags = {name: getattr(self, name) for name in plain} | self.keys.arguments() | self.clock.arguments()
+        flags |= {"categories": split_names(self.categories), "model": None}
         flags["min_change"] = _for_fields(self.min_change, float, 0.0, "--min-change", "size")
         flags["direction"] = _for_fields(self.direction, str, "both", "--direction", "way")
         if self.model:

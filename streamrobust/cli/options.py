@@ -14,6 +14,7 @@ from streamrobust_connectors import Reading
 from streamrobust_connectors.driver import CHECKPOINT_ROWS
 
 FIELDS, READING, RUNNING, KAFKA = "Fields", "Reading", "Output and state", "Kafka"
+TIMES = "Time"
 
 
 def option(metavar: str | None, help: str, panel: str | None = None, *names: str, **more: Any) -> Any:
@@ -108,6 +109,23 @@ class StreamOptions:
         if len(self.sources) > 1 and any("://" in source for source in self.sources):
             raise typer.BadParameter("a topic must be the only source", param_hint="SOURCE")
         return self.sources[0] if len(self.sources) == 1 else self.sources
+
+
+@dataclass(kw_only=True)
+class TimeOptions:
+    time: Annotated[
+        list[str] | None, option("FIELD", "The field with the time, or two, as in Date,Time.", TIMES)
+    ] = None
+    time_format: Annotated[
+        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", TIMES)
+    ] = None
+    time_zone: Annotated[
+        str | None, option("ZONE", "Whose day the cycles follow, such as Europe/Berlin.", TIMES)
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the flags as a processor's parameters."""
+        return {"time": split_names(self.time), "time_format": self.time_format, "time_zone": self.time_zone}
 
 
 @dataclass(kw_only=True)

@@ -1,13 +1,15 @@
 """Which columns are fields. It is decided row by row, so it does not depend on where batches are cut."""
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from streamrobust.core.values import is_row_index
+from streamrobust.ensemble.categories import as_number_or_code
 from streamrobust_connectors.names import rejoined
 
 from .cells import Cells, Floats, Ints, Labels, Mask, Numbers, fold, is_within, listing, to_labels, to_mask
@@ -23,6 +25,7 @@ MAX_CATEGORIES = 50  # of one text column; later ones share the intercept
 MAX_CANDIDATES = 200  # distinct texts of one column that are remembered in case they come again
 MOST_FOREIGN = 20_000  # texts of keys that give no number, after which they count against a column
 MIXED = 10  # a column with so many of both numbers and texts may have a word for no value
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}")
 
 
 class _Column(msgspec.Struct):
@@ -34,6 +37,7 @@ class _Column(msgspec.Struct):
     rejected: int = 0
     word: str | None = None  # its first text
     sightings: dict[str, int] = {}
+    has_times: bool = False
     numeric_keys: list[str] = []  # that gave its numbers on trial
     text_keys: dict[str, int] = {}  # that gave only texts, with how many
 
@@ -64,7 +68,8 @@ class FieldChoice(FieldStage):
     """Finds the fields of a stream.
 
     A column joins with its first number. Text in a column that has so far been numeric makes its row bad.
-    With `categories`, each text that comes twice in another column joins as the flag `column=text`.
+    With the `categories` "flags", each text that comes twice in another column joins as `column=text`. With
+    "codes", the column joins with its texts as a boosted learner's codes. Times are no categories.
 
     Parameters
     ----------
@@ -88,7 +93,7 @@ class FieldChoice(FieldStage):
         excluded: Sequence[str],
         ignored: Sequence[str],
         *,
-        categories: bool,
+        categories: Literal["flags", "codes"] | None,
         lenient: bool = False,
     ) -> None:
         if len(chosen) > MAX_FIELDS:
@@ -141,7 +146,13 @@ class FieldChoice(FieldStage):
                     newcomers.append((int(present.argmax()), name))
             if self._categories and is_category.any():
                 labels = cells.categories(column)
-                labels = labels._replace(codes=np.where(is_category, labels.codes, -1))
+                is_time = np.array([*(bool(_DATE.match(text)) for text in labels.texts), False])[labels.codes]
+                seen.has_times |= bool((is_time & is_category).any())
+                labels = labels._replace(codes=np.where(is_category & ~is_time, labels.codes, -1))
+                if self._categories == "codes":
+                    found[name] = np.where(labels.codes < 0, found.get(name, np.nan), codes(labels, name))
+                    newcomers += [(int(row), name) for row in np.flatnonzero(~np.isnan(found[name]))[:1]]
+                    continue
                 newcomers += [(row, f"{name}={text}") for row, text in _second_sightings(seen, labels)]
                 repeated = (text for text, count in seen.sightings.items() if count == 2)
                 found |= {f"{name}={text}": flag(labels, text) for text in repeated}
@@ -203,6 +214,10 @@ class FieldChoice(FieldStage):
     def encoded(self) -> dict[str, list[str]]:
         """Return the columns of text that have flags, with the values that do."""
         names = set(self.state.names)
+        if self._categories == "codes":
+            return {
+                name: [] for name, seen in self.state.columns.items() if name in names and not seen.numeric
+            }
         texts = ((name, seen.sightings) for name, seen in self.state.columns.items() if not seen.numeric)
         flagged = {name: [text for text in seen if f"{name}={text}" in names] for name, seen in texts}
         return {name: values for name, values in flagged.items() if values}
@@ -242,6 +257,10 @@ class FieldChoice(FieldStage):
                 f"Note: Text is mixed with numbers in {listing(mixed)}. "
                 "If it means no value, pass it to --missing."
             )
+        if dated := [name for name, seen in self.state.columns.items() if seen.has_times]:
+            notes.append(
+                f"Note: The times in {listing(dated)} were not used. Pass a column of times to --time."
+            )
         if full := [name for name, values in self.encoded().items() if len(values) == MAX_CATEGORIES]:
             notes.append(
                 f"Note: Only {MAX_CATEGORIES} values of a column get flags, which {listing(full)} reached."
@@ -253,6 +272,11 @@ def flag(labels: Labels, text: str) -> Floats:
     """Return 1 where a column holds the text, 0 where it holds another, and NaN where it holds none."""
     code = labels.texts.index(text) if text in labels.texts else len(labels.texts)
     return np.where(labels.codes < 0, np.nan, labels.codes == code)
+
+
+def codes(labels: Labels, name: str) -> Floats:
+    """Return a column's texts as a boosted learner reads them."""
+    return np.array([*(as_number_or_code(text, name) for text in labels.texts), np.nan])[labels.codes]
 
 
 def _by_row_and_name(newcomer: tuple[int, str]) -> tuple[int, str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from streamrobust.ensemble.base import BoostedLearner
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
 from streamrobust.saving.envelope import Saved
 
@@ -21,12 +22,27 @@ class KeyedModel(Saved):
     numbers
         The columns that are fields as they stand.
     categories
-        For each column of text, the values that have a flag, named `column=value`.
+        For each column of text, the values that have a flag, named `column=value`. Boosted models take the
+        texts themselves, and need no values.
     target, key
         The names of those columns.
     missing
         Further values that stand for a missing one.
+    time, time_format, time_zone
+        The columns that give the calendar fields, and how they are read.
     """
+
+    _settable = (
+        "models",
+        "numbers",
+        "categories",
+        "target",
+        "key",
+        "missing",
+        "time",
+        "time_format",
+        "time_zone",
+    )
 
     def __init__(
         self,
@@ -37,6 +53,9 @@ class KeyedModel(Saved):
         target: str | None = None,
         key: str | None = None,
         missing: Sequence[str] = (),
+        time: Sequence[str] = (),
+        time_format: str | None = None,
+        time_zone: str | None = None,
     ) -> None:
         self.models = dict(models)
         kinds = (CompiledRegressor, CompiledClassifier)
@@ -47,6 +66,13 @@ class KeyedModel(Saved):
         self.target = target
         self.key = key
         self.missing = list(missing)
+        self.time = list(time)
+        self.time_format = time_format
+        self.time_zone = time_zone
+
+    @property
+    def is_boosted(self) -> bool:
+        return isinstance(next(iter(self.models.values())), BoostedLearner)
 
     @property
     def task(self) -> str:
@@ -69,12 +95,20 @@ def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
     for name, values in (item for part in parts for item in part.categories.items()):
         categories[name] = list(dict.fromkeys([*categories.get(name, ()), *values]))
     numbers = list(dict.fromkeys(name for part in parts for name in part.numbers))
-    named = {name: getattr(parts[0], name) for name in ("target", "key", "missing")}
+    named = {
+        name: getattr(parts[0], name)
+        for name in ("target", "key", "missing", "time", "time_format", "time_zone")
+    }
     return KeyedModel(models, numbers=numbers, categories=categories, **named)
 
 
 def coefficients(model: Any) -> dict[str, dict[str, float]]:
-    """Return a linear model's intercept and weights: under "" for one set, or else under each class."""
+    """Return a linear model's intercept and weights: under "" for one set, or else under each class.
+
+    A boosted model has the shares of its `importances` instead.
+    """
+    if isinstance(model, BoostedLearner):
+        return {"": {str(name): share for name, share in model.importances.items()}}
     weights, intercept = model.weights, model.intercept
     if not isinstance(intercept, Mapping):
         weights, intercept = {"": weights}, {"": intercept}
@@ -87,8 +121,9 @@ def coefficients(model: Any) -> dict[str, dict[str, float]]:
 
 def describe_coefficients(key: str, model: Any) -> list[str]:
     """Return a line for each set of coefficients."""
+    title = "Importances" if isinstance(model, BoostedLearner) else "Coefficients"
     return [
-        f"Coefficients{f' of {key}' * bool(key)}{f' for {label}' * bool(label)}: "
+        f"{title}{f' of {key}' * bool(key)}{f' for {label}' * bool(label)}: "
         + listing([f"{name} {float(f'{weight:.4g}'):g}" for name, weight in terms.items()])
         for label, terms in coefficients(model).items()
     ]

@@ -130,7 +130,7 @@ class Monitor(Pipeline):
         self._every = interval and interval / 1e6
 
         keys = KeyColumns(settings["key"])
-        choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=False, lenient=True)
+        choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=None, lenient=True)
         tuned = [*(min_change if isinstance(min_change, dict) else ()), *filter(None, directions)]
         named = [*time, *fields, *categories, *([] if interval else tuned)]
         reader = Reader(

@@ -7,12 +7,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
+from streamrobust.ensemble.base import BoostedLearner
+from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor, IntervalRegressor
 from streamrobust.saving.envelope import dumps, load
 from streamrobust_connectors import Snapshot, StreamError
 
+from .calendar import Calendar
 from .cells import Cells, listing, no_such_field
-from .fields import flag
+from .fields import codes, flag
 from .key_columns import KeyColumns
 from .keyed_model import KeyedModel
 from .models import KeyModel, KeyModels
@@ -20,10 +22,11 @@ from .pipeline import Pipeline
 from .predictions import KeyEstimator, PredictionLines, Predictions
 from .reader import FieldStage, Reader
 from .rows import Rows
-from .settings import Identity, Model, Values, declared, texts
-from .stages import Models, ReadStage
+from .settings import Identity, Model, Policy, Values, declared, texts
+from .stages import Models, ReadStage, Stage
 from .targets import Ids, Targets
-from .tasks import class_name
+from .tasks import Recipe, class_name
+from .times import Clock
 
 
 class _KnownKeys(ReadStage):
@@ -63,6 +66,9 @@ class _ModelFields(FieldStage):
             cells.reject(is_text, f"{name!r} is not a number", column)
         for name, values in self._model.categories.items():
             labels = cells.categories(cells.column(name))
+            if self._model.is_boosted:
+                found[name] = codes(labels, name)
+                continue
             found |= {f"{name}={value}": flag(labels, value) for value in values}
             known = [code for code, text in enumerate(labels.texts) if text in values]
             self.state.unknown[name] += int(np.isin(labels.codes, [-1, *known], invert=True).sum())
@@ -97,6 +103,8 @@ class Predictor(Pipeline):
         A column to copy into the output.
     missing
         Values that stand for a missing one, besides those that the model was taught with.
+    coverage
+        Write the `lower` and `upper` bound of an interval that holds this share of the targets.
     threads
         As for `Monitor`.
     """
@@ -107,6 +115,7 @@ class Predictor(Pipeline):
         *,
         id: Identity[str | None] = None,
         missing: Model[Values] = (),
+        coverage: Policy[float | None] = None,
         threads: int | None = None,
     ) -> None:
         settings = declared("predict", Predictor.__init__, locals())
@@ -116,14 +125,32 @@ class Predictor(Pipeline):
         settings |= {"model": digest, "target": model.target, "key": model.key, "ignore": []}
         settings |= {"missing": [*model.missing, *settings["missing"]], "max_keys": len(model.models)}
 
+        if coverage is not None and not all(
+            isinstance(it, IntervalRegressor) for it in model.models.values()
+        ):
+            raise ValueError("this model gives no intervals")
+        recipe = Recipe(coverage=coverage)
         keys, fields = KeyColumns(model.key), _ModelFields(model)
-        reader = Reader(keys, fields, texts(id), [], settings["missing"])
+        reader = Reader(
+            keys, fields, [*texts(id), *model.time], [], settings["missing"], needs_fields=not model.time
+        )
         targets = Targets(model.target, model.task, strict=False)
         labels = (label for one in model.models.values() for label in getattr(one, "classes", ()))
         targets.state.classes = list(dict.fromkeys(map(class_name, labels)))
-        self._predictions = Predictions(targets, None, learn=False)
-        stages = [_KnownKeys(model), targets, fields, *([Ids(id)] if id else []), self._predictions]
-        super().__init__(settings, reader, stages, PredictionLines(keys, targets, with_id=bool(id)), threads)
+        self._predictions = Predictions(targets, None, recipe, learn=False)
+        stages: list[Stage] = [
+            _KnownKeys(model),
+            targets,
+            fields,
+            *([Ids(id)] if id else []),
+            self._predictions,
+        ]
+        if model.time:
+            stages.append(Clock(model.time, model.time_format, model.time_zone, required=False))
+            stages.append(Calendar(",".join(model.time), linear=not model.is_boosted))
+        super().__init__(
+            settings, reader, stages, PredictionLines(keys, targets, recipe, with_id=bool(id)), threads
+        )
         estimators = {key: KeyEstimator(one, taught=True) for key, one in model.models.items()}
         self._models = KeyModels({key: KeyModel({Predictions.name: one}) for key, one in estimators.items()})
 
@@ -143,4 +170,6 @@ def _keyed(model: Any) -> KeyedModel:
     names = model._state.fields.names
     if not names or not all(isinstance(name, str) for name in names):
         raise ValueError("the model's fields must have names, as columns do")
+    if isinstance(model, BoostedLearner):  # which takes numbers and texts alike
+        return KeyedModel({"": model}, numbers=[], categories=dict.fromkeys(names, ()))
     return KeyedModel({"": model}, numbers=names)

@@ -37,6 +37,11 @@ def _spelt_length(length: Duration | None) -> str | None:
     return None if length is None else spell_duration(parse_duration("every", length))
 
 
+def unless(default: Any) -> Callable[[Any], Any]:
+    """For a setting that was added later: its default is saved as nothing, as it is in older state."""
+    return lambda value: None if value == default else value
+
+
 Identity = Annotated[T, IDENTITY]
 Model = Annotated[T, MODEL]
 Policy = Annotated[T, POLICY]

@@ -5,23 +5,43 @@ the probability of each class. NaN means that there is none.
 """
 
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamrobust import linear_model, metrics
+from streamrobust import ensemble, linear_model, metrics
 from streamrobust.linear_model.base import MAX_CLASSES
+from streamrobust_connectors import StreamError
 
 from .cells import Cells, Floats, Labels, Mask, to_labels, to_numbers
 from .fields import is_mostly_numbers
 
+AUDITS = ("lower", "upper", "weight")
 SEED = 0  # a resumed or replayed run must give the same predictions
 MOST_NUMBERED_CLASSES = 10  # a target with more distinct numbers is a quantity
 TRIAL_TEXTS, TRIAL_NUMBERS = 20, 100  # targets that settle the task, if they are mostly text or numbers
 LONG_RUNS = 25  # times as long as in a shuffled file
+CLEARLY = 0.995  # of a constant's error
+_ERRORS = "robust MAE {1:.4g} (plain {0:.4g}), RMSE {2:.4g}"
+NO_BETTER = "Warning: The model is no better than a constant guess."
 _NO_TARGET = {"", "?", "na", "n/a", "nan", "null", "inf", "-inf"}  # "none" and "-" may be classes
+
+
+class Recipe(NamedTuple):
+    """Which model each key gets, and what is written of it besides its predictions."""
+
+    boosted: bool = False
+    estimate: Literal["typical", "mean"] = "typical"
+    horizon: int = 0
+    coverage: float | None = None
+    weights: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in AUDITS if (self.weights if name == "weight" else self.coverage)]
 
 
 def has_target(cells: Cells, column: pa.Array) -> Mask:
@@ -41,16 +61,31 @@ class Regression:
         self.width = 1
         self.columns = {"prediction": pa.float64(), "target": pa.float64()}
 
-    def new_model(self) -> Any:
-        return linear_model.RobustRegressor(seed=SEED)
+    def new_model(self, recipe: Recipe) -> Any:
+        kind = ensemble.BoostedRegressor if recipe.boosted else linear_model.RobustRegressor
+        return kind(estimate=recipe.estimate, horizon=recipe.horizon, seed=SEED)
 
     def encode(self, column: pa.Array) -> tuple[Floats, Mask]:
         """Return the targets, and which of them cannot be used."""
         return to_numbers(column)
 
-    def answer(self, model: Any, X: pa.RecordBatch, targets: Floats | None, out: Floats) -> None:
-        """Answer each row, and then learn it if there are `targets`."""
-        out[:, 0] = model.predict_many(X) if targets is None else model.predict_learn_many(X, targets)
+    def answer(
+        self,
+        model: Any,
+        X: pa.RecordBatch,
+        targets: Floats | None,
+        coverage: float | None,
+        out: Floats,
+        audits: Floats,
+    ) -> None:
+        """Answer each row, and then learn it if there are `targets`. Fill `audits` as AUDITS says."""
+        if targets is not None:
+            found = model._audit_learn_many(X, targets, coverage=coverage)
+            out[:, 0], audits[:] = found[:, 0], found[:, 1:]
+            return
+        out[:, 0] = model.predict_many(X)
+        if coverage:
+            audits[:, :2] = model.predict_interval_many(X, coverage)
 
     def lines(self, answers: Floats, targets: Floats) -> dict[str, pa.Array]:
         values = (pa.array(column, from_pandas=True) for column in (answers[:, 0], targets))
@@ -60,16 +95,30 @@ class Regression:
         """Return what `report` needs to know of each row."""
         return np.column_stack([targets, answers[:, 0]])
 
-    def report(self, outcomes: Floats) -> str:
+    def report(self, outcomes: Floats) -> list[str]:
+        """The constant to beat is the median for the absolute error, and the mean for the squared one."""
         targets, predictions = outcomes.T
-        error, square, plain = metrics.RobustMAE(), metrics.RobustMSE(), metrics.RobustMAE()
-        error.update_many(targets, predictions)
-        square.update_many(targets, predictions)
-        plain.update_many(targets, np.full(len(targets), np.quantile(targets, 0.5, method="lower")))
-        return (
-            f"robust MAE {error.get():.4g} (the median target would give {plain.get():.4g}), "
-            f"robust RMSE {square.get() ** 0.5:.4g}"
+        with np.errstate(all="ignore"):
+            mae, robust_mae, rmse = _errors(targets, predictions)
+            by_median = _errors(targets, np.full(len(targets), np.quantile(targets, 0.5, method="lower")))
+            by_mean = _errors(targets, np.full(len(targets), targets.mean()))
+            predicted, true = predictions.sum(), targets.sum()
+        lines = [
+            _ERRORS.format(mae, robust_mae, rmse),
+            "A constant guess: " + _ERRORS.format(*by_median[:2], by_mean[2]),
+            f"Total: {predicted:.6g} predicted, against {true:.6g} in the targets",
+        ]
+        is_better = (
+            mae < CLEARLY * by_median[0] or robust_mae < CLEARLY * by_median[1] or rmse < CLEARLY * by_mean[2]
         )
+        return lines + [NO_BETTER] * (not is_better)
+
+
+def _errors(targets: Floats, predictions: Floats) -> tuple[float, float, float]:
+    """Return the plain and the robust mean absolute error, and the root mean square one."""
+    robust, errors = metrics.RobustMAE(), abs(targets - predictions)
+    robust.update_many(targets, predictions)
+    return errors.mean(), robust.get(), np.sqrt(np.mean(errors * errors))
 
 
 class Classification:
@@ -84,8 +133,12 @@ class Classification:
     def width(self) -> int:
         return max(len(self.classes), 1)
 
-    def new_model(self) -> Any:
-        return linear_model.RobustClassifier(seed=SEED)
+    def new_model(self, recipe: Recipe) -> Any:
+        if recipe.estimate == "mean" or recipe.horizon or recipe.coverage:
+            raise StreamError(
+                "the target is taken for classes, which have no mean, horizon or interval: see --task"
+            )
+        return (ensemble.BoostedClassifier if recipe.boosted else linear_model.RobustClassifier)(seed=SEED)
 
     def encode(self, column: pa.Array) -> tuple[Floats, Mask]:
         codes, spellings = to_labels(column)
@@ -95,12 +148,20 @@ class Classification:
         targets = np.array([*(index.get(label, np.nan) for label in labels), np.nan])[codes]
         return targets, np.isnan(targets) & (codes >= 0)
 
-    def answer(self, model: Any, X: pa.RecordBatch, targets: Floats | None, out: Floats) -> None:
+    def answer(
+        self,
+        model: Any,
+        X: pa.RecordBatch,
+        targets: Floats | None,
+        coverage: float | None,
+        out: Floats,
+        audits: Floats,
+    ) -> None:
         if targets is None:
             found = model.predict_proba_many(X)
         else:
-            labels = np.array([*self.classes, None], object)[_codes(targets)]
-            found = model.predict_proba_learn_many(X, labels)
+            audited = model._audit_learn_many(X, np.array([*self.classes, None], object)[_codes(targets)])
+            found, audits[:, -1] = audited[:, :-1], audited[:, -1]
         out[:] = 0
         out[:, [self.classes.index(class_name(label)) for label in model.classes]] = found
 
@@ -115,16 +176,16 @@ class Classification:
         chances = answers[np.arange(len(answers)), _codes(targets)]
         return np.column_stack([targets, np.where(answers.argmax(axis=1) == targets, chances, -chances)])
 
-    def report(self, outcomes: Floats) -> str:
+    def report(self, outcomes: Floats) -> list[str]:
         labels, chances = _codes(outcomes[:, 0]), outcomes[:, 1]
         loss = metrics.RobustLogLoss()
         for label, chance in zip(labels.tolist(), np.abs(chances).tolist(), strict=True):
             loss.update(label, {label: chance})
         commonest = np.bincount(labels).max() / len(labels)
-        return (
-            f"accuracy {(chances > 0).mean():.1%} (the commonest class would give {commonest:.1%}), "
-            f"robust log loss {loss.get():.4g}"
-        )
+        accuracy = (chances > 0).mean()
+        line = f"accuracy {accuracy:.1%} (the commonest class would give {commonest:.1%})"
+        is_better = 1 - accuracy < CLEARLY * (1 - commonest)
+        return [f"{line}, robust log loss {loss.get():.4g}"] + [NO_BETTER] * (not is_better)
 
 
 Task = Regression | Classification
@@ -153,9 +214,13 @@ class Trial(msgspec.Struct):
         return distinct > MOST_NUMBERED_CLASSES or (distinct > 1 and len(self.texts) >= TRIAL_NUMBERS)
 
     def verdict(self) -> str:
-        """Classes are text, 0 and 1, or a few whole numbers that repeat."""
+        """Classes are text, 0 and 1, or a few whole numbers that are small or repeat."""
         few = len(self.distinct) <= min(MOST_NUMBERED_CLASSES, self.numbers / 2)
-        numbered = set(self.distinct) <= {0, 1} or (few and all(map(float.is_integer, self.distinct)))
+        repeated = sum(count > 1 for count in Counter(self.texts).values())
+        are_codes = 2 * repeated > len(self.distinct) or np.ptp([0, *self.distinct]) <= MOST_NUMBERED_CLASSES
+        numbered = set(self.distinct) <= {0, 1} or (
+            few and are_codes and all(map(float.is_integer, self.distinct))
+        )
         return Classification.name if numbered or not self._is_numeric() else Regression.name
 
     def _is_numeric(self) -> bool:

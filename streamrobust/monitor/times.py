@@ -56,11 +56,15 @@ class Clock(ReadStage):
         the day or the month comes first, and a number is an epoch time whose unit follows from its size.
     zone
         The name of a time zone. It gives the offsets, whatever the stamps say.
+    required
+        Whether a row with no time is bad.
     """
 
     name = "clock"
 
-    def __init__(self, names: list[str], format: str | None, zone: str | None = None) -> None:
+    def __init__(
+        self, names: list[str], format: str | None, zone: str | None = None, *, required: bool = True
+    ) -> None:
         if format is not None and format not in FORMATS and "%" not in format:
             raise ValueError(
                 f"the time format must be one of {', '.join(FORMATS)} or a pattern such as %d/%m/%Y"
@@ -70,7 +74,7 @@ class Clock(ReadStage):
         except pa.ArrowInvalid:
             raise ValueError(f"there is no time zone {zone!r}: give a name such as Europe/Berlin") from None
         self.state = ClockState()
-        self._names, self._format, self._zone = names, format, zone
+        self._names, self._format, self._zone, self._required = names, format, zone, required
 
     def summary(self, models: Models) -> list[str]:
         back, forth = self.state.steps
@@ -97,9 +101,10 @@ class Clock(ReadStage):
         state.steps = state.steps[0] + int((steps < 0).sum()), state.steps[1] + int((steps > 0).sum())
         state.last = known[-1:].tolist()
         name = ",".join(names)
-        cells.reject(to_mask(column.is_null(nan_is_null=True)), f"{name!r} has no value")
+        is_absent = to_mask(column.is_null(nan_is_null=True))
+        cells.reject(is_absent & self._required, f"{name!r} has no value")
         tried = f" in the format {self._format}" if self._format else " (see --time-format)"
-        cells.reject(times == NO_TIME, f"{name!r} is not a time{tried}", column)
+        cells.reject((times == NO_TIME) & ~is_absent, f"{name!r} is not a time{tried}", column)
         rows.extras |= {"time": times, "offset": offsets}
 
     def _localised(self, times: Ints, offsets: Ints) -> tuple[Ints, Ints]:

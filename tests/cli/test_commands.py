@@ -122,7 +122,7 @@ def test_a_state_folder_resumes_refuses_and_can_be_inspected(command):
 def test_learn_save_inspect_and_predict(command):
     learned = command("learn pumps.csv --target heat --key pump --save model --state state")
     assert list(learned.lines[-1]) == ["row", "key", "prediction", "target"]
-    assert re.search(r"robust MAE 0\.[78].*\nCoefficients of p0: \(intercept\) (19|20)\.", learned.err)
+    assert re.search(r"(?s)robust MAE 0\.[78].*\nCoefficients of p0: \(intercept\) (19|20)\.", learned.err)
     slope = streamrobust.load("model").models["p1"].weights["load"]
     assert slope == pytest.approx(1, abs=0.02)
     for path in ("model", "state"):
