@@ -10,6 +10,7 @@ from streamrobust import __version__
 from streamrobust_connectors import StreamError
 
 from .backtest import backtest
+from .compile import compile
 from .config import ConfigurableCommand
 from .demo import demo
 from .inspect import inspect
@@ -26,8 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, monitor, backtest, learn, predict, inspect, replay, broker):
-    app.command(cls=None if command in (demo, inspect, broker) else ConfigurableCommand)(command)
+for command in (demo, monitor, backtest, learn, predict, inspect, compile, replay, broker):
+    app.command(cls=None if command in (demo, inspect, compile, broker) else ConfigurableCommand)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -72,6 +72,8 @@ def run(
                 on_summary(_for_page(_describe(progress, now - started, options) + lines, display))
                 next_summary = now + (time.monotonic() - now) / SUMMARY_SHARE
 
+        if prepare := getattr(processor, "_compile_ahead", None):
+            prepare()
         out = sink or (display.sink() if options.out == "-" else options.out)
         try:
             if kafka.is_used(options):

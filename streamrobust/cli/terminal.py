@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import ExitStack
 from typing import Self
 
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
+from streamrobust.compiler.activity import on_compiling
 from streamrobust_connectors import Progress
 from streamrobust_connectors.files.sinks import StandardOutput
 from streamrobust_connectors.ports import Sink
@@ -24,7 +26,10 @@ LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to r
 class Display:
     """Messages, and a progress bar that steps aside for them and for the results."""
 
+    _has_explained = False
+
     def __init__(self) -> None:
+        self._listening = ExitStack()
         self._console = Console(stderr=True, highlight=False)
         self._bar = Bar(
             BarColumn(),
@@ -42,11 +47,11 @@ class Display:
         self.first_rejects: list[str] = []
 
     def __enter__(self) -> Self:
-        if self._console.is_terminal and "numba" in sys.modules:
-            self._explain_compiling()
+        self._listening.enter_context(on_compiling(self._explain_compiling))
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._listening.close()
         self._hide_bar()
 
     def sink(self) -> Sink:
@@ -92,20 +97,9 @@ class Display:
         self._console.print(two_columns(lines))
 
     def _explain_compiling(self) -> None:
-        from numba.core import event
-
-        waiting = ["Compiling for this machine. It takes a little while, the first time only."]
-        say = self.say
-
-        class Listener(event.Listener):
-            def on_start(self, _: object) -> None:
-                while waiting:
-                    say(waiting.pop(), style="dim")
-
-            def on_end(self, _: object) -> None:
-                pass
-
-        event.register("numba:compile", Listener())
+        if self._console.is_terminal and not Display._has_explained:
+            Display._has_explained = True
+            self.say("Compiling for this machine. It takes a little while, the first time only.", style="dim")
 
     def _hide_bar(self) -> None:
         if self._bar.live.is_started:

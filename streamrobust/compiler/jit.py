@@ -14,6 +14,7 @@ from typing import Annotated, Any, TypeVar
 import numba
 import numpy as np
 from numba import types
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -34,6 +35,7 @@ Table = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "A", readon
 
 _FLAGS = {"error_model": "numpy", "_nrt": False, "forceinline": False, "no_cfunc_wrapper": True}
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+KERNELS: list[Callable[..., Any]] = []
 _dispatchers: list[Any] = []  # each owns the machine code behind an entry
 _compiling = threading.RLock()
 
@@ -73,18 +75,39 @@ def kernel(function: Function) -> Function:
     vars(function).setdefault("_compiler_flags", _FLAGS)
 
     def first_call(*arguments: Any) -> Any:
-        with _compiling:
-            if call.func is first_call:
-                call.__setstate__((_compile(function), (), {}, vars(call)))  # type: ignore[attr-defined]
+        load(call)
         return call(*arguments)
 
     call = functools.partial(first_call)  # the cheapest callable whose target can be changed
-    return typing.cast(Function, functools.update_wrapper(call, function))
+    KERNELS.append(functools.update_wrapper(call, function))
+    return typing.cast(Function, call)
+
+
+def load(call: Any) -> None:
+    """Give a kernel its machine code, from the cache or else by compiling it."""
+    with _compiling:
+        if _is_waiting(call):
+            call.__setstate__((_compile(call.__wrapped__), (), {}, vars(call)))
+
+
+def is_cached(call: Any) -> bool:
+    """Tell whether a kernel could run without compiling."""
+    if not _is_waiting(call):
+        return True
+    return not KernelCache(call.__wrapped__, _signature(call.__wrapped__), cpu_target.target_context).is_empty
+
+
+def _is_waiting(call: Any) -> bool:
+    return isinstance(call, functools.partial) and call.func.__name__ == "first_call"
+
+
+def _signature(function: Callable[..., Any]) -> tuple[types.Type, ...]:
+    annotations = typing.get_type_hints(function, include_extras=True)
+    return tuple(numba_type(hint) for name, hint in annotations.items() if name != "return")
 
 
 def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
-    annotations = typing.get_type_hints(function, include_extras=True)
-    signature = tuple(numba_type(hint) for name, hint in annotations.items() if name != "return")
+    signature = _signature(function)
     takes_arrays = any(isinstance(argument, types.Array) for argument in signature)
     dispatcher = numba.njit(function, nogil=takes_arrays, pipeline_class=KernelCompiler, **_FLAGS)
     cache = dispatcher._cache = KernelCache(function, signature, dispatcher.targetctx)

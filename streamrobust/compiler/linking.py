@@ -8,7 +8,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+
+from .passes import LeanCompiler
 
 
 class _Fragment(JITCodeLibrary):
@@ -31,7 +32,7 @@ class _Fragment(JITCodeLibrary):
         """There is no machine code yet in which to keep Python objects, and kernels use none."""
 
 
-class FragmentCompiler(Compiler):
+class FragmentCompiler(LeanCompiler):
     def __init__(self, typing: Any, target: Any, library: Any, *arguments: Any) -> None:
         super().__init__(typing, target, _Fragment(target.codegen(), "fragment"), *arguments)
 
@@ -48,7 +49,7 @@ class _Whole(JITCodeLibrary):
         passes.run(self._final_module, builder)
 
 
-class KernelCompiler(Compiler):
+class KernelCompiler(LeanCompiler):
     def __init__(self, typing: Any, target: Any, library: Any, *arguments: Any) -> None:
         whole = _Whole(target.codegen(), "kernel")
         whole.enable_object_caching()

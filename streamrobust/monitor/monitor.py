@@ -5,6 +5,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from streamrobust.anomaly import robust
+from streamrobust.anomaly.series import scoring
+from streamrobust.compiler.ahead import compile_ahead
 from streamrobust.core.values import check_choice, check_range
 from streamrobust_connectors.protocol import check_settings
 
@@ -27,7 +30,7 @@ from .settings import Allowance, Identity, Interval, Key, Length, Model, Names, 
 from .stages import Output, Record, Stage
 from .times import Clock
 from .tracking import SIGNS, Tracking
-from .watch import Thresholds
+from .watch import Thresholds, advance
 
 
 class Monitor(Pipeline):
@@ -183,6 +186,11 @@ class Monitor(Pipeline):
     def model(self) -> MonitorModel:
         """Return what has been learned, for `streamrobust.save` or for another monitor's `model`."""
         return MonitorModel(self.settings(), *self._learned())
+
+    def _compile_ahead(self) -> None:
+        """On a first run, compile the two detectors side by side."""
+        if self._settings["time"]:
+            compile_ahead([[scoring.step_many], [robust._run, *[advance] * self._tracking.active]])
 
     def follow_incidents(self) -> None:
         """Follow incidents whatever `emit` is. Call it before `restore` and the first batch."""

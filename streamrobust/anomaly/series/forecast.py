@@ -24,6 +24,7 @@ from .noise import (
     learn_noise,
     least,
     noise_now,
+    rate_after,
     start_noise,
 )
 from .period import LAPS, LONGEST_LAG, SLOTS, find_period, start_search
@@ -35,7 +36,7 @@ LARGEST = 1e30  # of a standardised reading
 PRECISION = 1e-6  # of a standardised reading: a smaller error is taken to be the arithmetic's
 LOST_RUN = 32  # moves in a row that are too small or large to hold, after which the field starts afresh
 LEAST_GAIN = 0.02  # the quick level is at most the mean of about 100 readings
-GAIN_RATE = 0.01
+GAIN_MEMORY = 100.0
 PATIENCE = 3  # misses in a row on one side, after which the level jumps
 FORESEEN = 4.0  # deviations by which another model must be nearer than the best, to give the forecast
 LOSS_CAP = 12.0  # deviations: wide, since a cycle may show in only two edges
@@ -55,6 +56,8 @@ class Forecast(State):
     value: Floats = array("fields")
     elapsed: Floats = array("fields")
     interval: Floats = array("fields")  # the usual one
+    day: Floats = array("fields", fill=MOST_READINGS)  # in readings
+    slow_rate: Floats = array("fields")  # that of a mean over a day, or half of the readings
     lost: Floats = array("fields")
     displaced: Floats = array(
         "fields"
@@ -85,12 +88,6 @@ class Forecast(State):
 
     def __init__(self) -> None:
         super().__init__(days=Cycle(slots=DAYS * DAY_SLOTS), own=Cycle(slots=SLOTS))
-
-
-@inline
-def readings_in_a_day(forecast: Forecast, field: int) -> float:
-    interval = forecast.interval[field]
-    return max(FEWEST_READINGS, min(DAY / interval, MOST_READINGS)) if interval > 0.0 else MOST_READINGS
 
 
 @inline
@@ -129,8 +126,9 @@ def predict(forecast: Forecast, field: int, time: float, offset: float, value: f
     forecast.former = former if forecast.displaced[field] else expected
     forecast.baseline = shapes[steadiest] + forecast.slow_level[field, steadiest]
 
-    skipped = abs(time - forecast.time[field]) / forecast.interval[field] - 1.0
-    if 0.5 < skipped < math.inf:  # a field that wanders has wandered in a gap too
+    elapsed, interval = abs(time - forecast.time[field]), forecast.interval[field]
+    if elapsed > 1.5 * interval > 0.0:  # a field that wanders has wandered in a gap too
+        skipped = elapsed / interval - 1.0
         deviation *= math.sqrt(1.0 + forecast.gain[field, best] * forecast.gain[field, best] * skipped)
     forecast.deviation = deviation and max(deviation, PRECISION * abs(expected))
 
@@ -154,13 +152,18 @@ def note_time(forecast: Forecast, field: int, time: float) -> None:
     """Count a reading, and learn the interval. One that comes twice in a row is exact."""
     elapsed = time - forecast.time[field] if forecast.seen[field] else 0.0
     forecast.seen[field], forecast.time[field] = forecast.seen[field] + 1.0, time
+    usual = forecast.interval[field]
     if elapsed > 0.0:
-        usual = forecast.interval[field]
         if usual == 0.0 or elapsed == forecast.elapsed[field]:
             forecast.interval[field] = elapsed
         else:
             forecast.interval[field] += (min(elapsed, CLIP * usual) - usual) / min(forecast.seen[field], 64.0)
         forecast.elapsed[field] = elapsed
+    if forecast.interval[field] != usual or forecast.seen[field] <= 2.0 * MOST_READINGS:
+        day = forecast.day[field] = max(
+            FEWEST_READINGS, min(DAY / (forecast.interval[field] or 1.0), MOST_READINGS)
+        )
+        forecast.slow_rate[field] = 1.0 / min(0.5 * forecast.seen[field], day)
 
 
 @compiled
@@ -195,9 +198,9 @@ def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
     note_time(forecast, field, time)
     if forecast.unit[field] == 0.0:
         forecast.unit[field] = abs(value - forecast.origin[field])
-    seen, day = forecast.seen[field], readings_in_a_day(forecast, field)
-    precision, slow_rate = 1.0 / (deviation or 1.0), 1.0 / min(0.5 * seen, day)
-    gain_rate, forgetting = max(GAIN_RATE, 1.0 / seen), slow_rate / COMPARED_DAYS
+    seen, day = forecast.seen[field], forecast.day[field]
+    precision, slow_rate = 1.0 / (deviation or 1.0), forecast.slow_rate[field]
+    gain_rate, forgetting = rate_after(seen, GAIN_MEMORY), slow_rate * (1.0 / COMPARED_DAYS)
     if forecast.is_back or forecast.displaced[field] > day:
         _settle(forecast, field)
     has_jumped, is_foreseen = False, abs(reading - forecast.expected) < CLIP * deviation

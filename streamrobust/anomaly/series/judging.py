@@ -5,7 +5,7 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from .forecast import OPENING, PLAIN, Forecast, correct, open_with, predict, readings_in_a_day, unit_of
+from .forecast import OPENING, PLAIN, Forecast, correct, open_with, predict, unit_of
 from .history import History, learn_news, novelty, remember, start_history
 from .magnitude import Magnitudes, clipped_drift, drift, learn_move, magnitude, rescale, start_magnitudes
 from .noise import CLIP, clipped, damping, learn_quiet
@@ -96,10 +96,10 @@ def judge_signal(judge: Judge, field: int, time: float, shift: float, signal: fl
     judge.novelty = novelty(history, field, reading)
     if not learn:
         return
-    day, reach = readings_in_a_day(forecast, field), damped * abs(reading - forecast.slow_level[field, PLAIN])
+    day, reach = forecast.day[field], damped * abs(reading - forecast.slow_level[field, PLAIN])
     judge.bias[field] = bias if judge.is_typical and not forecast.is_back else 0.0
     learn_news(history, field, judge.novelty >= 1.0 and abs(bias) < 1.0)
-    learn_quiet(forecast.noise, field, forecast.half, QUIET_LAPS / min(forecast.seen[field], day))
+    learn_quiet(forecast.noise, field, forecast.half, QUIET_LAPS * min(forecast.slow_rate[field], 0.125))
     if signal != forecast.value[field]:
         learn_move(sizes, field, damped * error)
     if remember(history, field, reading, reach, clipped_drift(sizes, field), day):

@@ -11,7 +11,7 @@ from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array
 
 from .history import History, usual_drift, usual_reach
-from .noise import CLIP, LASTING, clipped, follow_scale
+from .noise import CLIP, LASTING, clipped, follow_scale, rate_after
 
 RATES = (1.0, 0.5, 0.15, 0.003)  # the last is the drift's
 WEIGHTS = (0.8, 0.8, 1.35, 2.0)  # what lasts counts for more
@@ -27,6 +27,7 @@ SECOND, THIRD, AMONG = 0.3, 0.2, 0.3  # by these powers; and the number of field
 class Magnitudes(State):
     means: Matrix = array("fields", len(RATES))
     scales: Matrix = array("fields", len(RATES), fill=math.inf)
+    gains: Matrix = array("fields", len(RATES))  # each window's weight over its scale
     noise: Floats = array("fields")  # the deviation of the damped errors of readings that move
     moves: Floats = array("fields")
 
@@ -36,16 +37,17 @@ def start_magnitudes(state: Magnitudes, field: int) -> None:
     state.noise[field] = state.moves[field] = 0.0
     for window in range(len(RATES)):
         state.means[field, window], state.scales[field, window] = 0.0, math.inf
+        state.gains[field, window] = 0.0
 
 
 @inline
 def _mean(state: Magnitudes, field: int, window: int, error: float, learn: bool) -> float:
-    """Return a window's mean with an error, in its scale. A spike leaves no more than one scale behind."""
+    """Return a window's weighted mean with an error. A spike leaves no more than one scale behind."""
     mean, scale = state.means[field, window], state.scales[field, window]
     mean = clipped(mean + RATES[window] * (error - mean), scale + CLIP * abs(error))
     if learn:
         state.means[field, window] = mean
-    return mean / scale
+    return mean * state.gains[field, window]
 
 
 @inline
@@ -53,14 +55,14 @@ def magnitude(state: Magnitudes, field: int, error: float, learn: bool) -> float
     """Return the magnitude, with the sign of the departure."""
     largest = 0.0
     for window in range(SLOW):
-        size = WEIGHTS[window] * _mean(state, field, window, error, learn)
+        size = _mean(state, field, window, error, learn)
         largest = size if abs(size) > abs(largest) else largest
     return largest
 
 
 @inline
 def drift(state: Magnitudes, field: int, departure: float, learn: bool) -> float:
-    return WEIGHTS[SLOW] * _mean(state, field, SLOW, departure, learn)
+    return _mean(state, field, SLOW, departure, learn)
 
 
 @inline
@@ -71,7 +73,9 @@ def clipped_drift(state: Magnitudes, field: int) -> float:
 @inline
 def learn_move(state: Magnitudes, field: int, error: float) -> None:
     state.moves[field] += 1.0
-    state.noise[field] = follow_scale(state.noise[field], error, 1.0 / min(state.moves[field] + 1.0, LASTING))
+    state.noise[field] = follow_scale(
+        state.noise[field], error, rate_after(state.moves[field] + 1.0, LASTING)
+    )
 
 
 @compiled
@@ -85,6 +89,7 @@ def rescale(state: Magnitudes, history: History, field: int) -> None:
         if window == SLOW:
             scale = max(scale, DRIFT_MARGIN * usual_drift(history, field))
         state.scales[field, window] = scale + min(reach, MOST_RANGE * scale) or 1.0
+        state.gains[field, window] = WEIGHTS[window] / state.scales[field, window]
 
 
 @inline

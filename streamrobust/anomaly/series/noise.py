@@ -47,6 +47,12 @@ def follow_scale(scale: float, error: float, rate: float) -> float:
 
 
 @inline
+def rate_after(count: float, memory: float) -> float:
+    """Return the weight of the latest of so many values, in a mean that forgets once it has a `memory`."""
+    return 1.0 / count if count < memory else 1.0 / memory
+
+
+@inline
 def half_hour(local_time: float) -> int:
     halves = np.floor(local_time / 1800.0)
     return int(halves - HALF_HOURS * np.floor(halves / HALF_HOURS))
@@ -66,7 +72,9 @@ def noise_now(noise: Noise, field: int, half: int) -> float:
 
 @inline
 def learn_noise(noise: Noise, field: int, half: int, error: float, moved: bool, seen: float) -> None:
-    noise.moving[field] += (moved - noise.moving[field]) / min(seen, max(LASTING, CLIP / noise.moving[field]))
+    moving = noise.moving[field]
+    if moving != moved:
+        noise.moving[field] += (moved - moving) / min(seen, max(LASTING, CLIP / moving))
     if not moved:
         return
     moves = noise.moves[field] = noise.moves[field] + 1.0
@@ -75,9 +83,9 @@ def learn_noise(noise: Noise, field: int, half: int, error: float, moved: bool, 
     if usual > 0.0:
         noise.factor[field] = follow_scale(noise.factor[field], error / usual, 1.0 / RECENT)
     noise.profile[field, half] = follow_scale(
-        usual, error, max(2.0 / (count + 1.0 + min(moves, PRIOR)), 1.0 / LASTING)
+        usual, error, rate_after(0.5 * (count + 1.0 + min(moves, PRIOR)), LASTING)
     )
-    noise.overall[field] = follow_scale(noise.overall[field], error, 1.0 / min(moves + 1.0, LASTING))
+    noise.overall[field] = follow_scale(noise.overall[field], error, rate_after(moves + 1.0, LASTING))
 
 
 @inline

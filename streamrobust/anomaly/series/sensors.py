@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.jit import Floats, inline
 from streamrobust.compiler.state import State, array
 
 LIFE = 4096.0  # readings that the counts remember
@@ -68,7 +68,7 @@ def stuck_score(sensors: Sensors, field: int, value: float, among: int) -> float
     return rarity * (1.0 + DOUBLING * np.floor(math.log(ratio) / math.log(2.0) + 1e-9))
 
 
-@compiled
+@inline
 def note_reading(sensors: Sensors, field: int, time: float, value: float) -> bool:
     """Learn a reading, and return whether the field has just become a counter or stopped being one."""
     late = is_late(sensors, field, time)
@@ -82,14 +82,15 @@ def note_reading(sensors: Sensors, field: int, time: float, value: float) -> boo
         sensors.repeats[field] += 1.0
         return False
     run, sensors.repeats[field] = sensors.repeats[field], 0.0
-    kept = LIFE / (LIFE + 1.0 + run)
+    kept = LIFE / (LIFE + 1.0 + run) if run else LIFE / (LIFE + 1.0)
     rises = sensors.rises[field] = sensors.rises[field] + (value > before)
     falls = sensors.falls[field] = sensors.falls[field] + (value < before)
     if rises + falls > LIFE:
         sensors.rises[field], sensors.falls[field] = kept * rises, kept * falls
-    sensors.repeating[field] += ((run > 0.0) - sensors.repeating[field]) / (1.0 + rises + falls)
-    sensors.second[field] = max(kept * sensors.second[field], min(run, sensors.longest[field]))
-    sensors.longest[field] = max(kept * sensors.longest[field], run)
+    if run or sensors.longest[field]:
+        sensors.repeating[field] += ((run > 0.0) - sensors.repeating[field]) / (1.0 + rises + falls)
+        sensors.second[field] = max(kept * sensors.second[field], min(run, sensors.longest[field]))
+        sensors.longest[field] = max(kept * sensors.longest[field], run)
     was = sensors.counter[field] > 0.0
     counter = rises >= RISES * falls if was else rises >= RISES + RISES_PER_FALL * falls
     sensors.counter[field] = 1.0 if counter else 0.0

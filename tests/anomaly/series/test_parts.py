@@ -115,6 +115,7 @@ def test_history_is_that_of_its_blocks():
 def test_a_magnitude_is_the_largest_weighted_mean():
     errors, state = np.random.default_rng(0).normal(size=100) + 2, one_field(magnitude.Magnitudes())
     state.scales[0] = scales = [30, 20, 10, 1]
+    state.gains[0] = np.divide(magnitude.WEIGHTS, scales)
     means = [
         lfilter([rate], [1, rate - 1], errors) / scale
         for rate, scale in zip(magnitude.RATES, scales, strict=True)
