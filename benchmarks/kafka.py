@@ -1,6 +1,6 @@
 """The monitor between two Kafka topics: events a second, delay from event to alert, and memory.
 
-Run `python -m benchmarks.kafka` on Linux. It starts a throwaway broker, and needs the `confluent` extra.
+Run `python -m benchmarks.kafka` on Linux. It starts a throwaway broker, and needs the `dev` extra.
 """
 
 import argparse
@@ -19,15 +19,16 @@ import msgspec
 import numpy as np
 
 from streamrobust_connectors import Progress
-from streamrobust_connectors.kafka import Broker, Topic, run
+from streamrobust_connectors.kafka import Broker, SchemaRegistry, Topic, run
 from streamrobust_connectors.kafka.client import POLL_MESSAGES
+from tests.connectors.kafka.registry import Registry
 
 CLIENTS = ("kafka-python", "confluent")
 KEYS, FIELDS, PARTITIONS = 100, 10, 4
 SPIKE_SHARE = 0.002
 DISTINCT = 500_000  # messages, which then repeat: each key has long forgotten the first by the last
 WARM_UP = 200_000  # messages that are left out of every figure: kernels load, and models leave their warm-up
-PLAIN_MESSAGES = 40_000
+PLAIN_MESSAGES, AVRO_DISTINCT = 40_000, 100_000
 LIVE_RATE, LIVE_SECONDS, LIVE_TICK = 5_000, 12, 0.002
 
 Message = tuple[int, bytes]
@@ -107,7 +108,7 @@ def plain_loop(url: str) -> float:
     return PLAIN_MESSAGES / 4 / (time.perf_counter() - started)
 
 
-def monitor(url: str, client: str, **options: Any) -> np.ndarray:
+def monitor(url: str, client: str, registry: str | None = None, **options: Any) -> np.ndarray:
     """Run what `streamrobust monitor --key device` runs. Return rows, seconds and megabytes at each poll."""
     from streamrobust.monitor import Monitor
 
@@ -122,6 +123,7 @@ def monitor(url: str, client: str, **options: Any) -> np.ndarray:
         Topic(url, client=client),
         f"{url}.{client}",
         on_progress=note,
+        decoder=SchemaRegistry(registry) if registry else None,
         **options,
     )  # type: ignore[arg-type]
     return np.array(trace)
@@ -173,16 +175,32 @@ def alone(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         return pool.submit(function, *args, **options).result()
 
 
+def avro_rate(broker: Broker, client: str, messages: list[Message]) -> float:
+    """Monitor the same events as Avro, with a stand-in for the registry, and return the events a second."""
+    with Registry() as registry:
+        encode = registry.avro(device="string", **{f"sensor{j}": "double" for j in range(FIELDS)})
+        framed = [(partition, encode(decode_json(value))) for partition, value in messages[:AVRO_DISTINCT]]
+        fill(broker, topic := f"avro-{client}", framed, DISTINCT)
+        trace = alone(monitor, broker.url(topic), client, registry.url, until_end=True)
+    return steady_rate(trace, DISTINCT)
+
+
+def steady_rate(trace: np.ndarray, count: int) -> float:
+    first, last = trace[np.searchsorted(trace[:, 0], [WARM_UP, count]), :2]
+    rows, seconds = last - first
+    return rows / seconds
+
+
 def measure(broker: Broker, client: str, messages: list[Message], count: int, plain: float) -> dict[str, str]:
     url, some = broker.url("sensors"), min(count // 2, 500_000 if client == "kafka-python" else 2_000_000)
     bare, fastest = (alone(bare_loop, url, client, decode, some) for decode in (json.loads, decode_json))
-    rows, seconds, megabytes = alone(monitor, url, client, until_end=True).T
-    first, last = np.searchsorted(rows, [WARM_UP, count])
-    rate = (rows[last] - rows[first]) / (seconds[last] - seconds[first])
+    trace = alone(monitor, url, client, until_end=True)
+    rate, (rows, _, megabytes) = steady_rate(trace, count), trace.T
     fifths = [f"{megabytes[: np.searchsorted(rows, count * n / 5) + 1].max():.0f}" for n in range(1, 6)]
     waits = delays(broker, client, messages) * 1000
     return {
         "Monitor, events a second": f"{rate:,.0f}",
+        "The same in Avro": f"{avro_rate(broker, client, messages):,.0f}",
         "Bare loop with `json.loads` (the monitor's share of it)": f"{bare:,.0f} ({rate / bare:.0%})",
         "Bare loop with msgspec (the monitor's share of it)": f"{fastest:,.0f} ({rate / fastest:.0%})",
         f"Times kafka-python with HalfSpaceTrees ({plain:,.0f} a second)": f"{rate / plain:.1f}",

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import vowpalwabbit
-from river import anomaly, linear_model, preprocessing
+from river import anomaly, forest, linear_model, preprocessing
 from sklearn.metrics import roc_auc_score
 
 from streamrobust import datasets, dumps
 from streamrobust.anomaly import RobustDetector
+from streamrobust.ensemble import BoostedClassifier, BoostedRegressor
 from streamrobust.linear_model import RobustClassifier, RobustRegressor
 
 Events = list[tuple[dict[str, float], Any]]
@@ -127,6 +128,30 @@ def events() -> Rows:
             yield [f"`{ours.__name__}`", str(fields), *figures, f"{len(dumps(model)) / 1024:,.0f}"]
 
 
+def trees() -> Rows:
+    """Microseconds to predict and learn one dict. river's forest is timed on 2,000 rows of 10 fields."""
+    yield ["Estimator", "Fields", "Rows", "µs an event", "Times the forest", "Worst, µs", "Saved, KiB"]
+    for ours, theirs, generate in (
+        (BoostedRegressor, forest.ARFRegressor, datasets.Regression),
+        (BoostedClassifier, forest.ARFClassifier, datasets.Classification),
+    ):
+        started = time.process_time()
+        follow(theirs(seed=0), "predict_one", list(generate(2000, seed=0)))
+        peer = (time.process_time() - started) / 2000
+        for fields, count in ((10, 10_000), (10, 100_000), (100, 10_000)):
+            rows, model = list(generate(count, n_features=fields, seed=0)), ours(seed=0)
+            own = seconds(_afresh, ours, "predict_one", rows) / count
+            worst = np.min([_waits(m, "predict_one", rows) for m in (model, ours(seed=0))], 0).max()
+            figures = f"{own * 1e6:.0f}", f"{peer / own:.0f}" * (fields == 10), f"{worst:,.0f}"
+            yield [
+                f"`{ours.__name__}`",
+                str(fields),
+                f"{count:,}",
+                *figures,
+                f"{len(dumps(model)) / 1024:,.0f}",
+            ]
+
+
 def _afresh(make: Callable[[], Any], ask: str, rows: Events) -> None:
     follow(make(), ask, rows)
 
@@ -168,7 +193,7 @@ def _feed(make: Callable[[], Any], method: str, parts: list[tuple[Any, Any]]) ->
 
 
 if __name__ == "__main__":
-    for part in (accuracy, events, batches):
+    for part in (accuracy, events, trees, batches):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             header, *body = part()
             print(f"\n{part.__doc__}\n")

@@ -28,7 +28,8 @@ class Case(NamedTuple):
     fields: int = 10
     keys: int = 1
     threads: int = 1
-    timed: bool = False
+    timed: bool = False  # and then it writes incidents
+    every: str | None = None  # and then it reads a request log
 
 
 CASES = {
@@ -36,10 +37,13 @@ CASES = {
     "rows x10": Case(rows=10_000_000),
     "fields x10": Case(rows=400_000, fields=100),
     "with a time": Case(timed=True),
+    "with a time, rows x10": Case(rows=10_000_000, timed=True),
+    "with a time, fields x10": Case(rows=200_000, fields=100, timed=True),
+    "--every 1m, 100 keys": Case(keys=100, timed=True, every="1m"),
+    "--every 1m, rows x10": Case(rows=10_000_000, keys=100, timed=True, every="1m"),
     "1,000 keys": Case(rows=4_000_000, keys=1_000),
     "1,000 keys, 2 threads": Case(rows=4_000_000, keys=1_000, threads=2),
-    "10,000 keys": Case(rows=12_000_000, keys=10_000),
-    "10,000 keys, with a time": Case(rows=12_000_000, keys=10_000, timed=True),
+    "10,000 keys, with a time": Case(rows=8_000_000, keys=10_000, timed=True),
 }
 
 
@@ -49,17 +53,21 @@ def readings(rng: np.random.Generator, rows: int, fields: int) -> dict[str, np.n
     return {f"x{j}": (j + 1) * (common + rng.normal(size=rows)) + 100 * j for j in range(fields)}
 
 
+def requests(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+    """Return a log's latencies, sizes and outcomes."""
+    status = np.array(["ok", "redirect", "error"])[rng.choice(3, rows, p=[0.9, 0.08, 0.02])]
+    return {"latency": rng.lognormal(3, 1, rows), "bytes": rng.lognormal(8, 1, rows), "status": status}
+
+
 def write(path: Path, case: Case) -> None:
     rng = np.random.default_rng(0)
 
     def block(start: int) -> pa.Table:
         key = {"device": rng.integers(case.keys, size=BLOCK_ROWS)} if case.keys > 1 else {}
-        at = (
-            {"at": 1_700_000_000 + 60 * np.arange(start, start + BLOCK_ROWS) / case.keys}
-            if case.timed
-            else {}
-        )
-        return pa.table(key | at | readings(rng, BLOCK_ROWS, case.fields))
+        seconds = np.arange(start, start + BLOCK_ROWS) * (1 if case.every else 60) / case.keys
+        at = {"at": 1_700_000_000 + seconds} if case.timed else {}
+        fields = requests(rng, BLOCK_ROWS) if case.every else readings(rng, BLOCK_ROWS, case.fields)
+        return pa.table(key | at | fields)
 
     with pyarrow.parquet.ParquetWriter(path, block(0).schema) as writer:
         for start in range(0, case.rows, BLOCK_ROWS):
@@ -73,7 +81,11 @@ def measure(path: Path, case: Case) -> tuple[float, float, float]:
 
     marks = []
     monitor = Monitor(
-        key="device" if case.keys > 1 else None, time="at" if case.timed else None, threads=case.threads
+        key="device" if case.keys > 1 else None,
+        time="at" if case.timed else None,
+        threads=case.threads,
+        emit="incidents" if case.timed else "alerts",
+        every=case.every,
     )
     run(
         monitor,
@@ -110,9 +122,10 @@ def main() -> None:
     print("| Case | Rows | Rows a second | For each CPU second | Times HalfSpaceTrees | Peak memory, MB |")
     print("|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        path, warm_up = Path(folder, "readings.parquet"), Case(rows=3 * BLOCK_ROWS, fields=2, timed=True)
-        alone(write, path, warm_up)
-        alone(measure, path, warm_up)  # so that no case compiles
+        path = Path(folder, "readings.parquet")
+        for every in (None, "1m"):  # so that no case compiles
+            alone(write, path, warm_up := Case(rows=3 * BLOCK_ROWS, fields=2, timed=True, every=every))
+            alone(measure, path, warm_up)
         for name in sys.argv[1:] or CASES:
             alone(write, path, case := CASES[name])
             speed, own, peak = alone(measure, path, case)

@@ -1,11 +1,8 @@
 """`streamrobust demo`."""
 
-import math
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 import streamrobust_connectors
 from streamrobust_connectors.ports import Sink
@@ -14,24 +11,26 @@ from .options import option
 from .page import DEMO_PORT, serve_demo
 from .terminal import Display
 
-LABEL = "anomaly"
-SHOWN = 12  # alerts
-RATES = (0.001, 0.01, 0.07)  # the default, and up to the share of anomalies in this data
+# river's description names these four. Their first and last rows, an hour apart, are read off its plot.
+FAULTS = {
+    "First loss of flow": (93, 110),
+    "Second loss of flow": (211, 224),
+    "Pumping into the main": (329, 329),
+    "Third loss of flow": (872, 887),
+}
 
 
-class _FirstAlerts:
-    """A sink that keeps every score, and passes on the first few alerts."""
+class _Kept:
+    """A sink that keeps every record, and passes on those of closed incidents."""
 
     def __init__(self, shown: Sink) -> None:
-        self.batches: list[pa.RecordBatch] = []
+        self.records: list[dict[str, Any]] = []
         self._shown = shown
-        self._room = SHOWN
 
     def write(self, rows: pa.RecordBatch) -> None:
-        self.batches.append(rows)
-        alerts = rows.filter(rows["alert"])[: self._room]
-        self._room -= len(alerts)
-        self._shown.write(alerts)
+        self.records += rows.to_pylist()
+        closed = rows.filter(rows["status"].to_numpy(zero_copy_only=False) == "closed")
+        self._shown.write(closed.select(["start", "end", "severity", "kind", "fields"]))
 
     def mark(self) -> None:
         return None
@@ -46,37 +45,34 @@ def demo(
     ] = False,
     port: Annotated[int, option("N", "The port of that page.", min=0, max=65535)] = DEMO_PORT,
 ) -> None:
-    """Monitor the space shuttle telemetry that ships with river, and check the alerts against its labels."""
+    """Monitor a water pipeline's telemetry, which ships with river, and compare with its known faults."""
     if serve:
         serve_demo(port)
         return
-    from river.datasets import Shuttle
+    from river.datasets import WaterFlow
 
     from streamrobust.monitor import Monitor
 
-    path, monitor = Shuttle().path, Monitor(ignore=[LABEL], emit="all")
+    path = WaterFlow().path
     with Display() as display:
-        display.say("Nine sensors of a NASA space shuttle, a row at a time, with no training and no labels.")
-        display.say(f"streamrobust monitor {path} --ignore {LABEL}", style="dim")
-        display.say(
-            f"The first {SHOWN} alerts. One normal row in a thousand scores 3, and one in a million 6."
-        )
-        sink = _FirstAlerts(display.sink())
-        progress = streamrobust_connectors.run(monitor, path, sink, on_progress=display.progress)
-    scored = pa.Table.from_batches(sink.batches)
-    labels = pyarrow.csv.read_csv(path)[LABEL].to_numpy()[scored["row"].to_numpy()] == 1
-    comparison = _compare(scored["score"].to_numpy(), labels)
-    display.summary([f"Rows: {progress.rows:,}", *monitor.summary(), *comparison])
+        display.say("Two months of a water pipeline's hourly flow, with no training and no labels.")
+        display.say(f"streamrobust monitor {path} --time Time --emit incidents", style="dim")
+        sink, monitor = _Kept(display.sink()), Monitor(time="Time", emit="incidents")
+        streamrobust_connectors.run(monitor, path, sink, on_progress=display.progress)
+    display.say("The faults that the data's description names, which the monitor never saw:")
+    display.summary(_compare(sink.records))
 
 
-def _compare(scores: np.ndarray, labels: np.ndarray) -> list[str]:
-    """Say what the default rate caught, and what higher ones would have."""
-    anomalies = int(labels.sum())
-    lines = [f"Labels: {anomalies:,} rows ({labels.mean():.1%}) are anomalies, by labels that it never saw"]
-    for rate in RATES:
-        found = labels[scores >= -math.log10(rate)]
-        lines.append(
-            f"With --rate {rate}: {len(found):,} alerts, of which {found.mean():.1%} are anomalies; "
-            f"that is {found.sum() / anomalies:.1%} of them"
-        )
-    return lines
+def _compare(records: list[dict[str, Any]]) -> list[str]:
+    """Say how each known fault was reported, and count the pages that fall in none."""
+    from streamrobust.monitor.backtest import AFTER, first_critical
+
+    pages, lines = first_critical(records, set()), []
+    for name, (first, last) in FAULTS.items():
+        within = range(first, last + AFTER + 1)
+        if own := [page for page in pages if page["row"] in within]:
+            lines.append(f"{name}: critical in its hour {own[0]['row'] - first + 1} of {last - first + 1}")
+        else:
+            lines.append(f"{name}: {'a warning' if any(it['row'] in within for it in records) else 'missed'}")
+        pages = [page for page in pages if page not in own]
+    return [*lines, f"Pages outside those: {len(pages)}"]

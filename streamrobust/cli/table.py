@@ -18,13 +18,14 @@ NARROWEST = {
     "score": 6,
     "kind": 16,
     "status": 7,
+    "severity": 8,
     "start": 7,
     "end": 7,
     "prediction": 10,
 }
 HIDDEN = ("alert", "labels", "start_row", "end_row")  # the colour and the other columns say as much
 STRONG_SCORE = 6  # one in a million
-STATUS_STYLES = {"open": "bold red", "ongoing": "yellow", "closed": "green"}
+WORD_STYLES = {"open": "bold", "closed": "green", "critical": "bold red", "warning": "yellow"}
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -109,7 +110,8 @@ def _cell(name: str, row: dict[str, Any]) -> Text:
     if isinstance(value, datetime):
         return Text(value.replace(tzinfo=None).isoformat(" ", "seconds"))
     text = Text(printable(number(value, 6) if isinstance(value, float) else str(value)))
-    text.style = {"row": "dim", "key": "cyan", "status": STATUS_STYLES.get(text.plain, "")}.get(name, "")
+    word = WORD_STYLES.get(text.plain, "")
+    text.style = {"row": "dim", "key": "cyan", "status": word, "severity": word}.get(name, "")
     text.truncate(WIDEST_CELL, overflow="ellipsis")
     return text
 

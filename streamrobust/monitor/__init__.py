@@ -15,6 +15,10 @@ __all__ = ["KeyedModel", "Learner", "Monitor", "MonitorModel", "Predictor", "Sco
 _MODULES = {"KeyedModel": "keyed_model", "MonitorModel": "monitor_model"}
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     """Import on first use: the learners' metrics would add a second to the start of a monitor."""
     if name not in __all__:

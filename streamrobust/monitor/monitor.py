@@ -190,7 +190,8 @@ class Monitor(Pipeline):
     def _compile_ahead(self) -> None:
         """On a first run, compile the two detectors side by side."""
         if self._settings["time"]:
-            compile_ahead([[scoring.step_many], [robust._run, *[advance] * self._tracking.active]])
+            tracking: list[Any] = [advance] if self._tracking.active else []
+            compile_ahead([[scoring.step_many], [robust._run, *tracking]])
 
     def follow_incidents(self) -> None:
         """Follow incidents whatever `emit` is. Call it before `restore` and the first batch."""

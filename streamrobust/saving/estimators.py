@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from streamrobust.compiler.state import State
 
@@ -68,7 +68,7 @@ class Saved:
     def __setattr__(self, name: str, value: Any) -> None:
         """Refuse to change a parameter that has been built into the state, where that would do nothing."""
         if (
-            name in _fixed(self.__class__)
+            name in _fixed(cast(type, type(self)))
             and vars(self).get(name, value) is not value
             and vars(self)[name] != value
         ):

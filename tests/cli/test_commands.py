@@ -140,12 +140,11 @@ def test_any_saved_estimator_can_be_inspected(command):
     assert "not a regressor or a classifier" in command("predict pumps.csv --model detector").err
 
 
-def test_the_demo_finds_the_labelled_anomalies(command):
+def test_the_demo_pages_for_the_documented_faults(command):
     done = command("demo")
-    assert len(done.lines) == 12
     assert all(line["fields"] for line in done.lines)
-    precision, recall = re.search(r"--rate 0.07: .* of which (\S+)% .* that is (\S+)%", done.err).groups()
-    assert min(float(precision), float(recall)) > 70
+    assert done.err.count("critical in its hour") >= 3
+    assert "Pages outside those: 0" in done.err
 
 
 def test_a_terminal_gets_a_table_in_which_data_is_only_text(monkeypatch):

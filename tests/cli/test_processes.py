@@ -63,9 +63,10 @@ def test_a_closed_pipe_ends_the_run_quietly(command):
         assert (child.wait(PATIENCE), child.stderr.read()) == (141, "")
 
 
-def test_killed_at_any_moment_the_output_is_that_of_an_unbroken_run(command):
-    write_csv(Path("long.csv"), pumps(30_000))
-    line, out = "monitor long.csv --key pump --emit all --out", Path("out.csv")
+@pytest.mark.parametrize("flags", ["", "--time at --every 1m"])
+def test_killed_at_any_moment_the_output_is_that_of_an_unbroken_run(command, flags):
+    write_csv(Path("long.csv"), pumps(30_000) | {"at": [1_700_000_000 + 2 * row for row in range(30_000)]})
+    line, out = f"monitor long.csv --key pump {flags} --emit all --out", Path("out.csv")
     command(f"{line} whole.csv")
     line += " out.csv --state state --checkpoint-every 500"
     whole = Path("whole.csv").read_bytes()

@@ -73,6 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.taken.append(self)
         self.send_response(status)
         self.send_header("Content-Length", len(body := json.dumps(answer).encode()))
+        self.send_header("Content-Type", "application/json")
         self.send_header("Location", "/elsewhere")
         self.end_headers()
         self.wfile.write(body)

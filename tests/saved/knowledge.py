@@ -5,15 +5,15 @@ import numpy as np
 from tests.conformance import cases
 from tests.conformance.cases import flatten
 
-# Where a method has changed since the files were recorded, so that its answers on loading are only close:
+# Where a method has changed since a folder was recorded, so that its answers on loading are only close:
 # by how much they may differ on average, as a share of the recorded answers' mean size.
-CHANGED: dict[str, float] = {"SeriesDetector": 1.0}
+CHANGED: dict[tuple[str, str], float] = {("1", "SeriesDetector"): 1.0}
 
 
-def assert_recorded_answers(case, model, events, recorded):
+def assert_recorded_answers(case, model, events, recorded, folder):
     found = flatten([case.ask(model, x, y) for x, y in events[: len(recorded)]])
-    if case.name in CHANGED:
-        assert np.abs(found - recorded).mean() <= CHANGED[case.name] * np.abs(recorded).mean()
+    if allowed := CHANGED.get((folder, case.name)):
+        assert np.abs(found - recorded).mean() <= allowed * np.abs(recorded).mean()
     else:
         np.testing.assert_allclose(found, recorded, rtol=1e-9, atol=1e-12)
 

@@ -19,6 +19,8 @@ RUNS = {
     "incidents": "monitor source.jsonl --key pump --fields load,heat --emit incidents",
     "regression": "learn source.jsonl --target wear --id id --ignore at,worn --save wear.model",
     "classification": "learn source.jsonl --target worn --ignore at,id,wear --save worn.model",
+    "boosted": "learn source.jsonl --target wear --id id --ignore at,worn --learner boosted",
+    "intervals": "monitor source.jsonl --time at --every 20m --fields heat --emit all --save fleet.model",
     "wear": "predict source.jsonl --model wear.model",
     "worn": "predict source.jsonl --model worn.model",
 }
@@ -49,7 +51,7 @@ def record(folder):
         command(commands[name])
         (folder / name / "lock").unlink(missing_ok=True)
         (folder / "source.jsonl").write_text("".join(lines))
-        command(f"{line} --out {name}.jsonl")
+        command(f"{line} --out {name}.whole.jsonl")
     (folder / "commands.json").write_text(json.dumps(commands, indent=2) + "\n")
 
 

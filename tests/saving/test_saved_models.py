@@ -24,13 +24,13 @@ def recorded(path):
 
 
 def test_this_release_has_its_files():
-    assert (MODELS / {"0.1.0": "1"}.get(__version__, __version__) / "on_loading.json").exists()
+    assert (MODELS / __version__ / "on_loading.json").exists()
 
 
 @each_file
 def test_a_saved_model_gives_its_recorded_answers_on_loading(path):
     case, events, on_loading, _ = recorded(path)
-    assert_recorded_answers(case, load(path), events, on_loading)
+    assert_recorded_answers(case, load(path), events, on_loading, path.parent.name)
 
 
 @each_file
@@ -50,6 +50,6 @@ def test_a_model_that_keeps_its_answers_but_not_its_evidence_is_caught():
     case, events, on_loading, afterwards = recorded(path := MODELS / "1" / "MedianOfMeans.model")
     model = case.make()
     model.update(load(path).get())
-    assert_recorded_answers(case, model, events, on_loading)
+    assert_recorded_answers(case, model, events, on_loading, "1")
     with pytest.raises(AssertionError):
         assert_as_accurate(case, model, events, afterwards)

@@ -17,7 +17,7 @@ MAX_PAUSE_SECONDS = 10.0  # between attempts, when the same failure keeps coming
 FRAMING_BYTES = 256  # what Kafka adds to a message before it checks the size
 DEFAULT_MESSAGE_BYTES = 1 << 20  # Kafka's own max.message.bytes
 REPLICAS = 3  # as Kafka keeps of offsets and transactions
-TOPIC_CHECK_SECONDS = 0.5  # too short to delete a topic, make it anew and fill it up to the old offsets
+TOPIC_CHECK_SECONDS = 0.1  # too short to delete a topic, make it anew and fill it up to the old offsets
 
 
 class Destination(NamedTuple):

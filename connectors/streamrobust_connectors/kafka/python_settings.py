@@ -35,7 +35,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 def arguments(settings: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Return the arguments, and the names of the settings that kafka-python has no use for."""
-    unused, found = dict(settings), {}
+    unused, found = dict(settings), dict[str, Any]()
     if settings.get("security.protocol", "").endswith("SSL"):
         found["ssl_context"] = _tls_context(unused)
     if settings.get("sasl.mechanism") == "OAUTHBEARER":

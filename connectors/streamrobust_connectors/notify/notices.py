@@ -37,7 +37,7 @@ def notice_of(record: Record, source: str, run: str, url: str | None) -> Notice:
     """Describe an incident's record. Its `id` is the same wherever `source` and `run` are."""
     identity = msgspec.json.encode([source, run, record["id"]])
     closed, timed = record["status"] == "closed", record["start"] != record["start_row"]
-    reasons = "; ".join(map(_reason, record["fields"]))
+    reasons = "; ".join(map(_absence if record["kind"] == "missing" else _reason, record["fields"]))
     return Notice(
         id=hashlib.sha256(identity).hexdigest()[:16],
         status="resolved" if closed else "firing",
@@ -60,9 +60,16 @@ def _time(microseconds: int) -> datetime | None:
         return None
 
 
+def _absence(item: Record) -> str:
+    """A gap or a silent key names the time's column, which has no entry for a value."""
+    return f"{item['field']} has no value" if "value" in item else "no rows"
+
+
 def _reason(item: Record) -> str:
     """Write "heat is 95, expected 60", with enough digits to tell the two apart."""
     name, value, expected = item["field"], item.get("value"), item.get("expected")
+    if category := item.get("category"):
+        return f"{name} is {category}, which is rare"
     if value is None:
         return str(name)
     if expected is None:

@@ -99,9 +99,14 @@ def test_a_state_topic_in_which_compaction_left_an_empty_control_batch(bench):
     eager = {"segment_ms": 1, "delete_retention_ms": 0, "min_cleanable_dirty_ratio": 0}
     bench.create(state, 1, cleanup_policy="compact", **eager)
     bench.create(partitions=1)
-    for first in (0, 10):  # the second run overwrites all that the first one saved
-        bench.send(events(first, first + 10))
-        bench.run()
+    bench.send(events(0, 20))
+    bench.run()
+    earlier, successor = (bench.producer(transactional_id=f"{bench.group}.earlier") for _ in range(2))
+    earlier.init_transactions()
+    earlier.begin_transaction()
+    earlier.produce(state, None, b"part/none")
+    earlier.flush()
+    successor.init_transactions()  # which aborts that, with a marker of a new epoch
     producer = bench.producer()
 
     def trips_the_plain_library():

@@ -1,12 +1,14 @@
 """Input that is deleted under a group: by retention, or with its whole topic."""
 
 import logging
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from streamrobust_connectors import StreamError
 from streamrobust_connectors.kafka import partition, run, worker
+from streamrobust_connectors.kafka.connection import TOPIC_CHECK_SECONDS
 
 from .support import Digest, digests, events
 
@@ -115,6 +117,7 @@ def test_a_topic_made_anew_during_a_run(bench):
     def swap(progress):
         if progress.rows == 20 and bench.total_committed() == 20 and not swapped:
             bench.make_anew()
+            time.sleep(TOPIC_CHECK_SECONDS)
             bench.send(events(0, 50))
             swapped.append(True)
 

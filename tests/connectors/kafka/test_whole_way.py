@@ -1,0 +1,113 @@
+"""From raw messages on a real broker to intervals, incidents and a real Alertmanager, through kills."""
+
+import json
+import random
+import re
+import signal
+from contextlib import ExitStack
+
+import pyarrow as pa
+import pytest
+
+import streamrobust
+from streamrobust.monitor import Monitor
+from streamrobust_connectors import transform
+from streamrobust_connectors.formats.messages import decode_messages
+
+from ..servers import Alertmanager, wait_until
+from .commands import Command
+from .support import Bench
+
+START = 1_772_352_000
+
+
+@pytest.fixture
+def bench(broker):
+    with Bench(broker, "confluent") as bench:
+        bench.create(partitions=2)
+        yield bench
+
+
+def worker(bench, *flags):
+    topics = (bench.broker.url(bench.source), "--out", bench.broker.url(bench.out), "--group", bench.group)
+    return Command("monitor", *topics, "--kafka-client", bench.client, "--time", "at", *flags)
+
+
+def readings(minutes, devices, fault=0.0, step=60):
+    rng = random.Random(minutes.start)
+    return [
+        {"site": "north", "device": device, "at": START + second, "heat": rng.gauss(60 + fault, 1)}
+        for second in range(60 * minutes.start, 60 * minutes.stop, step)
+        for device in devices
+    ]
+
+
+def catch_up(bench, command):
+    total = len(bench.messages())
+    command.until(lambda: bench.total_committed() == total)
+
+
+def owned(command):
+    said = re.findall(r"partitions of this worker.*: (.*)", command.said)
+    return set(map(int, re.findall(r"\d+", said[-1]))) if said else set()
+
+
+def test_a_fault_in_avro_pages_once_and_resolves_though_its_worker_is_killed(bench, registry, tmp_path):
+    avro = registry.avro(site="string", device="string", at="long", heat="double")
+
+    def send(minutes, fault=0.0):
+        bench.send(map(avro, readings(minutes, "a", fault)), partition=0)
+        bench.send(map(avro, readings(minutes, "b")), partition=1)
+
+    with Alertmanager(tmp_path) as alertmanager, ExitStack() as stack:
+        alertmanager.start()
+        send(range(600))
+        flags = ("--key", "site,device", "--emit", "incidents", "--schema-registry", registry.url)
+        workers = [stack.enter_context(worker(bench, *flags, "--notify", alertmanager.url)) for _ in range(2)]
+        workers[0].until(lambda: [len(owned(command)) for command in workers] == [1, 1])
+        owner, other = sorted(workers, key=lambda command: min(owned(command)))
+        catch_up(bench, owner)
+        send(range(600, 610), fault=40)
+        owner.until(lambda: alertmanager.pages(severity="critical"))
+        owner.kill()
+        send(range(610, 620), fault=40)
+        catch_up(bench, other)
+        send(range(620, 700))
+        wait_until(lambda: alertmanager.pages(severity="critical")[-1]["status"] == "resolved")
+        pages = alertmanager.pages(severity="critical")
+    assert [page["status"] for page in pages] == ["firing", "resolved"]
+    assert {"site": "north", "device": "a"}.items() <= pages[0]["labels"].items()
+    assert re.search(r"heat is (9\d|10\d)", pages[0]["annotations"]["summary"])
+    closed = [line for line in bench.lines() if (line["status"], line["severity"]) == ("closed", "critical")]
+    assert [(line["partition"], line["start_row"], line["end_row"]) for line in closed] == [(0, 600, 619)]
+
+
+def test_open_intervals_survive_kills(bench):
+    flags = ("--key", "device", "--every", "1m", "--emit", "all", "--checkpoint-every", 500)
+    for turn in range(3):
+        bench.send(readings(range(50 * turn, 50 * turn + 50), "ab", step=7), partition=0)
+        with worker(bench, *flags) as command:
+            catch_up(bench, command)
+    monitor, messages = Monitor(key="device", time="at", every="1m", emit="all"), bench.messages()
+    batches = decode_messages([it.value() for it in messages], [it.offset() for it in messages])
+    expected = [row for batch in batches for row in monitor.process(batch).output.to_pylist()]
+    assert len(expected) > 290
+    assert sorted((it["offset"], it["key"], it["score"]) for it in bench.lines()) == sorted(
+        (it["row"], it["key"], it["score"]) for it in expected
+    )
+
+
+def test_a_saved_model_needs_no_warm_up_and_a_silent_key_is_critical(bench, tmp_path):
+    trained = Monitor(key="device", time="at", emit="incidents")
+    list(transform(trained, pa.Table.from_pylist(readings(range(600), "abc"))))
+    streamrobust.save(trained.model(), tmp_path / "fleet.model")
+    bench.send(readings(range(600, 603), "a", fault=40), partition=0)
+    bench.send(readings(range(600, 700), "bc") + readings(range(700, 760), "b"), partition=1)
+    flags = ("--key", "device", "--emit", "incidents", "--model", tmp_path / "fleet.model")
+    with worker(bench, *flags) as command:
+        catch_up(bench, command)
+        command.signal(signal.SIGTERM)
+        assert command.wait() == 130
+    lines = [json.loads(message.value()) for message in bench.messages(bench.out)]
+    critical = {(line["key"], line["kind"]) for line in lines if line["severity"] == "critical"}
+    assert critical == {("a", "outlier"), ("c", "missing")}
