@@ -27,6 +27,7 @@ def test_one_spike_ruins_only_the_plain_pipeline(run, capsys):
 
 
 @pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"one_spike.py"}))
+@pytest.mark.slow
 def test_every_other_example_runs_and_reports(name, run, capsys):
     run(name)
     assert capsys.readouterr().out.strip()

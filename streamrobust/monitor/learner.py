@@ -34,48 +34,46 @@ SETS_DESCRIBED = 4  # of coefficients: each key has one, or one for each class
 class Learner(Pipeline):
     """Predicts each row from the earlier rows of its key, and then learns it if it has a target.
 
-        This is the processor behind `streamrobust learn`, and its parameters are that command's flags.
-        For the linear learner, columns of text become flags, one for each value that comes twice.
+    This is the processor behind `streamrobust learn`, and its parameters are that command's flags.
+    For the linear learner, columns of text become flags, one for each value that comes twice.
 
-        Parameters
-        ----------
-        target
-            The column to predict.
-        task
-            "regression" or "classification". By default the first targets show which, and the output is held
-            back until they have: for up to 100 targets, or while they are all alike.
-        id
-            The column by which a label that comes later, as a row of its own, finds its event.
-        max_waiting
-            The most events that wait for a label. Beyond it, the oldest is dropped.
-        learner
-            "linear" or "boosted" trees.
-        estimate, horizon
-            As for the regressors. Either makes the task a regression.
-        time
-            A column of times, which gives fields for the hour, the day of the week and the season.
-        coverage
-            Write the `lower` and `upper` bound of an interval that holds this share of the targets.
-        weights
-            Write the `weight` that each row was learned with.
-        key, fields, ignore, missing, time_format, time_zone, max_keys, threads
-            As for `Monitor`.
+    Parameters
+    ----------
+    target
+        The column to predict.
+    task
+        "regression" or "classification". By default the first targets show which, and the output is held
+        back until they have: for up to 100 targets, or while they are all alike.
+    id
+        The column by which a label that comes later, as a row of its own, finds its event.
+    max_waiting
+        The most events that wait for a label. Beyond it, the oldest is dropped.
+    learner
+        "linear" or "boosted" trees.
+    estimate, horizon
+        As for the regressors. Either makes the task a regression.
+    time
+        A column of times, which gives fields for the hour, the day of the week and the season.
+    coverage
+        Write the `lower` and `upper` bound of an interval that holds this share of the targets.
+    weights
+        Write the `weight` that each row was learned with.
+    key, fields, ignore, missing, time_format, time_zone, max_keys, threads
+        As for `Monitor`.
 
-        Examples
-        --------
-        >>> import pyarrow as pa
-        >>> from streamrobust.monitor import Learner
-        >>> from streamrobust.linear_model.robust_regressor import LONGEST_HORIZON
-    from streamrobust_connectors import transform
-
-        >>> fares = [-9999 if km % 10 == 0 else 3 + 2 * km for km in range(100)]
-        >>> table = pa.table({"km": [*range(100), 250], "fare": [*fares, None]})
-        >>> learner = Learner(target="fare")
-        >>> output = pa.Table.from_batches(transform(learner, table))
-        >>> round(output["prediction"][-1].as_py())
-        503
-        >>> round(learner.model().models[""].weights["km"], 2)
-        2.0
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> from streamrobust.monitor import Learner
+    >>> from streamrobust_connectors import transform
+    >>> fares = [-9999 if km % 10 == 0 else 3 + 2 * km for km in range(100)]
+    >>> table = pa.table({"km": [*range(100), 250], "fare": [*fares, None]})
+    >>> learner = Learner(target="fare")
+    >>> output = pa.Table.from_batches(transform(learner, table))
+    >>> round(output["prediction"][-1].as_py())
+    503
+    >>> round(learner.model().models[""].weights["km"], 2)
+    2.0
     """
 
     def __init__(

@@ -38,6 +38,7 @@ def name_of(estimator):
 
 
 @pytest.mark.parametrize("estimator", LEARNERS + OTHERS, ids=name_of)
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator):
     takes_numbers = {"check_fit1d": "a mean takes a sample of numbers"}
     expected = None if hasattr(estimator, "predict") else takes_numbers

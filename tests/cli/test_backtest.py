@@ -1,3 +1,6 @@
+import base64
+import gzip
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -51,7 +54,9 @@ def test_without_labels_it_prints_the_pages_of_the_monitor(command, history):
 
 def test_the_report_has_the_faults_and_the_table(command, history):
     assert command(f"{FLAGS} --labels faults.csv --report test.html").status == 0
-    assert all(text in Path("test.html").read_text() for text in ("known fault", "False pages"))
+    blocks = re.findall(r'id="packed-(?:overview|key-\d+)">(.*?)<', Path("test.html").read_text())
+    shown = b"".join(gzip.decompress(base64.b64decode(block)) for block in blocks)
+    assert (b"known fault" in shown, b"False pages" in shown) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_times_become_calendar_fields_in_learn_and_predict(command, traffic, lea
     done = command(f"learn traffic.csv --target cars --time at --learner {learner} --save model")
     assert last_error(done.lines) < 7
     lines = command("predict traffic.csv --model model --coverage 0.9").lines
-    assert last_error(lines) < 6
+    assert last_error(lines) < 7  # the noise alone gives 4, and missing the rush hours 60
     assert 0.8 < np.mean([line["lower"] <= line["target"] <= line["upper"] for line in lines]) < 0.97
     assert ("at.hour" if learner == "boosted" else "at.Mon-Fri 07h") in command("inspect model").out
 

@@ -14,6 +14,8 @@ import pytest
 
 from tests.streaming import pumps, write_csv
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = [sys.executable, "-m", "streamrobust"]
 PATIENCE = 300  # seconds; the first run compiles
 

@@ -34,6 +34,7 @@ def test_every_public_estimator_has_a_case():
 
 
 @each_case(lambda case: isinstance(case.make(), base.Estimator))
+@pytest.mark.slow
 def test_rivers_checks_pass(case, monkeypatch):
     monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)  # which needs no download
     checks.check_estimator(case.make())
@@ -60,6 +61,7 @@ def test_memory_is_flat_in_rows(case):
 
 
 @with_fields
+@pytest.mark.slow
 def test_memory_is_bounded_in_names(case, monkeypatch):
     original = Fields.__init__
     monkeypatch.setattr(

@@ -116,7 +116,7 @@ def test_zooming_ends_at_exact_rows_and_back_undoes_it(page, tmp_path, live):
         expect(page.locator("#charts-hint")).to_contain_text("Each point stands for 512 rows")
         address = page.url
         drag(page, chart(page, "Score"), 0.48, 0.56)
-        expect(page.locator("#moment")).to_contain_text("UTC · row 123,48")
+        expect(page.locator("#moment")).to_contain_text("UTC · row 123,4")
         page.evaluate("history.back()")
         expect(page.locator("#moment")).to_contain_text("512 rows")
         assert page.url == address

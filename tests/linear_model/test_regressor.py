@@ -161,6 +161,7 @@ def test_targets_of_every_size_leave_it_able_to_learn():
     assert rms((model.predict_learn_many(X, y) - stream.truth)[2000:]) < 0.2
 
 
+@pytest.mark.slow
 def test_fifty_million_events_bring_no_decay():
     stream, model = datasets.Regression(1_000_000, n_features=2, seed=0), RobustRegressor(seed=0)
     X, y = stream.arrays()

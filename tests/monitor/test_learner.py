@@ -198,7 +198,7 @@ def test_predicting_needs_the_fields_and_a_known_key():
     (line,), rejects = feed(predictor := Predictor(model.model()), as_batches(rows))
     assert line["prediction"] == pytest.approx(43, abs=1)
     assert rejects == [(1, "there is no model for the key: 'Rome'")]
-    assert predictor.summary()[-3].startswith("Last 1 predictions: robust MAE 0.")
+    assert any(line.startswith("Last 1 predictions: robust MAE 0.") for line in predictor.summary())
     with pytest.raises(StreamError, match="there is no field 'km'"):
         Predictor(model.model()).process(Batch(rows.drop_columns("KM"), np.arange(2), fixed_columns=True))
 

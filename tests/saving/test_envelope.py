@@ -41,6 +41,7 @@ def test_altered_bytes_with_a_good_checksum_are_refused_or_open(data):
     assert 1000 < refused < 2000
 
 
+@pytest.mark.slow
 def test_altered_values_with_a_good_checksum_crash_nothing():
     done = subprocess.run([sys.executable, "-m", "tests.conformance.mutants"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]

@@ -96,7 +96,7 @@ class Charts {
   #remove({ node, plot }) {
     this.#watcher.unobserve(node);
     this.#visible.delete(node);
-    Plotly.purge(plot);
+    setTimeout(() => Plotly.purge(plot)); // a drawing may still be under way, as after printing
     node.remove();
   }
 

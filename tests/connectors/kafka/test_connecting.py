@@ -69,6 +69,7 @@ def test_untrusted_certificate(bench):
 
 
 @pytest.mark.usefixtures("impatient")
+@pytest.mark.slow
 def test_unreachable_broker(client, nowhere):
     with pytest.raises(StreamError, match=f"cannot reach a Kafka broker at {nowhere} .*(?i:refused)"):
         next(iter_topic(Topic(f"kafka://{nowhere}/any", client=client)))
