@@ -14,7 +14,7 @@ def public_packages() -> list[str]:
     found = []
     for root in map(importlib.import_module, ("streamrobust", "streamrobust_connectors")):
         inner = [it.name for it in pkgutil.iter_modules(root.__path__, f"{root.__name__}.") if it.ispkg]
-        found += [root.__name__, *(name for name in inner if hasattr(importlib.import_module(name), "__all__"))]
+        found += [it for it in (root.__name__, *inner) if hasattr(importlib.import_module(it), "__all__")]
     for package in map(importlib.import_module, found):  # pdoc does not see what is imported on first use
         vars(package).update({name: getattr(package, name) for name in package.__all__})
     return [*found, "streamrobust_connectors.spark"]
