@@ -5,7 +5,7 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from .forecast import OPENING, PLAIN, Forecast, correct, open_with, predict, unit_of
+from .forecast import OPENING, PLAIN, PRECISION, Forecast, correct, open_with, predict, unit_of
 from .history import History, learn_news, novelty, remember, start_history
 from .magnitude import Magnitudes, clipped_drift, drift, learn_move, magnitude, rescale, start_magnitudes
 from .noise import CLIP, clipped, damping, learn_quiet
@@ -86,7 +86,8 @@ def judge_signal(judge: Judge, field: int, time: float, shift: float, signal: fl
         gain = forecast.gain[field, forecast.best]
         expected, spread = forecast.former, spread * math.sqrt(1.0 + gain * gain * displaced)
         judge.distance, judge.is_typical = abs(_deviations(reading - expected, spread)), False
-    judge.expected, judge.spread = origin + unit * expected, unit * spread
+    shown = expected if abs(expected) > PRECISION else 0.0  # a level that decays to 0 would read 1e-228
+    judge.expected, judge.spread = origin + unit * shown, unit * spread
     judge.baseline = origin + unit * forecast.baseline
     judge.season = judge.baseline - unit * forecast.adapted[field]
 

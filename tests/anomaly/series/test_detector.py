@@ -323,3 +323,10 @@ def test_memory_is_small_and_flat():
         sizes.append(len(streamrobust.dumps(detector)))
     assert sizes[1] - sizes[0] < 100
     assert sizes[1] < 85_000
+
+
+def test_a_field_that_has_gone_back_to_zero_is_expected_at_exactly_zero():
+    detector = SeriesDetector(time="at")
+    for minute in range(3000):
+        detector.learn_one({"at": 1_700_000_000 + 60 * minute, "errors": minute % 7 * (20 < minute < 200)})
+    assert detector.explain_one({"at": 1_700_000_000 + 60 * 3000, "errors": 50})[0].expected == 0
