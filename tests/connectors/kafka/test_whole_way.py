@@ -13,9 +13,11 @@ import streamrobust
 from streamrobust.monitor import Monitor
 from streamrobust_connectors import transform
 from streamrobust_connectors.formats.messages import decode_messages
+from tests.dashboard.browsers import expect, launched, opened, total
 
 from ..servers import Alertmanager, wait_until
 from .commands import Command
+from .record_group import in_spark
 from .support import Bench
 
 START = 1_772_352_000
@@ -111,3 +113,35 @@ def test_a_saved_model_needs_no_warm_up_and_a_silent_key_is_critical(bench, tmp_
     lines = [json.loads(message.value()) for message in bench.messages(bench.out)]
     critical = {(line["key"], line["kind"]) for line in lines if line["severity"] == "critical"}
     assert critical == {("a", "outlier"), ("c", "missing")}
+
+
+def test_the_page_follows_a_rebalance(bench):
+    for partition, device in enumerate("ab"):
+        bench.send(readings(range(200), device), partition=partition)
+    flags = ("--key", "device")
+    with (
+        worker(bench, *flags, "--serve", 0) as first,
+        launched("chromium") as browser,
+        opened(browser) as page,
+    ):
+        catch_up(bench, first)
+        page.goto(re.search(r"http://127\S+/", first.said)[0])
+        moved = page.locator("#keys").get_by_text("Moved to another worker")
+        expect(total(page, "Partitions")).to_have_text("2")
+        with worker(bench, *flags):
+            expect(total(page, "Partitions")).to_have_text("1")
+            expect(moved).to_have_count(1)
+        expect(total(page, "Partitions")).to_have_text("2")
+        expect(moved).to_have_count(0)
+        expect(total(page, "Keys")).to_have_text("2")
+
+
+@pytest.mark.slow
+def test_open_intervals_pass_between_sparks_micro_batches():
+    def monitor():
+        return Monitor(key="device", time="at", every="1m", emit="all")
+
+    values = list(map(json.dumps, readings(range(100), "a", step=7)))
+    first, state = in_spark(monitor, None, values[:600], 0)
+    assert len(first) > 60
+    assert first + in_spark(monitor, state, values[600:], 600)[0] == in_spark(monitor, None, values, 0)[0]
