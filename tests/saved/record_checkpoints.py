@@ -9,6 +9,7 @@ import random
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import streamrobust
@@ -42,8 +43,6 @@ def record(folder):
     def command(line):
         subprocess.run([sys.executable, "-m", "streamrobust", *line.split()], cwd=folder, check=True)
 
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
     lines, commands = list(source_lines()), {}
     for name, line in RUNS.items():
         commands[name] = f"{line} --out {name}.jsonl --state {name}"
@@ -56,4 +55,6 @@ def record(folder):
 
 
 if __name__ == "__main__":
-    record(Path(__file__).parent / "checkpoints" / streamrobust.__version__)
+    with tempfile.TemporaryDirectory() as scratch:  # a checkpoint holds its source's whole path
+        record(Path(scratch))
+        shutil.copytree(scratch, Path(__file__).parent / "checkpoints" / streamrobust.__version__)
