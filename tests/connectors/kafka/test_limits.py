@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import kafka
 import pytest
@@ -93,7 +93,7 @@ def test_a_worker_that_is_paused_inside_a_transaction_past_its_timeout_goes_on(b
     assert bench.lines() == digests(bench.messages())
 
 
-def test_a_state_topic_in_which_compaction_left_an_empty_control_batch(bench):
+def test_a_state_topic_in_which_compaction_left_an_empty_control_batch(bench, caplog):
     """The broker keeps each producer's last batch, with no record in it, to remember the producer's epoch."""
     state = f"{bench.group}.state"
     eager = {"segment_ms": 1, "delete_retention_ms": 0, "min_cleanable_dirty_ratio": 0}
@@ -116,11 +116,9 @@ def test_a_state_topic_in_which_compaction_left_an_empty_control_batch(bench):
         with closing(kafka.KafkaConsumer(**settings)) as consumer:
             consumer.assign([place := kafka.TopicPartition(state, 0)])
             consumer.seek(place, 0)
-            try:
+            with suppress(RuntimeError):  # which it puts off if it has earlier records to give
                 consumer.poll(500)
-            except (StopIteration, RuntimeError):
-                return True
-        return False
+        return "StopIteration" in caplog.text
 
     wait_until(trips_the_plain_library)
     bench.send(events(20, 30))

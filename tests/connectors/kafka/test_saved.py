@@ -74,7 +74,9 @@ def assert_knows_the_pump(lines):
     assert not any(line["alert"] for line in lines[:2] + lines[20:] if line["score"] > spike["score"] / 2)
 
 
-def test_a_group_of_monitors_that_a_release_started_goes_on(bench, recording):
+def test_a_group_of_monitors_that_a_release_started_goes_on(bench, recording, monkeypatch):
+    # The recorded state names the id that its own broker gave to the topic.
+    monkeypatch.setattr("streamrobust_connectors.kafka.state.check_same_topic", lambda *_: None)
     bench.source, state, producer = "pumps", f"{bench.group}.state", bench.producer()
     if not bench.partitions(bench.source):
         bench.create(partitions=2)
