@@ -8,6 +8,7 @@ import pyarrow as pa
 import typer
 
 from streamrobust_connectors import Progress
+from streamrobust_connectors.kafka.running import is_topic
 
 from .monitor_options import MonitorOptions
 from .options import KAFKA, ClientOptions, KafkaOptions, ReadingOptions, StreamOptions, grouped, option
@@ -54,7 +55,7 @@ def backtest(
     from streamrobust.monitor.known_faults import read_faults
 
     flags, made = judging.arguments(), list["Backtest"]()
-    registry = schema_registry if "://" in sources[0] else None  # the service's config may name one
+    registry = schema_registry if is_topic(sources[0]) else None  # the service's config may name one
     kafka = KafkaOptions(schema_registry=registry, client=client)
     stream = StreamOptions(sources=sources, until_end=True, reading=reading, kafka=kafka)
     known = read_faults(Path(labels), flags) if labels and Path(labels).is_file() else labels

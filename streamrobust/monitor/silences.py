@@ -5,13 +5,13 @@ A stamp may be wrong, so a time is *confirmed* only when the next row's is no ea
 
 import math
 
+from streamrobust.anomaly.series.sensors import LATE_RUN
 from streamrobust.compiler.jit import Floats, Matrix, inline, kernel
 from streamrobust.compiler.state import State, scratch
 
 from .faults import EVIDENCE, HABIT, MARGIN, SHORTEST_RUN, count_similar
 
 UPTIME, PAUSED, COUNT = range(3)  # a stream's clocks at a row
-LATE_RUN = 8  # late times in a row, after which it is the clock that was wrong
 STEP_MEMORY = 64.0
 
 
