@@ -53,7 +53,7 @@ class Saved:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Save a user's subclass as the estimator that it extends, with the attributes that it adds."""
-        kind = next(it for it in type(self).__mro__ if it.__module__.startswith("streamrobust."))
+        kind = _extended(type(self))
         if kind is type(self):
             return kind._rebuild, (FORMAT_VERSION, *self._saved())
         plain: Saved = object.__new__(kind)
@@ -78,10 +78,14 @@ class Saved:
         object.__setattr__(self, name, value)
 
 
+def _extended(kind: type) -> Any:
+    """Return the class of ours that a user's subclass extends, or one of ours as it is."""
+    return next(it for it in kind.__mro__ if it.__module__.startswith("streamrobust."))
+
+
 @functools.cache
 def _fixed(kind: Any) -> frozenset[str]:
-    ours = next(it for it in kind.__mro__ if it.__module__.startswith("streamrobust."))
-    return frozenset(inspect.signature(ours).parameters) - set(kind._settable)
+    return frozenset(inspect.signature(_extended(kind)).parameters) - set(kind._settable)
 
 
 def _as_subclass(model: Saved, kind: type[Saved]) -> Saved:
