@@ -8,7 +8,7 @@ reach half of the blocks cannot make itself look normal, while each larger one i
 import math
 
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
-from streamrobust.compiler.lanes import LANES, load, splat, store, where
+from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store, where
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.versions import renamed
 
@@ -139,9 +139,9 @@ def project(into: Floats, neighbours: Neighbours, direction: Floats) -> float:
         first = second = third = splat(0.0)
         for j in range(len(direction)):
             values, weight = neighbours.anchors[j], direction[j]
-            first = first + load(values, a) * weight
-            second = second + load(values, a + LANES) * weight
-            third = third + load(values, a + 2 * LANES) * weight
+            first = first + load_whole(values, a) * weight
+            second = second + load_whole(values, a + LANES) * weight
+            third = third + load_whole(values, a + 2 * LANES) * weight
         store(into, a, first)
         store(into, a + LANES, second)
         store(into, a + 2 * LANES, third)
@@ -164,7 +164,7 @@ def _distance(neighbours: Neighbours, precision: Matrix, norms: Floats) -> float
     for block in range(0, BLOCKS, LANES):
         least = splat(math.inf)
         for a in range(block, len(gaps), BLOCKS):
-            gap = load(norms, a) - 2.0 * load(gaps, a) + length
+            gap = load_whole(norms, a) - 2.0 * load_whole(gaps, a) + length
             store(gaps, a, gap)
             least = where(gap < least, gap, least)
         store(nearest, block, least)
@@ -177,11 +177,11 @@ def _order_statistic(values: Floats, rank: float) -> float:
 
     For so few values, comparing all pairs with no branch is faster than `select`.
     """
-    best = splat(0.0)
+    best, one, zero = splat(0.0), splat(1.0), splat(0.0)
     for start in range(0, BLOCKS, LANES):
-        candidates, below = load(values, start), splat(0.0)
-        for i in range(BLOCKS):
-            below += where(candidates > values[i], splat(1.0), splat(0.0))
+        candidates, below = load_whole(values, start), zero
+        for i in range(0, BLOCKS, 2):  # in pairs, which halves the chain of sums
+            below += where(candidates > values[i], one, zero) + where(candidates > values[i + 1], one, zero)
         best = where(below < rank, where(candidates > best, candidates, best), best)
     store(values, 0, best)
     result = 0.0

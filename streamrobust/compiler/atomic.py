@@ -17,7 +17,7 @@ def atomic(*things: State | dict[Any, Any]) -> Iterator[None]:
         yield
     except BaseException:
         for state, members, words in before:
-            vars(state).update(members)
+            state.__dict__ = members
             state._words[:] = words
         for entries, length in lengths:
             while len(entries) > length:

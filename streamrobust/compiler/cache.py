@@ -22,7 +22,9 @@ from .fingerprint import fingerprint
 
 VARIANTS_KEPT = 8  # of one kernel: for other processors, and for going back and forth between branches
 _DIGEST_BYTES = 32
-_GENERATORS = [Path(__file__).with_name(name) for name in ("linking.py", "passes.py", "pointer.py")]
+_GENERATORS = [
+    Path(__file__).with_name(f"{it}.py") for it in ("calls", "indexing", "linking", "passes", "pointer")
+]
 
 # A function that returns a view may name this part of numba's runtime, which only compiling would start.
 # It is never called, but code with one unknown name is left wholly unlinked.

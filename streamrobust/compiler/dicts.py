@@ -1,4 +1,4 @@
-"""Reads a Python dict in compiled code, through the interpreter's stable C API.
+"""Reads and builds Python dicts in compiled code, through the interpreter's stable C API.
 
 In Python, turning an event into a row takes several times as long as learning it.
 """
@@ -10,8 +10,10 @@ from typing import Annotated, Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import NativeValue, lower_builtin, models, register_model, type_callable, unbox
+from numba.extending import NativeValue, box, lower_builtin, models, register_model, type_callable, unbox
 
+from .calls import call
+from .indexing import WORD, contents
 from .jit import Floats, Ints
 
 
@@ -21,6 +23,7 @@ class _DictType(types.Type):
 
 register_model(_DictType)(models.OpaqueModel)
 unbox(_DictType)(lambda kind, instance, c: NativeValue(instance))
+box(_DictType)(lambda kind, new, c: new)
 _dict = _DictType("python_dict")
 Dict = Annotated[dict[Any, Any], _dict]  # only for a kernel that takes no arrays, and so holds the GIL
 
@@ -49,33 +52,41 @@ def _type(context: Any) -> Any:
 
 @lower_builtin(unpack, _dict, _dict, types.int64[::1], types.float64[::1])
 def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    python, word = context.get_python_api(builder), ir.IntType(64)
+    python = context.get_python_api(builder)
     event, slot_of = arguments[:2]
     slots, values = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (2, 3))
-    position, count = cgutils.alloca_once_value(builder, word(0)), cgutils.alloca_once_value(builder, word(0))
+    position, count = cgutils.alloca_once_value(builder, WORD(0)), cgutils.alloca_once_value(builder, WORD(0))
     name, value = (cgutils.alloca_once(builder, python.pyobj) for _ in range(2))
+    guess = cgutils.alloca_once(builder, WORD)
     advance, store, refuse, done = (builder.append_basic_block() for _ in range(4))
-
-    def call(function: str, result: Any, *given: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in given])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, function), given)
 
     builder.branch(advance)
     builder.position_at_end(advance)
-    more = call("PyDict_Next", ir.IntType(32), event, position, name, value)
-    builder.cbranch(cgutils.is_not_null(builder, more), store, done)
+    builder.cbranch(_next_entry(builder, event, position, name, value), store, done)
 
     builder.position_at_end(store)
     i, held = builder.load(count), builder.load(value)
     with cgutils.if_unlikely(builder, builder.icmp_signed(">=", i, slots.nitems)):
         builder.branch(refuse)
     key = builder.load(name)
+    slot, number = builder.gep(slots.data, [i]), builder.gep(values.data, [i])
+    builder.store(builder.add(i, WORD(1)), count)
+
+    # The usual event has a float under the very key that the last one had here. That needs no look-up.
+    builder.store(builder.load(slot), guess)
+    is_float = builder.icmp_unsigned("==", python.get_type(held), python.get_c_object("PyFloat_Type"))
+    has_entry = _next_entry(builder, slot_of, guess, name, value)
+    is_same = builder.and_(has_entry, builder.icmp_unsigned("==", builder.load(name), key))
+    with builder.if_then(builder.and_(is_float, is_same)):
+        builder.store(python.long_as_longlong(builder.load(value)), slot)
+        builder.store(python.float_as_double(held), number)
+        builder.branch(advance)
+
     python.incref(key)  # their own methods may run, and may empty the event
     python.incref(held)
-    slot, number = builder.gep(slots.data, [i]), builder.gep(values.data, [i])
-    builder.store(word(-1), slot)
+    builder.store(WORD(-1), slot)
     builder.store(python.double(math.nan), number)
-    found = call("PyDict_GetItem", python.pyobj, slot_of, key)
+    found = python.dict_getitem(slot_of, key)
     with builder.if_then(cgutils.is_not_null(builder, found)):
         builder.store(python.long_as_longlong(found), slot)
     with builder.if_then(builder.icmp_unsigned("!=", held, python.borrow_none())):
@@ -86,11 +97,44 @@ def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     with builder.if_then(maybe_error), builder.if_then(cgutils.is_not_null(builder, python.err_occurred())):
         python.err_clear()
         builder.branch(refuse)
-    builder.store(builder.add(i, word(1)), count)
     builder.branch(advance)
 
     builder.position_at_end(refuse)
-    builder.store(word(-1), count)
+    builder.store(WORD(-1), count)
     builder.branch(done)
     builder.position_at_end(done)
     return builder.load(count)
+
+
+def _next_entry(builder: Any, entries: Any, position: Any, key: Any, value: Any) -> Any:
+    return cgutils.is_not_null(
+        builder, call(builder, "PyDict_Next", ir.IntType(32), entries, position, key, value)
+    )
+
+
+def zipped(keys: Dict, values: Floats) -> Dict:
+    """Return a new dict, which the kernel must return in turn."""
+    return dict(zip(keys, values.tolist(), strict=False))
+
+
+@type_callable(zipped)
+def _type_zipped(context: Any) -> Any:
+    return lambda keys, values: _dict
+
+
+@lower_builtin(zipped, _dict, types.float64[::1])
+def _lower_zipped(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    python, (keys, values) = context.get_python_api(builder), arguments
+    (data, size), made = contents(builder, values), python.dict_new()
+    position, key = cgutils.alloca_once_value(builder, WORD(0)), cgutils.alloca_once(builder, python.pyobj)
+    with (
+        cgutils.for_range(builder, size) as loop,
+        builder.if_then(_next_entry(builder, keys, position, key, key.type(None))),
+    ):
+        number = python.float_from_double(builder.load(builder.gep(data, [loop.index])))
+        failed = cgutils.is_not_null(builder, python.dict_setitem(made, builder.load(key), number))
+        python.decref(number)
+        with cgutils.if_unlikely(builder, failed):  # a key's own `__hash__` may raise
+            python.decref(made)
+            context.call_conv.return_exc(builder)
+    return made

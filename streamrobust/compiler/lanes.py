@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from .calls import call
+from .indexing import WORD, contents
 from .jit import Floats
 
 LANES = 8
 Lanes = Any  # an array of eight in Python, a vector register in a kernel
 
-_INDEX, _WORD = ir.IntType(32), ir.IntType(64)
+_INDEX = ir.IntType(32)
 _VECTOR, _MASK = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(ir.IntType(1), LANES)
 
 
@@ -44,6 +45,11 @@ def load(values: Floats, start: int) -> Lanes:
     lanes, found = np.zeros(LANES), values[start : start + LANES]
     lanes[: len(found)] = found
     return lanes
+
+
+def load_whole(values: Floats, start: int) -> Lanes:
+    """Like `load`, and faster, where all eight entries are known to exist."""
+    return values[np.arange(start, start + LANES)]
 
 
 def store(values: Floats, start: int, lanes: Lanes) -> None:
@@ -90,36 +96,50 @@ def _splat(builder: Any, value: Any) -> Any:
     return _shuffle(builder, vector, [0] * LANES)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _span(builder: Any, values: Any, start: Any) -> tuple[Any, Any, Any]:
-    """Return the address of `values[start]`, its alignment, and which lanes from there are in the array."""
-    left = _splat(builder, builder.sub(values.nitems, start))
-    inside = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), left)
-    return builder.bitcast(builder.gep(values.data, [start]), _VECTOR.as_pointer()), _INDEX(8), inside
+def _as_vector(builder: Any, address: Any, lanes: int = LANES) -> Any:
+    return builder.bitcast(address, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
 
 
 def _load(builder: Any, values: Any, start: Any) -> Any:
-    return _call(builder, "llvm.masked.load.v8f64.p0", _VECTOR, *_span(builder, values, start), _VECTOR(None))
+    data, size = contents(builder, values)
+    left, address = _splat(builder, builder.sub(size, start)), _as_vector(builder, builder.gep(data, [start]))
+    inside = builder.icmp_signed("<", ir.VectorType(WORD, LANES)(list(range(LANES))), left)
+    return call(builder, "llvm.masked.load.v8f64.p0", _VECTOR, address, _INDEX(8), inside, _VECTOR(None))
+
+
+def _load_whole(builder: Any, values: Any, start: Any) -> Any:
+    return builder.load(_as_vector(builder, builder.gep(contents(builder, values)[0], [start])), align=8)
 
 
 def _store(builder: Any, values: Any, start: Any, lanes: Any) -> None:
-    _call(builder, "llvm.masked.store.v8f64.p0", ir.VoidType(), lanes, *_span(builder, values, start))
+    """Write 8 lanes, or else 4, 2 and 1 as they fit: masked stores are slow on AMD's processors."""
+    data, size = contents(builder, values)
+    address, room = builder.gep(data, [start]), builder.sub(size, start)
+    with builder.if_else(builder.icmp_signed(">=", room, WORD(LANES))) as (whole, part):
+        with whole:
+            builder.store(lanes, _as_vector(builder, address), align=8)
+        with part:
+            while half := lanes.type.count // 2:
+                (low, high), fits = _halves(builder, lanes), builder.icmp_signed(">=", room, WORD(half))
+                with builder.if_then(fits):
+                    builder.store(low, _as_vector(builder, address, half), align=8)
+                done, lanes = builder.select(fits, WORD(half), WORD(0)), builder.select(fits, high, low)
+                address, room = builder.gep(address, [done]), builder.sub(room, done)
+
+
+def _halves(builder: Any, lanes: Any) -> tuple[Any, Any]:
+    half = lanes.type.count // 2
+    return _shuffle(builder, lanes, range(half)), _shuffle(builder, lanes, range(half, 2 * half))
 
 
 def _total(builder: Any, lanes: Any) -> Any:
-    while half := lanes.type.count // 2:
-        lanes = builder.fadd(
-            _shuffle(builder, lanes, range(half)), _shuffle(builder, lanes, range(half, 2 * half))
-        )
+    while lanes.type.count > 1:
+        lanes = builder.fadd(*_halves(builder, lanes))
     return builder.extract_element(lanes, _INDEX(0))
 
 
 def _reduction(operation: str) -> Callable[..., Any]:
-    return lambda builder, mask: _call(builder, f"llvm.vector.reduce.{operation}.v8i1", ir.IntType(1), mask)
+    return lambda builder, mask: call(builder, f"llvm.vector.reduce.{operation}.v8i1", ir.IntType(1), mask)
 
 
 def _define(function: Any, result: types.Type, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> None:
@@ -135,11 +155,7 @@ def _define(function: Any, result: types.Type, kinds: tuple[Any, ...], emit: Cal
 
     @lower_builtin(function, *kinds)
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = [
-            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
-            for kind, value in zip(kinds, arguments, strict=True)
-        ]
-        value = emit(builder, *values)
+        value = emit(builder, *arguments)
         return context.get_dummy_value() if value is None else value
 
 
@@ -152,11 +168,12 @@ def _define_operator(function: Any, result: types.Type, instruction: str, *relat
 
 
 _define(load, _lanes, (types.float64[::1], types.int64), _load)
+_define(load_whole, _lanes, (types.float64[::1], types.int64), _load_whole)
 _define(store, types.none, (types.float64[::1], types.int64, _lanes), _store)
 _define(splat, _lanes, (types.float64,), _splat)
 _define(where, _lanes, (_mask, _lanes, _lanes), lambda builder, *arguments: builder.select(*arguments))
 _define(total, types.float64, (_lanes,), _total)
-_define(abs, _lanes, (_lanes,), lambda builder, lanes: _call(builder, "llvm.fabs.v8f64", _VECTOR, lanes))
+_define(abs, _lanes, (_lanes,), lambda builder, lanes: call(builder, "llvm.fabs.v8f64", _VECTOR, lanes))
 _define(any_lane, types.boolean, (_mask,), _reduction("or"))
 _define(all_lanes, types.boolean, (_mask,), _reduction("and"))
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():

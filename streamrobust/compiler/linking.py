@@ -15,6 +15,9 @@ from .passes import LeanCompiler
 class _Fragment(JITCodeLibrary):
     """Code that can be linked into a kernel, but never runs by itself."""
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -16,9 +16,9 @@ from numba.extending import (
     register_model,
     unbox,
 )
-from numba.np.arrayobj import populate_array
 
-_WORD = ir.IntType(64)
+from .calls import call
+from .indexing import WORD, make_view
 
 
 class StateType(types.Type):
@@ -50,7 +50,7 @@ def state_type(kind: type, layout: tuple[tuple[str, int, types.Type], ...]) -> S
 @register_model(StateType)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, state: StateType) -> None:
-        super().__init__(manager, state, _WORD.as_pointer())
+        super().__init__(manager, state, WORD.as_pointer())
 
 
 @infer_getattr
@@ -67,29 +67,28 @@ def _unbox(state: StateType, instance: Any, c: Any) -> NativeValue:
     builder, python = c.builder, c.pyapi
     header = builder.bitcast(instance, python.pyobj.as_pointer())
     words = object.__basicsize__ // 8
-    given, wanted = builder.load(builder.gep(header, [_WORD(words - 1)])), python.get_c_object(state.symbol)
+    given, wanted = builder.load(builder.gep(header, [WORD(words - 1)])), python.get_c_object(state.symbol)
     refused = cgutils.alloca_once_value(builder, cgutils.false_bit)
     with cgutils.if_unlikely(builder, builder.icmp_unsigned("!=", given, wanted)):
-        signature = ir.FunctionType(ir.IntType(32), [python.pyobj, python.pyobj])
-        is_subclass = cgutils.get_or_insert_function(builder.module, signature, "PyType_IsSubtype")
-        builder.store(cgutils.is_null(builder, builder.call(is_subclass, [given, wanted])), refused)
+        is_subclass = call(builder, "PyType_IsSubtype", ir.IntType(32), given, wanted)
+        builder.store(cgutils.is_null(builder, is_subclass), refused)
     address = cgutils.alloca_once(builder, python.voidptr)
     with builder.if_else(builder.load(refused), likely=False) as (refuse, accept):
         with refuse:
             python.err_set_string("PyExc_TypeError", f"this kernel takes a {state.name}")
         with accept:
-            builder.store(python.long_as_voidptr(builder.load(builder.gep(header, [_WORD(words)]))), address)
-    return NativeValue(builder.bitcast(builder.load(address), _WORD.as_pointer()), builder.load(refused))
+            builder.store(python.long_as_voidptr(builder.load(builder.gep(header, [WORD(words)]))), address)
+    return NativeValue(builder.bitcast(builder.load(address), WORD.as_pointer()), builder.load(refused))
 
 
 def _place(context: Any, builder: Any, words: Any, word: int, kind: types.Type) -> Any:
     """Point at a scalar. A flag is the low byte of its word."""
-    return builder.bitcast(builder.gep(words, [_WORD(word)]), context.get_data_type(kind).as_pointer())
+    return builder.bitcast(builder.gep(words, [WORD(word)]), context.get_data_type(kind).as_pointer())
 
 
 def _fixed(builder: Any, words: Any, word: int) -> Any:
     """Load an address or a length. No kernel changes them, so the load may be hoisted out of loops."""
-    value = builder.load(builder.gep(words, [_WORD(word)]))
+    value = builder.load(builder.gep(words, [WORD(word)]))
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
     return value
 
@@ -98,17 +97,13 @@ def _fixed(builder: Any, words: Any, word: int) -> Any:
 def _get(context: Any, builder: Any, state: StateType, words: Any, name: str) -> Any:
     word, kind = state.members[name]
     if isinstance(kind, StateType):
-        return builder.inttoptr(_fixed(builder, words, word), _WORD.as_pointer())
+        return builder.inttoptr(_fixed(builder, words, word), WORD.as_pointer())
     if not isinstance(kind, types.Array):
         return context.unpack_value(builder, kind, _place(context, builder, words, word, kind))
     item = context.get_data_type(kind.dtype)
     shape = [_fixed(builder, words, word + 1 + axis) for axis in range(kind.ndim)]
-    strides = [_WORD(context.get_abi_sizeof(item))]
-    for length in shape[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], length))
-    view = context.make_array(kind)(context, builder)
     data = builder.inttoptr(_fixed(builder, words, word), item.as_pointer())
-    return populate_array(view, data, shape, strides, strides[-1], meminfo=None)._getvalue()
+    return make_view(context, builder, kind, data, shape)
 
 
 @lower_setattr_generic(StateType)

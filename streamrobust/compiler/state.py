@@ -24,7 +24,7 @@ _MOST = 2**62  # of a saved integer, so that counting on from it cannot overflow
 
 @dataclass(frozen=True)
 class Member:
-    """One declaration of a state, and the descriptor that keeps its words up to date."""
+    """One declaration of a state."""
 
     shape: tuple[int | str, ...] = ()
     fill: float = 0
@@ -44,7 +44,18 @@ class Member:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(str(numba_type(self.hint).dtype) if self.shape else self.hint)
 
-    def __set__(self, state: "State", value: Any) -> None:
+    def __get__(self, state: "State", owner: type) -> Any:
+        """Reached only for an array that `compact` has moved."""
+        return vars(state).setdefault(self.name, self.read(state))
+
+    def read(self, state: "State") -> Any:
+        """Return the member, and keep no new view of it."""
+        if self.name in vars(state):
+            return vars(state)[self.name]
+        address, *shape = state._words[self.word : self.word + 1 + len(self.shape)].tolist()
+        return np.ndarray(shape, self.dtype, state._block, address - state._block.ctypes.data)
+
+    def write(self, state: "State", value: Any) -> None:
         state._words[self.word] = value.ctypes.data if self.shape else value._address
         for word, length in enumerate(value.shape if self.shape else (), self.word + 1):
             state._words[word] = length
@@ -52,10 +63,12 @@ class Member:
 
 
 class _Scalar(Member):
-    def __get__(self, state: "State", owner: type) -> Any:
+    def read(self, state: "State", owner: type | None = None) -> Any:
         return state._floats[self.word] if self.hint is float else self.hint(state._words.item(self.word))
 
-    def __set__(self, state: "State", value: Any) -> None:
+    __get__ = read
+
+    def write(self, state: "State", value: Any) -> None:
         (state._floats if self.hint is float else state._words)[self.word] = value
 
 
@@ -103,6 +116,7 @@ class State:
     _sized: ClassVar[dict[str, list[Member]]]  # for each size, the arrays with such an axis
     _length: ClassVar[int]  # in words
     _numba_type_: ClassVar[StateType]
+    _block: NDArray[np.uint8]  # of the whole tree, after `compact`
 
     def __init_subclass__(cls) -> None:
         cls._members = members = dict(cls._members)
@@ -114,7 +128,8 @@ class State:
             declared = default if isinstance(default, Member) else Member(fill=default)
             member = replace(declared, name=name, hint=hint, word=word)
             members[name] = _Scalar(**vars(member)) if hint in (int, float, bool) else member
-            setattr(cls, name, members[name])
+            if member.shape or hint in (int, float, bool):  # a member state is a plain attribute, for speed
+                setattr(cls, name, members[name])
             word += 1 + len(member.shape)
         layout = tuple((member.name, member.word, numba_type(member.hint)) for member in members.values())
         cls._children = [name for name, _, kind in layout if isinstance(kind, StateType)]
@@ -131,11 +146,20 @@ class State:
         self._growing = tuple(size for size in self._sized if size not in given or size in self._children)
         self._sizes = {size: 0 if size in self._growing else given[size] for size in self._sized}
         self._words = np.zeros(self._length, np.int64)
-        self._floats = self._words.view(np.float64)
         self._address = self._words.ctypes.data
         for name, member in self._members.items():
             if name in given or member.fill or not isinstance(member, _Scalar):
                 setattr(self, name, given[name] if name in given else self._fresh(member))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._members:
+            self._members[name].write(self, value)
+        else:
+            object.__setattr__(self, name, value)
+
+    @cached_property
+    def _floats(self) -> NDArray[np.float64]:
+        return self._words.view(np.float64)
 
     def _shape(self, member: Member) -> tuple[int, ...]:
         return tuple([lead + self._sizes.get(size, 0) for lead, size in member.axes])
@@ -179,7 +203,7 @@ class State:
     def _export(self) -> dict[str, Any]:
         values = {}
         for name, member in self._members.items():
-            value = getattr(self, name)
+            value = member.read(self)
             if member.saved and isinstance(value, State):
                 values[name] = versioned(type(value), value._export())
             elif member.saved:
@@ -231,12 +255,12 @@ class State:
 
     def __getstate__(self) -> dict[str, Any]:
         """Copy by value: the words hold addresses, which mean nothing to a copy."""
-        members = {name: getattr(self, name) for name in self._members}
-        return vars(self) | members | {"_words": np.zeros_like(self._words), "_floats": None}
+        own = {name: it for name, it in vars(self).items() if name not in ("_floats", "_block")}
+        members = {name: member.read(self) for name, member in self._members.items()}
+        return own | members | {"_words": np.zeros_like(self._words)}
 
     def __setstate__(self, copied: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in copied.items() if name not in self._members})
-        self._floats = self._words.view(np.float64)
         self._address = self._words.ctypes.data
         for name in self._members:
             setattr(self, name, copied[name])

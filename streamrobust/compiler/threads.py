@@ -5,8 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
+
+from .calls import call
 
 
 def thread_id() -> int:
@@ -20,5 +21,4 @@ def _type(context: Any) -> Any:
 
 @lower_builtin(thread_id)
 def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind = ir.FunctionType(ir.IntType(64), [])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, "PyThread_get_thread_ident"), [])
+    return call(builder, "PyThread_get_thread_ident", ir.IntType(64))

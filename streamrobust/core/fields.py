@@ -97,27 +97,22 @@ class Fields(State):
         As in a loop over the rows, new names are admitted only after the first row that teaches anything
         has been answered.
         """
-        new = self._read_slowly(dict.fromkeys(names))
+        new = self._read_slowly(dict.fromkeys(names, 0.0))
         if learner is None:
             self.warn_if_all_new(names)
         try:
             _claim(self)
-            yield from self._steps(names, new, rows, learner, answer, first_lesson)
+            if learner is None or first_lesson >= rows:
+                yield slice(0, rows), answer, False
+            elif not new:
+                yield slice(0, rows), answer, True
+            else:
+                yield slice(0, first_lesson + 1), answer, False
+                self._admit(names, new, learner)
+                yield slice(first_lesson, first_lesson + 1), False, True
+                yield slice(first_lesson + 1, rows), answer, True
         finally:
             _release(self)
-
-    def _steps(
-        self, names: Names, new: int, rows: int, learner: State | None, answer: bool, first_lesson: int
-    ) -> Iterator[tuple[slice, bool, bool]]:
-        if learner is None or first_lesson >= rows:
-            yield slice(0, rows), answer, False
-        elif not new:
-            yield slice(0, rows), answer, True
-        else:
-            yield slice(0, first_lesson + 1), answer, False
-            self._admit(names, new, learner)
-            yield slice(first_lesson, first_lesson + 1), False, True
-            yield slice(first_lesson + 1, rows), answer, True
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -147,6 +142,8 @@ class Fields(State):
         learner.resize("fields", len(self.row), order)
 
     def _read_slowly(self, numbers: dict[Hashable, Any]) -> int:
+        if (new := _lay_out(self, numbers, self._slot_of)) >= 0:
+            return new
         count, most = len(numbers), self.limit - self.pinned
         if count > most:
             raise ValueError(f"an event has {count:,} fields, which is over the limit of {most:,}")

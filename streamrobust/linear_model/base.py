@@ -190,11 +190,7 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
 
     def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
         """Return the probability of each class learned so far."""
-        chances = self._probabilities(x).tolist()
-        if len(chances) == 2:  # `zip` would add a third to the time
-            first, second = self._index_of
-            return {first: chances[0], second: chances[1]}
-        return dict(zip(self._index_of, chances, strict=True))
+        return dict(zip(self._index_of, self._probabilities(x).tolist(), strict=True))
 
     def _probabilities(self, x: Event) -> Floats:
         state = self._state

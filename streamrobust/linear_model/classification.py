@@ -7,6 +7,7 @@ then a challenger is fitted to the reservoir, and takes over if it is right far 
 
 import math
 
+from streamrobust.compiler.dicts import Dict, zipped
 from streamrobust.compiler.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
 from streamrobust.compiler.state import array, scratch
 
@@ -308,7 +309,17 @@ def _rebuild(model: Classification, count: int) -> None:
 
 @kernel
 def answer_pending(model: Classification) -> int:
-    return _load(model, pending(model.fields))
+    """Return the first class with the highest chance, as a batch does: two logits may round to one chance."""
+    likeliest, first = _load(model, pending(model.fields)), 0
+    while first < likeliest and model.probabilities[first] < model.probabilities[likeliest]:
+        first += 1
+    return first
+
+
+@kernel
+def chances_pending(model: Classification, labels: Dict) -> Dict:
+    _load(model, pending(model.fields))
+    return zipped(labels, model.probabilities)
 
 
 @kernel

@@ -103,6 +103,16 @@ class RobustClassifier(Explained, CompiledClassifier):
         """For each class, the log-odds that `weights` give when every field is 0."""
         return dict(zip(self.classes, self._contrasts(self._state.terms()[1]).tolist(), strict=True))
 
+    def predict_one(self, x: Event, **kwargs: Any) -> Any:
+        """Return the likeliest label, or `None` until one has been learned."""
+        self._state.fields.read(x)
+        return [*self._index_of, None][classification.answer_pending(self._state)]
+
+    def predict_proba_one(self, x: Event, **kwargs: Any) -> dict[Any, float]:
+        """Return the probability of each class learned so far."""
+        self._state.fields.read(x)
+        return classification.chances_pending(self._state, self._index_of)
+
     def weight_one(self, x: Event, y: Any) -> float:
         """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no label.
 

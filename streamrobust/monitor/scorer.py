@@ -12,6 +12,7 @@ from streamrobust.anomaly.base import NO_ROWS
 from streamrobust.anomaly.explanation import MinChange, check_min_change
 from streamrobust.anomaly.series.detector import NO_DETAILS
 from streamrobust.anomaly.series.scoring import DETAILS
+from streamrobust.compiler.compaction import compact
 from streamrobust.saving.versions import FORMAT_VERSION
 
 from .categories import Rarities
@@ -75,9 +76,13 @@ class Scoring(KeyStage[Detectors]):
         )
 
         def score(detectors: Detectors, at: slice) -> None:
-            if detectors.across is None and self._holds(detectors, found, at):
+            if detectors.across is not None:
+                found.fill(detectors, at)
+            elif self._holds(detectors, found, at):
                 found.expected[at] = np.nan
-            found.fill(detectors, at)
+            else:
+                found.fill(detectors, at)
+                _compact(detectors)
 
         if stretch.names:
             stretch.for_each_key(self, score)
@@ -94,6 +99,7 @@ class Scoring(KeyStage[Detectors]):
 
     def adopt(self, state: Detectors) -> None:
         state.across, state.along = (self._with_min_change(it) for it in (state.across, state.along))
+        _compact(state)
 
     def transplant(self, state: Detectors) -> None:
         state.alerts = 0
@@ -135,6 +141,11 @@ class Scoring(KeyStage[Detectors]):
         if self._rows() and not self.state.judged:
             lines.append("Note: Every score was 0. The first 60 or so rows of each key are not judged.")
         return lines
+
+
+def _compact(detectors: Detectors) -> None:
+    for detector in filter(None, (detectors.across, detectors.along)):
+        compact(detector._state)
 
 
 class _Findings:

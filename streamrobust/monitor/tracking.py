@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from streamrobust.compiler.compaction import compact
 from streamrobust.compiler.jit import Floats, Matrix
 
 from .cells import fold
@@ -118,6 +119,7 @@ class Tracking(KeyStage[Incidents]):
         watch, start, thresholds = key.watch, at.start, self._thresholds
         if len(found.names) > len(watch.sizes):
             watch.resize("fields", len(found.names))
+            compact(watch)
         records = (
             self._close_orphans(key, found.positions.item(start)) if key.faults or key.excursions else []
         )
