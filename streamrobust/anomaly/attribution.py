@@ -26,6 +26,8 @@ def attribute(neighbours: Neighbours, usual: float, calm: float, expected: Float
     the others. A stuck or biased field goes first, if that brings the rest within the `calm` distance.
     """
     used, present = neighbours.used, 0
+    if len(used) == 0:
+        return
     for j in range(len(used)):
         present += used[j] > 0.0
     fill(shares, 0.0)

@@ -179,7 +179,7 @@ def _order_statistic(values: Floats, rank: float) -> float:
     """
     best, one, zero = splat(0.0), splat(1.0), splat(0.0)
     for start in range(0, BLOCKS, LANES):
-        candidates, below = load_whole(values, start), zero
+        candidates, below = load_whole(values, start), splat(0.0)
         for i in range(0, BLOCKS, 2):  # in pairs, which halves the chain of sums
             below += where(candidates > values[i], one, zero) + where(candidates > values[i + 1], one, zero)
         best = where(below < rank, where(candidates > best, candidates, best), best)

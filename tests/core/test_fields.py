@@ -44,6 +44,16 @@ def test_compiled_reading_matches_its_definition(value):
     np.testing.assert_array_equal(pending(model.fields), values)
 
 
+def test_the_order_of_the_last_event_misleads_no_later_one():
+    rng, names, model, wanted = np.random.default_rng(0), [*"abcdef"], Sums(), Counter()
+    for _ in range(300):
+        x = {names[j]: float(rng.integers(9)) for j in rng.permutation(6)[: rng.integers(1, 7)]}
+        for _ in range(2):
+            model.add(x)
+            wanted.update(x)
+    assert model.by_name() == wanted
+
+
 @pytest.mark.parametrize("kind", [Counter, MappingProxyType, pd.Series])
 def test_any_mapping_is_an_event(kind):
     model = Sums()

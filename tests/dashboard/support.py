@@ -22,10 +22,10 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def show(board, values, scores=None, *, keys=("",), first=0, **more):
     """Give a board rows, in equal parts for each key. By default an alert blames the first field."""
-    values = np.asarray(values, float).reshape(len(values), -1)
+    values = np.column_stack([np.asarray(values, float)])
     each = len(values) // len(keys)
     shares = np.zeros(values.shape)
-    shares[:, 0] = 1
+    shares[:, :1] = 1
     defaults = {
         "groups": [Group(key, slice(i * each, (i + 1) * each)) for i, key in enumerate(keys)],
         "positions": first + np.arange(len(values)),

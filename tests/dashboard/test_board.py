@@ -159,7 +159,7 @@ def test_a_partition_that_moves_away_takes_its_open_incidents_and_brings_them_ba
 def test_categories_alone_are_counted_and_charted():
     board = Board("test")
     rare = {1: [{"field": "status", "category": "418"}]}
-    show(board, np.zeros(2), [1, 5], names=(), rare=rare)
+    show(board, np.zeros((2, 0)), [1, 5], rare=rare)
     assert (board.alerts_by_field, latest(board)["score"]) == ({"status": 1}, [1, 5])
 
 
