@@ -12,7 +12,7 @@ from streamrobust.compiler.jit import Floats
 from streamrobust.saving.versions import Export, Migrations
 
 from . import faults
-from .excursions import BACK, CALM, GOING, SETTLED, WORSE, begin
+from .excursions import BACK, CALM, GOING, SETTLED, WORSE, begin, release
 from .incident import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment
 from .scorer import ScoreBuffer
 from .stages import Record
@@ -124,16 +124,16 @@ class News:
     def _follow_excursions(self) -> None:
         state = self._state
         for slot in state.news.nonzero()[0].tolist():
-            news, state.news[slot] = state.news[slot], GOING
-            incident = self._holder(slot)
+            news, incident = state.news[slot], self._holder(slot)
             if news != WORSE:
                 if incident and news == SETTLED:
                     incident.kind = REGIME
-                state.muted[slot] = max(state.paged[slot], state.muted[slot], news == SETTLED)
+                release(state, slot, self._watch.clock)
                 self._let_go(slot)
             elif incident:
                 self._changed.add(incident.number)
                 self._describe(incident, slot)
+            state.news[slot] = GOING
 
     def _let_go(self, slot: int) -> None:
         key, incident = self._key, self._holder(slot)
@@ -194,11 +194,11 @@ class News:
 
     def _hold(self, incident: Incident, slot: int) -> None:
         state, former = self._state, self._holder(slot)
-        if former is None:
+        if former is not None and former is not incident:
+            self._let_go(slot)
+        if former is None or self._drifts(slot):  # a drift began long before the alert that held the field
             begin(state, slot, *self._departure(slot), self._watch.clock)
             state.end[slot] = self._now
-        elif former is not incident:
-            self._let_go(slot)
         state.holder[slot] = incident.number
 
     def _drifts(self, slot: int) -> bool:
@@ -245,7 +245,7 @@ class News:
             faulty = set(severities.nonzero()[0].tolist())
             for fault in [fault for fault in key.faults if fault.kind == name]:
                 for column in set(fault.slots) - faulty if fault.critical else ():
-                    self._rest(column + 1)
+                    self._rest(column + 1, self._watch.runs.last_fault[kind, column])
                 fault.slots = [column for column in fault.slots if column in faulty]
                 faulty.difference_update(fault.slots)
                 if not fault.slots:
@@ -262,10 +262,11 @@ class News:
                     fault.critical = True
                     self._changed.add(fault.number)
 
-    def _rest(self, slot: int) -> None:
+    def _rest(self, slot: int, rows: float) -> None:
         if not self._state.holder[slot]:
             begin(self._state, slot, math.nan, math.nan, self._watch.clock)
             self._state.holder[slot], self._state.paged[slot] = RESTING, 1.0
+            self._state.away[slot] = rows
 
     def _begin_fault(self, kind: int, columns: list[int]) -> None:
         """Open a fault. An incident that only stuck fields have set off turns out to have been its start."""

@@ -219,3 +219,71 @@ def test_a_gap_longer_than_all_before_it_waits_for_the_next_row():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         Monitor(time="at", **settings)
+
+
+SLOW = np.arange(28 * 288)  # rows five minutes apart
+NOON = 22 * 288 + 144
+
+
+def criticals(values, **settings):
+    """Return the first and the last record of each page after the first eight days."""
+    found = records({"at": MONDAY + 300 * SLOW, "v": values}, **settings)
+    last = {record["incident"]: record for record in found}
+    return [(it, last[it["incident"]]) for it in first_critical(found, set()) if it["row"] > 8 * 288]
+
+
+def traffic(seed):
+    return (
+        100
+        + 50 * np.sin(2 * np.pi * (SLOW - 108) / 288)
+        + np.random.default_rng(seed).normal(0, 3, len(SLOW))
+    )
+
+
+@pytest.mark.parametrize(("usual", "fault"), [(0, np.random.default_rng(0).poisson(500, 100)), (1, 0)])
+def test_a_constant_pages_when_its_first_move_lasts_and_not_afterwards(usual, fault):
+    values = np.full(len(SLOW), float(usual))
+    values[NOON] += 1
+    assert not criticals(values)
+    values[NOON : NOON + 100] = fault
+    ((page, last),) = criticals(values)
+    assert (page["row"], last["start_row"], last["end_row"]) == (NOON + 2, NOON, NOON + 99)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_an_outage_stays_open_through_the_night_and_its_recovery_is_no_page(share, seed):
+    values = traffic(seed)
+    values[NOON : NOON + 576] *= share
+    ((_, last),) = criticals(values, baseline_after="7d")
+    assert NOON + 575 <= last["end_row"] < NOON + 576 + 144
+    assert len(criticals(values)) == 1  # though it has become the baseline by then
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("slope", [0.03, 0.2])
+def test_a_leak_stays_open_after_the_daily_cycle_has_taken_it_in(slope, seed):
+    start, noise = 18 * 288, np.random.default_rng(seed).normal(500, 3, len(SLOW))
+    ((_, last),) = criticals(noise + slope * np.clip(SLOW - start, 0, None))
+    assert (last["status"], last["row"]) == ("ongoing", SLOW[-1])
+    ((_, last),) = criticals(noise + slope * np.clip(SLOW - start, 0, 3 * 288))
+    assert (last["status"], last["kind"]) == ("closed", "change of regime")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_working_day_as_quiet_as_a_night_pages_once(seed):
+    is_working = (SLOW // 288 % 7 < 5) & (SLOW % 288 >= 108) & (SLOW % 288 < 204) & (SLOW // 288 != 15)
+    ((page, _),) = criticals(
+        np.where(is_working, 200, 20) * np.random.default_rng(seed).normal(1, 0.05, len(SLOW))
+    )
+    assert page["row"] == pytest.approx(15 * 288 + 108, abs=6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unpunctual_job_seldom_pages_and_a_punctual_one_is_missed(seed):
+    rng, slot = np.random.default_rng(seed), SLOW % 288
+    starts, noise = rng.integers(21, 28, 28), rng.normal(10, 1, len(SLOW))
+    stops = starts + rng.integers(5, 9, 28)
+    assert len(criticals(noise + 80 * ((slot >= starts[SLOW // 288]) & (slot < stops[SLOW // 288])))) <= 3
+    ((page, _),) = criticals(noise + 80 * ((slot >= 24) & (slot < 30) & (SLOW // 288 != 22)))
+    assert 22 * 288 + 24 <= page["row"] < 22 * 288 + 30

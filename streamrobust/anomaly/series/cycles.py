@@ -20,6 +20,7 @@ USUAL, OLDEST = range(2)  # shapes: the median of the laps, and the oldest alone
 BEFORE, NOW, NEXT = range(3)
 BRIDGED = 3.0  # intervals: the slots of a shorter gap are interpolated
 BEND = 4.0  # deviations
+LEEWAY, HABIT = 6, 3  # slots on either side of a time, and the days that make it usual then
 OFF_CENTRE = 256.0  # swings, at which rounding to a half float begins to show
 
 
@@ -164,6 +165,26 @@ def oldest_at(cycle: Cycle, field: int, usual: float, target: float, noise: floa
         return smooth if b == b else math.nan
     exact = shape_at(cycle, field, OLDEST, target, noise)
     return exact if abs(target - exact) + CLIP * noise < abs(target - smooth) else smooth
+
+
+@compiled
+def is_unpunctual(cycle: Cycle, field: int, time: float, value: float, expected: float) -> bool:
+    """Tell whether several laps went between a value and the expected one about now, each at its own time.
+
+    A job that starts early or runs long does that. One that keeps its times exactly is held to them.
+    """
+    slot, tolerance = np.floor(time / cycle.width[field]), 0.25 * abs(value - expected)
+    laps, ever, always = 0, 0, -1  # a bit for each slot in which a lap had the value
+    for lap in range(1, DAYS):
+        had, had_expected = 0, False
+        for place in range(2 * LEEWAY + 1):
+            mean = mean_at(cycle, field, _index(cycle, field, slot - lap * DAY_SLOTS + place - LEEWAY))
+            had |= int(abs(mean - value) < tolerance) << place
+            had_expected |= abs(mean - expected) < tolerance
+        if had and had_expected:
+            laps, ever, always = laps + 1, ever | had, always & had
+    varying = ever & ~always
+    return laps >= HABIT and varying & (varying - 1) != 0  # in two slots or more
 
 
 @inline

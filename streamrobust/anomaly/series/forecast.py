@@ -14,7 +14,20 @@ from streamrobust.compiler.state import State, array, scratch
 
 from ...core.order import MAD_TO_SIGMA, median
 from ...core.reweighting import residual_weight
-from .cycles import DAY, DAY_SLOTS, DAYS, USUAL, Cycle, add_reading, locate, oldest_at, shape_at, start_cycle
+from .cycles import (
+    DAY,
+    DAY_SLOTS,
+    DAYS,
+    LEEWAY,
+    USUAL,
+    Cycle,
+    add_reading,
+    is_unpunctual,
+    locate,
+    oldest_at,
+    shape_at,
+    start_cycle,
+)
 from .noise import (
     CLIP,
     Noise,
@@ -39,6 +52,7 @@ LEAST_GAIN = 0.02  # the quick level is at most the mean of about 100 readings
 GAIN_MEMORY = 100.0
 PATIENCE = 3  # misses in a row on one side, after which the level jumps
 FORESEEN = 4.0  # deviations by which another model must be nearer than the best, to give the forecast
+FIRST_MOVE = 6.0  # deviations, for a field that has never moved and so has no scale
 LOSS_CAP = 12.0  # deviations: wide, since a cycle may show in only two edges
 FEWEST_READINGS, MOST_READINGS = 48.0, 2048.0  # that count as a day, however often they come
 COMPARED_DAYS = 3.0
@@ -122,6 +136,8 @@ def predict(forecast: Forecast, field: int, time: float, offset: float, value: f
     expected = former if forecast.is_back else expected
     if abs(reading - expected) > FORESEEN * deviation:
         expected = _foreseen(forecast, field, expected, deviation)
+    if abs(reading - expected) > LEEWAY * (days.swing[field] + deviation):  # an edge, and no mere slope
+        expected = _at_edge(forecast, field, time + offset, expected, deviation)
     forecast.best, forecast.steadiest, forecast.expected = best, steadiest, expected
     forecast.former = former if forecast.displaced[field] else expected
     forecast.baseline = shapes[steadiest] + forecast.slow_level[field, steadiest]
@@ -144,6 +160,18 @@ def _foreseen(forecast: Forecast, field: int, expected: float, deviation: float)
         other = forecast.shapes[model] + forecast.level[field, model]
         if CLIP * abs(forecast.reading - other) + deviation < abs(forecast.reading - expected):
             expected = other
+    return expected
+
+
+@compiled
+def _at_edge(forecast: Forecast, field: int, local_time: float, expected: float, deviation: float) -> float:
+    """Excuse an edge that usually comes about now, and the return to a cycle that a quick level has left."""
+    if is_unpunctual(forecast.days, field, local_time, forecast.reading, expected):
+        return forecast.reading
+    for model in range(DAILY, MODELS):
+        usual = forecast.shapes[model] + forecast.slow_level[field, model]
+        if abs(forecast.reading - usual) < CLIP * deviation:
+            return usual
     return expected
 
 
@@ -199,11 +227,11 @@ def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
     if forecast.unit[field] == 0.0:
         forecast.unit[field] = abs(value - forecast.origin[field])
     seen, day = forecast.seen[field], forecast.day[field]
-    precision, slow_rate = 1.0 / (deviation or 1.0), forecast.slow_rate[field]
+    precision, slow_rate = 1.0 / deviation if deviation else FIRST_MOVE, forecast.slow_rate[field]
     gain_rate, forgetting = rate_after(seen, GAIN_MEMORY), slow_rate * (1.0 / COMPARED_DAYS)
     if forecast.is_back or forecast.displaced[field] > day:
         _settle(forecast, field)
-    has_jumped, is_foreseen = False, abs(reading - forecast.expected) < CLIP * deviation
+    has_jumped, unforeseen = False, abs(reading - forecast.expected)
     for model in range(MODELS):
         at, deseasoned = (field, model), reading - forecast.shapes[model]
         if deseasoned != deseasoned:
@@ -219,13 +247,15 @@ def correct(forecast: Forecast, field: int, time: float, value: float) -> None:
             daily = forecast.shapes[DAILY] + forecast.slow_level[field, DAILY]
             mended = forecast.shapes[WEEKLY] + forecast.slow_level[at] + jump
             forecast.slow_level[at] += jump if abs(mended - daily) < 0.5 * abs(jump) else 0.0
-        has_jumped |= jump != 0.0 and model == forecast.best
+        has_jumped |= (
+            jump != 0.0 and model == forecast.best and unforeseen >= max(CLIP * deviation, 0.25 * abs(jump))
+        )
         away, scale = deseasoned - forecast.slow_level[at], forecast.slow_scale[at]
         step = slow_rate * clipped(away, CLIP * scale)
         forecast.slow_level[at] += step
         forecast.adapted[field] += step if model == forecast.steadiest else 0.0
         forecast.slow_scale[at] = follow_scale(scale, away, slow_rate if move else forgetting)
-    if (has_jumped and not is_foreseen) or forecast.displaced[field]:
+    if has_jumped or forecast.displaced[field]:
         forecast.displaced[field] += 1.0
     else:
         for model in range(MODELS):

@@ -5,9 +5,18 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from .forecast import OPENING, PLAIN, PRECISION, Forecast, correct, open_with, predict, unit_of
+from .forecast import FIRST_MOVE, OPENING, PLAIN, PRECISION, Forecast, correct, open_with, predict, unit_of
 from .history import History, learn_news, novelty, remember, start_history
-from .magnitude import Magnitudes, clipped_drift, drift, learn_move, magnitude, rescale, start_magnitudes
+from .magnitude import (
+    Magnitudes,
+    clipped_drift,
+    drift,
+    learn_move,
+    least_damping,
+    magnitude,
+    rescale,
+    start_magnitudes,
+)
 from .noise import CLIP, clipped, damping, learn_quiet
 from .sensors import Sensors, as_signal, is_late, note_reading, stuck_score
 
@@ -17,7 +26,6 @@ ACCEPTED = 32  # readings after a large jump for which the error is taken from t
 COUNTED = 6  # and for which that error goes into the magnitude
 BIAS_MEMORY = 8.0
 BIAS_WEIGHT = 0.85 * math.sqrt(2.0 * BIAS_MEMORY - 1.0)  # as a deviation, less a little: spikes come first
-FIRST_MOVE = 6.0  # deviations, for a field that has never moved and so has no scale
 ROUNDING = 1e-15  # of a value: a smaller move is the arithmetic's
 LARGEST = 1e300  # so that differences stay finite
 QUIET_LAPS = 4.0  # the quantile of the day's noise may move by about this many factors of e in a day
@@ -92,7 +100,7 @@ def judge_signal(judge: Judge, field: int, time: float, shift: float, signal: fl
     judge.season = judge.baseline - unit * forecast.adapted[field]
 
     counted = reading - forecast.former if 0.0 < displaced <= COUNTED else error
-    judge.magnitude = magnitude(sizes, field, damped * counted, learn)
+    judge.magnitude = magnitude(sizes, field, least_damping(sizes, history, field, damped) * counted, learn)
     judge.drift = drift(sizes, field, damped * (reading - forecast.baseline), learn)
     judge.novelty = novelty(history, field, reading)
     if not learn:

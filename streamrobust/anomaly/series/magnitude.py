@@ -10,7 +10,7 @@ import math
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array
 
-from .history import History, usual_drift, usual_reach
+from .history import HIGH, LOW, History, usual_drift, usual_reach
 from .noise import CLIP, LASTING, clipped, follow_scale, rate_after
 
 RATES = (1.0, 0.5, 0.15, 0.003)  # the last is the drift's
@@ -20,6 +20,7 @@ RANGE_SHARE = 0.15
 MOST_RANGE = 100.0  # times the noise's part: a gross error matters however wide the range
 DRIFT_MARGIN = 4.0  # times the usual drift
 FEWEST_BLOCKS = 3
+FIRST_SCALE = 0.7  # of the first move of a constant, which is then critical once it has lasted three readings
 NOTABLE = 0.6  # a further field adds to a row's magnitude from here,
 SECOND, THIRD, AMONG = 0.3, 0.2, 0.3  # by these powers; and the number of fields takes this power away
 
@@ -61,6 +62,17 @@ def magnitude(state: Magnitudes, field: int, error: float, learn: bool) -> float
 
 
 @inline
+def least_damping(state: Magnitudes, history: History, field: int, damped: float) -> float:
+    """Limit a loud hour's damping, so that an error across most of the field's range still counts."""
+    if damped == 1.0 or history.count[field] < FEWEST_BLOCKS:
+        return damped
+    span = history.extremes[field, HIGH] + history.extremes[field, LOW]
+    return max(
+        damped, min(state.scales[field, 0] / (CLIP * state.noise[field] / damped + RANGE_SHARE * span), 1.0)
+    )
+
+
+@inline
 def drift(state: Magnitudes, field: int, departure: float, learn: bool) -> float:
     return _mean(state, field, SLOW, departure, learn)
 
@@ -85,10 +97,11 @@ def rescale(state: Magnitudes, history: History, field: int) -> None:
         return
     reach = RANGE_SHARE * usual_reach(history, field)
     for window in range(len(RATES)):
-        scale = CLIP * state.noise[field] * math.sqrt(RATES[window] / (2.0 - RATES[window]))
+        averaged = math.sqrt(RATES[window] / (2.0 - RATES[window]))  # the noise that is left in the mean
+        scale = CLIP * state.noise[field] * averaged
         if window == SLOW:
             scale = max(scale, DRIFT_MARGIN * usual_drift(history, field))
-        state.scales[field, window] = scale + min(reach, MOST_RANGE * scale) or 1.0
+        state.scales[field, window] = scale + min(reach, MOST_RANGE * scale) or FIRST_SCALE * averaged
         state.gains[field, window] = WEIGHTS[window] / state.scales[field, window]
 
 
