@@ -23,7 +23,7 @@ from .formats.columns import flatten
 from .notify import Notifier
 from .notify.outbox import Deliveries
 from .ports import Bookmark, Chunk, Sink, Source
-from .protocol import Batch, Processor, Reject, StreamError, check_settings
+from .protocol import ADJUSTABLE, Batch, Processor, Reject, StreamError, check_settings
 from .stopping import Stopper
 
 CHECKPOINT_ROWS = 1_000_000  # a few seconds of work
@@ -199,19 +199,25 @@ class _Job:
         with self._folder.load() as (checkpoint, parts):
             if checkpoint is None:
                 return {}
-            record = checkpoint.record
+            record, saved = checkpoint.record, checkpoint.record["settings"]
+            marks = {role: record["marks"].get(role) for role in names if saved.get(role) == names[role]}
             if record["bookmark"] is None:
-                same = [role for role in names if record["settings"].get(role) == names[role]]
-                return {role: record["marks"].get(role) for role in same}
-            check_settings(record["settings"], self._settings, str(self._folder.path))
+                return marks
+            if any(
+                saved.get(it) != self._settings[it]
+                for it in self._settings.get(ADJUSTABLE, ())
+                if it in saved
+            ):
+                saved = saved | names  # other settings may give other columns, which need a new file
+            check_settings(saved, self._settings, str(self._folder.path))
             self._source.resume(record["bookmark"])
             self._processor.restore(checkpoint.head, parts)
-        self._bookmark, self._claimed = record["bookmark"], True
+        self._bookmark, self._claimed = record["bookmark"], len(marks) == len(names)
         self._saved_rows = self.progress.rows = self.progress.resumed = record["rows"]
         self.progress.rejected = self.progress.resumed_rejected = record["rejected"]
         if self._follower:  # a run on an endless source may have got anywhere beyond its checkpoint
             self._follower.restored(math.inf if self._endless else record["rows"])
-        return dict(record["marks"])
+        return marks
 
     def process(self, chunk: Chunk, on_reject: Callable[[str, str], None] | None) -> None:
         self._claim_outputs()
@@ -275,7 +281,10 @@ class _Job:
     def _claim_outputs(self) -> None:
         """Record the empty outputs as this run's own, so that it may cut them back after an early crash."""
         if self._folder and not self._claimed:
-            self._folder.save(Checkpoint(self._record(), b""))
+            if self._bookmark is None:
+                self._folder.save(Checkpoint(self._record(), b""))
+            else:
+                self.checkpoint(always=True)
             self._claimed = True
 
     def _write_dead_letters(self, letters: list[dict[str, Any]]) -> None:

@@ -118,10 +118,14 @@ class Processor(Protocol):
         """Describe the stream so far, in a few lines for the user."""
 
 
+def _shown(setting: Any) -> str:
+    return "not set" if setting in (None, []) else repr(setting)
+
+
 def check_settings(saved: Mapping[str, Any], current: Mapping[str, Any], place: str) -> None:
     """Refuse to resume the state kept in `place` under other settings, naming those that differ."""
     changes = [
-        f"{name} was {saved.get(name)!r} and is now {current.get(name)!r}"
+        f"{name} was {_shown(saved.get(name))} and is now {_shown(current.get(name))}"
         for name in sorted({*saved, *current})
         if saved.get(name) != current.get(name) and name not in (ADJUSTABLE, *current.get(ADJUSTABLE, ()))
     ]

@@ -59,6 +59,10 @@ def backtest(
     kafka = KafkaOptions(schema_registry=registry, client=client)
     stream = StreamOptions(sources=sources, until_end=True, reading=reading, kafka=kafka)
     known = read_faults(Path(labels), flags) if labels and Path(labels).is_file() else labels
+    if flags["key"] and isinstance(known, list) and known and all(fault.key is None for fault in known):
+        Display().say(
+            f"{labels} does not name the {flags['key']}, so each fault counts for every key.", style="yellow"
+        )
 
     def tried(board: "Board | None" = None) -> Progress:
         def make() -> Backtest:
@@ -96,7 +100,7 @@ def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelle
         sink.write(pa.RecordBatch.from_pylist(rows))
         sink.close(True)
     else:
-        text = "Sensitivity {sensitivity:g}: {pages:,} pages, or {per_key_week} for each key and week"
+        text = "Pages at a sensitivity of {sensitivity:g}: {pages:,}, or {per_key_week} for each key and week"
         display.summary([text.format(**row) for row in rows])
     if board:
         _draw(board, test, rows, chosen)

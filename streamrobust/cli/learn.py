@@ -10,7 +10,17 @@ import streamrobust
 from streamrobust_connectors import StreamError
 from streamrobust_connectors.files.paths import check_apart
 
-from .options import FIELDS, RUNNING, ModelOptions, RowOptions, StreamOptions, TimeOptions, grouped, option
+from .options import (
+    FIELDS,
+    RUNNING,
+    ModelOptions,
+    RowOptions,
+    StreamOptions,
+    TimeOptions,
+    grouped,
+    option,
+    split_names,
+)
 from .running import Saving, leave, run
 
 Coverage = Annotated[float | None, option("SHARE", "Write an interval that holds this share, such as 0.9.")]
@@ -32,6 +42,9 @@ def learn(
     horizon: Annotated[int, option("ROWS", "How many rows late the targets come.", min=0)] = 0,
     coverage: Coverage = None,
     weights: Annotated[bool, option(None, "Write the weight that each row got.", None, "--weights")] = False,
+    categories: Annotated[
+        list[str] | None, option("A,B", "Take these numbers for names, such as postcodes.", FIELDS)
+    ] = None,
     clock: TimeOptions,
     save: Annotated[Path | None, option("MODEL", "Save the model here at the end.", RUNNING)] = None,
     id: Annotated[
@@ -52,6 +65,7 @@ def learn(
         "horizon": horizon,
         "coverage": coverage,
         "weights": weights,
+        "categories": split_names(categories),
     }
     flags = recipe | clock.arguments() | model.arguments()
     make = partial(Learner, target=target, task=task, id=id, max_waiting=max_waiting, **flags)

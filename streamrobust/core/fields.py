@@ -141,6 +141,13 @@ class Fields(State):
         self.slots[: self.count] = moved_to[self.slots[: self.count]]
         learner.resize("fields", len(self.row), order)
 
+    def duplicate(self, name: Hashable, new_name: Hashable, learner: State) -> None:
+        """Add a field with all that has been learned of another."""
+        with self.claimed(), atomic(learner, self._slot_of):
+            order = np.append(np.arange(self.known), self._slot_of[name])
+            learner.resize("fields", len(order), order)
+            self._slot_of[new_name] = self.known
+
     def _read_slowly(self, numbers: dict[Hashable, Any]) -> int:
         if (new := _lay_out(self, numbers, self._slot_of)) >= 0:
             return new

@@ -45,7 +45,8 @@ class BoostedLearner(Learner):
     def clipped_one(self, x: Event) -> dict[Hashable, float]:
         """Return the fields that lie outside their trusted range, each with the value that is used instead.
 
-        That is NaN for one so far out that it is taken for missing. The trees put either in an end bin.
+        That is NaN for one so far out that the linear part takes it for missing. The trees put either in an
+        end bin, so the answer lies between that for no value and that for the most extreme one seen.
         """
         return self._linear.clipped_one(with_codes(x)[1])
 

@@ -23,7 +23,12 @@ _PLAIN = {float, int, bool}
 
 def as_number_or_code(value: Any, name: Hashable) -> float:
     """Like `as_number`, but text that spells no number gives its code. Blank text is missing."""
-    return _read_text(value, name) if isinstance(value, str) else as_number(value, name)
+    if isinstance(value, str):
+        return _read_text(value, name)
+    try:
+        return as_number(value, name)
+    except ValueError:
+        raise ValueError(f"{name!r} must be a number or text, not {value!r:.80}") from None
 
 
 def with_codes(x: Event) -> tuple[Event, Event]:
@@ -46,8 +51,12 @@ def _read_text(text: str, name: Hashable) -> float:
     try:
         return float(text) if text.strip() else math.nan
     except ValueError:
-        digest = hashlib.blake2b(f"{name}={text}".encode(errors="surrogatepass"), digest_size=6).digest()
-        return FIRST_CODE + _CODE_STEP * int.from_bytes(digest)
+        return code_of(text, name)
+
+
+def code_of(text: str, name: Hashable) -> float:
+    digest = hashlib.blake2b(f"{name}={text}".encode(errors="surrogatepass"), digest_size=6).digest()
+    return FIRST_CODE + _CODE_STEP * int.from_bytes(digest)
 
 
 @inline

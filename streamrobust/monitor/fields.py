@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamrobust.core.values import is_row_index
-from streamrobust.ensemble.categories import as_number_or_code
+from streamrobust.ensemble.categories import as_number_or_code, code_of
 from streamrobust_connectors.names import rejoined
 
 from .cells import Cells, Floats, Ints, Labels, Mask, Numbers, fold, is_within, listing, to_labels, to_mask
@@ -79,6 +79,8 @@ class FieldChoice(FieldStage):
         Columns that are never fields, besides the key's.
     ignored
         The same, with all that is nested in them.
+    nominal
+        Columns that hold categories even where they spell numbers.
     lenient
         Whether a bad row's other numbers are used, and a column may be text for some keys only.
     """
@@ -94,6 +96,7 @@ class FieldChoice(FieldStage):
         ignored: Sequence[str],
         *,
         categories: Literal["flags", "codes"] | None,
+        nominal: Sequence[str] = (),
         lenient: bool = False,
     ) -> None:
         if len(chosen) > MAX_FIELDS:
@@ -102,7 +105,7 @@ class FieldChoice(FieldStage):
             raise ValueError(f"{clash[0]!r} cannot be a field, since it is ignored or has another role")
         self.state = FieldsState()
         self._keys, self._chosen, self._excluded, self._ignored = keys, chosen, excluded, ignored
-        self._categories, self._lenient = categories, lenient
+        self._categories, self._nominal, self._lenient = categories, nominal, lenient
 
     @property
     def is_explicit(self) -> bool:
@@ -132,8 +135,11 @@ class FieldChoice(FieldStage):
         found: dict[str, Floats] = {}
         newcomers: list[tuple[int, str]] = []
         known, faulty = set(self.state.names), []
+        nominal = set(map(fold, cells.whole(self._nominal)))
         for name, column in self._candidates(cells):
             seen = self.state.columns[name]
+            if is_nominal := fold(name) in nominal:
+                seen.texts = TRIAL_VALUES
             is_category = np.ones(len(column), bool)
             if seen.numeric or not seen.settled:
                 numbers = cells.numbers(column)
@@ -150,7 +156,11 @@ class FieldChoice(FieldStage):
                 seen.has_times |= bool((is_time & is_category).any())
                 labels = labels._replace(codes=np.where(is_category & ~is_time, labels.codes, -1))
                 if self._categories == "codes":
-                    found[name] = np.where(labels.codes < 0, found.get(name, np.nan), codes(labels, name))
+                    found[name] = np.where(
+                        labels.codes < 0,
+                        found.get(name, np.nan),
+                        codes(labels, name, is_nominal=is_nominal),
+                    )
                     newcomers += [(int(row), name) for row in np.flatnonzero(~np.isnan(found[name]))[:1]]
                     continue
                 newcomers += [(row, f"{name}={text}") for row, text in _second_sightings(seen, labels)]
@@ -210,6 +220,10 @@ class FieldChoice(FieldStage):
             for name in self.state.names
             if name in self.state.columns and self.state.columns[name].numeric
         ]
+
+    def nominal(self) -> list[str]:
+        named = set(map(fold, rejoined(self._nominal, self.state.columns)))
+        return [name for name in self.state.columns if fold(name) in named]
 
     def encoded(self) -> dict[str, list[str]]:
         """Return the columns of text that have flags, with the values that do."""
@@ -274,9 +288,10 @@ def flag(labels: Labels, text: str) -> Floats:
     return np.where(labels.codes < 0, np.nan, labels.codes == code)
 
 
-def codes(labels: Labels, name: str) -> Floats:
-    """Return a column's texts as a boosted learner reads them."""
-    return np.array([*(as_number_or_code(text, name) for text in labels.texts), np.nan])[labels.codes]
+def codes(labels: Labels, name: str, *, is_nominal: bool) -> Floats:
+    """Return a column's texts as a boosted learner reads them. In a nominal one, numbers are names too."""
+    read = code_of if is_nominal else as_number_or_code
+    return np.array([*(read(text, name) for text in labels.texts), np.nan])[labels.codes]
 
 
 def _by_row_and_name(newcomer: tuple[int, str]) -> tuple[int, str, str]:

@@ -19,9 +19,12 @@ from .stages import Models, ReadStage
 TRIAL_VALUES = 200  # a column with at most FEW distinct values among so many has few
 FEW = 12
 CODE_SPACING = 10  # whole numbers this far apart on average, as HTTP's are, name things and measure nothing
-NEW_INTERVALS = 100  # for which a value that came after the trial also counts as OTHER, until it is learned
 MAX_VALUE_LENGTH = 100
 COUNT, OTHER = "count", "(other)"
+
+
+def high_of(column: str) -> str:
+    return f"{column}.p{QUANTILE * 100:.0f}"
 
 
 class _Column(msgspec.Struct):
@@ -30,7 +33,6 @@ class _Column(msgspec.Struct):
     trial: dict[str, int] = {}
     values: list[str] = []  # that have a share, by code
     established: int = 0  # how many of them came in the trial
-    arrivals: list[int] = []  # the time at which each of the others first came
 
 
 class _Field(msgspec.Struct):
@@ -87,7 +89,6 @@ class IntervalFields(ReadStage):
                 start = self._try(column, cells, cells.column(name))
             if column.kind == "shares":
                 rows.extras[f"code {name}"], firsts = _encode(column, cells, cells.column(name), start)
-                column.arrivals += rows.extras["time"][firsts].tolist()
                 since = [start] * column.established * (name not in summarised) + firsts
                 for code, row in enumerate(since, len(column.values) - len(since)):
                     joining.append(_Field(f"{name}={column.values[code]}", row, "share", name, code))
@@ -96,7 +97,7 @@ class IntervalFields(ReadStage):
                 row, mean = max(start, first_numbers[name]), f"{name}.mean" if name == COUNT else name
                 joining += [
                     _Field(mean, row, "mean", name),
-                    _Field(f"{name}.p{QUANTILE * 100:.0f}", row, "high", name),
+                    _Field(high_of(name), row, "high", name),
                 ]
         for field in sorted(joining, key=lambda it: it.since)[: MAX_FIELDS - len(state.fields)]:
             field.since = cells.positions.item(field.since) if len(cells.positions) else -1
@@ -132,10 +133,16 @@ class IntervalFields(ReadStage):
         """Return the columns whose numbers an interval may need."""
         return [name for name, column in self.state.columns.items() if column.kind != "shares"]
 
-    def values(self, windows: Windows, starts: Ints, every: int) -> list[Floats]:
-        """Return each field's value in each window. `starts` and `every` are in microseconds."""
+    def offshoots(self) -> dict[str, str]:
+        """Return each share that came after the trial, with that of the other values: both had been 0."""
+        shares = (it for it in self.state.fields if it.kind == "share")
+        late = (it for it in shares if it.code >= self.state.columns[it.column].established)
+        return {it.name: f"{it.column}={OTHER}" for it in late}
+
+    def values(self, windows: Windows) -> list[Floats]:
+        """Return each field's value in each window."""
         means = {it.column: windows.summarise(it.column) for it in self.state.fields if it.kind == "mean"}
-        absent = np.zeros((len(starts), MAX_SHARES + 1))
+        absent = np.zeros((len(windows.counts), MAX_SHARES + 1))
         with np.errstate(invalid="ignore"):
             tallies = {name: windows.tallies.get(name, absent) for name in self._shared()}
             shares = {name: tally / tally.sum(axis=1, keepdims=True) for name, tally in tallies.items()}
@@ -145,13 +152,7 @@ class IntervalFields(ReadStage):
                 return windows.counts.astype(np.float64)
             if field.kind in ("mean", "high"):
                 return means[field.column][field.kind == "high"]
-            found, column = shares[field.column], self.state.columns[field.column]
-            if field.kind == "share":
-                return found[:, field.code]
-            other = found[:, MAX_SHARES]
-            for code, arrival in enumerate(column.arrivals, column.established):
-                other = other + found[:, code] * (starts < arrival + NEW_INTERVALS * every)
-            return other
+            return shares[field.column][:, field.code if field.kind == "share" else MAX_SHARES]
 
         return [of(field) for field in self.state.fields]
 

@@ -155,7 +155,7 @@ class Intervals(ReadStage, GatherStage):
         state.rows += len(keys)
         self._forget_finished_keys()
 
-        count, *others = self._fields.values(due, due.intervals * self._every, self._every)
+        count, *others = self._fields.values(due)
         count[self._are_cut_short(due, ended)] = np.nan
         columns = [np.append(count, 0), *(np.append(column, np.nan) for column in others)]
         fields, counts = self._fields.state.fields, np.append(due.counts, 0)
@@ -174,6 +174,7 @@ class Intervals(ReadStage, GatherStage):
                 extras | {"count": counts[windows[part]]},
                 {"key": texts},
                 origin,
+                self._fields.offshoots(),
             )
 
     def _are_cut_short(self, due: Windows, ended: int | None) -> Mask:

@@ -24,6 +24,8 @@ class KeyedModel(Saved):
     categories
         For each column of text, the values that have a flag, named `column=value`. Boosted models take the
         texts themselves, and need no values.
+    nominal
+        Those of them in which a number is a name too, such as a postcode.
     target, key
         The names of those columns.
     missing
@@ -36,6 +38,7 @@ class KeyedModel(Saved):
         "models",
         "numbers",
         "categories",
+        "nominal",
         "target",
         "key",
         "missing",
@@ -50,6 +53,7 @@ class KeyedModel(Saved):
         *,
         numbers: Sequence[str],
         categories: Mapping[str, Sequence[str]] | None = None,
+        nominal: Sequence[str] = (),
         target: str | None = None,
         key: str | None = None,
         missing: Sequence[str] = (),
@@ -63,6 +67,7 @@ class KeyedModel(Saved):
             raise ValueError("the models must be all regressors or all classifiers")
         self.numbers = list(numbers)
         self.categories = {name: list(values) for name, values in dict(categories or {}).items()}
+        self.nominal = list(nominal)
         self.target = target
         self.key = key
         self.missing = list(missing)
@@ -97,7 +102,7 @@ def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
     numbers = list(dict.fromkeys(name for part in parts for name in part.numbers))
     named = {
         name: getattr(parts[0], name)
-        for name in ("target", "key", "missing", "time", "time_format", "time_zone")
+        for name in ("nominal", "target", "key", "missing", "time", "time_format", "time_zone")
     }
     return KeyedModel(models, numbers=numbers, categories=categories, **named)
 

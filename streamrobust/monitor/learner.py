@@ -52,6 +52,8 @@ class Learner(Pipeline):
         "linear" or "boosted" trees.
     estimate, horizon
         As for the regressors. Either makes the task a regression.
+    categories
+        Columns of numbers that are names, such as postcodes.
     time
         A column of times, which gives fields for the hour, the day of the week and the season.
     coverage
@@ -89,6 +91,7 @@ class Learner(Pipeline):
         learner: Identity[Annotated[Literal["linear", "boosted"], unless("linear")]] = "linear",
         estimate: Identity[Annotated[Literal["typical", "mean"], unless("typical")]] = "typical",
         horizon: Identity[Annotated[int, unless(0)]] = 0,
+        categories: Identity[Key] = None,
         time: Identity[Key] = None,
         time_format: Policy[str | None] = None,
         time_zone: Policy[str | None] = None,
@@ -115,12 +118,17 @@ class Learner(Pipeline):
         task = task or ("regression" if estimate == "mean" or horizon else None)
 
         self._times, self._is_guess = times, task is None
-        keys = KeyColumns(settings["key"])
+        keys, nominal = KeyColumns(settings["key"]), texts(categories)
         self._fields = FieldChoice(
-            keys, fields, excluded, ignore, categories="codes" if recipe.boosted else "flags"
+            keys, fields, excluded, ignore, categories="codes" if recipe.boosted else "flags", nominal=nominal
         )
         reader = Reader(
-            keys, self._fields, [*excluded, *fields], ignore, settings["missing"], needs_fields=not times
+            keys,
+            self._fields,
+            [*excluded, *fields, *nominal],
+            ignore,
+            settings["missing"],
+            needs_fields=not times,
         )
         self._targets = Targets(target, task, strict=True)
         waiting = Waiting(max_waiting) if id else None
@@ -146,7 +154,7 @@ class Learner(Pipeline):
         named = {
             name: self._settings[name] for name in ("target", "key", "missing", "time_format", "time_zone")
         }
-        named["time"] = self._times
+        named |= {"time": self._times, "nominal": self._fields.nominal()}
         return KeyedModel(models, numbers=self._fields.used(), categories=self._fields.encoded(), **named)
 
     def _estimators(self) -> dict[str, Any]:

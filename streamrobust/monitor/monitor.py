@@ -15,7 +15,7 @@ from .categories import CATEGORY_EXPLANATION, Categories
 from .durations import parse_duration
 from .explanations import EXPLANATION
 from .fields import FieldChoice
-from .interval_fields import IntervalFields
+from .interval_fields import IntervalFields, high_of
 from .intervals import Intervals
 from .key_columns import KeyColumns
 from .keys import MAX_KEYS
@@ -145,6 +145,8 @@ class Monitor(Pipeline):
             summaries = IntervalFields(choice, categories, tuned)
             shaping += [summaries, intervals := Intervals(summaries, interval, allowance)]
             choice.is_quiet = True
+            directions = _with_highs(directions)
+            min_change = _with_highs(min_change) if isinstance(min_change, dict) else min_change
         elif timed:
             shaping.append(RepeatedTimes(choice))
 
@@ -158,6 +160,7 @@ class Monitor(Pipeline):
         thresholds = Thresholds(
             alert=-math.log10(rate),
             sensitivity=sensitivity,
+            gathered=bool(interval),
             baseline_after=parse_duration("baseline_after", baseline_after) / 1e6,
         )
         self._tracking = Tracking(
@@ -207,6 +210,11 @@ class Monitor(Pipeline):
     def open_incidents(self) -> list[Record]:
         """Return such a record, "ongoing", for each incident that is open now."""
         return labelled(identified(self._open_now(), self._models), self._reader.keys)
+
+
+def _with_highs(by_field: dict[str, Any]) -> dict[str, Any]:
+    """Let a column's setting cover its high quantile too, unless that has its own."""
+    return {high_of(name): value for name, value in by_field.items() if name} | by_field
 
 
 def _check(settings: dict[str, Any]) -> None:

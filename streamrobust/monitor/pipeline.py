@@ -187,6 +187,7 @@ class Pipeline:
                     partition=rows.partition,
                     origin=rows.origin,
                     names=names,
+                    offshoots=rows.offshoots,
                     values=_matrix(rows.columns[:width], order),
                     extras={name: column[order] for name, column in rows.extras.items()} | {"index": order},
                     texts=rows.texts,

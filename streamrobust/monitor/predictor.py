@@ -67,7 +67,7 @@ class _ModelFields(FieldStage):
         for name, values in self._model.categories.items():
             labels = cells.categories(cells.column(name))
             if self._model.is_boosted:
-                found[name] = codes(labels, name)
+                found[name] = codes(labels, name, is_nominal=name in self._model.nominal)
                 continue
             found |= {f"{name}={value}": flag(labels, value) for value in values}
             known = [code for code, text in enumerate(labels.texts) if text in values]

@@ -21,6 +21,8 @@ class Rows(msgspec.Struct):
         an earlier batch), and their values, NaN where missing.
     origin
         Which of several merged streams they are from.
+    offshoots
+        Fields that join with the past of another, and that other.
     extras
         Any other column by name, such as "key", "time", "offset" or "target".
     texts
@@ -35,6 +37,7 @@ class Rows(msgspec.Struct):
     extras: dict[str, np.ndarray] = {}
     texts: dict[str, list[str]] = {}
     origin: int = 0
+    offshoots: dict[str, str] = {}
 
     def labels(self, name: str) -> Labels:
         return Labels(self.extras[name], self.texts[name])

@@ -35,6 +35,8 @@ class Detectors(msgspec.Struct):
     along: SeriesDetector | None = None
     held: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]] = []  # names, times and values
     alerts: int = 0
+    trained_to: float = -math.inf  # the last time in a saved model, until the key's first row
+    is_behind: bool = False  # that row was no later
 
 
 class ScoringState(msgspec.Struct):
@@ -75,8 +77,19 @@ class Scoring(KeyStage[Detectors]):
             details=self.details,
         )
 
+        folded = dict(zip(stretch.names, found.folded, strict=True))
+        offshoots = {
+            folded[new]: folded[old]
+            for new, old in stretch.offshoots.items()
+            if new in folded and old in folded
+        }
+
         def score(detectors: Detectors, at: slice) -> None:
+            if detectors.trained_to > -math.inf:
+                detectors.is_behind = found.times.item(at.start) <= detectors.trained_to
+                detectors.trained_to = -math.inf
             if detectors.across is not None:
+                _inherit(detectors, offshoots)
                 found.fill(detectors, at)
             elif self._holds(detectors, found, at):
                 found.expected[at] = np.nan
@@ -102,7 +115,9 @@ class Scoring(KeyStage[Detectors]):
         _compact(state)
 
     def transplant(self, state: Detectors) -> None:
-        state.alerts = 0
+        state.alerts, state.is_behind = 0, False
+        if state.along:
+            state.trained_to = float(np.fmax.reduce(state.along._state.judge.sensors.time, initial=-math.inf))
 
     def _with_min_change(self, detector: Any) -> Any:
         if detector is None or detector.min_change == self._min_change:
@@ -121,7 +136,7 @@ class Scoring(KeyStage[Detectors]):
     def _holds(self, detectors: Detectors, found: "ScoreBuffer", at: slice) -> bool:
         """Keep a young key's rows for later, or else build the detectors and teach them those kept."""
         if at.stop - at.start + sum(len(values) for *_, values in detectors.held) <= HELD_ROWS:
-            detectors.held.append((_folded(found.names), found.times[at].copy(), found.values[at].copy()))
+            detectors.held.append((found.folded, found.times[at].copy(), found.values[at].copy()))
             return True
         detectors.across = RobustDetector(min_change=self._min_change, absent="missing", seed=SEED)
         if self._timed:
@@ -140,7 +155,20 @@ class Scoring(KeyStage[Detectors]):
         lines = [f"Alerts: {alerts:,} ({share:.2%} of rows) with a score of {self._threshold:.3g} or more"]
         if self._rows() and not self.state.judged:
             lines.append("Note: Every score was 0. The first 60 or so rows of each key are not judged.")
+        if behind := sum(detectors.is_behind for _, detectors in self.states(models)):
+            lines.append(
+                f"Note: For {behind:,} of the keys, the rows begin within the history that --model learned. "
+                "A fault that it has already seen may pass for usual."
+            )
         return lines
+
+
+def _inherit(detectors: Detectors, offshoots: dict[str, str]) -> None:
+    for detector in filter(None, (detectors.across, detectors.along) if offshoots else ()):
+        known = detector._fields.names
+        for new, old in offshoots.items():
+            if new not in known and old in known:
+                detector._fields.duplicate(old, new, detector._state)
 
 
 def _compact(detectors: Detectors) -> None:
@@ -183,7 +211,7 @@ class ScoreBuffer:
         self.margins = np.full(values.shape, np.nan) if margins and self.timed else None
         self.details = np.zeros((*values.shape, DETAILS)) if details and self.timed else NO_DETAILS
         self._offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
-        self._folded = _folded(names)
+        self.folded = _folded(names)
         self._both = self.timed and len(names) > 1  # one field has no relations to check
         self._own_threshold = threshold + TWO_CHANCES * self._both
         self._main = _Findings(values.shape)
@@ -195,7 +223,7 @@ class ScoreBuffer:
 
     def fill(self, detectors: Detectors, at: slice) -> None:
         """Score each of a key's rows, then learn it."""
-        names, values, threshold = self._folded, self.values[at], self._own_threshold
+        names, values, threshold = self.folded, self.values[at], self._own_threshold
         if detectors.along is not None:
             margins = NO_ROWS if self.margins is None else self.margins[at]
             outputs = *self._main.part(at), margins, self.details[at]

@@ -127,6 +127,7 @@ class Stretch:
     partition: int | None
     origin: int
     names: tuple[str, ...]
+    offshoots: dict[str, str]
     values: Floats
     extras: dict[str, np.ndarray]
     texts: dict[str, list[str]]

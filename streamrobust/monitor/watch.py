@@ -8,7 +8,7 @@ from streamrobust.anomaly.series.scoring import DRIFT, MAGNITUDE, SEASON, SPREAD
 from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, inline, kernel
 from streamrobust.compiler.state import State, scratch
 
-from .excursions import GOING, ROW, TIME, Excursions, follow, note_size, settle
+from .excursions import CALM, GOING, ROW, TIME, Excursions, follow, is_recovery, note_size, settle
 from .faults import STUCK, Runs, step_runs
 from .silences import Pulse, step_pulse
 
@@ -26,6 +26,7 @@ class Thresholds(State):
     alert: float  # a score
     sensitivity: float
     baseline_after: float  # in seconds
+    gathered: bool  # whether rows are intervals, with their count first
 
 
 class Watch(State):
@@ -71,8 +72,14 @@ def advance(
         row, time, is_alert = float(rows[i]), times[i], scores[i] >= thresholds.alert
         watch.pulse_changed = timed and step_pulse(watch.pulse, row, time, clocks[i])
         _keep_time(watch, timed)
+        is_empty = thresholds.gathered and values[i, 0] == 0.0  # its other fields are missing for that reason
         watch.runs_changed = step_runs(
-            runs, values[i], row, time, timed and watch.age < DAY, PATIENCE / thresholds.sensitivity
+            runs,
+            values[i, :1] if is_empty else values[i],
+            row,
+            time,
+            timed and watch.age < DAY,
+            PATIENCE / thresholds.sensitivity,
         )
         watch.has_news, present, is_explained = False, 0, state.paged[0] > 0.0
         for j in range(min(values.shape[1], len(watch.sizes))):
@@ -80,18 +87,21 @@ def advance(
             if timed:
                 size = note_size(state, slot, details[i, j, MAGNITUDE], details[i, j, DRIFT], row, time)
                 spread, season = details[i, j, SPREAD], details[i, j, SEASON]
+                is_explained |= state.muted[slot] > 0.0
+                if is_recovery(state, slot, values[i, j], season, size, watch.clock):
+                    size, state.muted[slot] = 0.0, max(state.muted[slot], CALM)
             present += int(values[i, j] == values[i, j])
             is_free = not (state.paged[slot] or runs.faulty[STUCK, j]) and size * directions[j] >= 0.0
             watch.sizes[j] = abs(size) if is_free else 0.0
-            is_explained |= state.paged[slot] + state.muted[slot] > 0.0
+            is_explained |= state.paged[slot] > 0.0
             if state.holder[slot]:
                 is_hot = (timed and abs(details[i, j, MAGNITUDE]) >= 1.0) or (
                     is_alert and shares[i, j] >= NAMED_SHARE
                 )
-                departure, error = values[i, j] - season - state.level[slot], values[i, j] - expected[i, j]
-                _follow(watch, thresholds, slot, departure, error, spread, is_hot, row, time)
+                error = values[i, j] - expected[i, j]
+                _follow(watch, thresholds, slot, values[i, j], season, error, spread, is_hot, row, time)
         if state.holder[0]:
-            _follow(watch, thresholds, 0, math.nan, 0.0, 0.0, False, row, time)
+            _follow(watch, thresholds, 0, math.nan, 0.0, 0.0, 0.0, False, row, time)
         watch.is_large = timed and row_magnitude(watch.sizes, present) * thresholds.sensitivity >= LINE
         watch.mean_score += (min(evidence[i], SCORE_CAP) - watch.mean_score) / SCORE_MEMORY
         watch.mean_score = 0.0 if is_explained else watch.mean_score
@@ -114,7 +124,8 @@ def _follow(
     watch: Watch,
     thresholds: Thresholds,
     slot: int,
-    departure: float,
+    value: float,
+    season: float,
     error: float,
     spread: float,
     is_hot: bool,
@@ -122,8 +133,8 @@ def _follow(
     time: float,
 ) -> None:
     state = watch.excursions
-    if follow(state, slot, departure, error, spread, is_hot):
+    if follow(state, slot, value, season, error, spread, is_hot):
         state.end[slot, ROW], state.end[slot, TIME] = row, time
     if state.news[slot] == GOING:
-        settle(state, slot, departure, spread, watch.clock, thresholds.baseline_after, is_hot)
+        settle(state, slot, value, season, spread, watch.clock, thresholds.baseline_after, is_hot)
     watch.has_news |= state.news[slot] != GOING

@@ -43,13 +43,19 @@ def test_labels_as_a_column_or_a_file_give_the_same_table(command, history):
     assert command("backtest labelled.csv --key host --time at --labels fault").lines == done.lines
 
 
+def test_faults_that_name_no_key_are_pointed_out(command, history):
+    assert "every key" not in command(f"{FLAGS} --labels faults.csv").err
+    Path("faults.csv").write_text(Path("faults.csv").read_text().replace("host", "machine"))
+    assert "does not name the host, so each fault" in command(f"{FLAGS} --labels faults.csv").err
+
+
 def test_without_labels_it_prints_the_pages_of_the_monitor(command, history):
     done = command(FLAGS)
     assert [(line["row"], line["key"]) for line in done.lines] == [(4004, "a"), (7001, "b")]
-    assert "Sensitivity 1: 2 pages" in done.err
+    assert "Pages at a sensitivity of 1: 2," in done.err
     lines = command("monitor history.csv --key host --time at --emit incidents --sensitivity 2").lines
     critical = {(line["key"], line["incident"]) for line in lines if line["severity"] == "critical"}
-    assert f"Sensitivity 2: {len(critical)} pages" in done.err
+    assert f"Pages at a sensitivity of 2: {len(critical)}," in done.err
 
 
 def test_the_report_has_the_faults_and_the_table(command, history):

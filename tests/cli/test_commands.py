@@ -107,6 +107,20 @@ def test_a_mistake_gets_one_line_and_harms_nothing(command, line, message):
     assert (list(Path().iterdir()), Path("pumps.csv").read_bytes()) == ([Path("pumps.csv")], before)
 
 
+def test_a_run_whose_settings_change_may_write_to_a_new_file(command):
+    whole = Path("pumps.csv").read_text()
+    Path("pumps.csv").write_text("".join(whole.splitlines(keepends=True)[:1001]))
+    line = "monitor pumps.csv --key pump --state state"
+    command(f"{line} --out alerts.csv --emit incidents")
+    before = Path("alerts.csv").read_bytes()
+    Path("pumps.csv").write_text(whole)
+    assert "give --out a new name" in command(f"{line} --out alerts.csv --emit all").err
+    for _ in range(2):
+        assert command(f"{line} --out scores.csv --emit all").status == 0
+        assert len(Path("scores.csv").read_text().splitlines()) == 1 + 2000
+    assert before.startswith(Path("alerts.csv").read_bytes())
+
+
 def test_a_state_folder_resumes_refuses_and_can_be_inspected(command):
     line = "monitor pumps.csv --key pump --state state --out alerts.jsonl"
     command(line)

@@ -68,3 +68,15 @@ def test_rows_get_their_weights_and_intervals(command):
     assert done.lines[2500]["lower"] < done.lines[2500]["prediction"] < done.lines[2500]["upper"] < 150
     assert "no better" not in done.err
     assert "have no mean, horizon or interval" in command("learn pumps.csv --target pump --coverage 0.9").err
+
+
+@pytest.mark.parametrize("learner", ["linear", "boosted"])
+def test_numbers_that_are_names_become_categories(command, learner):
+    rng = np.random.default_rng(0)
+    zones, area = rng.permutation(90_000)[:40] + 10_000, rng.integers(40, size=ROWS)
+    write_csv(
+        Path("rents.csv"), {"zip": zones[area], "rent": rng.normal(100, 10, 40)[area] + rng.normal(size=ROWS)}
+    )
+    done = command(f"learn rents.csv --target rent --learner {learner} --categories ZIP --save model")
+    assert "Text encoded: zip" in done.err
+    assert last_error(command("predict rents.csv --model model").lines) < 1.2  # the noise alone gives 0.8

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamrobust.monitor import Monitor, open_intervals
+from streamrobust.monitor.backtest import first_critical
 from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts
 
 
@@ -106,3 +107,41 @@ def test_nothing_depends_on_batches_or_restarts(emit, seed):
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         Monitor(**settings)
+
+
+def criticals(columns, cuts=(), **settings):
+    """Return the last record of each incident that paged after the first two hours."""
+
+    def make():
+        return Monitor(time="at", every="1m", emit="incidents", **settings)
+
+    found = feed_with_restarts(make, as_batches(columns, cuts))[0]
+    last = {(it.get("key"), it["incident"]): it for it in found}
+    paged = (last[it.get("key"), it["incident"]] for it in first_critical(found, set()))
+    return [it for it in paged if it["start"].timestamp() > MONDAY + 7200]
+
+
+def between(columns, start, stop):
+    return (columns["at"] >= MONDAY + 60 * start) & (columns["at"] < MONDAY + 60 * stop)
+
+
+def test_a_burst_of_a_new_value_is_named_and_ends_when_it_does():
+    columns = requests(900)
+    columns["status"][between(columns, 600, 630) & (np.arange(900 * 60) % 2 == 0)] = "503"
+    (incident,) = criticals(columns, categories="status")
+    assert (incident["status"], incident["end"].timestamp()) == ("closed", MONDAY + 60 * 629)
+    assert (incident["fields"][0]["field"], incident["fields"][0]["expected"]) == ("status=503", 0)
+    assert criticals(columns, [35_990, 36_010, 36_200], categories="status") == [incident]
+
+
+def test_a_direction_covers_the_high_quantile():
+    columns = requests(400)
+    columns["ms"][between(columns, 300, 330)] *= 5
+    assert (len(criticals(columns)), len(criticals(columns, direction={"ms": "down"}))) == (1, 0)
+
+
+def test_a_dead_key_pages_once():
+    columns = requests(600)
+    alive = ~(between(columns, 300, 600) & (columns["host"] == "b"))
+    (incident,) = criticals({name: column[alive] for name, column in columns.items()}, key="host")
+    assert (incident["key"], incident["fields"][0]["field"]) == ("b", "count")

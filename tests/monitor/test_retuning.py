@@ -71,5 +71,5 @@ def test_a_field_that_is_misspelt_at_a_restart_is_refused():
 
 
 def test_a_change_of_identity_is_refused_by_name():
-    with pytest.raises(StreamError, match="key was None and is now 'pump'"):
+    with pytest.raises(StreamError, match="key was not set and is now 'pump'"):
         restarted(readings(), {}, {"key": "pump"})

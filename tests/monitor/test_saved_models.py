@@ -56,7 +56,14 @@ def test_partitions_take_the_keys_that_they_meet_and_pool_them_again():
 
 def test_a_model_of_other_keys_or_intervals_is_refused_by_name():
     model = trained(part(slice(100)))
-    with pytest.raises(StreamError, match="every was None and is now '5m'"):
+    with pytest.raises(StreamError, match="every was not set and is now '5m'"):
         Monitor(every="300s", model=model, **SETTINGS)
     with pytest.raises(ValueError, match="not from a RobustRegressor"):
         Monitor(model=streamrobust.linear_model.RobustRegressor())
+
+
+@pytest.mark.parametrize(("first", "is_noted"), [(1500, True), (2000, False)])
+def test_the_summary_says_when_rows_overlap_the_history(first, is_noted):
+    monitor = Monitor(model=trained(part(slice(2000))), **SETTINGS)
+    feed(monitor, as_batches(part(slice(first, None)), [7]))
+    assert any("For 3 of the keys, the rows begin within" in line for line in monitor.summary()) == is_noted
