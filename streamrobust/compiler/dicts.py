@@ -75,9 +75,11 @@ def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     # The usual event has a float under the very key that the last one had here. That needs no look-up.
     builder.store(builder.load(slot), guess)
     is_float = builder.icmp_unsigned("==", python.get_type(held), python.get_c_object("PyFloat_Type"))
-    has_entry = _next_entry(builder, slot_of, guess, name, value)
-    is_same = builder.and_(has_entry, builder.icmp_unsigned("==", builder.load(name), key))
-    with builder.if_then(builder.and_(is_float, is_same)):
+    with (
+        builder.if_then(is_float),
+        builder.if_then(_next_entry(builder, slot_of, guess, name, value)),
+        builder.if_then(builder.icmp_unsigned("==", builder.load(name), key)),
+    ):
         builder.store(python.long_as_longlong(builder.load(value)), slot)
         builder.store(python.float_as_double(held), number)
         builder.branch(advance)

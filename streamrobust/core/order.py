@@ -58,6 +58,18 @@ def median(values: Floats) -> float:
     return quantile(values, 0.5)
 
 
+@inline
+def median_of_few(values: Floats) -> float:
+    """Like `median`, by an insertion sort with no branch on the data: faster for up to about ten values."""
+    for i in range(1, len(values)):
+        carried = values[i]
+        for j in range(i):
+            values[j], carried = min(values[j], carried), max(values[j], carried)
+        values[i] = carried
+    low, high = values[(len(values) - 1) // 2], values[len(values) // 2]
+    return low if high == low else 0.5 * low + 0.5 * high
+
+
 @compiled
 def median_and_mad(values: Floats) -> tuple[float, float]:
     """Return the median, and the MAD as a normal deviation. `values` become their absolute deviations."""

@@ -154,3 +154,10 @@ def test_a_running_scale_ignores_the_size_of_spikes():
             scales.track_scale(scale, residual)
         found.append(scale.sigma)
     assert found[0] == found[1] == pytest.approx(3, rel=0.15)
+
+
+@pytest.mark.parametrize("length", range(1, 11))
+def test_the_median_of_a_few_values_is_numpys(length):
+    median = kernel(order.median_of_few)
+    for values in np.random.default_rng(length).integers(-4, 5, (200, length)).astype(float):
+        assert median(values.copy()) == np.median(values)

@@ -10,7 +10,7 @@ import numpy as np
 from streamrobust.compiler.jit import Cube, Floats, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from ...core.order import median
+from ...core.order import median_of_few
 from .halves import EMPTY, Halves, from_half, to_half
 from .noise import CLIP, least
 
@@ -77,7 +77,7 @@ def _look_up(cycle: Cycle, field: int, slot: float, place: int) -> None:
         mean = cycle.work[count] = mean_at(cycle, field, index)
         count += int(mean == mean)
         index += lag - length if index + lag >= length else lag
-    cycle.near[3 * USUAL + place] = median(cycle.work[:count]) + cycle.bias[field] if count else math.nan
+    cycle.near[3 * USUAL + place] = median_of_few(cycle.work[:count]) + cycle.bias[field] if count else math.nan
 
 
 @inline
