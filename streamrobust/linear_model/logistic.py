@@ -30,7 +30,6 @@ FIRST_THETA = 0.3  # a twelfth of the ceiling
 LEAST_THETA, MOST_THETA = 0.02, 3.0  # at 0 no evidence could raise a rate again
 THETA_STEP = 0.25  # the most that one step raises θ
 FLIP_PENALTY, INTERCEPT_PENALTY = 4.0, 0.01  # the precisions of their Gaussian priors
-FLIPPED_SHARE = 0.75  # of the events with a label, at most: a rare class is not to be explained away
 REACH = 2.5  # the longest step, in logits: far from the optimum, Newton's overshoots
 _SUREST = 1e-9
 
@@ -90,7 +89,7 @@ def fade_counts(logistic: Logistic, kept: float) -> None:
 def _flip_rate(logistic: Logistic, count: float, theta: float) -> tuple[float, float]:
     """Return the rate of flips towards a label with that count, and its slope in θ."""
     share = max(count, 0.0) / logistic.total
-    ceiling = min(logistic.most_flips, share * min(FLIPPED_SHARE, 2.0 * share if logistic.wide else 1.0))
+    ceiling = min(logistic.most_flips, share * (min(2.0 * share, 1.0) if logistic.wide else 1.0))
     spread = 1.0 + theta * theta
     return ceiling * theta * theta / spread, 2.0 * ceiling * theta / (spread * spread)
 

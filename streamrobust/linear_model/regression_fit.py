@@ -31,7 +31,7 @@ from .regression_state import (
     standard_target,
     target_weight,
 )
-from .ridge import BASE_RIDGE, solve, tune
+from .ridge import BASE_RIDGE, FIRST_RIDGE, solve, tune
 from .scaler import CAPACITY, refit_scaler, rescale_coefficients, rescale_products, stored_row
 from .snapshots import as_predicted, take_snapshot
 from .trimmed_fit import allow_for_ties, challenger, fit_weighted, held_out_loss, tied_sigma
@@ -116,8 +116,13 @@ def _challenge(model: Regression) -> None:
     model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, champion))
     too_few = count < min(CAPACITY, 8 + 3 * len(champion))  # half of them could be fitted exactly
     if not too_few:
+        strength = model.ridge.strength
+        if model.ridge.automatic:  # a ridge that suited a time of no signal would hide the start of one
+            model.ridge.strength = min(strength, FIRST_RIDGE)
         challenger(fit, model.ridge, scaler.reservoir, count)
-        if _challenger_wins(model, count):
+        if not _challenger_wins(model, count):
+            model.ridge.strength = strength
+        else:
             copy(champion, fit.best)
             fill(model.level.sums, 0.0)  # the level only made up for the old model
             if not (model.mean and now <= model.rebuild_until):

@@ -14,7 +14,7 @@ from ..core.schedule import Schedule
 from ..core.totals import Bias, Fences, is_plausible, track_target
 from .level import Level, correction
 from .linear import Linear, count_memories
-from .ridge import Ridge
+from .ridge import FIRST_RIDGE, Ridge
 from .scaler import CAPACITY
 from .snapshots import Snapshots
 from .stuck import Runs
@@ -82,7 +82,7 @@ class Regression(Linear):
             fences=Fences(contamination=contamination),
             level=Level(horizon=horizon),
             snapshots=Snapshots(horizon, count_memories(memory)),
-            ridge=Ridge(automatic=l2 is None, strength=1.0 if l2 is None else l2),
+            ridge=Ridge(automatic=l2 is None, strength=FIRST_RIDGE if l2 is None else l2),
             tuning=Schedule(growth=0.3, longest=4096),
             fit=TrimmedFit(CAPACITY, contamination),
         )

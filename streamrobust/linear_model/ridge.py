@@ -9,7 +9,7 @@ from streamrobust.saving.versions import renamed
 
 from ..core.algebra import cholesky, copy, dot, fill, solve_lower, solve_upper
 
-LEAST_RIDGE, MOST_RIDGE = 1e-9, 1e3
+LEAST_RIDGE, FIRST_RIDGE, MOST_RIDGE = 1e-9, 1.0, 1e3
 # With the floor under event weights, this ridge lets one wild event of a new category move its coefficient
 # by no more than twice the target's scale. It is in units of σ over that scale.
 BASE_RIDGE = 0.02

@@ -258,3 +258,9 @@ def test_of_two_fields_that_disagree_the_one_with_a_record_is_blamed(fault, seed
         detector.learn_one(x)
     assert len(blamed) > 10
     assert np.mean(blamed) > 0.95
+
+
+@pytest.mark.parametrize("mean", [0.3, 1.0])
+def test_the_steps_between_small_counts_are_no_gap_of_faults(mean):
+    counts = np.random.default_rng(0).poisson(mean, (12_000, 1)).astype(float)
+    assert (RobustDetector(seed=0).score_learn_many(counts)[2000:] >= 3).mean() < 0.0025

@@ -234,3 +234,24 @@ def test_a_wild_start_does_not_make_the_level_follow_noise():
             np.sqrt(np.mean((RobustRegressor(seed=0).predict_learn_many(X, y) - truth)[1000:] ** 2))
         )
     assert max(errors) < 0.25
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_signal_is_learned_after_a_long_time_with_none(seed, noise):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(6000, 3))
+    truth = X @ [1.0, 2.0, 3.0] * (np.arange(6000) >= 4000)
+    y = truth + rng.normal(size=6000) * np.where(truth, 0.3, noise)
+    y[1000:1150] = 50
+    predictions = RobustRegressor(seed=0).predict_learn_many(X, y)
+    assert np.abs(predictions - truth)[4500:].mean() < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_burst_in_a_constant_target_is_not_taken_for_its_rare_values(seed):
+    X = np.random.default_rng(seed).normal(size=(4000, 3))
+    for start in range(1400, 1620, 40):
+        y = np.zeros(4000)
+        y[start : start + 220] = 50 + X[start : start + 220] @ [10.0, 20.0, 30.0]
+        assert np.abs(RobustRegressor(seed=0).predict_learn_many(X, y)).max() < 1e-3
