@@ -119,7 +119,9 @@ class Processor(Protocol):
 
 
 def _shown(setting: Any) -> str:
-    return "not set" if setting in (None, []) else repr(setting)
+    if isinstance(setting, list):
+        setting = ",".join(map(str, setting)) or None
+    return "not set" if setting is None else repr(setting)
 
 
 def check_settings(saved: Mapping[str, Any], current: Mapping[str, Any], place: str) -> None:

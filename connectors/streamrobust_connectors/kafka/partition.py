@@ -138,6 +138,8 @@ class Partition:
         age, saved = self.since_snapshot.seconds, self.snapshot_offset
         if self.position - saved >= every or age >= SNAPSHOT_SECONDS:
             return True
+        if self._blank and self.position > saved:  # a replay would need the same settings, even mistyped ones
+            return True
         if saved < self._backlog_end <= self.position:  # it has just caught up
             return True
         return age >= MIN_SNAPSHOT_SECONDS and saved - first < OLDEST_SHARE * (self.position - first)

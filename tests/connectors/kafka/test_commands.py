@@ -93,6 +93,14 @@ def test_a_misspelt_key_is_named_and_can_be_put_right(bench, streamrobust):
     assert [line["offset"] for line in bench.lines()] == [1]
 
 
+def test_a_misspelt_key_can_be_put_right_after_some_messages_were_committed(bench, streamrobust):
+    command = ("monitor", bench.broker.url(bench.source), "--out", bench.broker.url(bench.out), "--until-end")
+    bench.send([{"device": f"d{i % 9}", "heat": i} for i in range(9000)])
+    streamrobust(*command, "--key", "devcie", status=1)
+    streamrobust(*command, "--key", "device", "--emit", "all")
+    assert len(bench.lines()) > 5000
+
+
 def test_learn_and_predict(bench, streamrobust, tmp_path):
     """The learner holds its first lines back, so they come out long after their messages were read."""
     events = [{"device": f"d{i % 5}", "x": i % 17, "y": 3.5 * (i % 17) + i % 5} for i in range(1500)]
