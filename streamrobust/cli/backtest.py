@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import pyarrow as pa
 import typer
 
@@ -18,7 +19,7 @@ from .terminal import Display
 
 if TYPE_CHECKING:
     from streamrobust.dashboard.board import Board
-    from streamrobust.monitor.backtest import Backtest
+    from streamrobust.monitor.backtest import Backtest, Fault
 
 
 class _Nowhere:
@@ -85,17 +86,31 @@ def backtest(
 
 def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelled: bool, timed: bool) -> None:
     rows, display = [], Display()
-    for outcome in test.outcomes():
+    outcomes = test.outcomes()
+    drawn = min(range(len(outcomes)), key=lambda i: abs(outcomes[i].sensitivity - chosen))
+    missed = f"Missed at a sensitivity of {chosen:g}: {_listed(outcomes[drawn].missed, timed)}"
+    for outcome in outcomes:
         row: dict[str, Any] = {"sensitivity": outcome.sensitivity, "pages": outcome.pages}
         rate = None if math.isnan(outcome.per_week) else float(f"{outcome.per_week:.3g}")
         if labelled:
-            row |= {"caught": outcome.caught, "missed": outcome.missed, "false_pages": outcome.false_pages}
+            row |= {
+                "caught": outcome.caught,
+                "missed": len(outcome.missed),
+                "false_pages": outcome.false_pages,
+            }
             delay = None if math.isnan(outcome.delay) else round(outcome.delay, 3)
             row |= {"false_per_key_week": rate, "delay_seconds" if timed else "delay_rows": delay}
         rows.append(row if labelled else row | {"per_key_week": rate})
     if labelled:
         if not test.faults():
             display.say("The labels name no fault within this history.", style="yellow")
+        if left_out := test.left_out():
+            display.say(
+                f"Not counted (no such key, or outside the history): {_listed(left_out, timed)}",
+                style="yellow",
+            )
+        if outcomes[drawn].missed:
+            display.say(missed)
         sink = display.sink()
         sink.write(pa.RecordBatch.from_pylist(rows))
         sink.close(True)
@@ -103,16 +118,24 @@ def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelle
         text = "Pages at a sensitivity of {sensitivity:g}: {pages:,}, or {per_key_week} for each key and week"
         display.summary([text.format(**row) for row in rows])
     if board:
-        _draw(board, test, rows, chosen)
+        _draw(board, test, rows, drawn, f" {missed}." if outcomes[drawn].missed else "")
 
 
-def _draw(board: "Board", test: "Backtest", rows: list[dict[str, Any]], chosen: float) -> None:
+def _listed(faults: "list[Fault]", timed: bool) -> str:
+    from streamrobust.monitor.cells import listing
+
+    starts = (f"{np.datetime64(int(it.start), 's')}Z" if timed else f"row {it.start:.0f}" for it in faults)
+    return listing(
+        [f"{it.key} at {start}" if it.key else start for it, start in zip(faults, starts, strict=True)]
+    )
+
+
+def _draw(board: "Board", test: "Backtest", rows: list[dict[str, Any]], drawn: int, missed: str) -> None:
     from streamrobust.dashboard.notes import Range, Table
 
     board.ranges = [Range(fault.start, fault.end, "known fault", fault.key) for fault in test.faults()]
     titles = [name.replace("_key_week", " key and week").replace("_", " ").capitalize() for name in rows[0]]
     cells = [["–" if value is None else f"{value:,g}" for value in row.values()] for row in rows]
-    drawn = min(range(len(rows)), key=lambda i: abs(rows[i]["sensitivity"] - chosen))
     board.tables = [
-        Table("Backtest", titles, cells, "The incidents shown are those of the marked row.", drawn)
+        Table("Backtest", titles, cells, f"The incidents shown are those of the marked row.{missed}", drawn)
     ]

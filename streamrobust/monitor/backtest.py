@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
     sensitivity: float
     pages: int
     caught: int
-    missed: int
+    missed: list[Fault]
     false_pages: int
     per_week: float
     delay: float  # the median, in seconds or rows
@@ -54,6 +54,7 @@ class _Key:
     rows: int = 0
     first: float = math.inf
     last: float = -math.inf
+    extent: tuple[float, float] = (math.inf, -math.inf)  # of all its times, wrong ones too
     faults: list[Fault] = field(default_factory=list)
     labelled_at: float = -math.inf  # the count of rows at the last that was labelled
 
@@ -85,11 +86,9 @@ class _History(ReadStage):
                 )
                 key.faults.append(Fault(start, moments.item(i), name))
                 key.labelled_at = key.rows + i
-            key.rows, key.first, key.last = (
-                key.rows + len(own),
-                min(key.first, moments.item(0)),
-                moments.item(-1),
-            )
+            key.rows += len(own)
+            key.first, key.last = min(key.first, moments.item(0)), moments.item(-1)
+            key.extent = min(key.extent[0], moments.min()), max(key.extent[1], moments.max())
 
     def _labels(self, cells: Cells) -> np.ndarray:
         if self._column is None:
@@ -172,8 +171,13 @@ class Backtest(Monitor):
         keys = self._history.keys
         if self._labels is None or isinstance(self._labels, str):
             return [fault for key in keys.values() for fault in key.faults]
-        first, last = min(key.first for key in keys.values()), max(key.last for key in keys.values())
+        first, last = min(key.extent[0] for key in keys.values()), max(key.extent[1] for key in keys.values())
         return [it for it in self._labels if it.key in (None, *keys) and it.start <= last and it.end >= first]
+
+    def left_out(self) -> list[Fault]:
+        """Return the known faults of a key that never came, or outside the history."""
+        used = set(self.faults())
+        return [] if isinstance(self._labels, str) else [it for it in self._labels or () if it not in used]
 
     def outcomes(self) -> list[Outcome]:
         """Return how each sensitivity did."""
@@ -193,8 +197,9 @@ def judged(
 ) -> Outcome:
     """Match pages with faults. `steps` are the usual distances between each key's rows."""
     pages, longest = sorted(pages, key=lambda page: page.at), max(steps.values())
-    moments, true, delays = [page.at for page in pages], set(), []
-    for start, end, key in faults:
+    moments, true, delays, missed = [page.at for page in pages], set(), [], []
+    for fault in faults:
+        start, end, key = fault
         near = range(
             bisect.bisect_left(moments, start - BEFORE * longest),
             bisect.bisect(moments, end + AFTER * longest),
@@ -206,7 +211,8 @@ def judged(
             if start - BEFORE * steps[pages[i].key] <= moments[i] <= end + AFTER * steps[pages[i].key]
         ]
         true.update(hits)
+        missed += [] if hits else [fault]
         delays += [max(moments[i] - start, 0.0) for i in hits[:1]]
     false, delay = len(pages) - len(true), statistics.median(delays) if delays else math.nan
     per_week = false / weeks if weeks else math.nan
-    return Outcome(sensitivity, len(pages), len(delays), len(faults) - len(delays), false, per_week, delay)
+    return Outcome(sensitivity, len(pages), len(delays), missed, false, per_week, delay)

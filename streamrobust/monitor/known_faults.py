@@ -33,7 +33,7 @@ def read_faults(path: Path, flags: Mapping[str, Any]) -> list[Fault]:
                 cells.reject(ends < starts, "it ends before it starts")
                 for reject in cells.rejects()[:1]:
                     raise StreamError(f"{path}, {chunk.letter(batch, reject).place}: {reject.cause}")
-                faults += map(Fault, starts.tolist(), ends.tolist(), _keys(cells, batch, flags["key"]))
+                faults += map(Fault, starts.tolist(), ends.tolist(), _keys(cells, batch, flags["key"], path))
     return faults
 
 
@@ -48,10 +48,13 @@ def _moments(cells: Cells, batch: Batch, name: str, clock: Clock | None, path: P
     return numbers
 
 
-def _keys(cells: Cells, batch: Batch, key: str | None) -> Iterator[str | None]:
+def _keys(cells: Cells, batch: Batch, key: str | None, path: Path) -> Iterator[str | None]:
     """Read the key's own columns, or else one named `key`."""
     columns, rows = KeyColumns(key), Rows(batch.positions)
     columns.find(cells)
+    absent = [name for name in columns.names if cells.find(name) is None]
+    if 0 < len(absent) < len(columns.names):
+        raise StreamError(f"{path} names part of the key: add a column for {absent[0]!r}")
     columns.read(cells, rows)
     codes, texts = (
         rows.labels("key") if columns.state.names else to_labels(cells.column("key" if key else ""))

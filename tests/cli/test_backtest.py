@@ -83,4 +83,16 @@ def test_bad_labels(command, history, text, labels, message):
 def test_a_fault_of_no_key_is_caught_by_any_and_excuses_all():
     pages = [Page("a", 96), Page("b", 105), Page("b", 121), Page("a", 300)]
     outcome = judged(1, pages, [Fault(100, 110), Fault(300, 310, "b")], {"a": 1, "b": 1}, 4)
-    assert outcome == (1, 4, 1, 1, 2, 0.5, 0)
+    assert outcome == (1, 4, 1, [Fault(300, 310, "b")], 2, 0.5, 0)
+
+
+def test_the_faults_that_were_missed_or_left_out_are_named(command, history):
+    Path("faults.csv").write_text(Path("faults.csv").read_text().replace("a,", "A,", 1))
+    said = " ".join(command(f"{FLAGS} --labels faults.csv").err.split())
+    assert re.search(r"Not counted \(no such key, or outside the history\): A at [-\dT:]+Z", said)
+    assert "Missed at a sensitivity of 1: a at " in said
+
+
+def test_labels_with_part_of_a_key_are_refused(command, history):
+    done = command("backtest history.csv --key host,cpu --time at --labels faults.csv")
+    assert (done.status, "add a column for 'cpu'" in done.err) == (1, True)
