@@ -45,12 +45,16 @@ class Incident(msgspec.Struct):
     critical: bool = False
     fresh: float = -math.inf  # the key's count of rows when it opened or turned critical
     told_peak: float = 0.0
+    first_kind: str = ""  # when it opened or turned critical
 
     _migrations: ClassVar[Migrations] = (
         lambda old: (
             old | {"weights": [item.get("share") or 1.0 for item in old["fields"]], "told_peak": old["peak"]}
         ),
     )
+
+    def escalate(self, rows: float) -> None:
+        self.critical, self.fresh, self.first_kind = True, float(rows), self.kind
 
     def note(self, item: Item, weight: float) -> None:
         """Keep each field's greatest departure, and the fields that matter most."""
@@ -75,6 +79,7 @@ class Incident(msgspec.Struct):
             "incident": self.number,
             "status": status,
             "kind": self.kind,
+            "first_kind": self.first_kind or self.kind,
             "start": start,
             "end": None if status == "open" else end,
             "start_row": self.start[0],

@@ -12,7 +12,7 @@ from streamrobust.compiler.jit import Floats
 from streamrobust.saving.versions import Export, Migrations
 
 from . import faults
-from .excursions import BACK, CALM, GOING, SETTLED, WORSE, begin, release
+from .excursions import BACK, CALM, CLEAR, GOING, SETTLED, WORSE, begin, release
 from .incident import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment
 from .scorer import ScoreBuffer
 from .stages import Record
@@ -58,12 +58,14 @@ class Incidents(msgspec.Struct):
 
     def open(self, kind: str, start: Moment) -> Incident:
         self.count += 1
-        return Incident(self.count, kind, start, start, fresh=float(self.watch.rows))
+        return Incident(self.count, kind, start, start, fresh=float(self.watch.rows), first_kind=kind)
 
-    def unfinished(self, row: int) -> list[Record]:
-        """Return a record for each incident that is still open."""
+    def unfinished(self, row: int, time: float) -> list[Record]:
+        """Return a record for each incident that is still open, at that row and time of the stream."""
         incidents = [replace(fault, end=self.last) for fault in self.faults]
-        incidents += [*map(self.so_far, self.excursions), *filter(None, [self.silence])]
+        incidents += map(self.so_far, self.excursions)
+        if self.silence:
+            incidents.append(replace(self.silence, end=(row, max(self.silence.end[1], time))))
         return [incident.record(row, "ongoing") for incident in sorted(incidents, key=lambda it: it.number)]
 
     def held(self, incident: Incident) -> list[int]:
@@ -87,6 +89,7 @@ class News:
         self._found, self._i, self._directions = found, i, directions
         self._now, self._score = found.moment(i), found.scores.item(i)
         self._is_alert = bool(self._score >= thresholds.alert)
+        self._is_relation = bool(found.by_relation[i])
         self._known, self._changed = key.count, set[int]()
         self._closed: list[Incident] = []
 
@@ -153,6 +156,8 @@ class News:
         if i in found.categories or not slots:
             slots.insert(0, CATEGORIES)
             state.calm[CATEGORIES], state.end[CATEGORIES] = 0.0, self._now
+        elif self._is_relation:
+            state.end[slots[0]] = self._now
         if self._watch.is_certain and not state.paged[slots[0]]:
             self._take([slot for slot in slots if self._matters(slot)], critical=True)
         self._take(slots, critical=False)
@@ -182,7 +187,7 @@ class News:
                 self._hold(incident, slot)
                 state.paged[slot] = critical
             if critical and not incident.critical:
-                incident.critical, incident.fresh = True, float(self._watch.rows)
+                incident.escalate(self._watch.rows)
             self._changed.add(incident.number)
         for slot in slots:
             if holder := self._holder(slot):
@@ -223,6 +228,9 @@ class News:
         details, depth = self._found.details[self._i, slot - 1].tolist(), value - expected
         if self._drifts(slot):  # one value says little of a drift that is within the noise
             depth = math.copysign(max(abs(depth) - 2 * details[SPREAD], details[SPREAD]), details[DRIFT])
+        elif self._is_relation:  # what the other fields expect of it is no guide to its own course
+            expected = details[BASELINE]
+            depth = math.copysign(max(abs(value - expected), CLEAR * details[SPREAD]), depth)
         return expected - details[SEASON], depth
 
     def _describe(self, incident: Incident, slot: int) -> None:
@@ -259,7 +267,7 @@ class News:
                     and not fault.critical
                     and severities[fault.slots].max() == faults.CRITICAL
                 ):
-                    fault.critical = True
+                    fault.escalate(self._watch.rows)
                     self._changed.add(fault.number)
 
     def _rest(self, slot: int, rows: float) -> None:

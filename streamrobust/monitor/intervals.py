@@ -1,5 +1,6 @@
 """Raw events, gathered into one row for each key and interval."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -7,7 +8,7 @@ import numpy as np
 
 from streamrobust.compiler.jit import Ints, kernel
 
-from .cells import Cells, Mask
+from .cells import Cells, Mask, listing
 from .durations import spell_duration
 from .interval_fields import IntervalFields
 from .open_intervals import Events, Windows
@@ -20,6 +21,7 @@ LOOSE_EVENTS, LOOSE_BATCHES = 2_000, 50  # that may wait to be sorted into windo
 IDLE_ROWS = 200_000  # of other origins, after which one that sends nothing holds no interval open
 SLICE_ROWS = 100_000  # handed on at once, however long a gap was
 CUT_SHARE, CUT_EVENTS = 0.1, 4  # an interval is cut short if the stream misses this share, and so many events
+LATE_KEYS = 100
 NEVER = -(2**60)
 _NEXT, _UNTIL, _OFFSET, _ORIGIN = range(4)
 
@@ -44,6 +46,8 @@ class IntervalsState(msgspec.Struct):
     began: int | None = None  # the time of the first event
     rows: int = 0
     late: int = 0
+    late_keys: dict[str, int] = {}  # the first few that had late rows, and how many
+    lateness_needed: int = 0  # in intervals
 
 
 class Intervals(ReadStage, GatherStage):
@@ -74,8 +78,19 @@ class Intervals(ReadStage, GatherStage):
         is_late = np.zeros(len(intervals), bool)
         own = np.append(state.progress[:, _NEXT], NEVER)[known][keys.codes[good]]
         is_late[good] = intervals[good] < np.maximum(closed[good], own)
-        state.late += int(is_late.sum())
+        if is_late.any():
+            self._note_late(keys.codes[is_late], keys.texts, (closed - intervals)[is_late].max())
         cells.reject(is_late, f"its interval has closed (--lateness {spell_duration(self._lateness)})")
+
+    def _note_late(self, codes: Ints, keys: list[str], intervals: int) -> None:
+        state = self.state
+        state.late, state.lateness_needed = (
+            state.late + len(codes),
+            max(state.lateness_needed, int(intervals)),
+        )
+        for code, count in Counter(codes.tolist()).items():
+            if keys[code] in state.late_keys or len(state.late_keys) < LATE_KEYS:
+                state.late_keys[keys[code]] = state.late_keys.get(keys[code], 0) + count
 
     def _watermarks(self, number: int, times: Ints, position: int) -> Ints:
         origins = self.state.origins
@@ -200,10 +215,15 @@ class Intervals(ReadStage, GatherStage):
     def summary(self, models: Models) -> list[str]:
         lines = [f"Intervals: {self.state.rows:,} of {spell_duration(self._every)}"]
         if late := self.state.late:
+            needed = self._lateness + self.state.lateness_needed * self._every
             lines.append(
                 f"Note: {late:,} rows came more than {spell_duration(self._lateness)} after their interval "
-                "had ended, and were left out. Raise --lateness, or sort by time."
+                f"had ended, and were left out. Sort by time, or pass --lateness {spell_duration(needed)}."
             )
+            if named := [
+                f"{key} ({count:,})" for key, count in Counter(self.state.late_keys).most_common() if key
+            ]:
+                lines.append(f"Note: The late rows were of {listing(named)}. Check the senders' clocks.")
         return lines
 
 

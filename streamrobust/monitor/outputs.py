@@ -75,10 +75,14 @@ class Observers(KeyStage[None]):
         self.active = bool(observers)
         self._observers, self._keys, self._open_incidents = observers, keys, open_incidents
         self._every = every
+        self._is_first = True  # restored keys may have open incidents, and a silent one will bring no row
 
     def run(self, stretch: Stretch) -> None:
         found = stretch.get(ScoreBuffer)
-        present = {key: stretch.models[key] for key, _ in stretch.groups}
+        present = (
+            stretch.models if self._is_first else {key: stretch.models[key] for key, _ in stretch.groups}
+        )
+        self._is_first = False
         records = stretch.incidents + self._open_incidents(present, int(stretch.positions.max()))
         scored = Scored(
             groups=stretch.groups,

@@ -37,7 +37,8 @@ class Scored:
         A row is an alert if its score is at least the threshold.
     incidents
         The records of the incidents that these rows opened or closed, and then an "ongoing" one for each
-        that these keys still have open. Their times are in microseconds since 1970.
+        that these keys still have open, or in a run's first stretch any key.
+        Their times are in microseconds since 1970.
     evicted
         The keys whose models were dropped just before these rows.
     categories

@@ -218,6 +218,7 @@ class ScoreBuffer:
         self._across = _Findings(values.shape) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.part(slice(None))
         self.evidence = np.zeros(len(values))  # the scores of all but the check along time
+        self.by_relation = np.zeros(len(values), bool)  # the alerts that the check along time did not raise
         self.categories: dict[int, list[Item]] = {}  # the explanations of alerts that have a rare category
         self.forecasts = None if self.margins is None else self.expected
 
@@ -240,7 +241,7 @@ class ScoreBuffer:
             along, across = (np.maximum(f.scores - TWO_CHANCES, 0) for f in (self._main, self._across))
             np.maximum(along, across, out=self.scores)
             self.evidence = across
-            taken = (across >= self.threshold) & (along < self.threshold)
+            taken = self.by_relation = (across >= self.threshold) & (along < self.threshold)
             if self.forecasts is not None and taken.any():
                 self.forecasts = self.expected.copy()
             self.expected[taken], self.shares[taken] = (

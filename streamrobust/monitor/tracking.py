@@ -194,7 +194,13 @@ class Tracking(KeyStage[Incidents]):
             fault.slots = [order.index(slot) for slot in fault.slots if slot in order]
 
     def open_incidents(self, models: Models, row: int) -> list[Record]:
-        return [record | {"key": key} for key, its in self.states(models) for record in its.unfinished(row)]
+        times = {partition: float(clock.confirmed) for partition, clock in self.state.clocks.items()}
+        return [
+            record | {"key": key}
+            for key, its in self.states(models)
+            if its.faults or its.excursions or its.silence
+            for record in its.unfinished(row, times.get(its.partition, math.nan))
+        ]
 
     def summary(self, models: Models) -> list[str]:
         count = self.state.evicted_incidents + sum(incidents.count for _, incidents in self.states(models))

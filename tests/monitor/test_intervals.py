@@ -1,5 +1,7 @@
 """Raw events gathered into intervals."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,16 @@ def test_a_dead_key_pages_once():
     alive = ~(between(columns, 300, 600) & (columns["host"] == "b"))
     (incident,) = criticals({name: column[alive] for name, column in columns.items()}, key="host")
     assert (incident["key"], incident["fields"][0]["field"]) == ("b", "count")
+
+
+def test_the_summary_names_the_keys_that_are_late_and_the_allowance_that_they_need():
+    columns = requests()
+    columns["at"] = columns["at"] + 300 * (columns["host"] == "b")
+    columns["host"][100:300], columns["at"][100:300] = "b", MONDAY + 300 + np.linspace(100, 300, 200)
+    monitor = Monitor(time="at", key="host", every="1m")
+    late = len(feed(monitor, as_batches(columns, [500]))[1])
+    summary = " ".join(monitor.summary())
+    assert late > 500
+    assert f"The late rows were of a ({late:,})." in summary
+    needed = re.search(r"pass --lateness (\w+)", summary)[1]
+    assert gathered(columns, lateness=needed)[1] == []

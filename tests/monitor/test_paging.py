@@ -287,3 +287,47 @@ def test_an_unpunctual_job_seldom_pages_and_a_punctual_one_is_missed(seed):
     assert len(criticals(noise + 80 * ((slot >= starts[SLOW // 288]) & (slot < stops[SLOW // 288])))) <= 3
     ((page, _),) = criticals(noise + 80 * ((slot >= 24) & (slot < 30) & (SLOW // 288 != 22)))
     assert 22 * 288 + 24 <= page["row"] < 22 * 288 + 30
+
+
+def resumed(columns, cut, **settings):
+    """Return a monitor that has read the first rows, and one that goes on from its state."""
+    first, second = (
+        Monitor(time="at", emit="incidents", **it) for it in ({"key": settings.get("key")}, settings)
+    )
+    first.process(as_batches(columns, [cut])[0])
+    head, changed = first.snapshot()
+    second.restore(head, [(key, first.part(key)) for key in changed])
+    return first, second
+
+
+def test_a_key_that_is_still_silent_after_a_restart_is_shown_with_its_whole_silence():
+    columns, seen = without_web2(fleet(), 300, 600), []
+    _, monitor = resumed(columns, 1500, key="host", observers=[seen.append])
+    monitor.process(as_batches(columns, [1500])[1])
+    (silence,) = (it for it in seen[0].incidents if it["key"] == "web2")
+    assert (silence["status"], silence["severity"]) == ("ongoing", "critical")
+    assert (silence["end"] - silence["start"]) / 60e6 == pytest.approx(300, abs=1)
+
+
+def test_an_incident_keeps_the_kind_under_which_it_fired_through_a_restart():
+    columns = server()
+    columns["ms"][AT : AT + 400] *= 10
+    first, second = resumed(columns, AT + 300)
+    page = next(it for it in first.latest_incidents() if it["severity"] == "critical")
+    (later,) = (it for it in second.open_incidents() if it["id"] == page["id"])
+    assert (page["kind"], later["kind"], later["first_kind"]) == ("outlier", "change of regime", "outlier")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_lone_alert_across_fields_is_no_change_of_regime(seed):
+    rng, minutes = np.random.default_rng(seed), np.arange(14 * DAY)
+    heat = 60 + 5 * np.sin(2 * np.pi * minutes / DAY) + rng.normal(0, 0.5, len(minutes))
+    found = records({"at": MONDAY + 60 * minutes, "heat": heat, "rpm": rng.normal(1500, 10, len(minutes))})
+    assert {it["kind"] for it in found if it["start_row"] > 2 * DAY} == {"outlier"}
+
+
+def test_sentinels_on_several_days_hide_no_gross_fault():
+    columns = server()
+    columns["ms"][[AT - 4000, AT - 2500, AT - 1000]] = 1e9
+    columns["ms"][AT] += 5000
+    assert pages(columns)[-1] == (AT, "ms")

@@ -141,9 +141,7 @@ class Follower:
         before, notices = self._open.pop(notice.id, None), []
         if before and before.severity != notice.severity:
             notices.append(replace(before, status="superseded"))
-        elif before:  # to Alertmanager another kind would be another alert, and so another page
-            notice = replace(notice, kind=before.kind)
-        elif not self._live and record["row"] >= self._reached:
+        elif not before and not self._live and record["row"] >= self._reached:
             self._untold.add(notice.id)
         if notice.status == "resolved" and not (before and before.alert == notice.alert):
             notices.append(replace(notice, status="firing", end=None))  # over as soon as it was known

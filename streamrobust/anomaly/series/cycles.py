@@ -77,7 +77,9 @@ def _look_up(cycle: Cycle, field: int, slot: float, place: int) -> None:
         mean = cycle.work[count] = mean_at(cycle, field, index)
         count += int(mean == mean)
         index += lag - length if index + lag >= length else lag
-    cycle.near[3 * USUAL + place] = median_of_few(cycle.work[:count]) + cycle.bias[field] if count else math.nan
+    cycle.near[3 * USUAL + place] = (
+        median_of_few(cycle.work[:count]) + cycle.bias[field] if count else math.nan
+    )
 
 
 @inline
