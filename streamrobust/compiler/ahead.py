@@ -1,5 +1,6 @@
 """Compiling kernels before they are needed, in several processes that share the cache on disk."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -53,5 +54,6 @@ def compile_ahead(groups: Sequence[Sequence[Callable[..., Any]]]) -> int:
 
 
 if __name__ == "__main__":
+    gc.disable()  # compiling makes millions of objects, and this process is short-lived
     for module, _, name in (argument.partition(":") for argument in sys.argv[1:]):
         load(getattr(importlib.import_module(module), name))
