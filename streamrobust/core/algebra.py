@@ -3,7 +3,7 @@
 import math
 
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
-from streamrobust.compiler.lanes import LANES, load, splat, store, total
+from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store, total
 
 # A pivot this small beside its diagonal is rounding error: the column repeats earlier ones.
 DEPENDENT = 1e-11
@@ -89,7 +89,10 @@ def _less_dot(value: float, a: Floats, b: Floats) -> float:
     """Subtract `dot(a, b)`, taking the last entries singly: a load of lanes would wait for their stores."""
     whole = len(a) - len(a) % LANES
     if whole:
-        value -= dot(a[:whole], b)
+        sums = splat(0.0)
+        for i in range(0, whole, LANES):
+            sums += load_whole(a, i) * load_whole(b, i)
+        value -= total(sums)
     for k in range(whole, len(a)):
         value -= a[k] * b[k]
     return value
