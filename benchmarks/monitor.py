@@ -37,6 +37,7 @@ CASES = {
     "rows x10": Case(rows=10_000_000),
     "fields x10": Case(rows=400_000, fields=100),
     "with a time": Case(timed=True),
+    "with a time, 2 threads": Case(timed=True, threads=2),
     "with a time, rows x10": Case(rows=10_000_000, timed=True),
     "with a time, fields x10": Case(rows=200_000, fields=100, timed=True),
     "--every 1m, 100 keys": Case(keys=100, timed=True, every="1m"),

@@ -55,7 +55,7 @@ def paging(folder: Path) -> Rows:
             faulty = np.flatnonzero(labels == 1)
             runs = np.split(faulty, 1 + np.flatnonzero(np.diff(faulty) > JOINED))
             outcome = judged(1, pages, [Fault(run[0], run[-1]) for run in runs if len(run)], {"": 1}, 1)
-            counts += outcome.caught + outcome.missed, outcome.caught, outcome.false_pages
+            counts += outcome.caught + len(outcome.missed), outcome.caught, outcome.false_pages
         yield [path.stem, *map(str, counts), f"{2 * counts[1] / counts.sum():.2f}"]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ from streamrobust.saving.versions import FORMAT_VERSION
 from .categories import Rarities
 from .cells import Floats, Ints, fold
 from .explanations import Item, explain_row
-from .stages import KeyStage, Models, Stretch
+from .stages import THREAD_ROWS, KeyStage, Models, Stretch
 
 SEED = 0  # a resumed or replayed run must give the same scores
 HELD_ROWS = 20  # well within the warm-up of both detectors, in which every score is 0
@@ -84,13 +85,15 @@ class Scoring(KeyStage[Detectors]):
             if new in folded and old in folded
         }
 
+        has_spare_thread = stretch.threads > len(stretch.groups) and len(stretch.positions) >= THREAD_ROWS
+
         def score(detectors: Detectors, at: slice) -> None:
             if detectors.trained_to > -math.inf:
                 detectors.is_behind = found.times.item(at.start) <= detectors.trained_to
                 detectors.trained_to = -math.inf
             if detectors.across is not None:
                 _inherit(detectors, offshoots)
-                found.fill(detectors, at)
+                found.fill(detectors, at, side_by_side=has_spare_thread)
             elif self._holds(detectors, found, at):
                 found.expected[at] = np.nan
             else:
@@ -222,16 +225,27 @@ class ScoreBuffer:
         self.categories: dict[int, list[Item]] = {}  # the explanations of alerts that have a rare category
         self.forecasts = None if self.margins is None else self.expected
 
-    def fill(self, detectors: Detectors, at: slice) -> None:
-        """Score each of a key's rows, then learn it."""
-        names, values, threshold = self.folded, self.values[at], self._own_threshold
+    def fill(self, detectors: Detectors, at: slice, *, side_by_side: bool = False) -> None:
+        """Score each of a key's rows, then learn it. Its two detectors share nothing."""
+        if side_by_side and self._both:
+            with ThreadPoolExecutor(1) as pool:
+                across = pool.submit(self._fill_across, detectors, at)
+                self._fill_along(detectors, at)
+                across.result()
+        else:
+            self._fill_along(detectors, at)
+            self._fill_across(detectors, at)
+
+    def _fill_along(self, detectors: Detectors, at: slice) -> None:
         if detectors.along is not None:
             margins = NO_ROWS if self.margins is None else self.margins[at]
-            outputs = *self._main.part(at), margins, self.details[at]
-            detectors.along._watch(names, self.times[at], self._offsets[at], values, threshold, *outputs)
+            inputs = self.folded, self.times[at], self._offsets[at], self.values[at], self._own_threshold
+            detectors.along._watch(*inputs, *self._main.part(at), margins, self.details[at])
+
+    def _fill_across(self, detectors: Detectors, at: slice) -> None:
         if detectors.across is not None and (self._both or not self.timed):
-            low = threshold - 1e-9  # so that no rounding in `close` leaves an alert unexplained
-            detectors.across._explain_many(names, values, low, *self._across.part(at))
+            low = self._own_threshold - 1e-9  # so that no rounding in `close` leaves an alert unexplained
+            detectors.across._explain_many(self.folded, self.values[at], low, *self._across.part(at))
 
     def close(self) -> None:
         """Keep the higher score of each row. An alert that the check along time raised is explained by it."""

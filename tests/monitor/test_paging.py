@@ -331,3 +331,9 @@ def test_sentinels_on_several_days_hide_no_gross_fault():
     columns["ms"][[AT - 4000, AT - 2500, AT - 1000]] = 1e9
     columns["ms"][AT] += 5000
     assert pages(columns)[-1] == (AT, "ms")
+
+
+def test_a_spare_thread_changes_no_score():
+    batches = as_batches(server(4), [100, 3000])
+    alone, shared = (feed(Monitor(time="at", emit="all", threads=n), batches)[0] for n in (1, 2))
+    assert alone == shared
