@@ -14,7 +14,7 @@ from streamrobust.saving.versions import Export, Migrations
 from . import faults
 from .excursions import BACK, CALM, CLEAR, GOING, SETTLED, WORSE, begin, release
 from .incident import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment
-from .scorer import ScoreBuffer
+from .score_buffer import ScoreBuffer
 from .stages import Record
 from .watch import NAMED_SHARE, Thresholds, Watch
 

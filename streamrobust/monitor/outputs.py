@@ -8,8 +8,8 @@ from .categories import Rarities
 from .explanations import explain
 from .incident import incident_types
 from .key_columns import KeyColumns
+from .score_buffer import ScoreBuffer
 from .scored import Scored
-from .scorer import ScoreBuffer
 from .stages import KeyStage, Models, Output, Record, Stretch
 from .times import TIME
 

@@ -14,7 +14,7 @@ from .cells import fold
 from .incident import MISSING
 from .incidents import Incidents, News
 from .models import KeyModels
-from .scorer import ScoreBuffer
+from .score_buffer import ScoreBuffer
 from .silences import UPTIME, StreamClock, tick
 from .stages import KeyStage, Models, Record, Stretch
 from .watch import Thresholds, Watch, advance
