@@ -4,6 +4,7 @@ Run `python -m benchmarks.kafka` on Linux. It starts a throwaway broker, and nee
 """
 
 import argparse
+import gc
 import json
 import multiprocessing
 import resource
@@ -110,8 +111,10 @@ def plain_loop(url: str) -> float:
 
 def monitor(url: str, client: str, registry: str | None = None, **options: Any) -> np.ndarray:
     """Run what `streamrobust monitor --key device` runs. Return rows, seconds and megabytes at each poll."""
+    from streamrobust.cli.app import YOUNG_OBJECTS
     from streamrobust.monitor import Monitor
 
+    gc.set_threshold(YOUNG_OBJECTS)
     trace = []
 
     def note(progress: Progress) -> None:
