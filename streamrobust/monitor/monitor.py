@@ -204,6 +204,7 @@ class Monitor(Pipeline):
         """Return the records that the latest `process` or `finish` gave, with `id`, `key` and `labels`.
 
         Times are in microseconds since 1970. The incidents of a key that was dropped are "closed".
+        `first_kind` is the kind that an incident had when it reached its severity.
         """
         return labelled(self._incidents, self._reader.keys)
 

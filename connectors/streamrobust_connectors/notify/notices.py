@@ -42,7 +42,7 @@ def notice_of(record: Record, source: str, run: str, url: str | None) -> Notice:
         id=hashlib.sha256(identity).hexdigest()[:16],
         status="resolved" if closed else "firing",
         severity=record.get("severity", "warning"),
-        kind=record.get("first_kind", record["kind"]),  # to Alertmanager, another kind would be another alert
+        kind=record["first_kind"],  # to Alertmanager, another kind would be another alert
         source=source,
         labels=record["labels"],
         summary=f"{record['key'] or source}: {record['kind']}" + (f" ({reasons})" if reasons else ""),

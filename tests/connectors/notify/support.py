@@ -10,6 +10,7 @@ def record(row, status, number=1, *, key="a", severity="warning", kind="outlier"
         "id": f"{key}/0/{number}",
         "status": status,
         "kind": kind,
+        "first_kind": kind,
         "severity": severity,
         "start": start,
         "end": start + 60_000_000 if status == "closed" else None,

@@ -26,9 +26,10 @@ def test_each_severity_fires_once_and_resolves(alertmanager):
         run = Scripted(sender)
         run.gives(record(1, "open"))
         (alert,) = wait_until(alertmanager.pages)
-        run.gives(record(2, "ongoing", kind="change of regime"), record(3, "ongoing", severity="critical"))
+        run.gives(record(2, "ongoing", kind="change of regime", first_kind="outlier"))
+        run.gives(record(3, "ongoing", severity="critical"))
         wait_until(lambda: history(alertmanager, severity="critical"))
-        run.gives(record(4, "closed", severity="critical", kind="stuck"))
+        run.gives(record(4, "closed", severity="critical", kind="stuck", first_kind="outlier"))
     wait_until(lambda: len(alertmanager.pages(severity="critical")) == 2 and len(alertmanager.pages()) == 4)
     assert history(alertmanager, severity="warning") == ["firing", "resolved"]
     assert history(alertmanager, severity="critical") == ["firing", "resolved"]
