@@ -1,10 +1,13 @@
-"""How the names that users type find columns, and how a key of several columns is spelt."""
+"""How the names that users type find columns, and how a key is spelt."""
 
 import csv
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+_PLAIN_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")  # no-break spaces look like the plain one
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -38,6 +41,32 @@ def key_columns(key: str | None, columns: Iterable[str]) -> list[str]:
     if fold(key) in map(fold, columns):
         return [key]
     return list(dict.fromkeys(rejoined(_pieces(key), columns))) or [key]
+
+
+def as_text(value: Any) -> str | None:
+    """Spell a value the same whichever column type carried it: 7, 7.0 and "7" are all "7"."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def as_label(value: Any) -> str:
+    """Spell a value as part of a key, without the spaces around it. A missing one is empty."""
+    text = as_text(value) if value == value else None
+    return unicodedata.normalize("NFC", text or "").translate(_PLAIN_SPACES).strip()
+
+
+def key_of(row: Mapping[str, Any], key: str | None) -> str | None:
+    """Return a row's key as a processor spells it, or None if a part of it is missing.
+
+    >>> key_of({"device": " a", "port": 80.0}, "Device,port")
+    'a,80'
+    """
+    cells = {fold(name): value for name, value in row.items() if value is not None}
+    values = [as_label(cells.get(fold(name))) for name in key_columns(key, row)]
+    return join_key(values) if values and all(values) else None
 
 
 def join_key(values: Sequence[str]) -> str:

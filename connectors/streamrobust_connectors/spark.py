@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from .formats.encoding import json_objects
-from .formats.messages import Decoder, as_text, decode_json, flat_event
-from .kafka import versions
+from .formats.messages import Decoder, decode_json, flat_event
 from .kafka.client import Fetched
 from .kafka.reading import Decoding, located, plain_settings
 from .kafka.records import letter_about
 from .kafka.registry import SchemaRegistry
-from .names import join_key, key_columns
+from .names import key_of
 from .protocol import Batch, Processor, Reject, Result, StreamError, check_settings
+from .saved import pack, unpack
 
 try:
     import google.protobuf  # noqa: F401  (Spark's state server needs it, and says so only inside a task)
@@ -27,7 +27,6 @@ except ModuleNotFoundError as error:
 
 __all__ = ["process_by_key"]
 
-_MIGRATIONS: list[versions.Migration] = []  # of `_State`
 _COLUMNS = {"key": "string", "value": "string", "partition": "int", "offset": "long", "cause": "string"}
 
 
@@ -65,9 +64,10 @@ def process_by_key(
         raise ValueError(f'one_for_each is "key" or "partition", not {one_for_each!r}')
     decoding = Decoding(key := make_processor().settings().get("key"), decoder)
 
-    def key_fields(values: pd.Series) -> pd.Series:
+    def key_fields(topics: pd.Series, values: pd.Series) -> pd.Series:
         if isinstance(decoder, SchemaRegistry):
-            decoder.load(values)
+            for topic, its_values in values.groupby(topics):
+                decoder.load(its_values, f"{topic}-value")
         return pd.Series([_key_field(value, key, decoder) for value in values], dtype=object)
 
     if not key or one_for_each == "partition":
@@ -75,7 +75,7 @@ def process_by_key(
     elif decoding.uses_message_key:
         model = functions.hex("key")
     else:  # read by our own decoder, since Spark's differs on NaN, dotted names and 7.0
-        model = functions.pandas_udf(key_fields, "string")("value")  # type: ignore[call-overload]
+        model = functions.pandas_udf(key_fields, "string")("topic", "value")  # type: ignore[call-overload]
     return (
         messages.select("topic", "partition", "offset", "key", "value", model.alias("model"))
         .groupBy("topic", "partition", "model")
@@ -90,11 +90,9 @@ def process_by_key(
 
 def _key_field(value: bytes | None, key: str | None, decoder: Decoder | None) -> str | None:
     try:
-        event = flat_event(value, decoder or decode_json)
+        return key_of(flat_event(value, decoder or decode_json), key)
     except ValueError:
         return None  # the processor of this group will reject it, with the cause
-    texts = [as_text(event.get(name)) for name in key_columns(key, event)]
-    return None if None in texts else join_key(list(map(str, texts)))
 
 
 def _process(processor: Processor, batch: Batch) -> Result:
@@ -137,7 +135,7 @@ class _Keyed(StatefulProcessor):
         fetched = Fetched(partition, offsets, values, messages["key"].tolist())
         processor, parts = self._load()
         lines: list[tuple[Any, ...]] = []
-        for batch in self._decoding.batches(fetched):
+        for batch in self._decoding._replace(topic=topic).batches(fetched):
             output, rejects = _process(processor, batch)
             lines += _results(output, partition)
             letters = [letter_about(topic, fetched, reject).record for reject in rejects]
@@ -151,7 +149,7 @@ class _Keyed(StatefulProcessor):
         if (stored := self._stored.get()) is None:
             return processor, {}
         try:
-            state = versions.decode(stored[0], _State, _MIGRATIONS, "the query's checkpoint")
+            state = unpack(stored[0], _State, "the query's checkpoint")
         except ValueError as error:
             raise StreamError(f"the query's checkpoint is damaged: {error}") from None
         check_settings(state.settings, plain_settings(processor), "the query's checkpoint")
@@ -162,4 +160,4 @@ class _Keyed(StatefulProcessor):
         head, changed = processor.snapshot()
         latest = parts | {name: processor.part(name) for name in changed}
         kept = {name: part for name, part in latest.items() if part is not None}
-        self._stored.update((versions.encode(_State(plain_settings(processor), head, kept), _MIGRATIONS),))
+        self._stored.update((pack(_State(plain_settings(processor), head, kept)),))

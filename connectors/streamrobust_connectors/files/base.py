@@ -20,6 +20,7 @@ from ..ports import Bookmark, Chunk
 from ..protocol import StreamError
 
 CHUNK_ROWS = 131_072  # each of 1,000 keys gets enough rows to outweigh the cost of a call
+PIPE = ""  # stands for a pipe among the names of files
 DEAD_LETTERS = pa.schema({"row": pa.int64(), "line": pa.int64(), "cause": pa.string(), "text": pa.string()})
 
 
@@ -58,7 +59,10 @@ class FileSource(ABC):
     def chunks(self, max_rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         """Read on to the end. A pipe gives its rows as soon as they arrive."""
         with explained(self.name):
-            yield from self._chunks(min(max_rows, CHUNK_ROWS))
+            for chunk in self._chunks(min(max_rows, CHUNK_ROWS)):
+                if self.live:  # so that a later run can go on in a file that holds the same rows
+                    chunk = chunk._replace(bookmark={"rows": self.rows, "files": {PIPE: chunk.bookmark}})
+                yield chunk
 
     def resume(self, bookmark: Bookmark) -> None:
         """Go on from a bookmark. A pipe cannot go back, so what it gives is taken to be new rows."""

@@ -6,14 +6,18 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import filelock
+import msgspec
+
+from streamrobust.saving.migrations.connectors import CHECKPOINT
+from streamrobust.saving.versions import version_of
 
 from ..protocol import StreamError
+from ..saved import up_to_date
 from .paths import writing_to
 
-VERSION = 1
 FILE_NAME = "checkpoint.db"
 WAIT_SECONDS = 600  # a run and a reader of its checkpoint take turns
 
@@ -24,11 +28,13 @@ _TABLES = """
 """
 
 
-class Checkpoint(NamedTuple):
+class Checkpoint(msgspec.Struct):
     """What the driver wants to remember, as JSON values, and the head of the processor's state."""
 
     record: dict[str, Any]
     head: bytes
+
+    _migrations = CHECKPOINT
 
 
 class StateFolder:
@@ -89,7 +95,7 @@ class StateFolder:
                 record = json.dumps([checkpoint.record, checksums]).encode()
                 database.execute(
                     "UPDATE checkpoint SET version = ?, record = ?, head = ?, checksum = ?",
-                    (VERSION, record, checkpoint.head, zlib.crc32(record + checkpoint.head)),
+                    (version_of(Checkpoint), record, checkpoint.head, zlib.crc32(record + checkpoint.head)),
                 )
             file.replace(self._file)
         except (sqlite3.Error, OSError) as error:
@@ -98,11 +104,11 @@ class StateFolder:
 
     def _checkpoint(self, database: sqlite3.Connection) -> Checkpoint:
         match database.execute("SELECT version, record, head, checksum FROM checkpoint").fetchall():
-            case [(int(version), *_)] if version != VERSION:
-                raise StreamError(f"{self._file} has format {version}, and this release reads only {VERSION}")
-            case [(int(), bytes(record), bytes(head), checksum)] if zlib.crc32(record + head) == checksum:
+            case [(int(version), bytes(record), bytes(head), checksum)] if version > 0 and (
+                zlib.crc32(record + head) == checksum
+            ):
                 values, self._checksums = json.loads(record)
-                return Checkpoint(values, head)
+                return Checkpoint(up_to_date(Checkpoint, version, values, str(self._file)), head)
         raise sqlite3.DatabaseError("its checksum is wrong")
 
     def _parts(self, database: sqlite3.Connection) -> Iterator[tuple[str, bytes]]:

@@ -11,12 +11,11 @@ import pyarrow as pa
 from ..dialect import Reading
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject, StreamError
-from .base import DEAD_LETTERS, FileSource, explained
+from .base import DEAD_LETTERS, PIPE, FileSource, explained
 from .paths import Names, as_paths, list_files
 from .sources import open_source
 
 MAX_NOTES = 20
-_UNNAMED = ""  # the name of a bookmark that a pipe or the first release left
 
 
 class FileSequence:
@@ -58,7 +57,7 @@ class FileSequence:
 
     def resume(self, bookmark: Bookmark) -> None:
         self._rows = bookmark["rows"]
-        saved = dict(bookmark.get("files", {_UNNAMED: bookmark}))
+        saved = bookmark["files"]
         self._bookmarks = {name: mark for name, mark in saved.items() if name and Path(name).exists()}
         last = next(reversed(saved), None)
         unlisted = {name: mark for name, mark in saved.items() if name not in self._paths}
@@ -67,8 +66,8 @@ class FileSequence:
                 self._recognise(name, unlisted, last)
             elif not self._is_read(name):
                 self._open(name, saved[name])
-        if _UNNAMED in unlisted:
-            self._open(next(iter(self._paths)), bookmark)  # raises, with the cause
+        if PIPE in unlisted:
+            self._open(next(iter(self._paths)), saved[PIPE])  # raises, with the cause
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         unread = [name for name in self._paths if not self._is_read(name)]

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from ..names import as_text
 from ..protocol import Batch, Reject
 from .columns import MAX_COLUMNS, free_name
 from .shapes import read_columns
@@ -153,15 +154,6 @@ def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
         except (OverflowError, pa.ArrowInvalid):  # an integer that the type cannot hold exactly
             pass
     return pa.array([as_text(value) for value in values], pa.string())
-
-
-def as_text(value: Any) -> str | None:
-    """Spell a value the same whichever column type carried it: 7, 7.0 and "7" are all "7"."""
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
-        return str(int(value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _batch(columns: dict[str, pa.Array], positions: ArrayLike, rejects: list[Reject]) -> Batch:

@@ -51,7 +51,7 @@ class TopicSource:
         return {"input topic": self._connection.topic.name}
 
     def resume(self, bookmark: Bookmark) -> None:
-        self._cursor.resume(dict(enumerate(bookmark["offsets"])), bookmark.get("topic_id", ""), START_AFRESH)
+        self._cursor.resume(dict(enumerate(bookmark["offsets"])), bookmark["topic_id"], START_AFRESH)
         self._count, self._runs, self._resumed = bookmark["count"], bookmark["runs"], True
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:

@@ -128,7 +128,11 @@ class ConfluentClient:
         return ConfluentMember(self._consumer({"group.id": group}), topic)
 
     def _consumer(self, settings: Mapping[str, Any]) -> Consumer:
-        fixed = {"enable.auto.commit": False, "isolation.level": "read_committed"}
+        fixed = {
+            "enable.auto.commit": False,
+            "isolation.level": "read_committed",
+            "group.protocol": "classic",
+        }
         return Consumer(self._merged({**fixed, **settings}, _PRODUCERS_ONLY))
 
     @translated()

@@ -63,7 +63,7 @@ class Connection:
         self._recovered = Timer()
         self._pause = 0.0
         self._connect()
-        if unused := sorted([*topic._unused, *self.client.unused]):
+        if unused := sorted([*topic._passed_over, *self.client.unused]):
             log.info("passed over these Kafka settings: %s", ", ".join(unused))
 
     def _connect(self) -> None:

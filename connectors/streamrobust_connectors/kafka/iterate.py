@@ -53,7 +53,7 @@ def iter_topic(
     with ExitStack() as stack:
         cursor = Cursor(
             stack.enter_context(Connection(topic)),
-            Decoding(None, decoder),
+            Decoding(None, decoder, topic.name),
             ReadRange(start, until_end),
             group,
         )

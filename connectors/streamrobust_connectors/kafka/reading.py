@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from ..formats.messages import Decoder, as_text, decode_messages
-from ..names import join_key, key_columns
+from ..formats.messages import Decoder, decode_messages
+from ..names import as_label, fold, join_key, key_columns
 from ..protocol import Batch, Processor, Reject, StreamError
 from .client import Fetched
 from .connection import Connection
@@ -109,6 +109,7 @@ class Decoding(NamedTuple):
 
     key: str | None
     decoder: Decoder | None
+    topic: str = ""
 
     @property
     def uses_message_key(self) -> bool:
@@ -116,18 +117,20 @@ class Decoding(NamedTuple):
 
     def is_ready(self, fetched: Fetched) -> bool:
         """Tell whether `batches` could decode these messages without waiting for a schema registry."""
-        return not isinstance(self.decoder, SchemaRegistry) or self.decoder.try_to_load(
-            self._encoded(fetched)
+        return not isinstance(registry := self.decoder, SchemaRegistry) or all(
+            registry.try_to_load(messages, subject) for subject, messages in self._by_subject(fetched).items()
         )
 
-    def _encoded(self, fetched: Fetched) -> Sequence[bytes | None]:
-        return [*fetched.values, *fetched.keys] if self.uses_message_key else fetched.values
+    def _by_subject(self, fetched: Fetched) -> dict[str, Sequence[bytes | None]]:
+        keys = {f"{self.topic}-key": fetched.keys} if self.uses_message_key else {}
+        return {f"{self.topic}-value": fetched.values} | keys
 
     def batches(self, fetched: Fetched) -> Iterator[Batch]:
         if not len(fetched.offsets):
             return
         if isinstance(self.decoder, SchemaRegistry):
-            self.decoder.load(self._encoded(fetched))
+            for subject, messages in self._by_subject(fetched).items():
+                self.decoder.load(messages, subject)
         keys = self._key_texts(fetched.keys) if self.uses_message_key else None
         for batch in decode_messages(fetched.values, fetched.offsets, decoder=self.decoder):
             if batch.rejects and not self.decoder:
@@ -147,7 +150,7 @@ class Decoding(NamedTuple):
             with suppress(Exception):  # a binary number starts with zeros too
                 found = self.decoder(key)
                 values = found.values() if isinstance(found, dict) else [found]
-                return join_key([as_text(value) or "" for value in values])
+                return join_key([as_label(value) for value in values])
         return key.decode(errors="backslashreplace")
 
 
@@ -170,13 +173,14 @@ class KeyPlacement:
 
     def __call__(self, batches: Iterable[Batch], partition: int) -> Iterator[Batch]:
         for batch in batches:
-            columns = batch.rows.schema.names
-            if (names := key_columns(self._key, columns)) and set(names) <= set(columns):
+            columns = {fold(name): name for name in batch.rows.schema.names}
+            names = [columns.get(fold(name)) for name in key_columns(self._key, columns)]
+            if names and None not in names:
                 self._note(_distinct(batch.rows.select(names)), partition)
             yield batch
 
     def _note(self, keys: Iterable[Sequence[Any]], partition: int) -> None:
-        for key in (join_key([str(as_text(value)) for value in values]) for values in keys):
+        for key in (join_key(list(map(as_label, values))) for values in keys):
             if (first := self._partitions.get(key, partition)) != partition:
                 log.warning(
                     "the key %.80r is in partitions %d and %d, and gets a model in each: "

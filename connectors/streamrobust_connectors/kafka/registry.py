@@ -76,13 +76,16 @@ class SchemaRegistry:
         self.load([message])
         return self(message)
 
-    def load(self, messages: Iterable[bytes | None]) -> None:
+    def load(self, messages: Iterable[bytes | None], subject: str | None = None) -> None:
         """Fetch the schemas of these messages, however long it takes."""
-        while not self.try_to_load(messages):
+        while not self.try_to_load(messages, subject):
             time.sleep(RETRY_SECONDS)
 
-    def try_to_load(self, messages: Iterable[bytes | None]) -> bool:
-        """Fetch the schemas of these messages. Return False if the registry is down."""
+    def try_to_load(self, messages: Iterable[bytes | None], subject: str | None = None) -> bool:
+        """Fetch the schemas of these messages. Return False if the registry is down.
+
+        Each of a registry's contexts has ids of its own, and the `subject` tells it which is meant.
+        """
         if self._unknown_age.every(UNKNOWN_SECONDS):
             self._unknown.clear()
         frames = {message[:FRAME_BYTES] for message in messages if message}
@@ -90,7 +93,7 @@ class SchemaRegistry:
             if self._outage and self._outage.seconds < RETRY_SECONDS:
                 return False
             try:
-                decoder = self._client.decoder(int.from_bytes(frame))
+                decoder = self._client.decoder(int.from_bytes(frame), subject)
             except ConnectionError as cause:
                 if not self._outage:
                     log.warning(

@@ -12,8 +12,7 @@ import msgspec
 from ..dialect import Reading
 from ..driver import Progress
 from ..files.sources import open_source
-from ..formats.messages import as_text
-from ..names import join_key, key_columns
+from ..names import fold, key_columns, key_of
 from ..protocol import Batch, StreamError
 from ..stopping import Stopper
 from .client import MAX_RECORDS, Record
@@ -91,15 +90,16 @@ def replay(
 
 def _records(batch: Batch, key: str | None, destination: Destination) -> list[Record]:
     names = batch.rows.schema.names
-    keys = key_columns(key, names)
-    absent = [name for name in keys if name not in names]
+    wanted = {fold(name): name for name in key_columns(key, names)}
+    keys = [name for name in names if fold(name) in wanted]
+    absent = [name for folded, name in wanted.items() if folded not in map(fold, keys)]
     if absent and len(batch.rows) and (batch.fixed_columns or batch.positions[0] == 0):
         raise StreamError(
             f"there is no field {absent[0]!r} to key the messages by, only {', '.join(names):.200}"
         )
     records = []
     for row in batch.rows.to_pylist():
-        label = join_key([as_text(row.get(name)) or "" for name in keys])
+        label = key_of({name: row[name] for name in keys}, key)
         event = {name: it if name in keys else _typed(it) for name, it in row.items() if it not in (None, "")}
         records.append(keyed(destination, label.encode() if label else None, _encode(event)))
     return records

@@ -88,9 +88,9 @@ def run(
         Called with the place and the cause of each bad row.
     """
     processor = make_processor()
-    decoding = Decoding(processor.settings().get("key"), decoder)
     read_range = ReadRange(start, until_end, skip_deleted)
     origin = as_topic(source) if is_topic(source) else None
+    decoding = Decoding(processor.settings().get("key"), decoder, origin.name if origin else "")
     halted = (stop or threading.Event()).is_set
     check_distinct(*(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter)))
 

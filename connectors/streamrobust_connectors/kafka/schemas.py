@@ -2,24 +2,31 @@
 
 import base64
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from io import BytesIO
 from typing import Any
 
-import confluent_kafka.schema_registry.protobuf  # noqa: F401  (loads the files that any schema may import)
 import fastavro
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient, SchemaRegistryError
+from confluent_kafka.schema_registry.protobuf import protobuf_to_decimal
 from google.protobuf import descriptor_pool, json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from ..formats.messages import Decoder, decode_json
+from ..names import as_text
 from ..protocol import StreamError
 
 REQUEST_SECONDS = 5
-_SCHEMA_NOT_FOUND = 40403
-_BINARY = "serialized"  # asks for a Protobuf schema as a descriptor, which takes no compiler to read
+_NOT_FOUND = (40401, 40403)  # the subject, and the schema
+# Asks for a Protobuf schema as a descriptor, which takes no compiler to read. Many releases of Confluent's
+# registry fail when it is asked of another type of schema.
+_BINARY = "serialized"
+_AS_NUMBER: dict[str, Callable[[Any], float]] = {
+    "google.protobuf.Duration": lambda duration: duration.seconds + duration.nanos / 1e9,
+    "confluent.type.Decimal": lambda decimal: float(protobuf_to_decimal(decimal)),
+}
 
 
 class SchemaClient:
@@ -28,28 +35,23 @@ class SchemaClient:
     def __init__(self, url: str, settings: Mapping[str, Any]) -> None:
         self._url = url
         self._has_answered = False
-        try:
-            self._client = SchemaRegistryClient(
-                {"url": url, "timeout": REQUEST_SECONDS, "max.retries": 0, **settings}
-            )
+        settings = {"url": url, "timeout": REQUEST_SECONDS, "max.retries": 0, **settings}
+        try:  # A client's cache takes no notice of the format, so each format has a client.
+            self._clients = {form: SchemaRegistryClient(dict(settings)) for form in (None, _BINARY)}
         except (ValueError, OSError) as error:
             raise StreamError(f"the schema registry's settings are wrong: {error}") from None
 
-    def decoder(self, schema_id: int) -> Decoder | None:
+    def decoder(self, schema_id: int, subject: str | None) -> Decoder | None:
         """Return None if the registry has no such schema."""
         with self._translated():
-            try:
-                schema = self._client.get_schema(schema_id, fmt=_BINARY) if 0 < schema_id < 2**31 else None
-            except SchemaRegistryError as error:
-                if error.error_code != _SCHEMA_NOT_FOUND:
-                    raise
-                schema = None
-            if schema is None:
+            if not 0 < schema_id < 2**31 or (schema := self._schema(schema_id, subject, None)) is None:
                 return None
             self._has_answered = True
             if schema.schema_type == "JSON":
                 return decode_json
-            texts = self._references(schema) | {"": schema.schema_str or ""}
+            if form := _BINARY if schema.schema_type == "PROTOBUF" else None:
+                schema = self._schema(schema_id, subject, form) or schema
+            texts = self._references(schema, form) | {"": schema.schema_str or ""}
         try:
             return _protobuf(texts) if schema.schema_type == "PROTOBUF" else _avro(texts)
         except Exception as error:  # the messages may well be good, so they must not become dead letters
@@ -59,12 +61,21 @@ class SchemaClient:
                 + (advice if schema.schema_type == "PROTOBUF" else "")
             ) from None
 
-    def _references(self, schema: Schema) -> dict[str, str]:
+    def _schema(self, schema_id: int, subject: str | None, form: str | None) -> Schema | None:
+        try:
+            return self._clients[form].get_schema(schema_id, subject, form)
+        except SchemaRegistryError as error:
+            if error.error_code not in _NOT_FOUND:
+                raise
+        # The producer may name its subjects after the records, and not after the topic.
+        return self._schema(schema_id, None, form) if subject else None
+
+    def _references(self, schema: Schema, form: str | None) -> dict[str, str]:
         """Return the texts of all the schemas that this one refers to, each after those that it needs."""
         texts: dict[str, str] = {}
-        for reference in schema.references or ():
-            found = self._client.get_version(str(reference.subject), reference.version or 1, True, _BINARY)
-            texts |= self._references(found.schema) | {str(reference.name): found.schema.schema_str or ""}
+        for it in schema.references or ():
+            found = self._clients[form].get_version(str(it.subject), it.version or 1, True, form).schema
+            texts |= self._references(found, form) | {str(it.name): found.schema_str or ""}
         return texts
 
     @contextmanager
@@ -93,11 +104,16 @@ class SchemaClient:
 
 def _avro(texts: Mapping[str, str]) -> Decoder:
     named: dict[str, Any] = {}
-    *_, schema = [fastavro.parse_schema(json.loads(text), named) for text in texts.values()]
+    *references, own = map(json.loads, texts.values())
+    for reference in references:
+        fastavro.parse_schema(reference, named)
+    # Only a record remembers the named schemas, and a record of one field has the bytes of that field.
+    holder = {"type": "record", "name": "streamrobust.Message", "fields": [{"name": "value", "type": own}]}
+    schema = fastavro.parse_schema(holder, named)
 
     def decode(payload: bytes) -> Any:
         try:
-            return fastavro.schemaless_reader(BytesIO(payload), schema)
+            return fastavro.schemaless_reader(BytesIO(payload), schema)["value"]  # type: ignore[call-overload,index]
         except (EOFError, IndexError):
             raise ValueError("it does not fit its Avro schema") from None
 
@@ -138,11 +154,31 @@ def _protobuf(texts: Mapping[str, str]) -> Decoder:
         stream = BytesIO(payload)
         count = fastavro.schemaless_reader(stream, "int")  # the same zigzag varint as Avro's
         path: Any = tuple(fastavro.schemaless_reader(stream, "int") for _ in range(count))  # type: ignore[arg-type]
-        return json_format.MessageToDict(
-            message_class(path or (0,)).FromString(stream.read()),
+        message = message_class(path or (0,)).FromString(stream.read())
+        event = json_format.MessageToDict(
+            message,
             always_print_fields_with_no_presence=True,  # a reading of 0 is not sent, and is not missing
             preserving_proto_field_name=True,
             unquote_int64_if_possible=True,
         )
+        return _with_numbers(message, event)
 
     return decode
+
+
+def _with_numbers(message: Any, event: Any) -> Any:
+    """Put numbers for the durations and decimals in a message's dict, where Protobuf's JSON has text."""
+    kind = message.DESCRIPTOR
+    if as_number := _AS_NUMBER.get(kind.full_name):
+        return as_number(message)
+    for field, value in message.ListFields() if kind.file.package != "google.protobuf" else ():
+        if field.message_type is None or field.is_extension:
+            continue
+        held = event[field.name]
+        if not field.is_repeated:
+            event[field.name] = _with_numbers(value, held)
+        elif isinstance(held, list):
+            held[:] = map(_with_numbers, value, held)
+        elif field.message_type.fields_by_name["value"].message_type:
+            held |= {(name := as_text(it)): _with_numbers(value[it], held[name]) for it in value}
+    return event

@@ -134,17 +134,24 @@ def _read_file(path: Path) -> dict[str, str]:
         raise StreamError(f"cannot read the Kafka settings in {path}: {error.strerror}") from None
     except UnicodeError:
         raise StreamError(f"the Kafka settings in {path} are not UTF-8 text") from None
-    settings = {}
+    settings, is_java = {}, False
     for number, line in lines:
-        name, equals, value = (piece.strip() for piece in line.partition("="))
-        if not line.strip() or name.startswith(("#", "!")):
+        if not line.strip() or line.lstrip().startswith(("#", "!")):
             continue
-        if not equals or not re.fullmatch(r"[\w.-]+", name):
+        if not (match := re.fullmatch(r"\s*([\w.-]+)(?:\s*([=:])|\s)(.*)", line)):
             raise StreamError(f"line {number} of {path} is not name=value")
+        name, value = match[1], match[3].strip()
         while value.endswith("\\") and not name.endswith(".password"):  # goes on in the next line
             value = value[:-1] + next(lines, (0, ""))[1].strip()
         settings[name] = value
-    return settings
+        is_java |= match[2] != "=" or name in JAVA_ONLY or bool(re.search(r"\\[=:]", value))
+    # To librdkafka a backslash is a character like any other.
+    return {name: _unescaped(value) for name, value in settings.items()} if is_java else settings
+
+
+def _unescaped(value: str) -> str:
+    """Undo the escapes of Java's properties files."""
+    return re.sub(r"\\(?:([=:#! \\])|u([0-9a-fA-F]{4}))", lambda it: it[1] or chr(int(it[2], 16)), value)
 
 
 def _read_environment() -> dict[str, str]:

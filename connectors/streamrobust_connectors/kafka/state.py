@@ -19,8 +19,10 @@ from typing import Any
 
 import msgspec
 
+from streamrobust.saving.migrations.connectors import STATE_TOPIC_HEAD
+
 from ..protocol import StreamError
-from . import versions
+from ..saved import pack, unpack
 from .client import Commit, Record
 from .connection import Connection, check_same_topic
 from .errors import log
@@ -50,8 +52,7 @@ class Head(msgspec.Struct):
     topic_id: str
     pieces: list[str] = []
 
-
-_MIGRATIONS: list[versions.Migration] = [lambda head: head | {"topic_id": ""}]
+    _migrations = STATE_TOPIC_HEAD
 
 
 @dataclass
@@ -99,8 +100,7 @@ class StateTopic:
         return msgspec.structs.replace(head, state=b"", pieces=list(pieces)), records
 
     def head(self, partition: int, head: Head) -> Record:
-        value = versions.encode(head, _MIGRATIONS)
-        return self._record(partition, _HEAD, value, f"the state of partition {partition}")
+        return self._record(partition, _HEAD, pack(head), f"the state of partition {partition}")
 
     def part(self, partition: int, name: str, state: bytes | None) -> Record:
         return self._record(partition, _PART + name.encode(), state, f"the model {name!r:.80}")
@@ -143,7 +143,7 @@ class StateTopic:
 
     def _decode(self, partition: int, values: dict[Any, Any]) -> Saved:
         try:
-            head = versions.decode(values[_HEAD], Head, _MIGRATIONS, self.name)
+            head = unpack(values[_HEAD], Head, self.name)
             head.state += b"".join(values[name.encode()] for name in head.pieces)
             parts = {
                 key.removeprefix(_PART).decode(): value

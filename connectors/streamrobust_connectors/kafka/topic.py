@@ -1,13 +1,11 @@
 """Where a topic is, and how to connect to it."""
 
 import re
-from collections.abc import Sequence
 from itertools import combinations
 from typing import Literal, get_args
 
 from ..protocol import StreamError
 from .settings import Config, read_settings
-from .settings import Secret as Secret  # where pickles of the first release look for it
 
 ClientName = Literal["kafka-python", "confluent"]
 
@@ -34,8 +32,6 @@ class Topic:
     Topic('kafka://localhost:9092/sensors')
     """
 
-    _unused: Sequence[str] = ()
-
     def __init__(
         self,
         url: str,
@@ -52,7 +48,7 @@ class Topic:
         self.servers = ",".join(s if re.search(r":\d+$", s) else f"{s}:9092" for s in match[1].split(","))
         self.name = match[2]
         self.client = client
-        self._settings, _, self._unused = read_settings(config)
+        self._settings, _, self._passed_over = read_settings(config)
 
     def __str__(self) -> str:
         return f"kafka://{self.servers}/{self.name}"

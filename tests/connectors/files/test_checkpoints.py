@@ -189,8 +189,8 @@ def test_a_damaged_checkpoint_is_refused(job, damage, message):
 
 def test_a_newer_checkpoint_is_refused(job):
     with closing(sqlite3.connect(job.state / "checkpoint.db")) as database, database:
-        database.execute("UPDATE checkpoint SET version = 2")
-    job.assert_refused("has format 2, and this release reads only 1")
+        database.execute("UPDATE checkpoint SET version = 99")
+    job.assert_refused("has format 99, and this release reads up to")
 
 
 def test_an_altered_checkpoint_is_refused_or_harmless(job):

@@ -1,7 +1,7 @@
 """A stand-in for a schema registry, with as much of Confluent's API as its client library uses."""
 
 import json
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -10,25 +10,40 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from ..servers import Server
 
 
+def _in_format(schema, query):
+    if schema.get("schemaType") == "PROTOBUF":
+        return 200, schema if query.get("format") == "serialized" else schema | {"schema": "message Text {}"}
+    return (
+        (500, {"error_code": 500, "message": "Format not supported"}) if "format" in query else (200, schema)
+    )
+
+
 class Registry(Server):
-    """While `status` is set, that is the answer to everything."""
+    """While `status` is set, that is the answer to everything.
+
+    Like Confluent's, it gives a Protobuf schema as a descriptor only on request, and fails if that is asked of
+    another type. With a `context`, it finds an id only by its subject.
+    """
 
     def __init__(self):
         super().__init__(self._answer)
         self.status, self.refusals, self._schemas = None, 0, []
+        self.context = False
         self.client = SchemaRegistryClient({"url": self.url})
 
     def _answer(self, request):
         if self.status:
             self.refusals += 1
             return self.status, {"error_code": self.status, "message": "not now"}
+        query = {name: value for name, (value,) in parse_qs(urlsplit(request.path).query).items()}
         match list(map(unquote, urlsplit(request.path).path.strip("/").split("/"))):
             case ["schemas", "ids", number]:
-                if int(number) <= len(self._schemas):
-                    return 200, self._schemas[int(number) - 1]
+                for schema in self._schemas[int(number) - 1 : int(number)]:
+                    if query.get("subject") == schema["subject"] or not self.context:
+                        return _in_format(schema, query)
                 return 404, {"error_code": 40403, "message": "Schema not found"}
             case ["subjects", subject, "versions", version]:
-                return 200, self._versions(subject)[int(version) - 1]
+                return _in_format(self._versions(subject)[int(version) - 1], query)
             case ["subjects", subject, *_] if request.body:
                 schema = json.loads(request.body)
                 known = [it for it in self._versions(subject) if it["schema"] == schema["schema"]]

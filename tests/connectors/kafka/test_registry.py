@@ -1,21 +1,34 @@
 """Messages from confluent-kafka's own serializers, with a stand-in for the registry."""
 
+import json
 import pickle
 import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
+import numpy as np
 import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference
 from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    duration_pb2,
+    message_factory,
+    text_format,
+    timestamp_pb2,
+)
 
 from streamrobust.monitor import Monitor
 from streamrobust_connectors import StreamError
 from streamrobust_connectors.formats.messages import decode_messages
 from streamrobust_connectors.kafka import SchemaRegistry, iter_topic, schemas
+from streamrobust_connectors.kafka.client import Fetched
+from streamrobust_connectors.kafka.reading import Decoding
 
 from .support import Digest, digests, events
 
@@ -29,6 +42,14 @@ READING = """name: "reading.proto" package: "plant" syntax: "proto3"
         field { name: "heat" number: 2 type: TYPE_DOUBLE }
         field { name: "pump" number: 3 type: TYPE_MESSAGE type_name: ".plant.Pump" }
         field { name: "at" number: 4 type: TYPE_MESSAGE type_name: ".google.protobuf.Timestamp" } } }"""
+ORDER = """name: "order.proto" syntax: "proto3" dependency: ["google/protobuf/duration.proto", "%s"]
+    message_type { name: "Order"
+        field { name: "price" number: 1 type: TYPE_MESSAGE type_name: ".confluent.type.Decimal" }
+        field { name: "waits" number: 2 label: LABEL_REPEATED type_name: ".google.protobuf.Duration" }
+        field { name: "steps" number: 3 label: LABEL_REPEATED type_name: ".Order.StepsEntry" }
+        nested_type { name: "StepsEntry" options { map_entry: true }
+            field { name: "key" number: 1 type: TYPE_INT32 }
+            field { name: "value" number: 2 type_name: ".google.protobuf.Duration" } } }"""
 
 
 def decoded(registry, messages):
@@ -71,6 +92,39 @@ def test_protobuf_with_imports_a_nested_type_and_a_reading_of_zero(registry):
     assert decoded(registry, [registry.serializer(ProtobufSerializer, kind)(message)]).rows.to_pylist() == [
         {"device_id": "a", "heat": 0.0, "pump.rpm": 900, "at": "1970-01-02T00:00:00Z"}
     ]
+
+
+def test_protobuf_durations_and_decimals_are_numbers(registry):
+    pool = descriptor_pool.DescriptorPool()
+    for module in (duration_pb2, decimal_pb2):
+        pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+    pool.Add(text_format.Parse(ORDER % decimal_pb2.DESCRIPTOR.name, descriptor_pb2.FileDescriptorProto()))
+    kind = message_factory.GetMessageClass(pool.FindMessageTypeByName("Order"))
+    waits = [{"seconds": 1, "nanos": 500_000_000}, {"seconds": -2}]
+    message = kind(price={"value": (-1999).to_bytes(2, signed=True), "scale": 2}, waits=waits)
+    message.steps[7].nanos = 250_000_000
+    assert decoded(registry, [registry.serializer(ProtobufSerializer, kind)(message)]).rows.to_pylist() == [
+        {"price": -19.99, "waits.0": 1.5, "waits.1": -2, "steps.7": 0.25}
+    ]
+
+
+def test_avro_with_a_union_of_references_at_the_top(registry):
+    references = []
+    for name, field in (("Heat", "heat"), ("Speed", "rpm")):
+        record = {"type": "record", "name": f"plant.{name}", "fields": [{"name": field, "type": "int"}]}
+        registry.client.register_schema(name, Schema(json.dumps(record), "AVRO"))
+        references.append(SchemaReference(record["name"], name, 1))
+    union = Schema('["plant.Heat", "plant.Speed"]', "AVRO", references)
+    frame = registry.client.register_schema("readings-value", union).to_bytes(5)
+    rows = decoded(registry, [frame + bytes([0, 2 * 60]), frame + bytes([2, 2 * 9])]).rows
+    assert rows.to_pydict() == {"heat": [60, None], "rpm": [None, 9]}
+
+
+def test_a_schema_in_another_context_is_found_by_its_topic(registry):
+    fetched = Fetched(0, np.arange(1), [registry.avro(heat="double")({"heat": 1.5})], [None])
+    registry.context = True
+    (batch,) = Decoding(None, SchemaRegistry(registry.url), "readings").batches(fetched)
+    assert batch.rows.to_pylist() == [{"heat": 1.5}]
 
 
 def test_json_schema(registry):

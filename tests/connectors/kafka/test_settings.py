@@ -47,10 +47,24 @@ def test_a_providers_file_saved_on_windows_and_the_environment(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
+    ("login", "password"),
+    [
+        ("sasl.username: ada\nsasl.password : a=b", "a=b"),
+        ("sasl.username ada\nsasl.password caf\\u00e9\\\\", "café\\"),
+        (r'sasl.jaas.config=PlainLoginModule required username\="ada" password\="a\:b\\"c";', 'a:b"c'),
+        ("sasl.username=ada\nsasl.password=a\\\\b", "a\\\\b"),  # librdkafka's file has no escapes
+    ],
+)
+def test_properties_as_java_writes_them(tmp_path, login, password):
+    (tmp_path / "k").write_text(f"security.protocol=SASL_SSL\n{login}\n")
+    settings = Topic(URL, config=tmp_path / "k")._settings
+    assert (settings["sasl.username"], settings["sasl.password"]) == ("ada", password)
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sasl.password hunter2", "line 1 of .* is not name=value"),
-        ("\nsasl.password: hunter2=", "line 2 of .* is not name=value"),
+        ("\nhunter2", "line 2 of .* is not name=value"),
         ("isolation.level=hunter2", "isolation.level would break delivery"),
         ("transactional.id=hunter2", "transactional.id would break delivery"),
         ("sasl.pasword=hunter2", "did you mean sasl.password"),
