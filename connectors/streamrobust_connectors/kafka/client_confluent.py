@@ -131,7 +131,7 @@ class ConfluentClient:
         fixed = {
             "enable.auto.commit": False,
             "isolation.level": "read_committed",
-            "group.protocol": "classic",
+            "group.protocol": "classic",  # librdkafka means to change its default
         }
         return Consumer(self._merged({**fixed, **settings}, _PRODUCERS_ONLY))
 

@@ -21,8 +21,8 @@ def _in_format(schema, query):
 class Registry(Server):
     """While `status` is set, that is the answer to everything.
 
-    Like Confluent's, it gives a Protobuf schema as a descriptor only on request, and fails if that is asked of
-    another type. With a `context`, it finds an id only by its subject.
+    Like Confluent's, it gives a Protobuf schema as a descriptor only on request, and fails if that is asked
+    of another type. With a `context`, it finds an id only by its subject.
     """
 
     def __init__(self):

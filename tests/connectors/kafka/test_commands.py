@@ -31,7 +31,7 @@ def test_replay_sends_numbers_as_numbers_at_the_rate(bench, streamrobust, tmp_pa
     path = tmp_path / "plant.csv"
     path.write_text("device;heat;note\n" + "12;60,5;007\nb;;hot\n" * 5 + "b;1;2;3\n", encoding="utf-8-sig")
     started = time.monotonic()
-    _, said = streamrobust("replay", path, bench.broker.url(bench.source), "--key", "device", "--rate", 20)
+    _, said = streamrobust("replay", path, bench.broker.url(bench.source), "--key", "Device", "--rate", 20)
     assert time.monotonic() - started > 9 / 20
     assert sorted((message.key(), message.value()) for message in bench.messages()) == sorted(
         [(b"12", b'{"device":"12","heat":60.5,"note":"007"}'), (b"b", b'{"device":"b","note":"hot"}')] * 5
