@@ -122,7 +122,7 @@ def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelle
 
 
 def _listed(faults: "list[Fault]", timed: bool) -> str:
-    from streamrobust.monitor.cells import listing
+    from streamrobust.pipeline.read.cells import listing
 
     starts = (f"{np.datetime64(int(it.start), 's')}Z" if timed else f"row {it.start:.0f}" for it in faults)
     return listing(

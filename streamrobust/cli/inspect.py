@@ -48,7 +48,7 @@ def inspect(
 
 def _describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
     from streamrobust.monitor import KeyedModel, MonitorModel
-    from streamrobust.monitor.cells import listing
+    from streamrobust.pipeline.read.cells import listing
 
     if isinstance(model, MonitorModel):
         keys = f"Keys: {len(model.models):,}, {listing(sorted(model.models), KEYS_SHOWN)}"
@@ -100,7 +100,7 @@ def _spelt(settings: dict[str, Any]) -> Iterator[str]:
 
 
 def _coefficients(key: str, model: Any) -> Table:
-    from streamrobust.monitor.keyed_model import coefficients
+    from streamrobust.learn.model import coefficients
 
     sets, title = coefficients(model), "importance" if hasattr(model, "importances") else "coefficient"
     table = Table(box=None, pad_edge=False, header_style="bold")

@@ -107,6 +107,6 @@ def reading_model(path: Path) -> Iterator[None]:
 
 
 def _save(learners: list[Any], path: Path) -> None:
-    from streamrobust.monitor.keyed_model import merged
+    from streamrobust.learn.model import merged
 
     streamrobust.save(merged([learner.model() for learner in learners if learner._estimators()]), path)

@@ -30,7 +30,7 @@ def monitor(
 ) -> None:
     """Find and explain anomalies in a file, a pipe or a topic."""
     from streamrobust.monitor import Monitor
-    from streamrobust.monitor.monitor_model import pooled
+    from streamrobust.monitor.model import pooled
 
     if judging.model:
         check_apart(judging.model, stream.out, stream.dead_letter)

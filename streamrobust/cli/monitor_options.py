@@ -47,7 +47,7 @@ class MonitorOptions:
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a monitor's parameters."""
-        from streamrobust.monitor.monitor_model import as_model
+        from streamrobust.monitor.model import as_model
 
         plain = "rate", "sensitivity", "baseline_after", "every", "lateness"
         flags = {name: getattr(self, name) for name in plain} | self.keys.arguments() | self.clock.arguments()

@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 
 from streamrobust.compiler.jit import Ints, Matrix
+from streamrobust.pipeline.keys import MAX_KEYS, Group
+from streamrobust.pipeline.read.fields import MAX_FIELDS
 from streamrobust_connectors import Progress
 
 from ..monitor import Scored
-from ..monitor.fields import MAX_FIELDS
-from ..monitor.keys import MAX_KEYS, Group
 from .history import History, compile_kernels
 from .ledger import CRITICAL, Incident, Ledger, weigh
 from .notes import Range, Table

@@ -9,8 +9,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from ..monitor.incident import OUTLIER
-from ..monitor.stages import Record
+from streamrobust.monitor.incidents.record import OUTLIER
+from streamrobust.pipeline.stages import Record
+
 from .roster import Name
 
 LISTED = 200  # closed incidents, of one key and of all keys together

@@ -8,7 +8,8 @@ from dataclasses import astuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..monitor.incident import KINDS
+from streamrobust.monitor.incidents.record import KINDS
+
 from .board import Board
 
 

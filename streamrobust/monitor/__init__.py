@@ -3,16 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from streamrobust.saving.migrations.pickles import alias_moved_modules
+
 if TYPE_CHECKING:
-    from .keyed_model import KeyedModel
-    from .learner import Learner
+    from streamrobust.learn import KeyedModel, Learner, Predictor
+
+    from .incidents.record import Incident
+    from .model import MonitorModel
     from .monitor import Monitor
-    from .monitor_model import MonitorModel
-    from .predictor import Predictor
     from .scored import Scored
 
-__all__ = ["KeyedModel", "Learner", "Monitor", "MonitorModel", "Predictor", "Scored"]
-_MODULES = {"KeyedModel": "keyed_model", "MonitorModel": "monitor_model"}
+__all__ = ["Incident", "KeyedModel", "Learner", "Monitor", "MonitorModel", "Predictor", "Scored"]
+_MODULES = {
+    "Incident": ".incidents.record",
+    "Monitor": ".monitor",
+    "MonitorModel": ".model",
+    "Scored": ".scored",
+}
+
+alias_moved_modules(__name__)
 
 
 def __dir__() -> list[str]:
@@ -23,4 +32,4 @@ def __getattr__(name: str) -> Any:
     """Import on first use: the learners' metrics would add a second to the start of a monitor."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES.get(name, name.lower())}", __name__), name)
+    return getattr(importlib.import_module(_MODULES.get(name, "streamrobust.learn"), __name__), name)

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamrobust.pipeline.read.cells import Cells, no_such_field
+from streamrobust.pipeline.rows import Rows
+from streamrobust.pipeline.stages import KeyStage, ReadStage, Record, Stretch
 from streamrobust_connectors import Batch, Result, StreamError
 
-from .cells import Cells, no_such_field
+from .incidents.stage import Tracking
 from .monitor import Monitor
-from .rows import Rows
-from .stages import KeyStage, ReadStage, Record, Stretch
-from .tracking import Tracking
 
 FACTORS = (0.5, 0.7, 1.0, 1.4, 2.0)  # times the sensitivity that was asked for
 BEFORE, AFTER = 5, 10  # of a key's rows around a fault, in which a page catches it

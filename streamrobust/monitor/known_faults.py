@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from streamrobust.pipeline.read.cells import Cells, Floats, no_such_field, to_labels
+from streamrobust.pipeline.read.key_columns import KeyColumns
+from streamrobust.pipeline.read.times import Clock
+from streamrobust.pipeline.rows import Rows
 from streamrobust_connectors import Batch, StreamError
 from streamrobust_connectors.files.sequence import open_stream
 
 from .backtest import Fault
-from .cells import Cells, Floats, no_such_field, to_labels
-from .key_columns import KeyColumns
-from .rows import Rows
-from .times import Clock
 
 CHUNK_ROWS = 100_000
 

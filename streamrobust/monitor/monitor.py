@@ -9,28 +9,39 @@ from streamrobust.anomaly import robust
 from streamrobust.anomaly.series import scoring
 from streamrobust.compiler.ahead import compile_ahead
 from streamrobust.core.values import check_choice, check_range
+from streamrobust.pipeline.durations import parse_duration
+from streamrobust.pipeline.keys import MAX_KEYS
+from streamrobust.pipeline.pipeline import Pipeline, identified
+from streamrobust.pipeline.read.fields import FieldChoice
+from streamrobust.pipeline.read.key_columns import KeyColumns
+from streamrobust.pipeline.read.reader import Reader
+from streamrobust.pipeline.read.times import Clock
+from streamrobust.pipeline.settings import (
+    Allowance,
+    Identity,
+    Interval,
+    Key,
+    Length,
+    Model,
+    Names,
+    Policy,
+    Values,
+    declared,
+)
+from streamrobust.pipeline.stages import Output, Record, Stage
 from streamrobust_connectors.protocol import check_settings
 
-from .categories import CATEGORY_EXPLANATION, Categories
-from .durations import parse_duration
-from .explanations import EXPLANATION
-from .fields import FieldChoice
-from .interval_fields import IntervalFields, high_of
-from .intervals import Intervals
-from .key_columns import KeyColumns
-from .keys import MAX_KEYS
-from .monitor_model import MonitorModel, as_model
+from .incidents.stage import SIGNS, Tracking
+from .incidents.watch import Thresholds, advance
+from .model import MonitorModel, as_model
 from .outputs import IncidentLines, Observers, ScoreLines, labelled
-from .pipeline import Pipeline, identified
-from .reader import Reader
 from .repeats import RepeatedTimes
 from .scored import Scored
-from .scorer import Scoring
-from .settings import Allowance, Identity, Interval, Key, Length, Model, Names, Policy, Values, declared
-from .stages import Output, Record, Stage
-from .times import Clock
-from .tracking import SIGNS, Tracking
-from .watch import Thresholds, advance
+from .scoring.categories import CATEGORY_EXPLANATION, Categories
+from .scoring.explanations import EXPLANATION
+from .scoring.stage import Scoring
+from .windows.fields import IntervalFields, high_of
+from .windows.intervals import Intervals
 
 
 class Monitor(Pipeline):

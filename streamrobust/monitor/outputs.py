@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from .categories import Rarities
-from .explanations import explain
-from .incident import incident_types
-from .key_columns import KeyColumns
-from .score_buffer import ScoreBuffer
+from streamrobust.pipeline.read.key_columns import KeyColumns
+from streamrobust.pipeline.read.times import TIME
+from streamrobust.pipeline.stages import KeyStage, Models, Output, Record, Stretch
+
+from .incidents.record import incident_types
 from .scored import Scored
-from .stages import KeyStage, Models, Output, Record, Stretch
-from .times import TIME
+from .scoring.categories import Rarities
+from .scoring.explanations import explain
+from .scoring.scores import ScoreBuffer
 
 
 class ScoreLines(Output):

@@ -5,10 +5,10 @@ import zlib
 import msgspec
 import numpy as np
 
-from .cells import Cells, Ints, Labels, listing, to_labels
-from .fields import FieldChoice
-from .rows import Rows
-from .stages import Models, ReadStage
+from streamrobust.pipeline.read.cells import Cells, Ints, Labels, listing, to_labels
+from streamrobust.pipeline.read.fields import FieldChoice
+from streamrobust.pipeline.rows import Rows
+from streamrobust.pipeline.stages import Models, ReadStage
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 5_000, 20
 COMMON, RARE = 0.2, 0.1  # shares of the rows that repeat a time; and of those that a good key leaves

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from .cells import Floats, Ints
-from .keys import Group
-from .stages import Record
+from streamrobust.pipeline.keys import Group
+from streamrobust.pipeline.read.cells import Floats, Ints
+from streamrobust.pipeline.stages import Record
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamrobust.dashboard.latest import Rows
 from streamrobust.monitor import Scored
-from streamrobust.monitor.keys import Group
+from streamrobust.pipeline.keys import Group
 
 THRESHOLD = 3.0
 PATIENCE = 180  # seconds, which a first run may spend compiling

@@ -6,8 +6,10 @@ import pyarrow as pa
 import pytest
 
 from streamrobust.anomaly import RobustDetector
-from streamrobust.monitor import Monitor, fields, stages
-from streamrobust.monitor.keys import KeyTable
+from streamrobust.monitor import Monitor
+from streamrobust.pipeline import stages
+from streamrobust.pipeline.keys import KeyTable
+from streamrobust.pipeline.read import fields
 from streamrobust_connectors import Batch, StreamError, transform
 from tests.streaming import HOUR, MONDAY, as_batches, feed, feed_with_restarts, pumps
 

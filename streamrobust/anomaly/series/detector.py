@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamrobust.compiler.jit import Column, Cube, Floats, Matrix, Table
+from streamrobust.saving.migrations.series import take_over
 from streamrobust.saving.versions import Export, replaced
 
 from ...core.calibration import Calibration
@@ -16,7 +17,6 @@ from ...core.times import as_moment, timed_table
 from ...core.values import Names, as_table, check_contamination
 from ..base import MAX_FIELDS, NO_ROWS, Detector
 from ..explanation import Contribution, MinChange, check_min_change, ranked
-from .first_version import take_over
 from .judging import ALERT
 from .scoring import DETAILS, Series, step_many, step_one
 

@@ -1,0 +1,48 @@
+"""A column of times as fields that a learner can use: the hour, the day of the week and the season."""
+
+import numpy as np
+
+from streamrobust.pipeline.read.cells import Cells, Floats
+from streamrobust.pipeline.read.times import DAY, NO_TIME, SECOND
+from streamrobust.pipeline.rows import Rows
+from streamrobust.pipeline.stages import Models, ReadStage
+
+DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+DAY_KINDS = ("Mon-Fri", "Sat", "Sun")
+THURSDAY = 3  # the first day of 1970
+YEAR = 365.2425
+
+
+class Calendar(ReadStage):
+    """Puts them before the other fields, in local time. List it after the clock and the fields.
+
+    Trees split on the numbers as they are. A `linear` model gets a flag for each hour of each kind of day.
+    """
+
+    name = "calendar"
+
+    def __init__(self, column: str, *, linear: bool) -> None:
+        self._column, self._linear = column, linear
+
+    def read(self, cells: Cells, rows: Rows) -> None:
+        times = rows.extras["time"]
+        days = np.where(times == NO_TIME, np.nan, (times + SECOND * rows.extras["offset"]) / DAY)
+        hour, weekday, season = np.round(24 * (days % 1), 6), (days // 1 + THURSDAY) % 7, days / YEAR % 1
+        found = (
+            _flags(hour, weekday, season)
+            if self._linear
+            else {"hour": hour, "weekday": weekday, "season": season}
+        )
+        rows.names = (*(f"{self._column}.{name}" for name in found), *rows.names)
+        rows.joined, rows.columns = [0] * len(found) + rows.joined, [*found.values(), *rows.columns]
+
+    def summary(self, models: Models) -> list[str]:
+        return [f"Calendar fields from: {self._column}"]
+
+
+def _flags(hour: Floats, weekday: Floats, season: Floats) -> dict[str, Floats]:
+    absent, slot = 0 * hour, 24 * np.maximum(weekday - 4, 0) + hour // 1
+    names = [f"{kind} {start:02}h" for kind in DAY_KINDS for start in range(24)]
+    found = {name: absent + (slot == number) for number, name in enumerate(names)}
+    found |= {name: absent + (weekday == number) for number, name in enumerate(DAYS[:5])}
+    return found | {"season.sin": np.sin(2 * np.pi * season), "season.cos": np.cos(2 * np.pi * season)}

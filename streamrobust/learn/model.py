@@ -1,0 +1,133 @@
+"""What `learn` saves and `predict` opens."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from streamrobust.ensemble.base import BoostedLearner
+from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
+from streamrobust.pipeline.read.cells import listing
+from streamrobust.saving.envelope import Saved
+
+
+class KeyedModel(Saved):
+    """An estimator for each key, with the way from a table's columns to its fields.
+
+    Save it with `streamrobust.save`, and open it with `streamrobust.load`.
+
+    Parameters
+    ----------
+    models
+        Regressors or classifiers, by key. Without a `key` there is one, named "".
+    numbers
+        The columns that are fields as they stand.
+    categories
+        For each column of text, the values that have a flag, named `column=value`. Boosted models take the
+        texts themselves, and need no values.
+    nominal
+        Those of them in which a number is a name too, such as a postcode.
+    target, key
+        The names of those columns.
+    missing
+        Further values that stand for a missing one.
+    time, time_format, time_zone
+        The columns that give the calendar fields, and how they are read.
+    """
+
+    _settable = (
+        "models",
+        "numbers",
+        "categories",
+        "nominal",
+        "target",
+        "key",
+        "missing",
+        "time",
+        "time_format",
+        "time_zone",
+    )
+
+    def __init__(
+        self,
+        models: Mapping[str, Any],
+        *,
+        numbers: Sequence[str],
+        categories: Mapping[str, Sequence[str]] | None = None,
+        nominal: Sequence[str] = (),
+        target: str | None = None,
+        key: str | None = None,
+        missing: Sequence[str] = (),
+        time: Sequence[str] = (),
+        time_format: str | None = None,
+        time_zone: str | None = None,
+    ) -> None:
+        self.models = dict(models)
+        kinds = (CompiledRegressor, CompiledClassifier)
+        if not any(models and all(isinstance(m, kind) for m in self.models.values()) for kind in kinds):
+            raise ValueError("the models must be all regressors or all classifiers")
+        self.numbers = list(numbers)
+        self.categories = {name: list(values) for name, values in dict(categories or {}).items()}
+        self.nominal = list(nominal)
+        self.target = target
+        self.key = key
+        self.missing = list(missing)
+        self.time = list(time)
+        self.time_format = time_format
+        self.time_zone = time_zone
+
+    @property
+    def is_boosted(self) -> bool:
+        return isinstance(next(iter(self.models.values())), BoostedLearner)
+
+    @property
+    def task(self) -> str:
+        """Either "regression" or "classification"."""
+        return (
+            "regression"
+            if isinstance(next(iter(self.models.values())), CompiledRegressor)
+            else "classification"
+        )
+
+
+def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
+    """Pool the models of a topic's partitions, which must have no key in common."""
+    if not parts:
+        raise ValueError("nothing has been learned")
+    models = {key: model for part in parts for key, model in part.models.items()}
+    if len(models) < sum(len(part.models) for part in parts):
+        raise ValueError("several partitions have a model for the same key")
+    categories: dict[str, list[str]] = {}
+    for name, values in (item for part in parts for item in part.categories.items()):
+        categories[name] = list(dict.fromkeys([*categories.get(name, ()), *values]))
+    numbers = list(dict.fromkeys(name for part in parts for name in part.numbers))
+    named = {
+        name: getattr(parts[0], name)
+        for name in ("nominal", "target", "key", "missing", "time", "time_format", "time_zone")
+    }
+    return KeyedModel(models, numbers=numbers, categories=categories, **named)
+
+
+def coefficients(model: Any) -> dict[str, dict[str, float]]:
+    """Return a linear model's intercept and weights: under "" for one set, or else under each class.
+
+    A boosted model has the shares of its `importances` instead.
+    """
+    if isinstance(model, BoostedLearner):
+        return {"": {str(name): share for name, share in model.importances.items()}}
+    weights, intercept = model.weights, model.intercept
+    if not isinstance(intercept, Mapping):
+        weights, intercept = {"": weights}, {"": intercept}
+    return {
+        str(label): {"(intercept)": intercept[label]}
+        | {str(name): weights[label][name] for name in sorted(weights[label], key=str)}
+        for label in sorted(intercept, key=str)
+    }
+
+
+def describe_coefficients(key: str, model: Any) -> list[str]:
+    """Return a line for each set of coefficients."""
+    title = "Importances" if isinstance(model, BoostedLearner) else "Coefficients"
+    return [
+        f"{title}{f' of {key}' * bool(key)}{f' for {label}' * bool(label)}: "
+        + listing([f"{name} {float(f'{weight:.4g}'):g}" for name, weight in terms.items()])
+        for label, terms in coefficients(model).items()
+    ]

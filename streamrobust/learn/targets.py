@@ -1,0 +1,115 @@
+"""Each row's target and id, and the rows that wait until the first targets have shown the task."""
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from streamrobust.pipeline.read.cells import Cells, Floats, Mask, to_labels, to_numbers
+from streamrobust.pipeline.rows import Rows
+from streamrobust.pipeline.stages import GatherStage, ReadStage
+from streamrobust_connectors import StreamError
+
+from .tasks import TASKS, Task, Trial, has_target
+
+MAX_HELD_ROWS = 10_000  # that wait for the task to be known
+
+
+class TargetsState(msgspec.Struct):
+    task: str | None = None
+    classes: list[str] = []
+    trial: Trial | None = None
+    trial_rows: int = 0
+    unusable: int = 0  # targets of the trial
+    held: list[Rows] = []
+
+
+class Targets(ReadStage, GatherStage):
+    """Reads the extras "target" and "labelled". While the trial lasts, a target is an index into its texts.
+
+    Parameters
+    ----------
+    task
+        None if the first targets are to show it.
+    strict
+        Whether a target that the task cannot use rejects its row.
+    """
+
+    name = "targets"
+
+    def __init__(self, column: str | None, task: str | None, *, strict: bool) -> None:
+        self.state = TargetsState(task, trial=None if task else Trial())
+        self._column, self._given, self._strict = column, task, strict
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self._given or self.state.task or "regression"](self.state.classes)
+
+    def read(self, cells: Cells, rows: Rows) -> None:
+        column = cells.column(self._column) if self._column else pa.nulls(len(cells.positions))
+        labelled = rows.extras["labelled"] = has_target(cells, column)
+        if self.state.trial:
+            rows.extras["target"] = self._try(self.state.trial, cells, column, labelled)
+        else:
+            rows.extras["target"] = self._encode(cells, column, labelled, 0 if self._strict else len(column))
+
+    def gather(self, rows: Rows) -> list[Rows]:
+        self.state.held += [rows] if len(rows.positions) else []
+        return [] if self.state.trial else self.flush()
+
+    def holds_rows(self) -> bool:
+        return bool(self.state.held)
+
+    def flush(self) -> list[Rows]:
+        if self.state.trial:
+            self._settle(self.state.trial)
+        held, self.state.held = self.state.held, []
+        return held
+
+    def _encode(self, cells: Cells, column: pa.Array, labelled: Mask, strict_from: int) -> Floats:
+        """Return the targets. From a given row on, one that the task cannot use rejects its row."""
+        targets, is_bad = np.full(len(column), np.nan), np.zeros(len(column), bool)
+        targets[labelled], is_bad[labelled] = self.task.encode(
+            column if labelled.all() else column.take(np.flatnonzero(labelled))
+        )
+        is_bad[:strict_from] = False
+        cells.reject(is_bad, f"{self._column!r} {self.task.complaint}", column)
+        return targets
+
+    def _try(self, trial: Trial, cells: Cells, column: pa.Array, labelled: Mask) -> Floats:
+        room, before = MAX_HELD_ROWS - self.state.trial_rows, len(trial.texts)
+        rows = np.flatnonzero(labelled[:room])
+        found = column.take(rows)
+        texts, numbers = to_labels(found).to_arrow().to_pylist(), to_numbers(found).values.tolist()
+        entries = zip(rows.tolist(), texts, numbers, strict=True)
+        end = next((row + 1 for row, text, number in entries if trial.add(text, number)), room)
+        self.state.trial_rows += len(column)
+        if end > len(column):
+            return np.where(labelled, before + np.cumsum(labelled) - 1, np.nan)
+        if not trial.texts:
+            raise StreamError(
+                f"{self._column!r} has no value in the first {MAX_HELD_ROWS:,} rows: "
+                "check its name, or pass --task if targets come later"
+            )
+        self._settle(trial)
+        return self._encode(cells, column, labelled, strict_from=end)
+
+    def _settle(self, trial: Trial) -> None:
+        """End the trial, and give the held rows their real targets."""
+        self.state.task, self.state.trial = trial.verdict(), None
+        targets, is_bad = self.task.encode(pa.array(trial.texts, pa.string()))
+        self.state.unusable = int(is_bad.sum())
+        for rows in self.state.held:
+            indices = np.nan_to_num(rows.extras["target"], nan=-1).astype(np.int64)
+            rows.extras["target"] = np.append(targets, np.nan)[indices]
+
+
+class Ids(ReadStage):
+    """Reads the extra "id", as text."""
+
+    name = "ids"
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+
+    def read(self, cells: Cells, rows: Rows) -> None:
+        rows.set_labels("id", to_labels(cells.column(self._column)))

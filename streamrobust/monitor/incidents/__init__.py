@@ -1,0 +1,1 @@
+"""From one key's scored rows to its incidents."""

@@ -1,0 +1,1 @@
+"""Each key's detectors, and the one score that they give a row."""

@@ -1,0 +1,1 @@
+"""`--every`: raw events, gathered into one row for each key and interval."""

@@ -1,0 +1,1 @@
+"""From a batch's cells to keys, times and fields."""
