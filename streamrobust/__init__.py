@@ -10,6 +10,11 @@ __version__ = "0.2.0"
 __all__ = ["FormatError", "dumps", "load", "loads", "save"]
 
 
+def _unpickle(name: str, *saved: Any) -> Any:
+    """Pickles name this function, and a class as users import it, so that our files are free to move."""
+    return importlib.import_module(".saving.estimators", __name__).public_class(name)._rebuild(*saved)
+
+
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command line starts without the compiler."""
     if name in __all__:

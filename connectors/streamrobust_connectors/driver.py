@@ -180,7 +180,7 @@ class _Job:
         self.sinks: dict[str, Sink] = {}
         self.progress = Progress(notes=source.notes, deliveries=notifier.deliveries if notifier else ())
         self._endless = getattr(source, "endless", False)
-        self._follower = notifier.follow(processor, anew=self._endless and not folder) if notifier else None
+        self._follower = notifier.follow(processor) if notifier else None
         self._processor = processor
         self._source = source
         self._folder = folder

@@ -37,10 +37,7 @@ def monitor(
     flags = judging.arguments()
 
     def make(**more: Any) -> Monitor:
-        made = Monitor(emit=emit, **flags, **more)
-        if save:  # so that the saved models know their fields' usual pauses too
-            made.follow_incidents()
-        return made
+        return Monitor(emit=emit, **flags, **more)
 
     def write(monitors: list[Monitor], path: Path) -> None:
         streamrobust.save(pooled([it.model() for it in monitors], flags["model"]), path)

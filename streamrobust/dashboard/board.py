@@ -8,10 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
 
+import msgspec
 import numpy as np
 
 from streamrobust.compiler.jit import Ints, Matrix
-from streamrobust.pipeline.keys import MAX_KEYS, Group
+from streamrobust.pipeline.keys import MAX_KEYS, KeyRows
 from streamrobust.pipeline.read.fields import MAX_FIELDS
 from streamrobust_connectors import Progress
 
@@ -116,12 +117,14 @@ class Board:
             self._load(scored)
             evicted = (Name(key, scored.partition).id for key in scored.evicted)
             self.ledger.suspend(self.roster.slots[id] for id in evicted if id in self.roster.slots)
-            groups = scored.groups
+            groups = scored.key_rows
+            if not len(scored.scores):
+                return
             if groups:
                 self.latest_at = float(np.median(self._stretch.at[[rows.stop - 1 for _, rows in groups]]))
-            if silent := {record["key"] for record in scored.incidents}.difference(key for key, _ in groups):
+            if silent := {record.key for record in scored.incidents}.difference(key for key, _ in groups):
                 groups = groups + [
-                    Group(key, slice(len(scored.scores), len(scored.scores))) for key in sorted(silent)
+                    KeyRows(key, slice(len(scored.scores), len(scored.scores))) for key in sorted(silent)
                 ]
             for first in range(0, len(groups), self.roster.limit):
                 self._add(scored, groups[first : first + self.roster.limit])
@@ -145,7 +148,7 @@ class Board:
             stretch.forecasts = _aligned(scored.forecasts, names, self.fields, np.nan)
             stretch.margins = _aligned(scored.margins, names, self.fields, np.nan)
 
-    def _add(self, scored: Scored, groups: Sequence[Group]) -> None:
+    def _add(self, scored: Scored, groups: Sequence[KeyRows]) -> None:
         """Take in the rows and records of these keys. A silent key has a group with no rows."""
         roster = self.roster
         room = len(roster.tally)
@@ -160,7 +163,6 @@ class Board:
         stops = np.array([group.rows.stop for group in groups], np.int64)
         known = roster.tally["position"][slots]  # after a rebalance, a topic's rows may come a second time
         heard = np.flatnonzero(starts < stops)
-        self.ledger.suspend(slots[heard].tolist())  # what they have open is told anew with each stretch
         for i in heard[scored.positions[starts[heard]] <= known[heard]].tolist():
             starts[i] += np.searchsorted(scored.positions[groups[i].rows], known[i], "right")
         roster.fade(int((stops - starts).sum()))
@@ -186,7 +188,7 @@ class Board:
         np.maximum.at(tally["peak"], owners, scores[rows])
         self.roster.blame(owners, scores[rows], scored.positions.max() - scored.positions[rows])
         is_rare = np.isin(rows, list(scored.rare))
-        self.alerts_by_field.update(scored.rare[row][0]["field"] for row in rows[is_rare].tolist())
+        self.alerts_by_field.update(scored.rare[row][0].field for row in rows[is_rare].tolist())
         if self.fields:
             leads = self._stretch.shares[rows[~is_rare]].argmax(axis=1)
             self.alerts_by_field.update(self.fields[j] for j in leads.tolist())
@@ -196,7 +198,7 @@ class Board:
         known, ledger = self.roster.tally["position"], self.ledger
         rows_a_step = None if self.timed else len(self.roster.slots)
         noted: dict[tuple[int, int], Incident] = {}
-        for record in scored.incidents:
+        for record in msgspec.to_builtins(scored.incidents):
             if (slot := slots.get(record["key"])) is None:
                 continue
             if record["row"] > known[slot] or ledger.was_left_open(slot, record):

@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from streamrobust.monitor.incidents.record import OUTLIER
-from streamrobust.pipeline.stages import Record
-
 from .roster import Name
 
+Record = dict[str, Any]
 LISTED = 200  # closed incidents, of one key and of all keys together
 ALL_KEPT, FEWEST_KEPT = 20_000, 4  # with many keys, each keeps its share of the first number
 LASTING_SIZE = 2  # in thresholds: the least for any kind but an outlier, since a fault may score nothing
@@ -49,7 +48,7 @@ def weigh(record: Record, threshold: float, rows_a_step: int | None) -> float:
 
     Length is in minutes, or without a time in steps of so many rows. It is at least the number of alerts.
     """
-    size = max(record["peak_score"], 0.0 if record["kind"] == OUTLIER else LASTING_SIZE * threshold)
+    size = max(record["peak_score"], 0.0 if record["kind"] == "outlier" else LASTING_SIZE * threshold)
     span = 0 if record["end"] is None else record["end"] - record["start"]
     return float(size * math.sqrt(max(1, record["alerts"], span / (rows_a_step or 60e6))))
 

@@ -13,7 +13,7 @@ THURSDAY = 3  # the first day of 1970
 YEAR = 365.2425
 
 
-class Calendar(ReadStage):
+class Calendar(ReadStage[Rows]):
     """Puts them before the other fields, in local time. List it after the clock and the fields.
 
     Trees split on the numbers as they are. A `linear` model gets a flag for each hour of each kind of day.
@@ -25,8 +25,8 @@ class Calendar(ReadStage):
         self._column, self._linear = column, linear
 
     def read(self, cells: Cells, rows: Rows) -> None:
-        times = rows.extras["time"]
-        days = np.where(times == NO_TIME, np.nan, (times + SECOND * rows.extras["offset"]) / DAY)
+        times = rows.times
+        days = np.where(times == NO_TIME, np.nan, (times + SECOND * rows.offsets) / DAY)
         hour, weekday, season = np.round(24 * (days % 1), 6), (days // 1 + THURSDAY) % 7, days / YEAR % 1
         found = (
             _flags(hour, weekday, season)

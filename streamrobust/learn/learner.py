@@ -15,7 +15,7 @@ from streamrobust.pipeline.read.cells import fold, listing
 from streamrobust.pipeline.read.fields import FieldChoice
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.read.reader import Reader
-from streamrobust.pipeline.read.times import Clock
+from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.settings import (
     Identity,
     Key,
@@ -27,12 +27,13 @@ from streamrobust.pipeline.settings import (
     texts,
     unless,
 )
-from streamrobust.pipeline.stages import Stage
+from streamrobust.pipeline.stages import ReadStage, Stages
 from streamrobust_connectors import Result, StreamError
 
 from .calendar import Calendar
 from .model import KeyedModel, describe_coefficients
-from .predictions import PredictionLines, Predictions
+from .predictions import Answers, PredictionLines, Predictions
+from .rows import LabelledRows
 from .targets import Ids, Targets
 from .tasks import TASKS, Recipe
 from .waiting import MAX_WAITING, Waiting
@@ -41,7 +42,7 @@ BIASED = 0.1  # of the total, by which predictions may miss it before a note say
 SETS_DESCRIBED = 4  # of coefficients: each key has one, or one for each class
 
 
-class Learner(Pipeline):
+class Learner(Pipeline[LabelledRows, Answers]):
     """Predicts each row from the earlier rows of its key, and then learns it if it has a target.
 
     This is the processor behind `streamrobust learn`, and its parameters are that command's flags.
@@ -143,17 +144,22 @@ class Learner(Pipeline):
         self._targets = Targets(target, task, strict=True)
         waiting = Waiting(max_waiting) if id else None
         self._predictions = Predictions(self._targets, waiting, recipe, learn=True)
-        joins: list[Stage] = [Ids(id), waiting] if id and waiting else []
-        dates: list[Stage] = []
+        joins: list[ReadStage[Any]] = [Ids(id), waiting] if id and waiting else []
+        dates: list[ReadStage[Any]] = []
         if times:
             dates = [
-                Clock(times, time_format, time_zone, required=False),
+                Times(times, time_format, time_zone, required=False),
                 Calendar(settings["time"], linear=not recipe.boosted),
             ]
-        stages = [self._targets, self._fields, *dates, *joins, self._predictions]
-        super().__init__(
-            settings, reader, stages, PredictionLines(keys, self._targets, recipe, with_id=bool(id)), threads
+        stages = Stages(
+            rows=LabelledRows,
+            read=[self._targets, self._fields, *dates, *joins],
+            gather=[self._targets],
+            findings=self._predictions.no_answers,
+            for_each_key=[self._predictions],
+            output=PredictionLines(keys, self._targets, recipe, with_id=bool(id)),
         )
+        super().__init__(settings, reader, stages, threads)
 
     def model(self) -> KeyedModel:
         """Return what has been learned, for `streamrobust.save` and `Predictor`."""

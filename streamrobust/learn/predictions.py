@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Floats
 from streamrobust.pipeline.read.key_columns import KeyColumns
-from streamrobust.pipeline.stages import KeyStage, Output, Stretch
+from streamrobust.pipeline.stages import KeyedBatch, KeyStage, Output
 
+from .rows import LabelledRows
 from .targets import Targets
 from .tasks import AUDITS, Recipe, Runs
 from .waiting import NONE, Waiting
@@ -37,8 +38,8 @@ class Answers(NamedTuple):
     audits: Floats
 
 
-class Predictions(KeyStage[KeyEstimator]):
-    """Answers each row, and then learns it if `learn` is set. Leaves `Answers`."""
+class Predictions(KeyStage[KeyEstimator, LabelledRows, Answers]):
+    """Answers each row, and then learns it if `learn` is set."""
 
     name = "predictions"
     KeyState = KeyEstimator
@@ -50,26 +51,29 @@ class Predictions(KeyStage[KeyEstimator]):
     def new_key(self) -> KeyEstimator:
         return KeyEstimator(self._targets.task.new_model(self._recipe))
 
-    def run(self, stretch: Stretch) -> None:
-        task, targets, state = self._targets.task, stretch.extras["target"], self.state
-        answers, audits = self._ask(stretch)
+    def no_answers(self, batch: KeyedBatch[LabelledRows]) -> Answers:
+        widths = self._targets.task.width, len(AUDITS)
+        return Answers(*(np.full((len(batch.rows), width), np.nan) for width in widths))
+
+    def run(self, batch: KeyedBatch[LabelledRows], found: Answers) -> None:
+        task, targets, state = self._targets.task, batch.rows.targets, self.state
+        answers = found.values
+        self._ask(batch, *found)
         if self._learn:
             state.learned += int((~np.isnan(targets)).sum())
             if task.classes:
-                state.runs.add(targets[stretch.in_input_order()])
+                state.runs.add(targets[batch.in_input_order()])
         if self._waiting:
-            self._waiting.recall(stretch, answers)
-        judged = stretch.in_input_order(~np.isnan(targets) & ~np.isnan(answers[:, 0]))[-JUDGED_ROWS:]
+            self._waiting.recall(batch, answers)
+        judged = batch.in_input_order(~np.isnan(targets) & ~np.isnan(answers[:, 0]))[-JUDGED_ROWS:]
         outcomes = task.outcomes(answers[judged], targets[judged])
         state.outcomes = np.concatenate([state.outcomes, outcomes])[-JUDGED_ROWS:]
-        stretch.put(Answers(answers, audits))
 
-    def _ask(self, stretch: Stretch) -> Answers:
-        task, targets = self._targets.task, stretch.extras["target"]
-        answers, audits = (np.full((len(targets), width), np.nan) for width in (task.width, len(AUDITS)))
-        if not stretch.names:
-            return Answers(answers, audits)
-        X = pa.record_batch(list(stretch.values.T), names=list(stretch.names))
+    def _ask(self, batch: KeyedBatch[LabelledRows], answers: Floats, audits: Floats) -> None:
+        task, targets = self._targets.task, batch.rows.targets
+        if not batch.rows.names:
+            return
+        X = pa.record_batch(list(batch.values.T), names=list(batch.rows.names))
 
         def ask(estimator: KeyEstimator, at: slice) -> None:
             lessons = targets[at] if self._learn else None
@@ -79,8 +83,7 @@ class Predictions(KeyStage[KeyEstimator]):
                 estimator.taught = bool(len(labelled))
                 answers[at][: labelled[0] + 1 if estimator.taught else None] = np.nan
 
-        stretch.for_each_key(self, ask)
-        return Answers(answers, audits)
+        batch.for_each_key(self, ask)
 
     def report(self) -> list[str]:
         """Say how good the latest predictions were."""
@@ -90,7 +93,7 @@ class Predictions(KeyStage[KeyEstimator]):
         return [f"Last {count:,} predictions: {first}", *others]
 
 
-class PredictionLines(Output):
+class PredictionLines(Output[LabelledRows, Answers]):
     """A line for each row, except the labels that were joined to an earlier event."""
 
     def __init__(self, keys: KeyColumns, targets: Targets, recipe: Recipe, *, with_id: bool) -> None:
@@ -103,14 +106,13 @@ class PredictionLines(Output):
             self._keys.types() | id | self._targets.task.columns | dict.fromkeys(self._audits, pa.float64())
         )
 
-    def lines(self, stretch: Stretch) -> pa.RecordBatch:
-        extras = stretch.extras
-        chosen = stretch.in_input_order(extras["origin"] == NONE if "origin" in extras else None)
-        columns = self._keys.columns(stretch.positions, stretch.labels("key"), chosen)
+    def lines(self, batch: KeyedBatch[LabelledRows], found: Answers) -> pa.RecordBatch:
+        chosen = batch.in_input_order(batch.rows.events == NONE if len(batch.rows.events) else None)
+        columns = self._keys.columns(batch.rows.positions, batch.rows.keys, chosen)
         if self._with_id:
-            columns["id"] = stretch.labels("id").to_arrow(chosen)
-        answers, audits = (found[chosen] for found in stretch.get(Answers))
-        columns |= self._targets.task.lines(answers, extras["target"][chosen])
+            columns["id"] = batch.rows.ids.to_arrow(chosen)
+        answers, audits = found.values[chosen], found.audits[chosen]
+        columns |= self._targets.task.lines(answers, batch.rows.targets[chosen])
         for name in self._audits:
             values = audits[:, AUDITS.index(name)]
             columns[name] = pa.array(values, mask=~np.isfinite(values))

@@ -15,21 +15,22 @@ from streamrobust.pipeline.read.cells import Cells, listing, no_such_field
 from streamrobust.pipeline.read.fields import codes, flag
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.read.reader import FieldStage, Reader
-from streamrobust.pipeline.read.times import Clock
+from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.rows import Rows
 from streamrobust.pipeline.settings import Identity, Model, Policy, Values, declared, texts
-from streamrobust.pipeline.stages import Models, ReadStage, Stage
+from streamrobust.pipeline.stages import Models, ReadStage, Stages
 from streamrobust.saving.envelope import dumps, load
 from streamrobust_connectors import Snapshot, StreamError
 
 from .calendar import Calendar
 from .model import KeyedModel
-from .predictions import KeyEstimator, PredictionLines, Predictions
+from .predictions import Answers, KeyEstimator, PredictionLines, Predictions
+from .rows import LabelledRows
 from .targets import Ids, Targets
 from .tasks import Recipe, class_name
 
 
-class _KnownKeys(ReadStage):
+class _KnownKeys(ReadStage[Rows]):
     """Rejects the rows of any key that has no model."""
 
     name = "known keys"
@@ -38,7 +39,7 @@ class _KnownKeys(ReadStage):
         self._known = set(model.models)
 
     def read(self, cells: Cells, rows: Rows) -> None:
-        keys = rows.labels("key")
+        keys = rows.keys
         if unknown := [code for code, key in enumerate(keys.texts) if key not in self._known]:
             cells.reject(np.isin(keys.codes, unknown), "there is no model for the key", keys.to_arrow())
 
@@ -88,7 +89,7 @@ class _ModelFields(FieldStage):
         return [f"{title}: {listing(names)}" for title, names in groups.items() if names]
 
 
-class Predictor(Pipeline):
+class Predictor(Pipeline[LabelledRows, Answers]):
     """Predicts each row with the model of its key. A row of any other key is rejected.
 
     This is the processor behind `streamrobust predict`. Where rows have the target, the summary says how
@@ -138,19 +139,18 @@ class Predictor(Pipeline):
         labels = (label for one in model.models.values() for label in getattr(one, "classes", ()))
         targets.state.classes = list(dict.fromkeys(map(class_name, labels)))
         self._predictions = Predictions(targets, None, recipe, learn=False)
-        stages: list[Stage] = [
-            _KnownKeys(model),
-            targets,
-            fields,
-            *([Ids(id)] if id else []),
-            self._predictions,
-        ]
+        read: list[ReadStage[Any]] = [_KnownKeys(model), targets, fields, *([Ids(id)] if id else [])]
         if model.time:
-            stages.append(Clock(model.time, model.time_format, model.time_zone, required=False))
-            stages.append(Calendar(",".join(model.time), linear=not model.is_boosted))
-        super().__init__(
-            settings, reader, stages, PredictionLines(keys, targets, recipe, with_id=bool(id)), threads
+            read.append(Times(model.time, model.time_format, model.time_zone, required=False))
+            read.append(Calendar(",".join(model.time), linear=not model.is_boosted))
+        stages = Stages(
+            rows=LabelledRows,
+            read=read,
+            findings=self._predictions.no_answers,
+            for_each_key=[self._predictions],
+            output=PredictionLines(keys, targets, recipe, with_id=bool(id)),
         )
+        super().__init__(settings, reader, stages, threads)
         estimators = {key: KeyEstimator(one, taught=True) for key, one in model.models.items()}
         self._models = KeyModels({key: KeyModel({Predictions.name: one}) for key, one in estimators.items()})
 

@@ -5,10 +5,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, Floats, Mask, to_labels, to_numbers
-from streamrobust.pipeline.rows import Rows
 from streamrobust.pipeline.stages import GatherStage, ReadStage
 from streamrobust_connectors import StreamError
 
+from .rows import LabelledRows
 from .tasks import TASKS, Task, Trial, has_target
 
 MAX_HELD_ROWS = 10_000  # that wait for the task to be known
@@ -20,11 +20,11 @@ class TargetsState(msgspec.Struct):
     trial: Trial | None = None
     trial_rows: int = 0
     unusable: int = 0  # targets of the trial
-    held: list[Rows] = []
+    held: list[LabelledRows] = []
 
 
-class Targets(ReadStage, GatherStage):
-    """Reads the extras "target" and "labelled". While the trial lasts, a target is an index into its texts.
+class Targets(ReadStage[LabelledRows], GatherStage[LabelledRows]):
+    """Reads `targets` and `labelled`. While the trial lasts, a target is an index into its texts.
 
     Parameters
     ----------
@@ -44,22 +44,22 @@ class Targets(ReadStage, GatherStage):
     def task(self) -> Task:
         return TASKS[self._given or self.state.task or "regression"](self.state.classes)
 
-    def read(self, cells: Cells, rows: Rows) -> None:
+    def read(self, cells: Cells, rows: LabelledRows) -> None:
         column = cells.column(self._column) if self._column else pa.nulls(len(cells.positions))
-        labelled = rows.extras["labelled"] = has_target(cells, column)
+        labelled = rows.labelled = has_target(cells, column)
         if self.state.trial:
-            rows.extras["target"] = self._try(self.state.trial, cells, column, labelled)
+            rows.targets = self._try(self.state.trial, cells, column, labelled)
         else:
-            rows.extras["target"] = self._encode(cells, column, labelled, 0 if self._strict else len(column))
+            rows.targets = self._encode(cells, column, labelled, 0 if self._strict else len(column))
 
-    def gather(self, rows: Rows) -> list[Rows]:
-        self.state.held += [rows] if len(rows.positions) else []
+    def gather(self, rows: LabelledRows) -> list[LabelledRows]:
+        self.state.held += [rows] if len(rows) else []
         return [] if self.state.trial else self.flush()
 
     def holds_rows(self) -> bool:
         return bool(self.state.held)
 
-    def flush(self) -> list[Rows]:
+    def flush(self) -> list[LabelledRows]:
         if self.state.trial:
             self._settle(self.state.trial)
         held, self.state.held = self.state.held, []
@@ -99,17 +99,17 @@ class Targets(ReadStage, GatherStage):
         targets, is_bad = self.task.encode(pa.array(trial.texts, pa.string()))
         self.state.unusable = int(is_bad.sum())
         for rows in self.state.held:
-            indices = np.nan_to_num(rows.extras["target"], nan=-1).astype(np.int64)
-            rows.extras["target"] = np.append(targets, np.nan)[indices]
+            indices = np.nan_to_num(rows.targets, nan=-1).astype(np.int64)
+            rows.targets = np.append(targets, np.nan)[indices]
 
 
-class Ids(ReadStage):
-    """Reads the extra "id", as text."""
+class Ids(ReadStage[LabelledRows]):
+    """Reads `ids`, as text."""
 
     name = "ids"
 
     def __init__(self, column: str) -> None:
         self._column = column
 
-    def read(self, cells: Cells, rows: Rows) -> None:
-        rows.set_labels("id", to_labels(cells.column(self._column)))
+    def read(self, cells: Cells, rows: LabelledRows) -> None:
+        rows.ids = to_labels(cells.column(self._column))

@@ -6,12 +6,14 @@ import msgspec
 import numpy as np
 
 from streamrobust.pipeline.read.cells import Cells, Floats, Labels
-from streamrobust.pipeline.rows import Rows
-from streamrobust.pipeline.stages import Models, ReadStage, Stretch
+from streamrobust.pipeline.stages import KeyedBatch, Models, ReadStage
+
+from .rows import LabelledRows
 
 MAX_WAITING = 100_000
 MAX_ID_LENGTH = 256
 NONE = -1
+NO_ANSWER = np.float64(np.nan).tobytes()
 
 
 class WaitingState(msgspec.Struct):
@@ -24,7 +26,7 @@ class WaitingState(msgspec.Struct):
         self.events = OrderedDict(self.events)  # a dict is slow to find its first entry after deletions
 
 
-class Waiting(ReadStage):
+class Waiting(ReadStage[LabelledRows]):
     """The key and fields of each event without a target, by its id, and the answer that it was given.
 
     When the buffer is full, the event that has waited longest goes.
@@ -36,17 +38,9 @@ class Waiting(ReadStage):
         self.state = WaitingState()
         self._limit = limit
 
-    def read(self, cells: Cells, rows: Rows) -> None:
-        """Give each label the key and fields of its event, and reject those that have none.
-
-        In the extras, "origin" is the position of a label's event, "waits" marks the events that were kept,
-        and "drops" is the position of an event that the row pushed out.
-        """
-        ids, keys, labelled = (
-            rows.labels("id").to_arrow().to_pylist(),
-            rows.labels("key"),
-            rows.extras["labelled"],
-        )
+    def read(self, cells: Cells, rows: LabelledRows) -> None:
+        """Give each label the key and fields of its event, and reject those that have none."""
+        ids, keys, labelled = rows.ids.to_arrow().to_pylist(), rows.keys, rows.labelled
         count, width = len(ids), len(rows.names)
         cells.reject(np.array([len(id or "") > MAX_ID_LENGTH for id in ids], bool), "the id is too long")
         values = np.column_stack(rows.columns) if width else np.empty((count, 0))
@@ -66,8 +60,8 @@ class Waiting(ReadStage):
                 drops[i], waits[i] = self._keep(id, event), True
         is_bare = (np.isnan(values) | (np.arange(width) >= np.array(widths, int)[:, None])).all(axis=1)
         cells.reject(labelled & is_bare & (origins == NONE), "no event is waiting for this label")
-        rows.extras |= {"origin": origins, "drops": drops, "waits": waits}
-        rows.set_labels("key", Labels(codes, list(code_of)))
+        rows.events, rows.drops, rows.waits = origins, drops, waits
+        rows.keys = Labels(codes, list(code_of))
         rows.columns = list(values.T)
 
     def _keep(self, id: str, event: tuple[int, str, bytes]) -> int:
@@ -79,16 +73,16 @@ class Waiting(ReadStage):
         self.state.dropped += gone is not None
         return gone[0] if gone else NONE
 
-    def recall(self, stretch: Stretch, answers: Floats) -> None:
+    def recall(self, batch: KeyedBatch[LabelledRows], answers: Floats) -> None:
         """Remember the answers of events, and give each label its event's answer in place of its own."""
-        order, positions, extras = stretch.in_input_order(), stretch.positions, stretch.extras
-        columns = (column[order].tolist() for column in (extras["origin"], extras["drops"], extras["waits"]))
+        order, positions, rows = batch.arrival, batch.rows.positions, batch.rows
+        columns = (column[order].tolist() for column in (rows.events, rows.drops, rows.waits))
         for i, origin, dropped, waits in zip(order.tolist(), *columns, strict=True):
             self.state.answers.pop(dropped, None)
             if waits:
                 self.state.answers[positions.item(i)] = answers[i].tobytes()
             elif origin != NONE:
-                answers[i] = _padded(self.state.answers.pop(origin), answers.shape[1], 0.0)
+                answers[i] = _padded(self.state.answers.pop(origin, NO_ANSWER), answers.shape[1], 0.0)
 
     def summary(self, models: Models) -> list[str]:
         joined, dropped, waiting = self.state.joined, self.state.dropped, len(self.state.events)

@@ -4,7 +4,7 @@ import bisect
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,14 @@ import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, no_such_field
 from streamrobust.pipeline.rows import Rows
-from streamrobust.pipeline.stages import KeyStage, ReadStage, Record, Stretch
+from streamrobust.pipeline.stages import KeyedBatch, KeyStage, ReadStage
 from streamrobust_connectors import Batch, Result, StreamError
 
+from .findings import Findings
 from .incidents.stage import Tracking
+from .incidents.state import Record
 from .monitor import Monitor
+from .rows import MonitorRows
 
 FACTORS = (0.5, 0.7, 1.0, 1.4, 2.0)  # times the sensitivity that was asked for
 BEFORE, AFTER = 5, 10  # of a key's rows around a fault, in which a page catches it
@@ -59,7 +62,7 @@ class _Key:
     labelled_at: float = -math.inf  # the count of rows at the last that was labelled
 
 
-class _History(ReadStage):
+class _History(ReadStage[Rows]):
     """Keeps each key's span and labelled rows, and the moments of the latest batch."""
 
     name = "history"
@@ -70,11 +73,11 @@ class _History(ReadStage):
         self._moments: np.ndarray = np.zeros(0)
 
     def read(self, cells: Cells, rows: Rows) -> None:
-        codes, names = rows.labels("key")
+        codes, names = rows.keys
         if not len(good := np.flatnonzero(cells.good & (codes >= 0))):
             return
         self._positions = rows.positions[good]
-        self._moments = rows.extras["time"][good] / 1e6 if "time" in rows.extras else self._positions * 1.0
+        self._moments = rows.times[good] / 1e6 if len(rows.times) else self._positions * 1.0
         is_labelled = self._labels(cells)[good]
         order = np.argsort(codes[good], kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(codes[good][order])) + 1):
@@ -107,7 +110,7 @@ class _History(ReadStage):
         return self._moments.item(min(int(self._positions.searchsorted(position)), len(self._moments) - 1))
 
 
-class _Trial(KeyStage[Any]):
+class _Trial(KeyStage[Any, MonitorRows, Findings]):
     """Follows incidents at one sensitivity, and keeps the pages."""
 
     KeyState = Tracking.KeyState
@@ -117,8 +120,8 @@ class _Trial(KeyStage[Any]):
         self.tracking, self.pages, self._history = tracking, list[Page](), history
         self._paged: set[tuple[str, int]] = set()
 
-    def run(self, stretch: Stretch) -> None:
-        for record in first_critical(self.tracking.follow(stretch), self._paged):
+    def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
+        for record in first_critical(self.tracking.follow(batch, found.scores), self._paged):
             self.pages.append(Page(record["key"], self._history.moment(record["row"])))
 
     def move_fields(self, state: Any, before: tuple[str, ...], after: tuple[str, ...]) -> None:
@@ -153,7 +156,10 @@ class Backtest(Monitor):
         self._trials = [
             _Trial(self._tracking.at(sensitivity), self._history) for sensitivity in sensitivities
         ]
-        self._stages += [self._history, *self._trials]
+        stages = self._stages
+        self._stages = replace(
+            stages, read=[*stages.read, self._history], for_each_key=[*stages.for_each_key, *self._trials]
+        )
         self._reader.state.unmatched = list(flags.get("ignore", ()))  # the history has a better message
 
     def process(self, batch: Batch) -> Result:

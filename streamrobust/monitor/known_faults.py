@@ -8,7 +8,7 @@ import numpy as np
 
 from streamrobust.pipeline.read.cells import Cells, Floats, no_such_field, to_labels
 from streamrobust.pipeline.read.key_columns import KeyColumns
-from streamrobust.pipeline.read.times import Clock
+from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.rows import Rows
 from streamrobust_connectors import Batch, StreamError
 from streamrobust_connectors.files.sequence import open_stream
@@ -22,7 +22,7 @@ def read_faults(path: Path, flags: Mapping[str, Any]) -> list[Fault]:
     """Read times as the monitor with these flags does, or row numbers if it has no time."""
     order = flags["time_format"] if flags["time_format"] in ("day-first", "month-first") else None
     clocks = {
-        name: Clock([name], order, flags["time_zone"]) if flags["time"] else None for name in ("start", "end")
+        name: Times([name], order, flags["time_zone"]) if flags["time"] else None for name in ("start", "end")
     }
     faults: list[Fault] = []
     with open_stream(path, None, resumable=False) as source:
@@ -37,12 +37,12 @@ def read_faults(path: Path, flags: Mapping[str, Any]) -> list[Fault]:
     return faults
 
 
-def _moments(cells: Cells, batch: Batch, name: str, clock: Clock | None, path: Path) -> Floats:
+def _moments(cells: Cells, batch: Batch, name: str, clock: Times | None, path: Path) -> Floats:
     if cells.find(name) is None:
         raise StreamError(f"{path}: {no_such_field(name, cells.columns)}")
     if clock:
-        clock.read(cells, rows := Rows(batch.positions))
-        return rows.extras["time"] / 1e6
+        clock.read(cells, rows := Rows(positions=batch.positions))
+        return rows.times / 1e6
     numbers = cells.numbers(cells.column(name)).values
     cells.reject(np.isnan(numbers), f"without --time, {name!r} must be a row number")
     return numbers
@@ -50,13 +50,11 @@ def _moments(cells: Cells, batch: Batch, name: str, clock: Clock | None, path: P
 
 def _keys(cells: Cells, batch: Batch, key: str | None, path: Path) -> Iterator[str | None]:
     """Read the key's own columns, or else one named `key`."""
-    columns, rows = KeyColumns(key), Rows(batch.positions)
+    columns, rows = KeyColumns(key), Rows(positions=batch.positions)
     columns.find(cells)
     absent = [name for name in columns.names if cells.find(name) is None]
     if 0 < len(absent) < len(columns.names):
         raise StreamError(f"{path} names part of the key: add a column for {absent[0]!r}")
     columns.read(cells, rows)
-    codes, texts = (
-        rows.labels("key") if columns.state.names else to_labels(cells.column("key" if key else ""))
-    )
+    codes, texts = rows.keys if columns.state.names else to_labels(cells.column("key" if key else ""))
     return (texts[code] if code >= 0 else None for code in codes.tolist())

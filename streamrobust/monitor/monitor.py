@@ -11,11 +11,11 @@ from streamrobust.compiler.ahead import compile_ahead
 from streamrobust.core.values import check_choice, check_range
 from streamrobust.pipeline.durations import parse_duration
 from streamrobust.pipeline.keys import MAX_KEYS
-from streamrobust.pipeline.pipeline import Pipeline, identified
+from streamrobust.pipeline.pipeline import Pipeline
 from streamrobust.pipeline.read.fields import FieldChoice
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.read.reader import Reader
-from streamrobust.pipeline.read.times import Clock
+from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.settings import (
     Allowance,
     Identity,
@@ -28,15 +28,21 @@ from streamrobust.pipeline.settings import (
     Values,
     declared,
 )
-from streamrobust.pipeline.stages import Output, Record, Stage
+from streamrobust.pipeline.stages import KeyStage, ReadStage, Stages
+from streamrobust_connectors import Batch, Result
 from streamrobust_connectors.protocol import check_settings
 
+from .findings import Findings
+from .incidents.record import Incident
+from .incidents.records import Records
 from .incidents.stage import SIGNS, Tracking
 from .incidents.watch import Thresholds, advance
 from .model import MonitorModel, as_model
-from .outputs import IncidentLines, Observers, ScoreLines, labelled
+from .outputs import IncidentLines, ScoreLines
 from .repeats import RepeatedTimes
-from .scored import Scored
+from .rows import MonitorRows
+from .scored import Observers, Scored
+from .scoring.alerts import Alerts
 from .scoring.categories import CATEGORY_EXPLANATION, Categories
 from .scoring.explanations import EXPLANATION
 from .scoring.stage import Scoring
@@ -44,7 +50,7 @@ from .windows.fields import IntervalFields, high_of
 from .windows.intervals import Intervals
 
 
-class Monitor(Pipeline):
+class Monitor(Pipeline[MonitorRows, Findings]):
     """Scores each row against the earlier rows of its key, then learns it.
 
     This is the processor behind `streamrobust monitor`, and its parameters are that command's flags.
@@ -90,7 +96,7 @@ class Monitor(Pipeline):
     threads
         How many threads share the keys; by default one for each processor, up to 8. Results are the same.
     observers
-        Each is called with every stretch of `Scored` rows, whatever `emit` is.
+        Each is called with every batch of `Scored` rows, whatever `emit` is.
 
     Examples
     --------
@@ -150,24 +156,25 @@ class Monitor(Pipeline):
         reader = Reader(
             keys, choice, named, ignore, settings["missing"], needs_fields=not (categories or interval)
         )
-        shaping: list[Stage] = [*([Clock(time, time_format, time_zone)] if timed else []), choice]
+        read: list[ReadStage[Any]] = [*([Times(time, time_format, time_zone)] if timed else []), choice]
+        gather, explanation = [], EXPLANATION
         if interval:
             allowance = interval if lateness is None else parse_duration("lateness", lateness, least=0)
             summaries = IntervalFields(choice, categories, tuned)
-            shaping += [summaries, intervals := Intervals(summaries, interval, allowance)]
+            gather = [Intervals(summaries, interval, allowance)]
+            read += [summaries, *gather]
             choice.is_quiet = True
             directions = _with_highs(directions)
             min_change = _with_highs(min_change) if isinstance(min_change, dict) else min_change
         elif timed:
-            shaping.append(RepeatedTimes(choice))
+            read.append(RepeatedTimes(choice))
 
-        self._scoring = Scoring(
-            timed=timed,
-            rate=rate,
-            min_change=min_change,
-            margins=bool(observers),
-            rows=lambda: intervals.state.rows if interval else reader.state.accepted,
-        )
+        scorer = Scoring(timed=timed, rate=rate, min_change=min_change, margins=bool(observers))
+        for_each_key: list[KeyStage[Any, MonitorRows, Findings]] = [scorer]
+        if categories and not interval:
+            rare, explanation = Categories(categories), CATEGORY_EXPLANATION
+            read.append(rare)
+            for_each_key.append(rare)
         thresholds = Thresholds(
             alert=-math.log10(rate),
             sensitivity=sensitivity,
@@ -177,21 +184,22 @@ class Monitor(Pipeline):
         self._tracking = Tracking(
             ",".join(time), thresholds, directions, counted=as_incidents, silences=not interval
         )
-        self._tracking.active = self._scoring.details = as_incidents or bool(observers)
-        judging: list[Stage] = [
-            self._scoring,
-            self._tracking,
-            Observers(observers, keys, self._open_incidents, self._every),
-        ]
-        explanation = EXPLANATION
-        if categories and not interval:
-            judging, explanation = [Categories(categories), *judging], CATEGORY_EXPLANATION
-        output: Output = (
-            IncidentLines(keys, explanation, timed=timed)
-            if as_incidents
-            else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all")
+        self._records, self._observers = (
+            Records(self._tracking, keys),
+            Observers(observers, keys, self._every),
         )
-        super().__init__(settings, reader, judging + shaping, output, threads)
+        stages = Stages(
+            rows=MonitorRows,
+            read=read,
+            gather=gather,
+            findings=scorer.no_scores,
+            for_each_key=[*for_each_key, self._tracking],
+            across_keys=[Alerts(-math.log10(rate)), self._records, self._observers],
+            output=IncidentLines(keys, explanation, timed=timed)
+            if as_incidents
+            else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all"),
+        )
+        super().__init__(settings, reader, stages, threads)
         if model is not None:
             trained = as_model(model)
             check_settings(trained.settings, settings, "the model")
@@ -204,24 +212,24 @@ class Monitor(Pipeline):
     def _compile_ahead(self) -> None:
         """On a first run, compile the two detectors side by side."""
         if self._settings["time"]:
-            tracking: list[Any] = [advance] if self._tracking.active else []
-            compile_ahead([[scoring.step_many], [robust._run, *tracking]])
+            kernels: list[list[Any]] = [[scoring.step_many], [robust._run, advance]]
+            compile_ahead(kernels)
 
-    def follow_incidents(self) -> None:
-        """Follow incidents whatever `emit` is. Call it before `restore` and the first batch."""
-        self._tracking.active = self._scoring.details = True
+    def process(self, batch: Batch) -> Result:
+        self._observers.latest = []
+        return super().process(batch)
 
-    def latest_incidents(self) -> list[Record]:
-        """Return the records that the latest `process` or `finish` gave, with `id`, `key` and `labels`.
+    def finish(self) -> Result:
+        self._observers.latest = []
+        return super().finish()
 
-        Times are in microseconds since 1970. The incidents of a key that was dropped are "closed".
-        `first_kind` is the kind that an incident had when it reached its severity.
-        """
-        return labelled(self._incidents, self._reader.keys)
+    def latest_incidents(self) -> list[Incident]:
+        """Return the records that the latest `process` or `finish` gave, whatever `emit` is."""
+        return self._observers.latest
 
-    def open_incidents(self) -> list[Record]:
-        """Return such a record, "ongoing", for each incident that is open now."""
-        return labelled(identified(self._open_now(), self._models), self._reader.keys)
+    def open_incidents(self) -> list[Incident]:
+        """Return an "ongoing" record for each incident that is open now."""
+        return self._records.open_incidents(self._models)
 
 
 def _with_highs(by_field: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class RepeatsState(msgspec.Struct):
     verdict: list[str] | None = None
 
 
-class RepeatedTimes(ReadStage):
+class RepeatedTimes(ReadStage[Rows]):
     """List it after the clock and the choice of fields."""
 
     name = "repeated times"
@@ -37,10 +37,8 @@ class RepeatedTimes(ReadStage):
         if state.verdict is not None:
             return
         held = len(state.sample.get(_STAMP, ()))
-        chosen = np.flatnonzero(cells.good & (rows.extras["key"] >= 0))[: SAMPLE_ROWS - held]
-        stamps = (
-            _hashes(Labels(rows.extras["key"][chosen], rows.texts["key"])) << 31 ^ rows.extras["time"][chosen]
-        )
+        chosen = np.flatnonzero(cells.good & (rows.keys.codes >= 0))[: SAMPLE_ROWS - held]
+        stamps = _hashes(Labels(rows.keys.codes[chosen], rows.keys.texts)) << 31 ^ rows.times[chosen]
         found = {_STAMP: stamps}
         for name in self._choice.seen()[:SAMPLE_COLUMNS]:
             found[name] = _hashes(to_labels(cells.column(name).take(chosen)))

@@ -1,21 +1,28 @@
-"""What an observer of a monitor is shown."""
+"""What those who watch a monitor are shown."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
-from streamrobust.pipeline.keys import Group
+from streamrobust.pipeline.keys import KeyRows
 from streamrobust.pipeline.read.cells import Floats, Ints
-from streamrobust.pipeline.stages import Record
+from streamrobust.pipeline.read.key_columns import KeyColumns
+from streamrobust.pipeline.stages import FleetStage, KeyedBatch
+
+from .findings import Findings
+from .incidents.record import Incident
+from .rows import MonitorRows
+from .scoring.explanations import Reason
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scored:
-    """A stretch of scored rows, sorted by key and then by position. The arrays are never changed again.
+    """A batch of scored rows, sorted by key and then by position. The arrays are never changed again.
 
     Attributes
     ----------
-    groups
+    key_rows
         Each key, with the slice of the arrays that holds its rows. Without a key there is one, named "".
     positions
         The row number or offset of each row.
@@ -24,7 +31,7 @@ class Scored:
     times
         In seconds since 1970, or None if the monitor has no time.
     names
-        The fields: the columns of `values`, `expected` and `shares`. Later stretches may add to their end.
+        The fields: the columns of `values`, `expected` and `shares`. Later batches may add to their end.
     values
         NaN where missing.
     expected, shares
@@ -36,9 +43,7 @@ class Scored:
     scores, threshold
         A row is an alert if its score is at least the threshold.
     incidents
-        The records of the incidents that these rows opened or closed, and then an "ongoing" one for each
-        that these keys still have open, or in a run's first stretch any key.
-        Their times are in microseconds since 1970.
+        The records that these rows gave, as in the output.
     evicted
         The keys whose models were dropped just before these rows.
     categories
@@ -51,7 +56,7 @@ class Scored:
         The columns whose values make a key.
     """
 
-    groups: list[Group]
+    key_rows: list[KeyRows]
     positions: Ints
     partition: int | None
     times: Floats | None
@@ -63,9 +68,49 @@ class Scored:
     margins: Floats | None
     scores: Floats
     threshold: float
-    incidents: list[Record]
+    incidents: list[Incident]
     evicted: list[str]
-    categories: dict[str, pa.Array] = field(default_factory=dict)
-    rare: dict[int, list[Record]] = field(default_factory=dict)
-    every: float | None = None
-    key_columns: tuple[str, ...] = ()
+    categories: dict[str, pa.Array]
+    rare: dict[int, list[Reason]]
+    every: float | None
+    key_columns: tuple[str, ...]
+
+
+class Observers(FleetStage[MonitorRows, Findings]):
+    """Shows each batch to the observers, and keeps its records in `latest`."""
+
+    name = "observers"
+
+    def __init__(
+        self, observers: Sequence[Callable[[Scored], None]], keys: KeyColumns, every: float | None
+    ) -> None:
+        self.latest: list[Incident] = []
+        self._observers, self._keys, self._every = observers, keys, every
+
+    def run(self, batch: KeyedBatch[MonitorRows], findings: Findings) -> None:
+        self.latest += findings.incidents
+        if not self._observers:
+            return
+        found = findings.scores
+        scored = Scored(
+            key_rows=batch.key_rows,
+            key_columns=tuple(self._keys.names),
+            positions=batch.rows.positions,
+            partition=batch.rows.partition,
+            times=found.times if found.timed else None,
+            names=found.names,
+            values=found.values,
+            expected=found.expected,
+            shares=found.shares,
+            forecasts=found.forecasts,
+            margins=found.margins,
+            scores=found.scores,
+            threshold=found.threshold,
+            incidents=findings.incidents,
+            evicted=list(batch.evicted),
+            categories={name: column.to_arrow() for name, column in batch.rows.categories.items()},
+            rare=found.categories,
+            every=self._every,
+        )
+        for observer in self._observers:
+            observer(scored)

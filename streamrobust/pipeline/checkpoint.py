@@ -4,19 +4,20 @@ The layout changes only if that division does. What a stage keeps has a version 
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from streamrobust.saving.envelope import pack, unpack
-from streamrobust.saving.migrations import checkpoints as first_layout
+from streamrobust.saving.migrations.checkpoints import upgraded_head, upgraded_part
 from streamrobust.saving.structs import export_struct, restore_struct
+from streamrobust.saving.versions import Export
 
 from .models import KeyModel
 from .stages import KeyStage, Stage
 
-LAYOUT = 2
+LAYOUT = 3
 DAMAGE = (ValueError, TypeError, LookupError, zlib.error, msgspec.ValidationError)
 
 
@@ -24,31 +25,38 @@ def pack_head(stages: Sequence[Stage]) -> bytes:
     return zlib.compress(pack([LAYOUT, {stage.name: export_struct(stage.state) for stage in stages}]), 1)
 
 
-def restore_head(head: bytes, stages: Sequence[Stage]) -> None:
+def pack_part(model: KeyModel) -> bytes:
+    return pack({"states": export_struct(model.states), "fields": list(model.fields)})
+
+
+def unpack_state(
+    head: bytes, parts: Iterable[tuple[str, bytes]], settings: Mapping[str, Any]
+) -> tuple[Export, Iterator[tuple[str, Export, bool]]]:
+    """Return each stage's state, and each key with what `unpack_part` makes of its part."""
     layout, states = unpack(zlib.decompress(head), "its head")
-    if layout == 1:
-        states = first_layout.head(states)
-    elif layout != LAYOUT:
+    if not 1 <= layout <= LAYOUT:
         raise ValueError(f"it has version {layout}, and this release reads up to {LAYOUT}")
-    restore_states(states, stages)
+    states = upgraded_head(layout, states, settings)
+    return states, ((key, *unpack_part(data, key, states)) for key, data in parts)
 
 
-def restore_states(states: dict[str, Any], stages: Sequence[Stage]) -> None:
+def unpack_part(data: bytes, key: str, head: Export | None = None) -> tuple[Export, bool]:
+    """Return a key's saved model, and whether it had to be migrated, and so should be saved again."""
+    part = unpack(data, f"the model of {key!r}")
+    return (part, False) if isinstance(part, dict) else (upgraded_part(part, head), True)
+
+
+def restore_states(states: Export, stages: Sequence[Stage]) -> None:
     for stage in stages:
         if stage.name in states:
             stage.state = restore_struct(type(stage.state), states[stage.name])
 
 
-def pack_part(model: KeyModel) -> bytes:
-    return pack([model.learned_to, export_struct(model.states), list(model.fields), model.first_row])
-
-
-def restore_part(data: bytes, key: str, stages: Sequence[KeyStage[Any]]) -> KeyModel:
+def restore_model(part: Export, stages: Sequence[KeyStage[Any, Any, Any]]) -> KeyModel:
     """Take back the states of these stages, and let go of any others."""
-    part = unpack(data, f"the model of {key!r}")
-    learned_to, saved, fields, first_row = first_layout.part(*part) if len(part) == 2 else part
-    states = {it.name: restore_struct(it.KeyState, saved[it.name]) for it in stages if it.name in saved}
+    states = {}
     for stage in stages:
-        if stage.name in states:
+        if stage.name in part["states"]:
+            states[stage.name] = restore_struct(stage.KeyState, part["states"][stage.name])
             stage.adopt(states[stage.name])
-    return KeyModel(states, tuple(fields), learned_to, restored_to=learned_to, first_row=first_row)
+    return KeyModel(states, tuple(part["fields"]))

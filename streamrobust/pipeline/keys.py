@@ -9,11 +9,11 @@ import numpy as np
 from .read.cells import Ints
 
 MAX_KEYS = 10_000
-EVICTED_SHARE = 0.1  # of a full table, at once, so that a stream of new keys is seldom cut
+EVICTED_SHARE = 0.1  # This share of a full table goes at once, so that a stream of new keys is seldom cut.
 
 
-class Group(NamedTuple):
-    """The rows of one key, as a slice of a stretch that has been sorted by key."""
+class KeyRows(NamedTuple):
+    """The rows of one key, as a slice of a batch that has been sorted by key."""
 
     key: str
     rows: slice
@@ -31,7 +31,7 @@ class Cut(NamedTuple):
     """
 
     order: Ints
-    groups: list[Group]
+    key_rows: list[KeyRows]
     evicted: list[str]
 
 
@@ -50,19 +50,19 @@ class KeyTable:
         self._limit = limit
 
     def cuts(self, codes: Ints, keys: list[str], positions: Ints) -> Iterator[Cut]:
-        """Cut rows into stretches, and note their keys. `codes` are indices into `keys`."""
+        """Cut rows where keys are evicted, and note their keys. `codes` are indices into `keys`."""
         last_seen, start, span = self.state.last_seen, 0, len(codes)
         while start < len(codes):
             is_full = len(last_seen) >= self._limit and keys[codes[start]] not in last_seen
             evicted = self._evict() if is_full else []
-            order, groups = _group(codes[start : start + span], keys)
-            arrivals = sorted(order[group.rows.start] for group in groups if group.key not in last_seen)
+            order, key_rows = _sorted_by_key(codes[start : start + span], keys)
+            arrivals = sorted(order[own.rows.start] for own in key_rows if own.key not in last_seen)
             if len(arrivals) > (room := max(0, self._limit - len(last_seen))):
-                order, groups = _group(codes[start : start + arrivals[room]], keys)
+                order, key_rows = _sorted_by_key(codes[start : start + arrivals[room]], keys)
             order += start
-            lasts = positions[order[[group.rows.stop - 1 for group in groups]]]
-            last_seen.update(zip((group.key for group in groups), lasts.tolist(), strict=True))
-            yield Cut(order, groups, evicted)
+            lasts = positions[order[[own.rows.stop - 1 for own in key_rows]]]
+            last_seen.update(zip((own.key for own in key_rows), lasts.tolist(), strict=True))
+            yield Cut(order, key_rows, evicted)
             start += len(order)
             span = 2 * len(order)  # looking further would be wasted on the next cut
 
@@ -82,9 +82,9 @@ class KeyTable:
         return evicted
 
 
-def _group(codes: Ints, keys: list[str]) -> tuple[Ints, list[Group]]:
+def _sorted_by_key(codes: Ints, keys: list[str]) -> tuple[Ints, list[KeyRows]]:
     order = np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable")  # a radix sort, to 16 bits
     ordered = codes[order]
     starts = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1])
     bounds = zip(ordered[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(codes)], strict=True)
-    return order, [Group(keys[code], slice(start, stop)) for code, start, stop in bounds]
+    return order, [KeyRows(keys[code], slice(start, stop)) for code, start, stop in bounds]

@@ -16,17 +16,10 @@ class KeyModel:
         Each stage's `KeyState`, by the stage's name.
     fields
         The fields of its last row, in their order.
-    learned_to, restored_to
-        The position of its last row, now and when it was restored.
-    first_row
-        The position of its first.
     """
 
     states: dict[str, Any] = field(default_factory=dict)
     fields: tuple[str, ...] = ()
-    learned_to: int = -1
-    restored_to: int = -1
-    first_row: int = 0
 
 
 class KeyModels(Mapping[str, KeyModel]):
@@ -56,7 +49,6 @@ class KeyModels(Mapping[str, KeyModel]):
         if key in self._shared:
             self._shared.remove(key)
             self._models[key] = copy.deepcopy(self._models[key])
-            self._models[key].restored_to = -1
         return self._models.get(key) or self._models.setdefault(key, KeyModel())
 
     def drop(self, key: str) -> KeyModel:

@@ -1,246 +1,237 @@
-"""A processor made of stages, with one model for each key."""
+"""A processor made of stages, with one model for each key. `Pipeline.process` is the way of a batch."""
 
 import copy
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from streamrobust.core.values import check_count
+from streamrobust.saving.migrations.checkpoints import unlearned_rows
 from streamrobust.saving.structs import export_struct
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
 
-from . import checkpoint as saved
-from .keys import Cut, Group, KeyTable
+from . import checkpoint
+from .keys import Cut, KeyTable
 from .models import KeyModel, KeyModels
-from .read.cells import Floats, Ints
 from .read.reader import Reader
-from .rows import Rows
-from .stages import GatherStage, KeyStage, Models, Output, ReadStage, Record, Stage, Stretch
+from .stages import F, KeyedBatch, R, Stage, Stages
 
-MAX_THREADS = 8  # more gain nothing, since reading and writing take one
+MAX_THREADS = 8  # More threads gain nothing, since reading and writing take one.
 
 
-class Pipeline:
-    """Reads each batch, sorts its good rows by key, and gives each key's rows to its model in one piece.
-
-    The stages of each kind run in the order in which they are listed, and the summary follows the list too.
-    """
+class Pipeline(Generic[R, F]):
+    """Reads each batch, sorts its good rows by key, and gives each key's rows to its model in one piece."""
 
     def __init__(
-        self,
-        settings: dict[str, Any],
-        reader: Reader,
-        stages: Sequence[Stage],
-        output: Output,
-        threads: int | None,
+        self, settings: dict[str, Any], reader: Reader, stages: Stages[R, F], threads: int | None
     ) -> None:
         check_count("max_keys", settings["max_keys"], 1, 10**7)
         self._threads = min(os.cpu_count() or 1, MAX_THREADS) if threads is None else threads
         check_count("threads", self._threads, 1, 1024)
-        self._settings = settings
-        self._reader = reader
+        self._settings, self._reader, self._stages = settings, reader, stages
         self._table = KeyTable(settings["max_keys"])
-        self._stages: list[Any] = [*stages, reader, reader.keys]
-        self._output = output
         self._models = KeyModels()
         self._trained: Mapping[str, bytes] = {}  # the models that keys start from
-        self._incidents: list[Record] = []  # of the latest batch
+        self._learned_to: dict[str, int] = {}  # see `unlearned_rows`
         self._final_summary: list[str] | None = None
 
-    def settings(self) -> dict[str, Any]:
-        return copy.deepcopy(self._settings)
-
     def process(self, batch: Batch) -> Result:
-        self._incidents, self._final_summary = [], None
-        rows, rejects = self._reader.read(batch, [it for it in self._stages if isinstance(it, ReadStage)])
+        self._final_summary = None
+        rows, rejects = self._reader.read(batch, self._stages)
         return Result(self._joined(self._answer(self._gather([rows]))), rejects)
 
-    def finish(self) -> Result:
-        """Return the lines that were still held back, and a last record for each open incident."""
-        self._reader.check()
-        self._incidents = []
-        with self._as_ended() as lines:
-            self._final_summary = self._describe() if lines else None
-            return Result(self._joined(lines + self._output.last_lines(self._open_now)))
-
-    def summary(self) -> list[str]:
-        return list(self._final_summary or self._describe())
-
-    def _describe(self) -> list[str]:
-        lines = [line for stage in self._stages for line in stage.summary(self._models)]
-        return lines + self._table.summary(self._settings["key"])
-
-    def snapshot(self) -> Snapshot:
-        return Snapshot(saved.pack_head(self._stateful()), self._models.take_changed())
-
-    def part(self, name: str) -> bytes | None:
-        model = self._models.hand_over(name)
-        return saved.pack_part(model) if model else None
-
-    def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
-        try:
-            saved.restore_head(head, self._stateful())
-            fields = tuple(self._reader.fields.state.names)
-            for stage in reversed(self._stages):
-                stage.restored()
-            for key, data in parts:
-                self._models.restore(key, model := saved.restore_part(data, key, self._key_stages()))
-                if not model.fields:  # as in the first layout, where the head alone names them
-                    model.fields = fields
-                    if fields != tuple(self._reader.fields.state.names):
-                        self._models.edit(key)
-        except saved.DAMAGE as error:
-            raise StreamError(f"cannot restore the saved state: {error}") from None
-
-    def _start_from(self, columns: dict[str, Any], models: Mapping[str, bytes]) -> None:
-        """Take what `_learned` gave. A key gets its model when it first comes."""
-        try:
-            saved.restore_states(columns, self._stateful())
-        except saved.DAMAGE as error:
-            raise ValueError(f"the saved models are damaged: {error}") from None
-        for stage in reversed(self._stages):
-            stage.restored()
-        self._trained = models
-
-    def _learned(self) -> tuple[dict[str, Any], dict[str, bytes]]:
-        columns = {stage.name: export_struct(stage.state) for stage in self._stages if stage.portable}
-        return columns, {**self._trained, **{key: saved.pack_part(it) for key, it in self._models.items()}}
-
-    def _transplanted(self, key: str) -> KeyModel:
-        try:
-            model = saved.restore_part(self._trained[key], key, self._key_stages())
-        except saved.DAMAGE as error:
-            raise StreamError(f"cannot use the saved models: {error}") from None
-        for stage in self._key_stages():
-            if stage.name in model.states:
-                stage.transplant(model.states[stage.name])
-        return KeyModel(model.states, model.fields)
-
-    def _stateful(self) -> list[Any]:
-        return [stage for stage in (*self._stages, self._table) if stage.state is not None]
-
-    def _key_stages(self) -> list[KeyStage[Any]]:
-        return [stage for stage in self._stages if isinstance(stage, KeyStage) and stage.active]
-
-    @contextmanager
-    def _as_ended(self) -> Iterator[list[pa.RecordBatch]]:
-        """Be as if the stream had ended here, and give the lines that were held back. Then go back."""
-        if not any(isinstance(stage, GatherStage) and stage.holds_rows() for stage in self._stages):
-            yield []
-            return
-        states, models = [(stage, stage.state) for stage in self._stateful()], self._models
-        try:
-            for stage, state in states:
-                stage.state = copy.deepcopy(state)
-            self._models = models.fork()
-            yield self._answer(self._gather([], flush=True))
-        finally:
-            for stage, state in states:
-                stage.state = state
-            self._models = models
-
-    def _gather(self, batches: list[Rows], *, flush: bool = False) -> list[Rows]:
-        for stage in self._stages:
-            if isinstance(stage, GatherStage):
-                batches = [released for rows in batches for released in stage.gather(rows)]
-                batches += stage.flush() if flush else []
+    def _gather(self, batches: list[R], *, flush: bool = False) -> list[R]:
+        for stage in self._stages.gather:
+            batches = [released for rows in batches for released in stage.gather(rows)]
+            batches += stage.flush() if flush else []
         return batches
 
-    def _answer(self, batches: list[Rows]) -> list[pa.RecordBatch]:
-        lines = []
-        for rows in batches:
-            for stretch in self._stretches(rows):
-                if stretch.evicted:
-                    unfinished = self._open_incidents(stretch.evicted, int(stretch.positions.min()))
-                    lines += self._output.last_lines(partial(list, unfinished))
-                    closed = [record | {"status": "closed"} for record in unfinished]
-                    self._incidents += identified(closed, stretch.evicted)
-                for stage in self._key_stages():
-                    stage.run(stretch)
-                    stretch.incidents.sort(key=lambda record: record["row"])
-                self._incidents += identified(stretch.incidents, self._models)
-                lines.append(self._output.lines(stretch))
-        return lines
+    def _holds_rows(self) -> bool:
+        return any(stage.holds_rows() for stage in self._stages.gather)
+
+    def _answer(self, batches: list[R]) -> list[pa.RecordBatch]:
+        return [self._judge(batch) for rows in batches for batch in self._by_key(rows)]
+
+    def _judge(self, batch: KeyedBatch[R]) -> pa.RecordBatch:
+        found = self._stages.findings(batch)
+        for key_stage in () if batch.is_last else self._stages.for_each_key:
+            key_stage.run(batch, found)
+        for fleet_stage in self._stages.across_keys:
+            fleet_stage.run(batch, found)
+        return self._stages.output.lines(batch, found)
+
+    def finish(self) -> Result:
+        """Return the lines that were still held back, and those that say how things stand at the end."""
+        self._reader.check()
+        if not (self._stages.across_keys or self._holds_rows()):
+            return Result(self._joined([]))
+        with self._undone():
+            lines = self._answer(self._gather([], flush=True))
+            if self._stages.across_keys:
+                lines.append(self._judge(self._last_batch()))
+            self._final_summary = self._describe()
+            return Result(self._joined(lines))
 
     def _joined(self, lines: list[pa.RecordBatch]) -> pa.RecordBatch:
         lines = [batch for batch in lines if len(batch)]
         if len(lines) > 1:
             return pa.concat_batches(lines)
-        return lines[0] if lines else pa.RecordBatch.from_pylist([], self._output.schema())
+        return lines[0] if lines else pa.RecordBatch.from_pylist([], self._stages.output.schema())
 
-    def _stretches(self, rows: Rows) -> Iterator[Stretch]:
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        """Let the stages work on copies of all states, which are then thrown away."""
+        states, models = [(stage, stage.state) for stage in self._stateful()], self._models
+        try:
+            for stage, state in states:
+                stage.state = copy.deepcopy(state)
+            self._models = models.fork()
+            yield
+        finally:
+            for stage, state in states:
+                stage.state = state
+            self._models = models
+
+    @contextmanager
+    def _as_ended(self) -> Iterator[None]:
+        """Be as if the stream had ended here, and the models had got the rows that are held back."""
+        if not self._holds_rows():
+            yield
+            return
+        with self._undone():
+            self._answer(self._gather([], flush=True))
+            yield
+
+    # From rows in input order to batches that are sorted by key.
+
+    def _by_key(self, rows: R) -> Iterator[KeyedBatch[R]]:
         """Cut rows where a field joins or a key is evicted."""
-        codes, keys = rows.labels("key")
-        for start, stop in pairwise(sorted({0, *rows.joined, len(rows.positions)})):
+        rows = unlearned_rows(rows, self._learned_to)
+        for start, stop in pairwise(sorted({0, *rows.joined, len(rows)})):
             width = int(np.searchsorted(rows.joined, start, "right"))
-            for cut in self._table.cuts(codes[start:stop], keys, rows.positions[start:stop]):
-                order, names = start + cut.order, rows.names[:width]
-                positions = rows.positions[order]
-                yield Stretch(
-                    positions=positions,
-                    partition=rows.partition,
-                    origin=rows.origin,
-                    names=names,
-                    offshoots=rows.offshoots,
-                    values=_matrix(rows.columns[:width], order),
-                    extras={name: column[order] for name, column in rows.extras.items()} | {"index": order},
-                    texts=rows.texts,
-                    evicted=self._evict(cut, rows.positions.item(order.min())),
-                    groups=self._unlearned(cut.groups, positions, names),
-                    models=self._models,
-                    threads=self._threads,
-                )
+            bare = replace(rows, names=rows.names[:width], joined=[], columns=[])
+            codes, positions = rows.keys.codes[start:stop], rows.positions[start:stop]
+            for cut in self._table.cuts(codes, rows.keys.texts, positions):
+                order, values = start + cut.order, np.empty((len(cut.order), width))
+                for j, column in enumerate(rows.columns[:width]):
+                    values[:, j] = column[order]
+                yield self._keyed(bare.take(order), values, cut)
 
-    def _evict(self, cut: Cut, position: int) -> dict[str, KeyModel]:
-        """Drop models, except those restored from after this eviction, whose keys have since come back."""
-        held = [key for key in cut.evicted if key in self._models]
-        return {key: self._models.drop(key) for key in held if self._models[key].restored_to < position}
-
-    def _unlearned(self, groups: list[Group], positions: Ints, names: tuple[str, ...]) -> list[Group]:
-        """Get each group's model ready, and leave out the rows that a restored one has already learned."""
-        unlearned = []
-        for group in groups:
-            key, rows = group
+    def _keyed(self, rows: R, values: np.ndarray, cut: Cut) -> KeyedBatch[R]:
+        evicted = {key: self._models.drop(key) for key in cut.evicted if key in self._models}
+        for key, _ in cut.key_rows:
             if key not in self._models and key in self._trained:
                 self._models.add(key, self._transplanted(key))
             model = self._models.edit(key)
-            if model.restored_to >= positions.item(rows.start):
-                skipped = int(np.searchsorted(positions[rows], model.restored_to, "right"))
-                group = Group(key, rows := slice(rows.start + skipped, rows.stop))
-            if rows.start < rows.stop:
-                if model.fields != names[: len(model.fields)]:
-                    self._move_fields(model, names)
-                if model.learned_to < 0:
-                    model.first_row = positions.item(rows.start)
-                model.fields, model.learned_to = names, positions.item(rows.stop - 1)
-                unlearned.append(group)
-        return unlearned
+            if model.fields != rows.names:
+                self._move_fields(model, rows.names)
+        arrival = np.empty_like(cut.order)
+        arrival[cut.order - cut.order.min()] = np.arange(len(arrival))
+        return KeyedBatch(
+            rows=rows,
+            values=values,
+            key_rows=cut.key_rows,
+            arrival=arrival,
+            models=self._models,
+            evicted=evicted,
+            threads=self._threads,
+        )
+
+    def _last_batch(self) -> KeyedBatch[R]:
+        none = np.zeros(0, np.int64)
+        return KeyedBatch(
+            rows=self._stages.rows(positions=none),
+            values=np.zeros((0, 0)),
+            key_rows=[],
+            arrival=none,
+            models=self._models,
+            evicted={},
+            threads=1,
+            is_last=True,
+        )
 
     def _move_fields(self, model: KeyModel, names: tuple[str, ...]) -> None:
-        for stage in self._key_stages():
+        for stage in self._stages.for_each_key if model.fields != names[: len(model.fields)] else ():
             if stage.name in model.states:
                 stage.move_fields(model.states[stage.name], model.fields, names)
+        model.fields = names
 
-    def _open_incidents(self, models: Models, row: int) -> list[Record]:
-        return [record for stage in self._key_stages() for record in stage.open_incidents(models, row)]
+    # What the processor says of itself.
 
-    def _open_now(self) -> list[Record]:
-        return self._open_incidents(self._models, max(self._table.state.last_seen.values(), default=0))
+    def settings(self) -> dict[str, Any]:
+        return copy.deepcopy(self._settings)
 
+    def summary(self) -> list[str]:
+        return list(self._final_summary or self._describe())
 
-def identified(records: list[Record], models: Models) -> list[Record]:
-    """Add an `id` that no other incident has: a key that was dropped counts its incidents from 1 again."""
-    return [it | {"id": f"{it['key']}/{models[it['key']].first_row}/{it['incident']}"} for it in records]
+    def _describe(self) -> list[str]:
+        """Give the results first, and then what was read."""
+        stages = self._stages
+        listed = *stages.for_each_key, *stages.across_keys, *stages.read, *stages.gather, self._reader
+        lines = [line for stage in dict.fromkeys(listed) for line in stage.summary(self._models)]
+        return lines + self._table.summary(self._settings["key"])
 
+    # Saved state, and models that start another run.
 
-def _matrix(columns: list[Floats], indices: Ints) -> Floats:
-    values = np.empty((len(indices), len(columns)))
-    for j, column in enumerate(columns):
-        values[:, j] = column[indices]
-    return values
+    def snapshot(self) -> Snapshot:
+        return Snapshot(checkpoint.pack_head(self._stateful()), self._models.take_changed())
+
+    def part(self, name: str) -> bytes | None:
+        model = self._models.hand_over(name)
+        return checkpoint.pack_part(model) if model else None
+
+    def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
+        try:
+            states, models = checkpoint.unpack_state(head, parts, self._settings)
+            for key, saved, is_migrated in models:
+                self._models.restore(key, checkpoint.restore_model(saved, self._stages.for_each_key))
+                if is_migrated:
+                    self._models.edit(key)
+                    self._learned_to[key] = saved["learned_to"]
+            self._restore_states(states)
+        except checkpoint.DAMAGE as error:
+            raise StreamError(f"cannot restore the saved state: {error}") from None
+
+    def _restore_states(self, states: dict[str, Any]) -> None:
+        checkpoint.restore_states(states, self._stateful())
+        for stage in self._all_stages():
+            stage.restored()
+
+    def _learned(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """Return what holds for any source: the portable states, and each key's model."""
+        states = {stage.name: export_struct(stage.state) for stage in self._all_stages() if stage.portable}
+        models = {key: checkpoint.pack_part(model) for key, model in self._models.items()}
+        return states, {**self._trained, **models}
+
+    def _start_from(self, states: dict[str, Any], models: Mapping[str, bytes]) -> None:
+        """Take what `_learned` gave. A key gets its model when it first comes."""
+        try:
+            self._restore_states(states)
+        except checkpoint.DAMAGE as error:
+            raise ValueError(f"the saved models are damaged: {error}") from None
+        self._trained = models
+
+    def _transplanted(self, key: str) -> KeyModel:
+        try:
+            saved, _ = checkpoint.unpack_part(self._trained[key], key)
+            model = checkpoint.restore_model(saved, self._stages.for_each_key)
+        except checkpoint.DAMAGE as error:
+            raise StreamError(f"cannot use the saved models: {error}") from None
+        for stage in self._stages.for_each_key:
+            if stage.name in model.states:
+                stage.transplant(model.states[stage.name])
+        return model
+
+    def _all_stages(self) -> list[Stage]:
+        stages = self._stages
+        running = *stages.read, *stages.gather, *stages.for_each_key, *stages.across_keys
+        return list(dict.fromkeys([self._reader.keys, self._reader, *running]))
+
+    def _stateful(self) -> list[Any]:
+        return [*(stage for stage in self._all_stages() if stage.state is not None), self._table]

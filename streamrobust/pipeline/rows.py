@@ -1,53 +1,67 @@
 """Rows on their way from the read stages to the models."""
 
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from .read.cells import Ints, Labels
 
 
-class Rows(msgspec.Struct):
-    """Rows in input order. Each read stage adds its columns.
+class Rows(msgspec.Struct, kw_only=True):
+    """Rows as columns, which the read stages fill in. A processor adds its own in a subclass.
 
     Attributes
     ----------
     positions, partition
         The row number or offset of each row, and the partition of a topic in which those count.
+    origin
+        Which of several merged streams they are from.
+    keys
+        Each row's key. Without a key, all have "".
+    times, offsets
+        Microseconds since 1970, and the seconds by which each stamp's zone is ahead of UTC. They are empty if
+        the stream has no time.
     names, joined, columns
         The numeric fields in the order in which they joined the stream, the row at which each did (0 if in
         an earlier batch), and their values, NaN where missing.
-    origin
-        Which of several merged streams they are from.
-    offshoots
-        Fields that join with the past of another, and that other.
-    extras
-        Any other column by name, such as "key", "time", "offset" or "target".
-    texts
-        For each of the extras that is text, the texts into which it holds indices.
+    initialise_from
+        For a field that joins with the past of another, that other.
     """
 
     positions: np.ndarray
     partition: int | None = None
+    origin: int = 0
+    keys: Labels = msgspec.field(default_factory=Labels.none)
+    times: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
+    offsets: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
     names: tuple[str, ...] = ()
     joined: list[int] = []
     columns: list[np.ndarray] = []
-    extras: dict[str, np.ndarray] = {}
-    texts: dict[str, list[str]] = {}
-    origin: int = 0
-    offshoots: dict[str, str] = {}
+    initialise_from: dict[str, str] = {}
 
-    def labels(self, name: str) -> Labels:
-        return Labels(self.extras[name], self.texts[name])
+    def __len__(self) -> int:
+        return len(self.positions)
 
-    def set_labels(self, name: str, labels: Labels) -> None:
-        self.extras[name], self.texts[name] = labels
+    def take(self, indices: Ints) -> Self:
+        """Return the rows at these indices. `joined` stays true only if they increase."""
+        members = {name: _taken(it, indices) for name, it in msgspec.structs.asdict(self).items()}
+        return type(self)(**members | {"joined": np.searchsorted(indices, self.joined).tolist()})
 
-    def take(self, indices: Ints) -> "Rows":
-        """Return the rows at these increasing indices."""
-        joined: Any = np.searchsorted(indices, self.joined).tolist()
-        columns = [column[indices] for column in self.columns]
-        extras = {name: column[indices] for name, column in self.extras.items()}
-        return replace(self, positions=self.positions[indices], joined=joined, columns=columns, extras=extras)
+
+def unread() -> Any:
+    """Declare a column of a subclass of `Rows`. It is empty until a stage has read it."""
+    return msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
+
+
+def _taken(member: Any, indices: Ints) -> Any:
+    match member:
+        case np.ndarray() if len(member):
+            return member[indices]
+        case Labels(codes, texts):
+            return Labels(_taken(codes, indices), texts)
+        case list():
+            return [_taken(column, indices) for column in member]
+        case dict():
+            return {name: _taken(column, indices) for name, column in member.items()}
+    return member

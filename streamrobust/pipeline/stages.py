@@ -1,29 +1,29 @@
-"""The four kinds of stage that a `Pipeline` is made of: read → gather → for each key → output.
+"""The kinds of stage that a `Pipeline` runs: read → gather → for each key → across keys → output.
 
 All that a stage changes is in its `state`, which is saved in the head, or in its `KeyState`, which is saved
 in each key's part. Both are msgspec structs, with their own `_migrations`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from .keys import Group
+from .keys import KeyRows
 from .models import KeyModel, KeyModels
-from .read.cells import Cells, Floats, Ints, Labels, Mask
+from .read.cells import Cells, Floats, Ints, Mask
 from .rows import Rows
 
-THREAD_ROWS = 2_000  # fewer are not worth handing to a thread
+THREAD_ROWS = 2_000  # Fewer rows than this are not worth handing to a thread.
 
-K = TypeVar("K")
-T = TypeVar("T")
-Record = dict[str, Any]
+K = TypeVar("K")  # what a stage keeps for one key
+R = TypeVar("R", bound=Rows)
+F = TypeVar("F")  # the findings: what the stages make of a batch
 Models = Mapping[str, KeyModel]
 
 
@@ -32,7 +32,7 @@ class Stage:
 
     name: ClassVar[str]
     state: Any = None
-    portable = False  # whether the state is about the columns alone, and so is saved with the models
+    portable = False  # whether the state holds for any source, and so is saved with the models
 
     def restored(self) -> None:
         """Bring a `state` that has just been taken back in line with this run's settings."""
@@ -41,35 +41,34 @@ class Stage:
         return []
 
 
-class ReadStage(Stage, ABC):
+class ReadStage(Stage, ABC, Generic[R]):
     @abstractmethod
-    def read(self, cells: Cells, rows: Rows) -> None:
-        """Add columns to `rows`, which has all the rows of `cells`, and reject those that are bad."""
+    def read(self, cells: Cells, rows: R) -> None:
+        """Fill in columns of `rows`, which has all the rows of `cells`, and reject those that are bad."""
 
 
-class GatherStage(Stage, ABC):
+class GatherStage(Stage, ABC, Generic[R]):
     """Holds good rows back, or makes other rows of them."""
 
     @abstractmethod
-    def gather(self, rows: Rows) -> Iterable[Rows]:
+    def gather(self, rows: R) -> Iterable[R]:
         """Take in rows, and return those that the models should get now."""
 
     @abstractmethod
     def holds_rows(self) -> bool: ...
 
     @abstractmethod
-    def flush(self) -> Iterable[Rows]:
+    def flush(self) -> Iterable[R]:
         """Return what is left when the stream ends. The pipeline undoes any change of state."""
 
 
-class KeyStage(Stage, ABC, Generic[K]):
-    """Sees every stretch, after the stages listed before it, and may keep a `KeyState` for each key."""
+class KeyStage(Stage, ABC, Generic[K, R, F]):
+    """Keeps a `KeyState` for each key, and judges that key's rows by it alone."""
 
     KeyState: type[K]
-    active = True
 
     @abstractmethod
-    def run(self, stretch: "Stretch") -> None: ...
+    def run(self, batch: "KeyedBatch[R]", found: F) -> None: ...
 
     def new_key(self) -> K:
         return self.KeyState()
@@ -83,98 +82,96 @@ class KeyStage(Stage, ABC, Generic[K]):
     def move_fields(self, state: K, before: tuple[str, ...], after: tuple[str, ...]) -> None:
         """Follow a change of settings or of source. Fields that merely join at the end are not announced."""
 
-    def open_incidents(self, models: Models, row: int) -> list[Record]:
-        """Return an "ongoing" record, with its `key`, for each incident that these keys have open."""
-        return []
-
     def states(self, models: Models) -> Iterator[tuple[str, K]]:
         """Yield the keys for which this stage has a state, with that state."""
         return ((key, model.states[self.name]) for key, model in models.items() if self.name in model.states)
 
 
-class Output(ABC):
-    """Writes the lines of a stretch, in input order."""
+class FleetStage(Stage, ABC, Generic[R, F]):
+    """Sees the findings of all keys together."""
 
+    @abstractmethod
+    def run(self, batch: "KeyedBatch[R]", found: F) -> None:
+        """Take in a batch. The pipeline undoes any change of state that the last, empty one makes."""
+
+
+class Output(ABC, Generic[R, F]):
     @abstractmethod
     def schema(self) -> pa.Schema: ...
 
     @abstractmethod
-    def lines(self, stretch: "Stretch") -> pa.RecordBatch: ...
+    def lines(self, batch: "KeyedBatch[R]", found: F) -> pa.RecordBatch:
+        """Write the lines of a batch, in input order."""
 
-    def last_lines(self, unfinished: Callable[[], list[Record]]) -> list[pa.RecordBatch]:
-        """Write what remains to be said of keys that are dropped, or whose stream has ended."""
-        return []
+
+@dataclass(frozen=True, kw_only=True)
+class Stages(Generic[R, F]):
+    """A processor's stages, in running order. `rows` and `findings` make the values that they hand on."""
+
+    rows: type[R]
+    read: Sequence[ReadStage[Any]]
+    gather: Sequence[GatherStage[R]] = ()
+    findings: Callable[["KeyedBatch[R]"], F]
+    for_each_key: Sequence[KeyStage[Any, R, F]]
+    across_keys: Sequence[FleetStage[R, F]] = ()
+    output: Output[R, F]
 
 
 @dataclass(kw_only=True)
-class Stretch:
+class KeyedBatch(Generic[R]):
     """Consecutive rows among which no field joins and no key is evicted, sorted by key and then by position.
 
     Attributes
     ----------
-    groups
-        Each key, with the slice of its rows that its model has yet to learn. After a restore that may be
-        fewer than all, since a part can be newer than the head. A stage's `state` must follow all rows.
+    rows, values
+        The rows, with their numeric fields taken out as a matrix.
+    key_rows
+        Each key, with the slice of its rows.
+    arrival
+        The indices of the rows in the order in which they came.
     models
-        Those of all keys. A stage that changes one outside `groups` gets it from `models.edit`.
+        Those of all keys. A stage that changes one outside `key_rows` gets it from `models.edit`.
     evicted
         The models that were dropped just before these rows.
-    incidents
-        The records that the stages so far have written, each with its `row` and `key`.
+    is_last
+        Whether the stream has ended. Such a batch has no rows, and only the stages across keys see it.
     """
 
-    positions: Ints
-    partition: int | None
-    origin: int
-    names: tuple[str, ...]
-    offshoots: dict[str, str]
+    rows: R
     values: Floats
-    extras: dict[str, np.ndarray]
-    texts: dict[str, list[str]]
-    groups: list[Group]
+    key_rows: list[KeyRows]
+    arrival: Ints
     models: KeyModels
     evicted: Models
     threads: int
-    incidents: list[Record] = field(default_factory=list)
-    _results: dict[type, Any] = field(default_factory=dict)
-
-    def put(self, result: Any) -> None:
-        """Leave a result for later stages, which ask for it by its class."""
-        self._results[type(result)] = result
-
-    def get(self, kind: type[T]) -> T:
-        return self._results[kind]
-
-    def find(self, kind: type[T]) -> T | None:
-        """Like `get`, for the result of a stage that may be absent."""
-        return self._results.get(kind)
-
-    def labels(self, name: str) -> Labels:
-        return Labels(self.extras[name], self.texts[name])
+    is_last: bool = False
 
     def in_input_order(self, wanted: Mask | None = None) -> Ints:
         """Return the indices of the wanted rows, by default all, in the order in which they came."""
-        chosen = np.arange(len(self.positions)) if wanted is None else np.flatnonzero(wanted)
-        return chosen[np.argsort(self.extras["index"][chosen], kind="stable")]
+        return self.arrival if wanted is None else self.arrival[wanted[self.arrival]]
 
-    def states(self, stage: KeyStage[K]) -> list[K]:
-        """Return a stage's state for each of the groups."""
-        name, held = stage.name, [self.models[key].states for key, _ in self.groups]
+    def states(self, stage: KeyStage[K, Any, Any]) -> list[K]:
+        """Return a stage's state for each of `key_rows`."""
+        name, held = stage.name, [self.models[key].states for key, _ in self.key_rows]
         return [its[name] if name in its else its.setdefault(name, stage.new_key()) for its in held]
 
-    def for_each_key(self, stage: KeyStage[K], step: Callable[[K, slice], None]) -> None:
-        """Call `step` with each key's state and rows. Keys share nothing, so threads change no result."""
+    def for_each_key(self, stage: KeyStage[K, Any, Any], step: Callable[[K, slice], None]) -> None:
+        """Call `step` with each key's state and rows."""
+        states = self.states(stage)
 
-        def run(share: list[tuple[K, Group]]) -> None:
-            for state, group in share:
-                step(state, group.rows)
+        def run(keys: range) -> None:
+            for i in keys:
+                step(states[i], self.key_rows[i].rows)
 
-        work, size = list(zip(self.states(stage), self.groups, strict=True)), len(self.positions)
-        count = min(self.threads, len(work), size // THREAD_ROWS)
+        self.share_keys(run)
+
+    def share_keys(self, work: Callable[[range], None]) -> None:
+        """Give each thread a range of `key_rows`. Keys share nothing, so threads change no result."""
+        count = min(self.threads, len(self.key_rows), len(self.rows) // THREAD_ROWS)
         if count < 2:
-            return run(work)
-        middles = [(rows.start + rows.stop) / 2 for _, rows in self.groups]
-        cuts = np.searchsorted(middles, np.linspace(0, size, count + 1)).tolist()
+            return work(range(len(self.key_rows)))
+        middles = [(rows.start + rows.stop) / 2 for _, rows in self.key_rows]
+        cuts = np.searchsorted(middles, np.linspace(0, len(self.rows), count + 1)).tolist()
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(run, [work[start:stop] for start, stop in pairwise(cuts)]))
+            list(pool.map(work, [range(start, stop) for start, stop in pairwise(cuts)]))
         return None

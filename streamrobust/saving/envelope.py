@@ -1,10 +1,8 @@
 """The one saved format: a signature, a version, MessagePack of arrays and plain values, and a SHA-256."""
 
 import hashlib
-import importlib
 import os
 import struct
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from .estimators import Saved
+from .estimators import Saved, public_class, public_name, refusal
 from .versions import FORMAT_VERSION, FormatError, NewerVersionError, check_format
 
 MAX_BYTES = 1 << 30  # of a saved model: the widest that the limits on fields and classes allow is less
@@ -29,7 +27,7 @@ def dumps(model: Any) -> bytes:
     Raises TypeError for anything else, and for a wrapper around someone else's model: pickle those.
     """
     if not isinstance(model, Saved):
-        raise _refusal(model)
+        raise refusal(model)
     return pack(model)
 
 
@@ -104,11 +102,6 @@ def _load(data: bytes, what: str) -> Any:
     return model
 
 
-def _refusal(value: Any) -> TypeError:
-    kind = type(value)
-    return TypeError(f"cannot save {kind.__module__}.{kind.__qualname__} in this format; use pickle instead")
-
-
 def _encode(value: Any) -> bytes:
     return msgspec.msgpack.encode(_plain(value))
 
@@ -131,8 +124,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
         return _plain(value.item())
     if isinstance(value, Saved):
-        return msgspec.msgpack.Ext(_MODEL, _encode([_public_name(value), *value._saved()]))
-    raise _refusal(value)
+        return msgspec.msgpack.Ext(_MODEL, _encode([public_name(value), *value._saved()]))
+    raise refusal(value)
 
 
 def _decode(data: memoryview) -> Any:
@@ -149,24 +142,5 @@ def _extension(code: int, data: memoryview) -> Any:
         return np.frombuffer(content, _DTYPES[_DTYPES.index(dtype)]).reshape(shape).copy()
     if code == _MODEL:
         name, parameters, saved = _decode(data)
-        return _public_class(name)._rebuild(FORMAT_VERSION, parameters, saved)
+        return public_class(name)._rebuild(FORMAT_VERSION, parameters, saved)
     raise ValueError(f"unknown extension {code}")
-
-
-def _public_name(model: Saved) -> str:
-    """Name a class as users import it, since the file that defines it may move."""
-    kind = type(model)
-    package = sys.modules.get(".".join(kind.__module__.split(".")[:2]))
-    if not kind.__module__.startswith("streamrobust.") or getattr(package, kind.__name__, None) is not kind:
-        raise _refusal(model)
-    return f"{kind.__module__.split('.')[1]}.{kind.__name__}"
-
-
-def _public_class(name: str) -> type[Saved]:
-    package, _, kind = name.partition(".")
-    folder = Path(__file__).parents[1] / package
-    if package.isidentifier() and (folder / "__init__.py").exists():
-        found = getattr(importlib.import_module(f"streamrobust.{package}"), kind, None)
-        if isinstance(found, type) and issubclass(found, Saved):
-            return found
-    raise ValueError(f"this release has no {name}")

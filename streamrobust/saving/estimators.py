@@ -1,9 +1,13 @@
 """What an estimator saves, and how it is built again from an export of any version."""
 
 import functools
+import importlib
 import inspect
+import sys
+from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
+from streamrobust import _unpickle
 from streamrobust.compiler.state import State
 
 from .versions import FORMAT_VERSION, REPLACED, Export, Migrations, check_format, migrate, versioned
@@ -41,7 +45,7 @@ class Saved:
 
     @classmethod
     def _rebuild(cls, format_version: int, parameters: dict[str, Any], saved: Export) -> Self:
-        """Undo `_saved`. Pickles name this method."""
+        """Undo `_saved`. Pickles of 0.2.0 name this method."""
         check_format(format_version, "the pickled model")
         saved = migrate(cls, saved | {"parameters": parameters})
         model = cls(**saved.pop("parameters"))
@@ -55,7 +59,7 @@ class Saved:
         """Save a user's subclass as the estimator that it extends, with the attributes that it adds."""
         kind = _extended(type(self))
         if kind is type(self):
-            return kind._rebuild, (FORMAT_VERSION, *self._saved())
+            return _unpickle, (public_name(self), FORMAT_VERSION, *self._saved())
         plain: Saved = object.__new__(kind)
         vars(plain).update(vars(self))
         ours = vars(kind(**plain._parameters()))
@@ -92,3 +96,27 @@ def _as_subclass(model: Saved, kind: type[Saved]) -> Saved:
     """Pickles name this function."""
     model.__class__ = kind
     return model
+
+
+def refusal(value: Any) -> TypeError:
+    kind = type(value)
+    return TypeError(f"cannot save {kind.__module__}.{kind.__qualname__} in this format; use pickle instead")
+
+
+def public_name(model: Saved) -> str:
+    """Name a class as users import it, since the file that defines it may move."""
+    kind = type(model)
+    package = sys.modules.get(".".join(kind.__module__.split(".")[:2]))
+    if not kind.__module__.startswith("streamrobust.") or getattr(package, kind.__name__, None) is not kind:
+        raise refusal(model)
+    return f"{kind.__module__.split('.')[1]}.{kind.__name__}"
+
+
+def public_class(name: str) -> type[Saved]:
+    package, _, kind = name.partition(".")
+    folder = Path(__file__).parents[1] / package
+    if package.isidentifier() and (folder / "__init__.py").exists():
+        found = getattr(importlib.import_module(f"streamrobust.{package}"), kind, None)
+        if isinstance(found, type) and issubclass(found, Saved):
+            return found
+    raise ValueError(f"this release has no {name}")

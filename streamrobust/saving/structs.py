@@ -23,7 +23,9 @@ def export_struct(value: Any) -> Any:
         return value.export()
     if isinstance(value, dict):
         return {key: export_struct(item) for key, item in value.items()}
-    return type(value)(map(export_struct, value)) if type(value) in (list, tuple) else value
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(export_struct, value))
+    return value
 
 
 def restore_struct(kind: type[T], saved: Any) -> T:

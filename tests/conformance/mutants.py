@@ -56,7 +56,7 @@ def main(names):
             print(case.name, path, file=sys.stderr, flush=True)
             faulthandler.dump_traceback_later(60, exit=True)
             try:
-                mutant = loads(signed(saving._public_name(model), **altered))
+                mutant = loads(signed(saving.public_name(model), **altered))
             except FormatError:
                 refused += 1
                 continue

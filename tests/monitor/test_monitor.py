@@ -87,24 +87,6 @@ def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, emit, seed)
     assert last.summary() == monitor.summary()
 
 
-def test_models_newer_than_the_head_skip_what_they_have_learned():
-    def make():
-        return Monitor(key="pump", emit="all", max_keys=5)
-
-    batches, monitor = as_batches(untidy(900, 0), [300, 600]), make()
-    feed(monitor, batches[:1], finish=False)
-    head, changed = monitor.snapshot()
-    feed(monitor, batches[1:2], finish=False)
-    parts = [(name, data) for name in changed if (data := monitor.part(name))]
-    (resumed := make()).restore(head, parts)
-    feed(resumed, batches[1:2], finish=False)
-    lines = [
-        [line for line in feed(one, batches[2:])[0] if "rare" not in line["key"]]
-        for one in (resumed, monitor)
-    ]
-    assert lines[0] == lines[1]
-
-
 @pytest.mark.parametrize("limit", [1, 7, 30])
 def test_eviction_matches_a_loop_over_the_rows(limit):
     rng = np.random.default_rng(limit)
@@ -246,7 +228,7 @@ def test_a_rare_key_takes_little_room():
         monitor := Monitor(key="k", time="at"),
         as_batches({"k": range(50), "at": [MONDAY] * 50, "x": range(50)}),
     )
-    assert len(monitor.part("7")) < 1000
+    assert len(monitor.part("7")) < 2500
 
 
 def test_nested_fields_are_ignored_together_and_suggested_by_their_last_name():

@@ -8,17 +8,18 @@ def test_incidents_are_a_second_output_and_keep_their_id_apart_after_an_eviction
     heat = np.random.default_rng(0).normal(size=1001)
     heat[[499, 1000]] = 90
     monitor = Monitor(key="pump", max_keys=1, rate=1e-6)
-    monitor.follow_incidents()
     lines, _ = feed(
         monitor, as_batches({"pump": ["a"] * 500 + ["b"] + ["a"] * 500, "heat": heat}), finish=False
     )
     assert [line["row"] for line in lines] == [499, 1000]
-    assert [(it["row"], it["status"], it["id"]) for it in monitor.latest_incidents()] == [
-        (499, "open", "a/0/1"),
-        (500, "closed", "a/0/1"),
-        (1000, "open", "a/501/1"),
+    first, dropped, second = monitor.latest_incidents()
+    assert [(it.row, it.status) for it in (first, dropped, second)] == [
+        (499, "open"),
+        (500, "closed"),
+        (1000, "open"),
     ]
-    assert [(it["id"], it["labels"]) for it in monitor.open_incidents()] == [("a/501/1", {"pump": "a"})]
+    assert first.id == dropped.id
+    assert [(it.id, it.labels) for it in monitor.open_incidents()] == [(second.id, {"pump": "a"})]
 
 
 def test_keys_that_come_and_go_leave_nothing_behind():

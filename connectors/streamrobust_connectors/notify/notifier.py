@@ -2,7 +2,6 @@
 
 import math
 import time
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, Self, runtime_checkable
 
@@ -20,8 +19,6 @@ PAUSE_SECONDS = 15.0  # between two batches: an outage, or compiling, and no sig
 @runtime_checkable
 class HasIncidents(Protocol):
     """A processor that gives incidents beside its output, as `Monitor` does."""
-
-    def follow_incidents(self) -> None: ...
 
     def latest_incidents(self) -> Sequence[Record]: ...
 
@@ -64,19 +61,14 @@ class Notifier:
         """The counts of each receiver, which stay up to date."""
         return [outbox.deliveries for outbox in self._outboxes]
 
-    def follow(self, processor: Processor, partition: int | None = None, *, anew: bool = False) -> "Follower":
-        """Follow a new processor, before its state is restored.
-
-        `anew` says that each run counts other rows from 0, so its incidents need identities of their own.
-        """
+    def follow(self, processor: Processor, partition: int | None = None) -> "Follower":
+        """Follow a new processor, before its state is restored."""
         if not isinstance(processor, HasIncidents):
             raise StreamError("only a monitor has incidents to send on")
-        run = uuid.uuid4().hex if anew else str(partition)
 
         def describe(record: Record) -> Notice:
-            return notice_of(record, self._source, run, self._link and self._link(record["key"], partition))
+            return notice_of(record, self._source, self._link and self._link(record.key, partition))
 
-        processor.follow_incidents()
         return Follower(processor, describe, self._outboxes)
 
 
@@ -141,7 +133,7 @@ class Follower:
         before, notices = self._open.pop(notice.id, None), []
         if before and before.severity != notice.severity:
             notices.append(replace(before, status="superseded"))
-        elif not before and not self._live and record["row"] >= self._reached:
+        elif not before and not self._live and record.row >= self._reached:
             self._untold.add(notice.id)
         if notice.status == "resolved" and not (before and before.alert == notice.alert):
             notices.append(replace(notice, status="firing", end=None))  # over as soon as it was known

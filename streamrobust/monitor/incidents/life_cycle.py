@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from streamrobust.anomaly.series.scoring import BASELINE, DRIFT, MAGNITUDE, SEASON, SPREAD
 from streamrobust.compiler.jit import Floats
-from streamrobust.pipeline.stages import Record
 from streamrobust.saving.versions import Export, Migrations
 
-from ..scoring.scores import ScoreBuffer
+from ..scoring.scores import Scores
 from . import stuck as faults
-from .record import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment
 from .recovery import BACK, CALM, CLEAR, GOING, SETTLED, WORSE, begin, release
+from .state import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment, Record
 from .watch import NAMED_SHARE, Thresholds, Watch
 
 CATEGORIES = 0  # their slot among the excursions, in which a field's is one more than its column
@@ -83,7 +82,7 @@ class News:
     """One row at which `advance` stopped. `records` are what is to be said of it."""
 
     def __init__(
-        self, key: Incidents, found: ScoreBuffer, i: int, thresholds: Thresholds, directions: Floats
+        self, key: Incidents, found: Scores, i: int, thresholds: Thresholds, directions: Floats
     ) -> None:
         self._key, self._watch, self._state = key, key.watch, key.watch.excursions
         self._found, self._i, self._directions = found, i, directions
@@ -237,9 +236,9 @@ class News:
         found, i = self._found, self._i
         weight = SCORE_WEIGHT * self._score * self._is_alert
         if slot == CATEGORIES:
-            for item in found.categories.get(i, ()):
-                if item.get("category") is not None:
-                    incident.note(item, weight * item["share"])
+            for rare in found.categories.get(i, ()):
+                if rare.category is not None:
+                    incident.note(msgspec.to_builtins(rare), weight * (rare.share or 0.0))
             return
         value, expected = (number if number == number else None for number in self._reading(slot))
         item = {"field": found.names[slot - 1], "value": value, "expected": expected}

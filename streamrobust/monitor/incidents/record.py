@@ -1,95 +1,92 @@
-"""An incident, and the records that are written of it."""
+"""The one record of an incident, which the output, the page, the notifier and the backtest all read."""
 
-import math
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 import msgspec
-import pyarrow as pa
 
-from streamrobust.pipeline.read.times import TIME
-from streamrobust.pipeline.stages import Record
-from streamrobust.saving.versions import Migrations
+from ..scoring.explanations import Reason
 
-from ..scoring.explanations import EXPLANATION, MOST_FIELDS, Item
-
-OUTLIER, REGIME, STUCK, MISSING = KINDS = "outlier", "change of regime", "stuck", "missing"
-
-Moment = tuple[int, float]  # a row, and its time in seconds or NaN
+Kind = Literal["outlier", "change of regime", "stuck", "missing"]
+Status = Literal["open", "ongoing", "closed"]
+Severity = Literal["warning", "critical"]
+KINDS = get_args(Kind)
 
 
-def incident_types(*, timed: bool) -> dict[str, pa.DataType]:
-    """Return the columns of incidents. Without a time, `start` and `end` are rows."""
-    moment = TIME if timed else pa.int64()
-    columns = {"incident": pa.int64(), "status": pa.string(), "kind": pa.string()}
-    columns |= {"start": moment, "end": moment, "start_row": pa.int64(), "end_row": pa.int64()}
-    return columns | {
-        "alerts": pa.int64(),
-        "peak_score": pa.float64(),
-        "severity": pa.string(),
-        "fields": EXPLANATION,
-    }
+class Incident(msgspec.Struct, frozen=True, kw_only=True):
+    """How an incident stands at one row. Times are in microseconds since 1970.
 
+    Attributes
+    ----------
+    row, time
+        Where and when the record was written. `time` is None if the monitor has no time.
+    partition
+        The partition of a topic in which rows count, or None.
+    key, labels, tags
+        The key, the value of each of its columns, and those of the other columns that describe it.
+    id
+        No other incident has it. It follows from the rows alone, so a replay gives it again.
+    incident
+        Its number among those of its key.
+    group, members, shared
+        The `id` of the incident that leads its outage, or its own; the number of keys in that outage so far;
+        and the labels and tags that they all have. `group` changes at most once, on turning critical.
+    first_kind
+        The kind that it had when it reached its severity.
+    start, end, start_row, end_row
+        Its first and last row. Without a time, `start` and `end` are rows too. An "open" one has no end.
+    alerts, peak_score
+        The number of its rows that were alerts, and their highest score.
+    magnitude
+        The worst that it has been. It is critical from 1 / sensitivity.
+    fields
+        The fields at fault, the worst first. Where rows are missing, that is the time's column.
+    """
 
-class Incident(msgspec.Struct):
-    """`weights` say how much each of `fields` matters, and `slots` which fields a fault is in now."""
-
-    number: int
-    kind: str
-    start: Moment
-    end: Moment
-    slots: list[int] = []
-    fields: list[Item] = []
-    weights: list[float] = []
+    row: int
+    time: int | None = None
+    partition: int | None = None
+    key: str = ""
+    labels: dict[str, str] = {}
+    tags: dict[str, str] = {}
+    id: str
+    incident: int
+    group: str
+    members: int = 1
+    shared: dict[str, str] = {}
+    status: Status
+    kind: Kind
+    first_kind: Kind
+    severity: Severity
+    start: int
+    end: int | None
+    start_row: int
+    end_row: int | None
     alerts: int = 0
-    peak: float = 0.0
-    critical: bool = False
-    fresh: float = -math.inf  # the key's count of rows when it opened or turned critical
-    told_peak: float = 0.0
-    first_kind: str = ""  # when it opened or turned critical
+    peak_score: float = 0.0
+    magnitude: float = 0.0
+    fields: list[Reason] = []
+    lacks_rows: bool = False
 
-    _migrations: ClassVar[Migrations] = (
-        lambda old: (
-            old | {"weights": [item.get("share") or 1.0 for item in old["fields"]], "told_peak": old["peak"]}
-        ),
-    )
+    @property
+    def is_critical(self) -> bool:
+        return self.severity == "critical"
 
-    def escalate(self, rows: float) -> None:
-        self.critical, self.fresh, self.first_kind = True, float(rows), self.kind
-
-    def note(self, item: Item, weight: float) -> None:
-        """Keep each field's greatest departure, and the fields that matter most."""
-        names = [known["field"] for known in self.fields]
-        if item["field"] in names:
-            at = names.index(item["field"])
-            known, weight = self.fields.pop(at), max(weight, self.weights.pop(at))
-            item = max(known, item, key=_departure)
-        at = sum(other >= weight for other in self.weights)
-        self.fields = [*self.fields[:at], item, *self.fields[at:]][:MOST_FIELDS]
-        self.weights = [*self.weights[:at], weight, *self.weights[at:]][:MOST_FIELDS]
-
-    def record(self, row: int, status: str) -> Record:
-        start, end = (at if math.isnan(time) else round(time * 1e6) for at, time in (self.start, self.end))
-        fields, whole = list(self.fields), sum(self.weights)
-        if self.kind in (OUTLIER, REGIME) and whole:
-            fields = [
-                item | {"share": weight / whole} for item, weight in zip(fields, self.weights, strict=True)
-            ]
-        return {
-            "row": row,
-            "incident": self.number,
-            "status": status,
-            "kind": self.kind,
-            "first_kind": self.first_kind or self.kind,
-            "start": start,
-            "end": None if status == "open" else end,
-            "start_row": self.start[0],
-            "end_row": None if status == "open" else self.end[0],
-            "alerts": self.alerts,
-            "peak_score": self.peak,
-            "severity": "critical" if self.critical else "warning",
-            "fields": fields,
-        }
+    @property
+    def summary(self) -> str:
+        """One line for a person, such as "pump-7: outlier (heat is 95, expected 60.25)"."""
+        reasons = "no rows" if self.lacks_rows else "; ".join(map(str, self.fields))
+        text = f"{self.key}: " * bool(self.key) + self.kind + f" ({reasons})" * bool(reasons)
+        if self.members > 1:
+            shared = ", ".join(f"{name}={value}" for name, value in self.shared.items())
+            text += f", among {self.members:,} keys" + f" with {shared}" * bool(shared)
+        return text
 
 
-def _departure(item: Item) -> float:
-    return 0.0 if None in (item["value"], item["expected"]) else abs(item["value"] - item["expected"])
+def pages(records: Iterable[Incident]) -> list[Incident]:
+    """Return each group's first critical record."""
+    first: dict[str, Incident] = {}
+    for record in records:
+        if record.is_critical:
+            first.setdefault(record.group, record)
+    return list(first.values())

@@ -11,12 +11,14 @@ from streamrobust.compiler.compaction import compact
 from streamrobust.compiler.jit import Floats, Matrix
 from streamrobust.pipeline.models import KeyModels
 from streamrobust.pipeline.read.cells import fold
-from streamrobust.pipeline.stages import KeyStage, Models, Record, Stretch
+from streamrobust.pipeline.stages import KeyedBatch, KeyStage, Models
 
-from ..scoring.scores import ScoreBuffer
+from ..findings import Findings
+from ..rows import MonitorRows
+from ..scoring.scores import Scores
 from .life_cycle import Incidents, News
-from .record import MISSING
 from .silence import UPTIME, StreamClock, tick
+from .state import MISSING, Record
 from .watch import Thresholds, Watch, advance
 
 SIGNS = {"up": 1.0, "down": -1.0, "both": 0.0}
@@ -28,10 +30,10 @@ class TrackingState(msgspec.Struct):
 
 
 class _Timeline:
-    """A stretch's clocks for each row, and its rows in the order in which they came."""
+    """A batch's clocks for each row, and its rows in the order in which they came."""
 
-    def __init__(self, stretch: Stretch, found: ScoreBuffer, clock: StreamClock) -> None:
-        order = stretch.in_input_order() if found.timed else np.empty(0, np.int64)
+    def __init__(self, batch: KeyedBatch[MonitorRows], found: Scores, clock: StreamClock) -> None:
+        order = batch.in_input_order() if found.timed else np.empty(0, np.int64)
         self._found, self._order, ordered = found, order, np.empty((len(order), 3))
         tick(clock, found.times[order], ordered)
         self.clocks: Matrix = np.empty_like(ordered)
@@ -42,8 +44,8 @@ class _Timeline:
         return self._order.item(self._uptimes.searchsorted(deadline))
 
 
-class Tracking(KeyStage[Incidents]):
-    """Reads the `ScoreBuffer`. `counted` puts the number of incidents in the summary.
+class Tracking(KeyStage[Incidents, MonitorRows, Findings]):
+    """Reads the `Scores`. `counted` puts the number of incidents in the summary.
 
     `directions` are by field, or under "" for all. `silences` says whether a key may fall silent.
     """
@@ -93,28 +95,28 @@ class Tracking(KeyStage[Incidents]):
         old.pulse.gaps.latest = old.pulse.absences.latest = math.nan
         state.count, state.excursions, state.faults, state.silence = 0, [], [], None
 
-    def run(self, stretch: Stretch) -> None:
-        stretch.incidents += self.follow(stretch)
+    def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
+        found.updates += self.follow(batch, found.scores)
 
-    def follow(self, stretch: Stretch) -> list[Record]:
-        found, partition = stretch.get(ScoreBuffer), stretch.partition or stretch.origin
-        self.state.evicted_incidents += sum(incidents.count for _, incidents in self.states(stretch.evicted))
+    def follow(self, batch: KeyedBatch[MonitorRows], found: Scores) -> list[Record]:
+        partition = batch.rows.partition or batch.rows.origin
+        self.state.evicted_incidents += sum(incidents.count for _, incidents in self.states(batch.evicted))
         clock = self.state.clocks.get(partition) or self.state.clocks.setdefault(partition, StreamClock())
-        timeline, soonest = _Timeline(stretch, found, clock), self._soonest.get(partition, -math.inf)
+        timeline, soonest = _Timeline(batch, found, clock), self._soonest.get(partition, -math.inf)
         directions = np.array([self._signs.get(fold(name), self._signs.get("", 0.0)) for name in found.names])
         records = []
-        for incidents, (key, at) in zip(stretch.states(self), stretch.groups, strict=True):
+        for incidents, (key, at) in zip(batch.states(self), batch.key_rows, strict=True):
             if incidents.partition != partition:
                 incidents.partition, incidents.watch.pulse.deadline = partition, math.inf
             records += [it | {"key": key} for it in self._follow(incidents, found, at, timeline, directions)]
             soonest = min(soonest, incidents.watch.pulse.deadline)
         self._soonest[partition] = soonest
         if self._silences and soonest <= clock.uptime:
-            records += self._find_silent(stretch.models, found, timeline, partition)
+            records += self._find_silent(batch.models, found, timeline, partition)
         return sorted(records, key=lambda record: (record["row"], record["key"]))
 
     def _follow(
-        self, key: Incidents, found: ScoreBuffer, at: slice, timeline: _Timeline, directions: Floats
+        self, key: Incidents, found: Scores, at: slice, timeline: _Timeline, directions: Floats
     ) -> list[Record]:
         watch, start, thresholds = key.watch, at.start, self._thresholds
         if len(found.names) > len(watch.sizes):
@@ -148,7 +150,7 @@ class Tracking(KeyStage[Incidents]):
         key.excursions = [incident for incident in key.excursions if incident not in gone]
         return [incident.record(row, "closed") for incident in gone]
 
-    def _follow_pulse(self, key: Incidents, found: ScoreBuffer, i: int, timeline: _Timeline) -> list[Record]:
+    def _follow_pulse(self, key: Incidents, found: Scores, i: int, timeline: _Timeline) -> list[Record]:
         pulse, row, records = key.watch.pulse, found.positions.item(i), []
         if pulse.missed == pulse.missed and not key.silence and self._silences:
             records += self._fall_silent(key, found, timeline.first_past(pulse.missed))
@@ -163,7 +165,7 @@ class Tracking(KeyStage[Incidents]):
         return records
 
     def _find_silent(
-        self, models: KeyModels, found: ScoreBuffer, timeline: _Timeline, partition: int
+        self, models: KeyModels, found: Scores, timeline: _Timeline, partition: int
     ) -> list[Record]:
         uptime, records, soonest = self.state.clocks[partition].uptime, [], math.inf
         for name, key in self.states(models):
@@ -179,7 +181,7 @@ class Tracking(KeyStage[Incidents]):
         self._soonest[partition] = soonest
         return records
 
-    def _fall_silent(self, key: Incidents, found: ScoreBuffer, i: int) -> list[Record]:
+    def _fall_silent(self, key: Incidents, found: Scores, i: int) -> list[Record]:
         silence = key.silence = key.open(MISSING, key.last)
         silence.critical, silence.end, silence.fields = True, found.moment(i), [{"field": self._time_name}]
         return [silence.record(found.positions.item(i), "open")]

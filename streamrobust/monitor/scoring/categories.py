@@ -2,8 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,11 +9,12 @@ import pyarrow as pa
 
 from streamrobust.compiler.jit import Floats, Ints, compiled, kernel
 from streamrobust.compiler.state import State, array, upto
-from streamrobust.pipeline.read.cells import Cells, Labels, fold, listing
-from streamrobust.pipeline.rows import Rows
-from streamrobust.pipeline.stages import KeyStage, Models, ReadStage, Stretch
+from streamrobust.pipeline.read.cells import Cells, fold, listing
+from streamrobust.pipeline.stages import KeyedBatch, KeyStage, Models, ReadStage
 
-from .explanations import EXPLANATION, Item
+from ..findings import Findings
+from ..rows import MonitorRows
+from .explanations import EXPLANATION, Reason
 
 MAX_VALUES = 256  # counted apart for each key and column: enough for the countries
 MAX_TOTAL = 200_000  # counts are halved here, so that an old value is forgotten and a score can pass 5
@@ -72,32 +71,12 @@ def count_values(table: Frequencies, values: Ints, scores: Floats) -> None:
                 table.counts[other] /= 2
 
 
-class Rarities(NamedTuple):
-    """For each row of a stretch, the score of its rarest category, and which of the columns holds that."""
-
-    scores: Floats
-    leaders: Ints
-    names: list[str]
-    columns: list[Labels]
-
-    def values(self) -> dict[str, pa.Array]:
-        return {name: column.to_arrow() for name, column in zip(self.names, self.columns, strict=True)}
-
-    def explain(self, row: int, others: Sequence[Item] = ()) -> list[Item]:
-        """Name a row's rarest category. `others` are the fields that made it an alert as well."""
-        codes, texts = self.columns[self.leaders[row]]
-        share = 0.5 if others else 1.0
-        own = {"field": self.names[self.leaders[row]], "value": None, "expected": None, "share": share}
-        halved = [item | {"share": item["share"] / 2} for item in others]
-        return [own | {"category": texts[codes[row]][:MAX_SHOWN]}, *halved]
-
-
 class KeyCategories(msgspec.Struct):
     tables: dict[str, Frequencies] = {}  # by the column's folded name
 
 
-class Categories(ReadStage, KeyStage[KeyCategories]):
-    """Reads each column as the extra "category NAME", and leaves `Rarities` for the scorer."""
+class Categories(ReadStage[MonitorRows], KeyStage[KeyCategories, MonitorRows, Findings]):
+    """Reads the rows' `categories`, and raises the score of a row that has a rare one."""
 
     name = "categories"
     KeyState = KeyCategories
@@ -105,28 +84,34 @@ class Categories(ReadStage, KeyStage[KeyCategories]):
     def __init__(self, names: list[str]) -> None:
         self._names = names
 
-    def read(self, cells: Cells, rows: Rows) -> None:
+    def read(self, cells: Cells, rows: MonitorRows) -> None:
         self._names = cells.whole(self._names)
         for name in self._names:
-            rows.set_labels(f"category {name}", cells.categories(cells.column(name)))
+            rows.categories[name] = cells.categories(cells.column(name))
 
-    def run(self, stretch: Stretch) -> None:
-        columns = [stretch.labels(f"category {name}") for name in self._names]
+    def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
+        columns = [batch.rows.categories[name] for name in self._names]
         hashed = [np.array([*map(_hash, texts), NO_VALUE])[codes] for codes, texts in columns]
-        scores = np.zeros((len(columns), len(stretch.positions)))
+        scores = np.zeros((len(columns), len(batch.rows.positions)))
         work = list(zip(map(fold, self._names), hashed, scores, strict=True))
 
         def count(state: KeyCategories, at: slice) -> None:
-            for name, values, found in work:
+            for name, values, own in work:
                 if name not in state.tables:
                     state.tables[name] = Frequencies()
                     state.tables[name].resize("values", MAX_VALUES)
-                count_values(state.tables[name], values[at], found[at])
+                count_values(state.tables[name], values[at], own[at])
 
-        stretch.for_each_key(self, count)
-        chances = len(columns) * (2 if stretch.names else 1)  # Bonferroni's correction
+        batch.for_each_key(self, count)
+        chances = len(columns) * (2 if batch.rows.names else 1)  # Bonferroni's correction
         highest = np.maximum(scores.max(axis=0) - math.log10(chances), 0)
-        stretch.put(Rarities(highest, scores.argmax(axis=0), self._names, columns))
+        leaders = scores.argmax(axis=0)
+
+        def rarest(row: int) -> Reason:
+            codes, texts = columns[leaders[row]]
+            return Reason(self._names[leaders[row]], category=texts[codes[row]][:MAX_SHOWN])
+
+        found.scores.add_categories(highest, rarest)
 
     def summary(self, models: Models) -> list[str]:
         return [f"Categories: {listing(self._names)}"]

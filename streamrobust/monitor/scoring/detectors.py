@@ -20,7 +20,6 @@ class Detectors(msgspec.Struct):
     across: RobustDetector | None = None
     along: SeriesDetector | None = None
     held: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]] = []  # names, times and values
-    alerts: int = 0
     trained_to: float = -math.inf  # the last time in a saved model, until the key's first row
     is_behind: bool = False  # that row was no later
 
@@ -31,11 +30,11 @@ class Detectors(msgspec.Struct):
         for detector in self.built():
             compact(detector._state)
 
-    def inherit(self, offshoots: dict[str, str]) -> None:
+    def inherit(self, initialise_from: dict[str, str]) -> None:
         """Give each of these fields, if it is new, all that has been learned of the other."""
         for detector in self.built():
             known = detector._fields.names
-            for new, old in offshoots.items():
+            for new, old in initialise_from.items():
                 if new not in known and old in known:
                     detector._fields.duplicate(old, new, detector._state)
 

@@ -1,7 +1,6 @@
 """Why a row was an alert: its leading fields, what each was, and what was expected."""
 
-from typing import Any
-
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -10,10 +9,30 @@ from streamrobust.pipeline.read.cells import Floats, Mask
 MOST_FIELDS = 5  # of one explanation
 LEAST_SHARE = 0.05  # a field with less is not worth reading, unless it is the first
 
-Item = dict[str, Any]
 _PARTS = {"field": pa.string(), "value": pa.float64(), "expected": pa.float64(), "share": pa.float64()}
 _ITEM = pa.struct(_PARTS)
 EXPLANATION = pa.list_(_ITEM)
+
+
+class Reason(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One field of an explanation. A column of text has a `category`, and no `value`."""
+
+    field: str
+    value: float | None = None
+    expected: float | None = None
+    share: float | None = None
+    category: str | None = None
+
+    def __str__(self) -> str:
+        """Write "heat is 95, expected 60", with enough digits to tell the two apart."""
+        if self.category:
+            return f"{self.field} is {self.category}, which is rare"
+        if self.value is None:
+            return f"{self.field} has no value"
+        if self.expected is None:
+            return f"{self.field} is {self.value:.6g}"
+        digits = next((n for n in range(5, 16) if f"{self.value:.{n}g}" != f"{self.expected:.{n}g}"), 5) + 1
+        return f"{self.field} is {self.value:.{digits}g}, expected {self.expected:.{digits}g}"
 
 
 def explain(
@@ -35,9 +54,12 @@ def explain(
 
 def explain_row(
     names: tuple[str, ...], values: list[float], expected: list[float], shares: list[float]
-) -> list[Item]:
+) -> list[Reason]:
     """Return one row's explanation as plain values."""
     first, *rest = sorted(range(len(names)), key=lambda slot: -shares[slot])[:MOST_FIELDS]
     told = [first, *(slot for slot in rest if shares[slot] >= LEAST_SHARE)]
-    items = ((names[slot], values[slot], expected[slot], shares[slot]) for slot in told)
-    return [dict(zip(_PARTS, (x if x == x else None for x in item), strict=True)) for item in items]
+
+    def known(number: float) -> float | None:
+        return number if number == number else None
+
+    return [Reason(names[j], known(values[j]), known(expected[j]), known(shares[j])) for j in told]

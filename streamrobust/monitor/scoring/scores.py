@@ -1,23 +1,24 @@
-"""What the detectors make of a stretch of rows, and how their scores become one."""
+"""What the detectors make of a batch of rows, and how their scores become one."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamrobust.anomaly.base import NO_ROWS
 from streamrobust.anomaly.series.detector import NO_DETAILS
 from streamrobust.anomaly.series.scoring import DETAILS
 from streamrobust.pipeline.read.cells import Floats, Ints
 
-from .categories import Rarities
 from .detectors import Detectors, folded_names
-from .explanations import Item, explain_row
+from .explanations import Reason, explain_row
 
 TWO_CHANCES = math.log10(2)  # two detectors raise twice the false alarms of one
 
 
-class _Findings:
+class _DetectorScores:
     """What one kind of detector made of each row."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -27,8 +28,8 @@ class _Findings:
         return self.scores[at], self.expected[at], self.shares[at]
 
 
-class ScoreBuffer:
-    """A stretch of rows, sorted by key. Each key's detectors `fill` their slice, and then it is `closed`.
+class Scores:
+    """A batch of rows, sorted by key. Each key's detectors `fill` their slice, and then it is `closed`.
 
     Times are in seconds, and NaN if there are none. `expected` and `shares` are sure to mean something only
     for alerts.
@@ -44,23 +45,22 @@ class ScoreBuffer:
         *,
         offsets: Ints | None = None,
         margins: bool = False,
-        details: bool = False,
     ) -> None:
         self.names, self.positions, self.values, self.threshold = names, positions, values, threshold
         self.timed = times is not None
         self.times = np.full(len(values), np.nan) if times is None else times
         self.margins = np.full(values.shape, np.nan) if margins and self.timed else None
-        self.details = np.zeros((*values.shape, DETAILS)) if details and self.timed else NO_DETAILS
+        self.details = np.zeros((*values.shape, DETAILS)) if self.timed else NO_DETAILS
         self._offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
         self.folded = folded_names(names)
         self._both = self.timed and len(names) > 1  # one field has no relations to check
         self._own_threshold = threshold + TWO_CHANCES * self._both
-        self._main = _Findings(values.shape)
-        self._across = _Findings(values.shape) if self._both else self._main
+        self._main = _DetectorScores(values.shape)
+        self._across = _DetectorScores(values.shape) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.part(slice(None))
         self.evidence = np.zeros(len(values))  # the scores of all but the check along time
         self.by_relation = np.zeros(len(values), bool)  # the alerts that the check along time did not raise
-        self.categories: dict[int, list[Item]] = {}  # the explanations of alerts that have a rare category
+        self.categories: dict[int, list[Reason]] = {}  # the explanations of alerts that have a rare category
         self.forecasts = None if self.margins is None else self.expected
 
     def fill(self, detectors: Detectors, at: slice, *, side_by_side: bool = False) -> None:
@@ -101,15 +101,16 @@ class ScoreBuffer:
                 self._across.shares[taken],
             )
 
-    def add_categories(self, rarities: Rarities) -> None:
-        """Keep the higher score of each row, and explain the alerts that have a rare category."""
-        for i in np.flatnonzero(rarities.scores >= self.threshold).tolist():
+    def add_categories(self, scores: Floats, rarest: Callable[[int], Reason]) -> None:
+        """Keep the higher score of each row. A rare category takes half of the blame, or else all of it."""
+        for i in np.flatnonzero(scores >= self.threshold).tolist():
             self.shares[i] *= (is_alert := self.scores[i] >= self.threshold)
-            self.categories[i] = rarities.explain(i, self.explain(i) if is_alert else ())
-        np.maximum(self.scores, rarities.scores, out=self.scores)
-        np.maximum(self.evidence, rarities.scores, out=self.evidence)
+            others = [replace(it, share=(it.share or 0.0) / 2) for it in self.explain(i)] if is_alert else []
+            self.categories[i] = [replace(rarest(i), share=0.5 if others else 1.0), *others]
+        np.maximum(self.scores, scores, out=self.scores)
+        np.maximum(self.evidence, scores, out=self.evidence)
 
-    def explain(self, i: int) -> list[Item]:
+    def explain(self, i: int) -> list[Reason]:
         """Return an alert's explanation."""
         numbers = (rows[i].tolist() for rows in (self.values, self.expected, self.shares))
         return self.categories.get(i) or explain_row(self.names, *numbers)

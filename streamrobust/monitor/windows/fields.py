@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, Floats, Ints, fold, listing, to_mask, to_numbers
 from streamrobust.pipeline.read.fields import MAX_FIELDS, FieldChoice, is_mostly_numbers
-from streamrobust.pipeline.rows import Rows
 from streamrobust.pipeline.stages import Models, ReadStage
 from streamrobust_connectors.names import rejoined
 
+from ..rows import MonitorRows
 from .open_intervals import MAX_SHARES, QUANTILE, Windows
 
 TRIAL_VALUES = 200  # a column with at most FEW distinct values among so many has few
@@ -48,8 +48,8 @@ class IntervalFieldsState(msgspec.Struct):
     fields: list[_Field] = msgspec.field(default_factory=lambda: [_Field(COUNT, -1, "count")])
 
 
-class IntervalFields(ReadStage):
-    """Tells quantities from columns with few values, and reads the latter as the extras "code NAME".
+class IntervalFields(ReadStage[MonitorRows]):
+    """Tells quantities from columns with few values, and reads the latter as the rows' `codes`.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ class IntervalFields(ReadStage):
         for field in state.fields:
             field.since = -1
 
-    def read(self, cells: Cells, rows: Rows) -> None:
+    def read(self, cells: Cells, rows: MonitorRows) -> None:
         named, state, joining = cells.whole(self._categories), self.state, []
         first_numbers = dict(zip(rows.names, rows.joined, strict=True))
         summarised = {field.column for field in state.fields}
@@ -88,7 +88,7 @@ class IntervalFields(ReadStage):
             if column.kind == "trial":
                 start = self._try(column, cells, cells.column(name))
             if column.kind == "shares":
-                rows.extras[f"code {name}"], firsts = _encode(column, cells, cells.column(name), start)
+                rows.codes[name], firsts = _encode(column, cells, cells.column(name), start)
                 since = [start] * column.established * (name not in summarised) + firsts
                 for code, row in enumerate(since, len(column.values) - len(since)):
                     joining.append(_Field(f"{name}={column.values[code]}", row, "share", name, code))
@@ -133,7 +133,7 @@ class IntervalFields(ReadStage):
         """Return the columns whose numbers an interval may need."""
         return [name for name, column in self.state.columns.items() if column.kind != "shares"]
 
-    def offshoots(self) -> dict[str, str]:
+    def initialise_from(self) -> dict[str, str]:
         """Return each share that came after the trial, with that of the other values: both had been 0."""
         shares = (it for it in self.state.fields if it.kind == "share")
         late = (it for it in shares if it.code >= self.state.columns[it.column].established)

@@ -8,11 +8,11 @@ import numpy as np
 
 from streamrobust.compiler.jit import Ints, kernel
 from streamrobust.pipeline.durations import spell_duration
-from streamrobust.pipeline.read.cells import Cells, Mask, listing
-from streamrobust.pipeline.rows import Rows
+from streamrobust.pipeline.read.cells import Cells, Labels, Mask, listing
 from streamrobust.pipeline.stages import GatherStage, Models, ReadStage
 
 from ..clock import StreamTime, follow_time
+from ..rows import MonitorRows
 from .fields import IntervalFields
 from .open_intervals import Events, Windows
 
@@ -50,10 +50,10 @@ class IntervalsState(msgspec.Struct):
     lateness_needed: int = 0  # in intervals
 
 
-class Intervals(ReadStage, GatherStage):
+class Intervals(ReadStage[MonitorRows], GatherStage[MonitorRows]):
     """Closes an interval when the stream's time is `lateness` past its end, and rejects rows that come later.
 
-    An interval's row has its start as its time, the extra "count", and the position of the row that closed
+    An interval's row has its start as its time and the position of the row that closed
     it. Each origin has a time of its own, unless they share keys: then the one that is furthest behind
     counts. List this stage after all others that read. Durations are in microseconds.
     """
@@ -64,17 +64,16 @@ class Intervals(ReadStage, GatherStage):
         self.state = IntervalsState()
         self._fields, self._every, self._lateness = fields, every, lateness
 
-    def read(self, cells: Cells, rows: Rows) -> None:
-        """Add the extras "interval", and "closed": the first interval that is still open after the row."""
-        keys = rows.labels("key")
+    def read(self, cells: Cells, rows: MonitorRows) -> None:
+        keys = rows.keys
         good = np.flatnonzero(cells.good & (keys.codes >= 0))
-        intervals = rows.extras["interval"] = rows.extras["time"] // self._every
-        closed = rows.extras["closed"] = np.full(len(intervals), NEVER)
+        intervals = rows.intervals = rows.times // self._every
+        closed = rows.closed = np.full(len(intervals), NEVER)
         if not len(good):
             return
         state, known = self.state, np.array([self.state.keys.get(key, -1) for key in keys.texts])
         state.mixed |= bool((state.progress[known[known >= 0], _ORIGIN] != rows.origin).any())
-        closed[good] = self._watermarks(rows.origin, rows.extras["time"][good], rows.positions.item(good[-1]))
+        closed[good] = self._watermarks(rows.origin, rows.times[good], rows.positions.item(good[-1]))
         is_late = np.zeros(len(intervals), bool)
         own = np.append(state.progress[:, _NEXT], NEVER)[known][keys.codes[good]]
         is_late[good] = intervals[good] < np.maximum(closed[good], own)
@@ -107,10 +106,10 @@ class Intervals(ReadStage, GatherStage):
         origin.closed, origin.position = closed.item(-1), position
         return closed
 
-    def gather(self, rows: Rows) -> Iterator[Rows]:
-        if not len(rows.positions):
+    def gather(self, rows: MonitorRows) -> Iterator[MonitorRows]:
+        if not len(rows):
             return
-        state, closed = self.state, rows.extras["closed"]
+        state, closed = self.state, rows.closed
         self._keep(rows)
         in_scope = (state.progress[:, _ORIGIN] == rows.origin) | state.mixed
         if (state.progress[in_scope, _NEXT] < closed[-1]).any():
@@ -120,21 +119,18 @@ class Intervals(ReadStage, GatherStage):
         if loose > max(LOOSE_EVENTS, len(state.windows.owners)) or len(state.loose) > LOOSE_BATCHES:
             self._sort_in()
 
-    def _keep(self, rows: Rows) -> None:
-        state, (indices, texts) = self.state, rows.labels("key")
+    def _keep(self, rows: MonitorRows) -> None:
+        state, (indices, texts) = self.state, rows.keys
         codes = np.full(len(texts), -1)
         for index in np.flatnonzero(np.bincount(indices)).tolist():
             codes[index] = state.keys.setdefault(texts[index], len(state.keys))
         if new := len(state.keys) - len(state.progress):
             state.progress = np.vstack([state.progress, np.tile([NEVER, NEVER, 0, rows.origin], (new, 1))])
         state.partition = rows.partition
-        state.began = rows.extras["time"].item(0) if state.began is None else state.began
+        state.began = rows.times.item(0) if state.began is None else state.began
         wanted = set(self._fields.quantities())
         numbers = {name: it for name, it in zip(rows.names, rows.columns, strict=True) if name in wanted}
-        coded = {name[5:]: it for name, it in rows.extras.items() if name.startswith("code ")}
-        state.loose.append(
-            Events(codes[indices], rows.extras["interval"], rows.extras["offset"], numbers, coded)
-        )
+        state.loose.append(Events(codes[indices], rows.intervals, rows.offsets, numbers, rows.codes))
 
     def _sort_in(self) -> None:
         self.state.windows, self.state.loose = self.state.windows.added(self.state.loose), []
@@ -142,7 +138,7 @@ class Intervals(ReadStage, GatherStage):
     def holds_rows(self) -> bool:
         return bool(self.state.keys)
 
-    def flush(self) -> Iterator[Rows]:
+    def flush(self) -> Iterator[MonitorRows]:
         """Close every interval. One that is far ahead of the stream's time brings no empty ones with it."""
         self._sort_in()
         state, intervals = self.state, self.state.windows.intervals
@@ -159,7 +155,7 @@ class Intervals(ReadStage, GatherStage):
 
     def _close(
         self, ends: Ints, horizons: Ints, closed: Ints, positions: Ints, origin: int, ended: int | None = None
-    ) -> Iterator[Rows]:
+    ) -> Iterator[MonitorRows]:
         """Hand on each key's windows before its `ends`, and its empty intervals before its `horizons`."""
         self._sort_in()
         state, texts = self.state, list(self.state.keys)
@@ -173,23 +169,23 @@ class Intervals(ReadStage, GatherStage):
         count, *others = self._fields.values(due)
         count[self._are_cut_short(due, ended)] = np.nan
         columns = [np.append(count, 0), *(np.append(column, np.nan) for column in others)]
-        fields, counts = self._fields.state.fields, np.append(due.counts, 0)
+        fields = self._fields.state.fields
         order = np.lexsort((np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[keys], intervals))
         for start in range(0, len(order), SLICE_ROWS):
             part = order[start : start + SLICE_ROWS]
             closers = positions[np.searchsorted(closed, intervals[part], "right")]
             joined = np.searchsorted(closers, [field.since for field in fields]).tolist()
-            extras = {"key": keys[part], "time": intervals[part] * self._every, "offset": offsets[part]}
-            yield Rows(
-                closers,
-                state.partition,
-                tuple(field.name for field in fields),
-                joined,
-                [column[windows[part]] for column in columns],
-                extras | {"count": counts[windows[part]]},
-                {"key": texts},
-                origin,
-                self._fields.offshoots(),
+            yield MonitorRows(
+                positions=closers,
+                partition=state.partition,
+                origin=origin,
+                keys=Labels(keys[part], texts),
+                times=intervals[part] * self._every,
+                offsets=offsets[part],
+                names=tuple(field.name for field in fields),
+                joined=joined,
+                columns=[column[windows[part]] for column in columns],
+                initialise_from=self._fields.initialise_from(),
             )
 
     def _are_cut_short(self, due: Windows, ended: int | None) -> Mask:

@@ -43,8 +43,12 @@ class Numbers(NamedTuple):
 class Labels(NamedTuple):
     """A column as indices into its distinct texts, with −1 where it has none."""
 
-    codes: Ints
+    codes: np.ndarray
     texts: list[str]
+
+    @classmethod
+    def none(cls) -> "Labels":
+        return cls(np.zeros(0, np.int64), [])
 
     def to_arrow(self, rows: Ints | slice = slice(None)) -> pa.Array:
         codes = self.codes[rows]

@@ -144,7 +144,7 @@ class FieldChoice(FieldStage):
             if seen.numeric or not seen.settled:
                 numbers = cells.numbers(column)
                 if self._lenient and self._keys.names:
-                    numbers = _without_foreign_texts(seen, numbers, rows.labels("key"))
+                    numbers = _without_foreign_texts(seen, numbers, rows.keys)
                 found[name], is_bad, is_category = _try(seen, column, numbers)
                 seen.rejected += int(is_bad.sum())
                 faulty += [(name, column, is_bad)] if is_bad.any() else []

@@ -15,7 +15,6 @@ MAX_KEY_LENGTH = 256  # of each column's value
 
 class KeyColumnsState(msgspec.Struct):
     names: list[str] = []  # once they have been found among a batch's columns
-    single: bool = False  # in the first release, a key was one column whatever its name
 
 
 class KeyColumns(Stage):
@@ -31,10 +30,6 @@ class KeyColumns(Stage):
     def names(self) -> list[str]:
         return self.state.names or key_columns(self._key, ())
 
-    def restored(self) -> None:
-        if self.state.single and self._key:
-            self.state.names = [self._key]
-
     def find(self, cells: Cells) -> None:
         """Settle which of the commas in the setting part two names, and which belong to one."""
         if not self.state.names:
@@ -46,11 +41,11 @@ class KeyColumns(Stage):
         for codes, texts in parts:
             if too_long := [code for code, text in enumerate(texts) if len(text) > MAX_KEY_LENGTH]:
                 cells.reject(np.isin(codes, too_long), f"the key is longer than {MAX_KEY_LENGTH} characters")
-        rows.set_labels("key", _combined(parts, len(rows.positions)))
+        rows.keys = _combined(parts, len(rows))
 
     def require(self, cells: Cells, rows: Rows) -> None:
         """Reject the rows that no stage has found a key for."""
-        if (keyless := rows.extras["key"] < 0).any():
+        if (keyless := rows.keys.codes < 0).any():
             for name in self.names:
                 cells.reject(keyless & (to_labels(cells.column(name)).codes < 0), f"{name!r} has no value")
 

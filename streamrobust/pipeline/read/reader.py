@@ -11,15 +11,15 @@ import numpy as np
 from streamrobust_connectors import Batch, Reject, StreamError
 
 from ..rows import Rows
-from ..stages import Models, ReadStage, Stage
+from ..stages import Models, R, ReadStage, Stage, Stages
 from .cells import Cells, fold, is_within, listing, no_such_field
 from .key_columns import KeyColumns
 
 MAX_NAMES = 2_000  # columns of any kind that are kept track of
-PATIENCE = 1_000  # rows with no key, time or number at all, after which a stream is given up
+USELESS_ROWS = 1_000  # A stream is given up after so many rows with no key, time or number at all.
 
 
-class FieldStage(ReadStage):
+class FieldStage(ReadStage[Rows]):
     """Finds the fields among a batch's columns. `state.names` is empty until it has found any."""
 
     name = "fields"
@@ -39,7 +39,7 @@ class ReaderState(msgspec.Struct):
     accepted: int = 0
     unseen: list[str] = []  # of the named columns
     unmatched: list[str] = []  # of the ignored ones
-    named: list[str] | None = None
+    named: list[str] = []  # in the settings of the run that saved this
 
 
 class Reader(Stage):
@@ -79,29 +79,29 @@ class Reader(Stage):
     def restored(self) -> None:
         """Look out for the names in this run's settings, unless they have come before."""
         state, came = self.state, set(map(fold, self.fields.seen()))
-        earlier = self._named if state.named is None else state.named
         state.unseen = [
             name
             for name in self._named
-            if name in state.unseen or not (name in earlier or fold(name) in came)
+            if name in state.unseen or not (name in state.named or fold(name) in came)
         ]
         state.unmatched = [name for name in state.unmatched if name in self._ignored]
         state.named = self._named
 
-    def read(self, batch: Batch, stages: Sequence[ReadStage]) -> tuple[Rows, list[Reject]]:
+    def read(self, batch: Batch, stages: Stages[R, Any]) -> tuple[R, list[Reject]]:
         """Return a batch's good rows, and its rejects."""
-        cells, rows = Cells(batch, self._missing), Rows(batch.positions, batch.partition, origin=batch.origin)
+        cells = Cells(batch, self._missing)
+        rows = stages.rows(positions=batch.positions, partition=batch.partition, origin=batch.origin)
         self._find_names(cells)
         self.keys.read(cells, rows)
-        for stage in stages:
+        for stage in stages.read:
             stage.read(cells, rows)
         self.keys.require(cells, rows)
         rows = rows if cells.good.all() else rows.take(np.flatnonzero(cells.good))
         rejects, state = cells.rejects(), self.state
         state.rows += len(batch.positions) + len(batch.rejects)
-        state.accepted += len(rows.positions)
+        state.accepted += len(rows)
         self._last_cause = rejects[-1].cause if rejects else self._last_cause
-        if state.rows >= PATIENCE and not (state.accepted and self.fields.is_of_use()):
+        if state.rows >= USELESS_ROWS and not (state.accepted and self.fields.is_of_use()):
             self.check()
         return rows, rejects
 

@@ -37,15 +37,16 @@ _WRITTEN = (
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class ClockState(msgspec.Struct):
+class TimesState(msgspec.Struct):
     order: str | None = None  # of day and month, as the stream has shown it
     last: list[int] = []
     steps: tuple[int, int] = (0, 0)  # back and forth
 
 
-class Clock(ReadStage):
-    """Reads the extras "time", in microseconds since 1970, and "offset", the seconds that the stamp's zone is
-    ahead of UTC. A time that is written without a zone is taken to be in `zone`, or else in UTC.
+class Times(ReadStage[Rows]):
+    """Reads the rows' `times` and `offsets`.
+
+    A time that is written without a zone is taken to be in `zone`, or else in UTC.
 
     Parameters
     ----------
@@ -73,7 +74,7 @@ class Clock(ReadStage):
             pc.local_timestamp(pa.array([0], pa.timestamp("us", zone)))
         except pa.ArrowInvalid:
             raise ValueError(f"there is no time zone {zone!r}: give a name such as Europe/Berlin") from None
-        self.state = ClockState()
+        self.state = TimesState()
         self._names, self._format, self._zone, self._required = names, format, zone, required
 
     def summary(self, models: Models) -> list[str]:
@@ -105,7 +106,7 @@ class Clock(ReadStage):
         cells.reject(is_absent & self._required, f"{name!r} has no value")
         tried = f" in the format {self._format}" if self._format else " (see --time-format)"
         cells.reject((times == NO_TIME) & ~is_absent, f"{name!r} is not a time{tried}", column)
-        rows.extras |= {"time": times, "offset": offsets}
+        rows.times, rows.offsets = times, offsets
 
     def _localised(self, times: Ints, offsets: Ints) -> tuple[Ints, Ints]:
         """An hour that comes twice, as the clocks go back, is taken for the first."""

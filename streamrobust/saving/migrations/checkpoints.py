@@ -1,5 +1,10 @@
-"""The head and parts of release 0.1.0, shared out among the stages as version 1 of each one's state."""
+"""The heads and parts of a pipeline's state, as earlier releases laid them out.
 
+In 0.1.0 a processor had one state, which is shared out here among the stages as version 1 of each one's. In
+0.2.0 a part was a list, and could be newer than its head.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,22 +12,59 @@ import numpy as np
 from ..versions import Export
 
 
-def head(old: Export) -> Export:
+def upgraded_head(layout: int, old: Export, settings: Mapping[str, Any]) -> Export:
+    states = _shared_out(old, settings) if layout == 1 else old
+    if layout < 3 and (scores := states.get("scores")):
+        rows = states["intervals"]["rows"] if "intervals" in states else states["reader"]["accepted"]
+        states["alerts"] = {"judged": scores["judged"], "count": scores["evicted_alerts"], "rows": rows}
+    return states
+
+
+def _shared_out(old: Export, settings: Mapping[str, Any]) -> Export:
     reader = old["reader"]
     states = {
         "reader": _named("rows accepted unseen unmatched", [*reader["counts"], *reader["unseen"]]),
         "fields": _fields(reader["fields"]),
-        "key columns": {"single": True},
+        "key columns": {"names": [settings["key"]] if settings["key"] else []},  # a key was one column
         "keys": _named("last_seen evictions", old["keys"]),
     }
     return states | (_monitor(old) if "retired" in old else _supervised(old))
 
 
-def part(learned_to: int, old: Export) -> tuple[int, Export, list[str], int]:
-    if "detectors" not in old:
-        return learned_to, {"predictions": old}, [], 0
-    states = {"scores": _named("across along held", old["detectors"]) | {"alerts": old["alerts"]}}
-    return learned_to, states | ({"incidents": old["incidents"]} if old["incidents"] else {}), [], 0
+def upgraded_part(part: list[Any], head: Export | None) -> Export:
+    """Return a key's part, and add to the head what the key used to count for itself."""
+    upgraded = (
+        _named("learned_to states fields", part[:3]) if len(part) > 2 else _first_part(*part, head=head)
+    )
+    if head and "scores" in upgraded["states"]:
+        head["alerts"]["count"] += upgraded["states"]["scores"]["alerts"]
+    return upgraded
+
+
+def _first_part(learned_to: int, old: Export, *, head: Export | None) -> Export:
+    states = {"predictions": old}
+    if "detectors" in old:
+        states = {"scores": _named("across along held", old["detectors"]) | {"alerts": old["alerts"]}}
+        states |= {"incidents": old["incidents"]} if old["incidents"] else {}
+    return {"learned_to": learned_to, "states": states, "fields": head["fields"]["names"] if head else []}
+
+
+def unlearned_rows(rows: Any, learned_to: dict[str, int]) -> Any:
+    """Leave out the rows that a part which was newer than its head has learned, and forget it once past."""
+    if not (learned_to and len(rows)):
+        return rows
+    limits = np.array([learned_to.get(key, -1) for key in rows.keys.texts])
+    if rows.positions[-1] > max(learned_to.values()):
+        learned_to.clear()
+    return rows.take(np.flatnonzero(rows.positions > limits[rows.keys.codes]))
+
+
+def named_columns(old: Export) -> Export:
+    """Version 1 of a learner's held rows had its columns in dicts, by name."""
+    extras, texts = old["extras"], old["texts"]
+    names = {"time": "times", "offset": "offsets", "target": "targets", "origin": "events"}
+    columns = {names.get(name, name): column for name, column in extras.items() if name not in texts}
+    return old | columns | {f"{name}s": (extras[name], texts[name]) for name in texts}
 
 
 def _named(names: str, values: Any) -> Export:

@@ -1,9 +1,13 @@
 """A processor whose incidents are scripted."""
 
+import msgspec
+
+from streamrobust.monitor import Incident
+
 
 def record(row, status, number=1, *, key="a", severity="warning", kind="outlier", **more):
     start = 1_772_352_000_000_000  # 2026-03-01 08:00 UTC
-    return {
+    members = {
         "row": row,
         "key": key,
         "labels": {"host": key},
@@ -16,7 +20,12 @@ def record(row, status, number=1, *, key="a", severity="warning", kind="outlier"
         "end": start + 60_000_000 if status == "closed" else None,
         "start_row": number,
         "fields": [{"field": "heat", "value": 95.0, "expected": 60.25, "share": 1.0}],
-    } | more
+        "end_row": None,
+        "time": start,
+        "incident": number,
+        "group": f"{key}/0/{number}",
+    }
+    return msgspec.convert(members | more, Incident)
 
 
 class Scripted:
@@ -28,9 +37,6 @@ class Scripted:
         self.follower.restored(reached or 0)
         if reached is None:
             self.follower.publish(lag=0)
-
-    def follow_incidents(self):
-        pass
 
     def latest_incidents(self):
         return self._latest

@@ -95,7 +95,7 @@ def test_an_evicted_key_leaves_a_last_record():
     found = records(columns | {"pump": ["a"] * (START + 1) + ["b"]}, key="pump", max_keys=1)
     assert [(r["row"], r["key"], r["status"]) for r in found] == [
         (START, "a", "open"),
-        (START + 1, "a", "ongoing"),
+        (START + 1, "a", "closed"),
     ]
 
 

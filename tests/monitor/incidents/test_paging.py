@@ -301,21 +301,21 @@ def resumed(columns, cut, **settings):
 
 
 def test_a_key_that_is_still_silent_after_a_restart_is_shown_with_its_whole_silence():
-    columns, seen = without_web2(fleet(), 300, 600), []
-    _, monitor = resumed(columns, 1500, key="host", observers=[seen.append])
+    columns = without_web2(fleet(), 300, 600)
+    _, monitor = resumed(columns, 1500, key="host")
     monitor.process(as_batches(columns, [1500])[1])
-    (silence,) = (it for it in seen[0].incidents if it["key"] == "web2")
-    assert (silence["status"], silence["severity"]) == ("ongoing", "critical")
-    assert (silence["end"] - silence["start"]) / 60e6 == pytest.approx(300, abs=1)
+    (silence,) = (it for it in monitor.open_incidents() if it.key == "web2")
+    assert (silence.status, silence.severity) == ("ongoing", "critical")
+    assert (silence.end - silence.start) / 60e6 == pytest.approx(300, abs=1)
 
 
 def test_an_incident_keeps_the_kind_under_which_it_fired_through_a_restart():
     columns = server()
     columns["ms"][AT : AT + 400] *= 10
     first, second = resumed(columns, AT + 300)
-    page = next(it for it in first.latest_incidents() if it["severity"] == "critical")
-    (later,) = (it for it in second.open_incidents() if it["id"] == page["id"])
-    assert (page["kind"], later["kind"], later["first_kind"]) == ("outlier", "change of regime", "outlier")
+    page = next(it for it in first.latest_incidents() if it.is_critical)
+    (later,) = (it for it in second.open_incidents() if it.id == page.id)
+    assert (page.kind, later.kind, later.first_kind) == ("outlier", "change of regime", "outlier")
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -26,7 +26,7 @@ def gathered(columns, **settings):
     found = {}
 
     def observe(scored):
-        for key, rows in scored.groups:
+        for key, rows in scored.key_rows:
             for time, values in zip(scored.times[rows], scored.values[rows], strict=True):
                 found[key, (time - MONDAY) / 60] = dict(zip(scored.names, values, strict=True))
 
