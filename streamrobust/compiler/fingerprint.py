@@ -35,6 +35,8 @@ def _describe(value: Any, seen: dict[Any, int]) -> Iterator[str]:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             yield f"{value.__module__}.{value.__qualname__}"
             parts = flags, value.__defaults__, cells, *_body(value.__code__, value)
+        case StateType(generator=path):
+            parts = value.members, path
         case StateType():
             yield value.name
             parts = value.members.items()
