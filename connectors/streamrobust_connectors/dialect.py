@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .protocol import StreamError
 
-FORMATS = ("csv", "jsonl", "parquet", "arrow")
+FORMATS = ("csv", "jsonl", "parquet", "arrow", "otlp", "influx", "telegraf", "prometheus")
 ALIGNED = "spaces"
 
 
@@ -17,7 +17,8 @@ class Reading:
     Parameters
     ----------
     format
-        "csv" (any delimited text), "jsonl" (also a JSON array), "parquet" or "arrow".
+        "csv" (any delimited text), "jsonl" (also a JSON array), "parquet" or "arrow". The metric formats
+        "otlp", "influx", "telegraf" and "prometheus" give a table of samples: see `formats.metrics.METRICS`.
     encoding
         The encoding of text.
     delimiter

@@ -7,6 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+LABELS = "@labels"  # the column with all the labels of a metric's series
+NO_LABELS = "{}"
+_NEEDS_QUOTES = re.compile('[,"\r\n]').search
 _PLAIN_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")  # no-break spaces look like the plain one
 
 
@@ -75,14 +78,62 @@ def join_key(values: Sequence[str]) -> str:
     >>> join_key(["web1", "disk,read"])
     'web1,"disk,read"'
     """
-    if len(values) == 1:
-        return values[0]
-    return ",".join('"' + it.replace('"', '""') + '"' if re.search('[,"\r\n]', it) else it for it in values)
+    return values[0] if len(values) == 1 else _csv_line(values)
 
 
 def split_key(key: str, count: int) -> list[str]:
     """Undo `join_key`, for a key of `count` columns."""
     return [key][:count] if count < 2 else next(csv.reader([key]))
+
+
+def join_labels(labels: Mapping[str, Any]) -> str:
+    """Spell a series' labels as a key. One with no value does not count, as in Prometheus.
+
+    >>> join_labels({"port": 80, "host": "a,b", "zone": ""})
+    '"host=a,b",port=80'
+    """
+    pairs = sorted((as_label(name).replace("=", "_"), as_label(value)) for name, value in labels.items())
+    return _csv_line([f"{name}={value}" for name, value in pairs if value]) or NO_LABELS
+
+
+def split_labels(key: str) -> dict[str, str]:
+    """Undo `join_labels`."""
+    return dict(pair.split("=", 1) for pair in next(csv.reader([key])) if "=" in pair)
+
+
+class SeriesNames:
+    """Gives each series of metrics its key and its field.
+
+    By default all labels make the key. Where `key` names some, the rest join the field's name, unless they
+    are ignored. `columns` names the parts of what `place` gives as the key.
+
+    Examples
+    --------
+    >>> SeriesNames("host", ["pid"]).place("core=0,host=a,pid=7", "load")
+    (('a',), 'load{core=0}')
+    """
+
+    def __init__(self, key: str | None, ignore: Sequence[str] = ()) -> None:
+        self.columns = key_columns(key, ()) or [LABELS]
+        self._ignored = set(map(fold, ignore))
+        self.is_plain = self.columns == [LABELS] and not ignore
+        self.ignored_so_far: set[str] = set()
+
+    def place(self, labels: str, name: str) -> tuple[tuple[str, ...], str]:
+        if self.is_plain:
+            return (labels,), name
+        given = split_labels(labels)
+        kept = {label: it for label, it in given.items() if fold(label) not in self._ignored}
+        self.ignored_so_far |= given.keys() - kept.keys()
+        values = {fold(label): it for label, it in kept.items()} | {LABELS: join_labels(kept)}
+        taken = set(map(fold, self.columns))
+        rest = {label: it for label, it in kept.items() if fold(label) not in taken and LABELS not in taken}
+        key = tuple(values.get(fold(column), "") for column in self.columns)
+        return key, f"{name}{{{join_labels(rest)}}}" if rest else name
+
+
+def _csv_line(values: Sequence[str]) -> str:
+    return ",".join('"' + it.replace('"', '""') + '"' if _NEEDS_QUOTES(it) else it for it in values)
 
 
 def _pieces(name: str) -> list[str]:

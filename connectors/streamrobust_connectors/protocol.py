@@ -48,7 +48,8 @@ class Batch:
     rows
         Flat columns of any type. Numbers may come as text. An absent column is a column of nulls.
     positions
-        The row number or offset of each row. They increase along the stream, with or without gaps.
+        The row number or offset of each row. They increase along the stream, with or without gaps. The
+        samples of one message share its position, and are never parted by a snapshot.
     rejects
         Rows of this stretch that could not be decoded, and so are not in `rows`.
     fixed_columns
@@ -58,6 +59,8 @@ class Batch:
     origin
         Which of several merged streams the rows are from, such as the partitions of a topic that one process
         reads. One origin may be far ahead of another in time.
+    on_request
+        Columns that are used only where a setting names them.
     """
 
     rows: pa.RecordBatch
@@ -66,6 +69,7 @@ class Batch:
     fixed_columns: bool = False
     partition: int | None = None
     origin: int = 0
+    on_request: Sequence[str] = ()
 
 
 class Result(NamedTuple):

@@ -36,6 +36,7 @@ def process_by_key(
     *,
     decoder: Decoder | None = None,
     one_for_each: Literal["key", "partition"] = "key",
+    format: Literal["otlp", "influx", "telegraf"] | None = None,
 ) -> DataFrame:
     """Run a processor on a stream from Spark's Kafka source, with its state in the query's checkpoint.
 
@@ -53,6 +54,8 @@ def process_by_key(
     one_for_each
         With "partition", the keys of a partition share a processor, which can then tell that one has fallen
         silent. Keep it the same for the life of a checkpoint.
+    format
+        The messages' metric format. One message holds many keys, so a partition has one processor.
 
     Returns
     -------
@@ -62,7 +65,7 @@ def process_by_key(
     """
     if one_for_each not in ("key", "partition"):
         raise ValueError(f'one_for_each is "key" or "partition", not {one_for_each!r}')
-    decoding = Decoding(key := make_processor().settings().get("key"), decoder)
+    decoding = Decoding(key := make_processor().settings().get("key"), decoder, format=format)
 
     def key_fields(topics: pd.Series, values: pd.Series) -> pd.Series:
         if isinstance(decoder, SchemaRegistry):
@@ -70,7 +73,7 @@ def process_by_key(
                 decoder.load(its_values, f"{topic}-value")
         return pd.Series([_key_field(value, key, decoder) for value in values], dtype=object)
 
-    if not key or one_for_each == "partition":
+    if not key or format or one_for_each == "partition":
         model = functions.lit("")
     elif decoding.uses_message_key:
         model = functions.hex("key")

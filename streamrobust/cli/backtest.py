@@ -12,9 +12,10 @@ from streamrobust_connectors import Progress
 from streamrobust_connectors.kafka.running import is_topic
 
 from .monitor_options import MonitorOptions
-from .options import KAFKA, ClientOptions, KafkaOptions, ReadingOptions, StreamOptions, grouped, option
+from .options import KAFKA, ClientOptions, KafkaOptions, ReadingOptions, Start, StreamOptions, grouped, option
 from .page import PAGE, PageOptions, watch
 from .running import leave, run
+from .sources import settle
 from .terminal import Display
 
 if TYPE_CHECKING:
@@ -36,11 +37,12 @@ class _Nowhere:
 @grouped
 def backtest(
     *,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help="The history: files or a topic.")],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help="The history: files or a URL.")],
     labels: Annotated[
         str | None,
         option("COLUMN_OR_FILE", "A column that is 1 in faults, or a file of their start and end."),
     ] = None,
+    start: Start = None,
     judging: MonitorOptions,
     reading: ReadingOptions,
     report: Annotated[
@@ -58,7 +60,8 @@ def backtest(
     flags, made = judging.arguments(), list["Backtest"]()
     registry = schema_registry if is_topic(sources[0]) else None  # the service's config may name one
     kafka = KafkaOptions(schema_registry=registry, client=client)
-    stream = StreamOptions(sources=sources, until_end=True, reading=reading, kafka=kafka)
+    stream = StreamOptions(sources=sources, start=start, until_end=True, reading=reading, kafka=kafka)
+    flags = settle(stream, judging.prometheus, flags)
     known = read_faults(Path(labels), flags) if labels and Path(labels).is_file() else labels
     if flags["key"] and isinstance(known, list) and known and all(fault.key is None for fault in known):
         Display().say(
@@ -75,13 +78,11 @@ def backtest(
         )
         progress = run(make, stream, sink=_Nowhere() if labels else None, **shown)
         if not progress.stopped:
-            _conclude(
-                made[-1], board, judging.sensitivity, labelled=bool(labels), timed=bool(judging.clock.time)
-            )
+            _conclude(made[-1], board, judging.sensitivity, labelled=bool(labels), timed=bool(flags["time"]))
         return progress
 
     page = PageOptions(report=report)
-    leave(watch(tried, page, source=stream.source, key=judging.keys.key) if report else tried())
+    leave(watch(tried, page, source=stream.source, key=flags["key"]) if report else tried())
 
 
 def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelled: bool, timed: bool) -> None:

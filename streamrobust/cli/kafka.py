@@ -3,18 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 import typer
 
 from streamrobust_connectors import Processor, Progress, kafka
-from streamrobust_connectors.kafka.reading import Start
+from streamrobust_connectors.kafka.reading import find_metric_format
 from streamrobust_connectors.kafka.running import default_dead_letters, is_topic
 from streamrobust_connectors.notify import Notifier
 from streamrobust_connectors.ports import Sink
 
-from .options import ClientOptions, StreamOptions
+from .options import ClientOptions, StreamOptions, parse_start
 from .terminal import Display
 
 
@@ -23,7 +22,7 @@ def is_used(options: StreamOptions) -> bool:
     if not is_topic(options.source) and (options.kafka.schema_registry or options.kafka.skip_deleted):
         raise typer.BadParameter("--schema-registry and --skip-deleted are for a source that is a topic")
     places = (options.source, options.out, options.dead_letter)
-    return any(map(is_topic, places)) or bool(options.kafka.group) or options.kafka.start != "earliest"
+    return any(map(is_topic, places)) or bool(options.kafka.group)
 
 
 def is_between_topics(options: StreamOptions) -> bool:
@@ -50,12 +49,12 @@ def run(
     with messages_on(display):
         return kafka.run(
             make_processor,
-            place(options.source),
+            options.opened or place(options.source),
             place(out) if isinstance(out, str) else out,
             dead_letter=place(options.dead_letter) if options.dead_letter else None,
             group=options.kafka.group,
             state=options.state,
-            start=_parse_start(options.kafka.start),
+            start=parse_start(options.start) if options.start and is_topic(options.source) else "earliest",
             until_end=options.until_end,
             skip_deleted=options.kafka.skip_deleted,
             decoder=kafka.SchemaRegistry(registry, config=client.kafka_config) if registry else None,
@@ -65,6 +64,18 @@ def run(
             on_progress=on_progress,
             on_reject=display.reject,
         )
+
+
+def find_format(options: StreamOptions, key: str | None) -> str | None:
+    """Tell the metric format of a topic. One that is empty is waited for, unless a key tells enough."""
+    if options.kafka.schema_registry:
+        return None
+    with messages_on(Display()):
+        source, wait = topic(options.sources[0], options.kafka.client), not (key or options.until_end)
+        found, has_waited = find_metric_format(source, options.kafka.group, key, wait=wait)
+    if has_waited and options.start == "latest":  # which was the beginning when the command was given
+        options.start = None
+    return found
 
 
 def topic(url: str, client: ClientOptions) -> kafka.Topic:
@@ -86,13 +97,3 @@ def messages_on(display: Display, package: str = kafka.__name__) -> Iterator[Non
         yield
     finally:
         logger.removeHandler(handler)
-
-
-def _parse_start(text: str) -> Start:
-    if text in ("earliest", "latest"):
-        return "latest" if text == "latest" else "earliest"
-    try:
-        return int(text) if text.isdecimal() else datetime.fromisoformat(text)
-    except ValueError:
-        advice = "give earliest, latest, an offset, or a time such as 2026-03-01T08:00"
-        raise typer.BadParameter(advice, param_hint="--start") from None

@@ -13,6 +13,7 @@ from .notify import NotifyOptions, notifying
 from .options import RUNNING, StreamOptions, grouped, option
 from .page import PageOptions, watch
 from .running import Saving, leave, run
+from .sources import settle
 
 if TYPE_CHECKING:
     from streamrobust.dashboard.board import Board
@@ -28,7 +29,7 @@ def monitor(
     page: PageOptions,
     notify: NotifyOptions,
 ) -> None:
-    """Find and explain anomalies in a file, a pipe or a topic."""
+    """Find and explain anomalies in a file, a pipe, a topic or a Prometheus."""
     from streamrobust.monitor import Monitor
     from streamrobust.monitor.model import pooled
 
@@ -45,6 +46,8 @@ def monitor(
     saving = Saving(save, write) if save else None
 
     def watched(board: "Board") -> Progress:
+        flags.update(settle(stream, judging.prometheus, flags))  # a quiet pipe must not hold up the page
+        board.key = flags["key"]
         with notifying(notify, stream.sources, board) as notifier:
             return run(
                 partial(make, observers=[board.on_scored]),
@@ -56,6 +59,7 @@ def monitor(
             )
 
     if not page.wanted:
+        flags.update(settle(stream, judging.prometheus, flags))
         with notifying(notify, stream.sources) as notifier:
             return leave(run(make, stream, save=saving, notifier=notifier))
     keys = judging.keys

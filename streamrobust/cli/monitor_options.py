@@ -9,6 +9,7 @@ import typer
 
 from .learn import reading_model
 from .options import FIELDS, TIMES, ModelOptions, TimeOptions, option, split_names
+from .prometheus import PrometheusOptions
 
 INCIDENTS = "Alerts and incidents"
 
@@ -33,6 +34,10 @@ class MonitorOptions:
         str, option("LENGTH", "How long a new level lasts before it is the baseline.", INCIDENTS)
     ] = "12h"
     clock: TimeOptions
+    pivot: Annotated[
+        list[str] | None,
+        option("NAME,VALUE", "Join a long table's rows, with a field for each name.", FIELDS),
+    ] = None
     every: Annotated[str | None, option("LENGTH", "Gather raw events into intervals, such as 1m.", TIMES)] = (
         None
     )
@@ -44,6 +49,7 @@ class MonitorOptions:
         list[str] | None, option("A,B", "Judge these texts or codes by how often each value comes.", FIELDS)
     ] = None
     keys: ModelOptions
+    prometheus: PrometheusOptions
 
     def arguments(self) -> dict[str, Any]:
         """Return the flags as a monitor's parameters."""
@@ -51,7 +57,7 @@ class MonitorOptions:
 
         plain = "rate", "sensitivity", "baseline_after", "every", "lateness"
         flags = {name: getattr(self, name) for name in plain} | self.keys.arguments() | self.clock.arguments()
-        flags |= {"categories": split_names(self.categories), "model": None}
+        flags |= {"categories": split_names(self.categories), "pivot": split_names(self.pivot), "model": None}
         flags["min_change"] = _for_fields(self.min_change, float, 0.0, "--min-change", "size")
         flags["direction"] = _for_fields(self.direction, str, "both", "--direction", "way")
         if self.model:

@@ -4,14 +4,18 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, is_dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, is_dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 import typer
 
 from streamrobust_connectors import Reading
 from streamrobust_connectors.driver import CHECKPOINT_ROWS
+from streamrobust_connectors.ports import Source
 
 FIELDS, READING, RUNNING, KAFKA = "Fields", "Reading", "Output and state", "Kafka"
 TIMES = "Time"
@@ -25,7 +29,8 @@ def option(metavar: str | None, help: str, panel: str | None = None, *names: str
 @dataclass(kw_only=True)
 class ReadingOptions:
     format: Annotated[
-        Literal["csv", "jsonl", "parquet", "arrow"] | None, option(None, "The source's format.", READING)
+        Literal["csv", "jsonl", "parquet", "arrow", "otlp", "influx", "telegraf", "prometheus"] | None,
+        option("NAME", "csv, jsonl, parquet, arrow, otlp, influx, telegraf or prometheus.", READING),
     ] = None
     encoding: Annotated[str, option("NAME", "The encoding of text.", READING)] = "utf-8"
     delimiter: Annotated[
@@ -62,9 +67,6 @@ class ClientOptions:
 @dataclass(kw_only=True)
 class KafkaOptions:
     group: Annotated[str | None, option("NAME", "The consumer group that shares the work.", KAFKA)] = None
-    start: Annotated[
-        str, option("WHERE", "Where a first run starts: earliest, latest, an offset or a time.", KAFKA)
-    ] = "earliest"
     skip_deleted: Annotated[
         bool,
         option(
@@ -77,13 +79,24 @@ class KafkaOptions:
     client: ClientOptions
 
 
+Start = Annotated[
+    str | None,
+    option(
+        "WHERE",
+        "Where a first run starts: so long ago, as in 14d, a time, latest, or in a topic an offset.",
+        RUNNING,
+        show_default="a topic's earliest message, or 7d of a Prometheus",
+    ),
+]
+
+
 @dataclass(kw_only=True)
 class StreamOptions:
     sources: Annotated[
         list[str],
         typer.Argument(
             metavar="SOURCE",
-            help="Files, a folder or a glob, - for standard input, or kafka://host:port/topic.",
+            help="Files, a folder or a glob, - for standard input, kafka://host:port/topic or prometheus://host.",
         ),
     ]
     out: Annotated[
@@ -98,16 +111,24 @@ class StreamOptions:
     checkpoint_every: Annotated[int, option("ROWS", "The most rows between checkpoints.", RUNNING, min=1)] = (
         CHECKPOINT_ROWS
     )
+    start: Start = None
     until_end: Annotated[
-        bool, option(None, "Stop at the end of a topic, as at that of a file.", RUNNING, "--until-end")
+        bool, option(None, "Stop at the present end of a topic or a Prometheus.", RUNNING, "--until-end")
     ] = False
     reading: ReadingOptions
     kafka: KafkaOptions
+    opened: Source | None = field(default=None, init=False)  # takes the place of `sources` once it is set
+    login: str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        """Take a login out of a Prometheus's URL, which pages and notifications show."""
+        if found := re.fullmatch(r"(prometheus[+\w]*://)(.*)@(.*)", self.sources[0]):
+            self.sources, self.login = [found[1] + found[3], *self.sources[1:]], unquote(found[2])
 
     @property
     def source(self) -> str | list[str]:
         if len(self.sources) > 1 and any("://" in source for source in self.sources):
-            raise typer.BadParameter("a topic must be the only source", param_hint="SOURCE")
+            raise typer.BadParameter("a URL must be the only source", param_hint="SOURCE")
         return self.sources[0] if len(self.sources) == 1 else self.sources
 
 
@@ -163,6 +184,27 @@ class ModelOptions:
         """Return the flags as a processor's parameters."""
         own = {"key": self.key, "fields": split_names(self.fields), "ignore": split_names(self.ignore)}
         return own | ({"max_keys": self.max_keys} if self.max_keys else {}) | self.rows.arguments()
+
+
+def length(text: str, flag: str, *, least: int = 1000) -> timedelta:
+    from streamrobust.pipeline.durations import parse_duration
+
+    try:
+        return timedelta(microseconds=parse_duration("it", text, least=least))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def parse_start(text: str) -> Literal["earliest", "latest"] | int | datetime:
+    if text in ("earliest", "latest"):
+        return "latest" if text == "latest" else "earliest"
+    with suppress(typer.BadParameter):
+        return datetime.now(UTC) - length(text, "--start")
+    try:
+        return int(text) if text.isdecimal() else datetime.fromisoformat(text)
+    except ValueError:
+        advice = "give earliest, latest, an offset, a length such as 14d, or a time such as 2026-03-01T08:00"
+        raise typer.BadParameter(advice, param_hint="--start") from None
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""From flags to a running stream: the one place that tells files from Kafka."""
+"""From flags to a running stream, with its progress and its summary."""
 
 import itertools
 import time
@@ -13,9 +13,9 @@ import streamrobust_connectors
 from streamrobust_connectors import Processor, Progress, StreamError
 from streamrobust_connectors.files import paths
 from streamrobust_connectors.notify import Notifier
-from streamrobust_connectors.ports import Sink, Source
+from streamrobust_connectors.ports import Sink
 
-from . import kafka
+from . import kafka, sources
 from .options import StreamOptions
 from .terminal import Display
 
@@ -35,18 +35,18 @@ def run(
     options: StreamOptions,
     *,
     observers: Sequence[Callable[[Progress], None]] = (),
-    source: Source | None = None,
     sink: Sink | None = None,
     save: Saving | None = None,
     notifier: Notifier | None = None,
     on_summary: Callable[[list[str]], None] | None = None,
 ) -> Progress:
-    """Run a stream to its end, with progress and then a summary. Give `source` if it is already open.
+    """Run a stream to its end, with progress and then a summary.
 
     `sink` takes the place of the flag's.
     `save` gets the processors: one, or from topic to topic one for each partition held at the end.
     `on_summary` gets the summary so far, now and then, and with it the causes of the first bad rows.
     """
+    sources.check(options)
     if save:
         check_result(save.path, options)
     made: WeakValueDictionary[int, Processor] = WeakValueDictionary()  # a partition's goes with it
@@ -61,7 +61,7 @@ def run(
     except ValueError as error:
         raise StreamError(str(error)) from None
     started = next_summary = time.monotonic()
-    with Display() as display:
+    with Display() as display, kafka.messages_on(display, "streamrobust_connectors.prometheus"):
 
         def observe(progress: Progress) -> None:
             nonlocal next_summary
@@ -81,7 +81,7 @@ def run(
             else:
                 progress = streamrobust_connectors.run(
                     processor,
-                    source or options.source,
+                    options.opened or options.source,
                     out,
                     reading=options.reading.reading(),
                     dead_letter=options.dead_letter,

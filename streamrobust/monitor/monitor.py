@@ -14,6 +14,7 @@ from streamrobust.pipeline.keys import MAX_KEYS
 from streamrobust.pipeline.pipeline import Pipeline
 from streamrobust.pipeline.read.fields import FieldChoice
 from streamrobust.pipeline.read.key_columns import KeyColumns
+from streamrobust.pipeline.read.pivot import Pivot
 from streamrobust.pipeline.read.reader import Reader
 from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.settings import (
@@ -24,6 +25,7 @@ from streamrobust.pipeline.settings import (
     Length,
     Model,
     Names,
+    NamesIfAny,
     Policy,
     Values,
     declared,
@@ -66,6 +68,9 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         "day-first", "month-first", "s", "ms", "us", "ns", "serial" or a pattern for `strptime`.
     time_zone
         The zone whose day the cycles follow, such as "Europe/Berlin", and in which times without one are.
+    pivot
+        The column of names and the column of values of a long table. Its rows of one key and time become one
+        row, with a field for each name.
     every
         Gather raw events into one row for each key and interval of this length, such as "1m".
     lateness
@@ -122,6 +127,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         time: Identity[Names] = None,
         time_format: Policy[str | None] = None,
         time_zone: Policy[str | None] = None,
+        pivot: Identity[NamesIfAny] = None,
         every: Identity[Interval] = None,
         lateness: Policy[Allowance] = None,
         fields: Model[Names] = (),
@@ -152,11 +158,19 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         keys = KeyColumns(settings["key"])
         choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=None, lenient=True)
         tuned = [*(min_change if isinstance(min_change, dict) else ()), *filter(None, directions)]
-        named = [*time, *fields, *categories, *([] if interval else tuned)]
+        long = settings["pivot"] or []
+        named = [*time, *long, *fields, *categories, *([] if interval else tuned)]
+        times = Times(time, time_format, time_zone) if timed else None
         reader = Reader(
-            keys, choice, named, ignore, settings["missing"], needs_fields=not (categories or interval)
+            keys,
+            choice,
+            named,
+            ignore,
+            settings["missing"],
+            needs_fields=not (categories or interval),
+            pivot=Pivot(long, keys, times, ignore, max_keys) if long else None,
         )
-        read: list[ReadStage[Any]] = [*([Times(time, time_format, time_zone)] if timed else []), choice]
+        read: list[ReadStage[Any]] = [*([times] if times else []), choice]
         gather, explanation = [], EXPLANATION
         if interval:
             allowance = interval if lateness is None else parse_duration("lateness", lateness, least=0)

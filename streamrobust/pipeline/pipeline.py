@@ -43,17 +43,18 @@ class Pipeline(Generic[R, F]):
 
     def process(self, batch: Batch) -> Result:
         self._final_summary = None
-        rows, rejects = self._reader.read(batch, self._stages)
-        return Result(self._joined(self._answer(self._gather([rows]))), rejects)
+        batches, rejects = self._reader.read(batch, self._stages)
+        return Result(self._joined(self._answer(self._gather(batches))), rejects)
 
     def _gather(self, batches: list[R], *, flush: bool = False) -> list[R]:
+        batches = self._reader.flush(self._stages) if flush else batches
         for stage in self._stages.gather:
             batches = [released for rows in batches for released in stage.gather(rows)]
             batches += stage.flush() if flush else []
         return batches
 
     def _holds_rows(self) -> bool:
-        return any(stage.holds_rows() for stage in self._stages.gather)
+        return self._reader.holds_rows() or any(stage.holds_rows() for stage in self._stages.gather)
 
     def _answer(self, batches: list[R]) -> list[pa.RecordBatch]:
         return [self._judge(batch) for rows in batches for batch in self._by_key(rows)]
@@ -68,11 +69,12 @@ class Pipeline(Generic[R, F]):
 
     def finish(self) -> Result:
         """Return the lines that were still held back, and those that say how things stand at the end."""
-        self._reader.check()
         if not (self._stages.across_keys or self._holds_rows()):
+            self._reader.check()
             return Result(self._joined([]))
         with self._undone():
             lines = self._answer(self._gather([], flush=True))
+            self._reader.check()
             if self._stages.across_keys:
                 lines.append(self._judge(self._last_batch()))
             self._final_summary = self._describe()
@@ -231,7 +233,9 @@ class Pipeline(Generic[R, F]):
     def _all_stages(self) -> list[Stage]:
         stages = self._stages
         running = *stages.read, *stages.gather, *stages.for_each_key, *stages.across_keys
-        return list(dict.fromkeys([self._reader.keys, self._reader, *running]))
+        return list(
+            dict.fromkeys([self._reader.keys, self._reader, *filter(None, [self._reader.pivot]), *running])
+        )
 
     def _stateful(self) -> list[Any]:
         return [*(stage for stage in self._all_stages() if stage.state is not None), self._table]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, TypeVar, get_type_hints
 
-from streamrobust_connectors.formats.messages import as_text
+from streamrobust_connectors.names import as_text
 from streamrobust_connectors.protocol import ADJUSTABLE
 
 from .durations import Duration, parse_duration, spell_duration
@@ -48,6 +48,7 @@ Policy = Annotated[T, POLICY]
 
 # A function in an annotation gives the setting the one form in which it is saved and compared.
 Names = Annotated[str | Sequence[str] | None, texts]
+NamesIfAny = Annotated[Names, unless([])]
 Values = Annotated[Sequence[str | float], texts]
 Length = Annotated[Duration, _plain_length]
 Allowance = Annotated[Duration | None, _plain_length]

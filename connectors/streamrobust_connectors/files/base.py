@@ -1,5 +1,6 @@
 """What all files and pipes share as sources."""
 
+import gzip
 import io
 import os
 import stat
@@ -7,7 +8,8 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +23,7 @@ from ..protocol import StreamError
 
 CHUNK_ROWS = 131_072  # each of 1,000 keys gets enough rows to outweigh the cost of a call
 PIPE = ""  # stands for a pipe among the names of files
+_GZIP = b"\x1f\x8b"
 DEAD_LETTERS = pa.schema({"row": pa.int64(), "line": pa.int64(), "cause": pa.string(), "text": pa.string()})
 
 
@@ -56,6 +59,18 @@ class FileSource(ABC):
     def settings(self) -> dict[str, Any]:
         return asdict(self.reading)
 
+    def metric_format(self, key: str | None) -> str | None:
+        """Name the metric format that the content is in, if any. See `formats.metrics.metric_format`."""
+        return None
+
+    def read_as(self, format: str) -> None:
+        """Settle the format, before anything has been read."""
+        self.reading = replace(self.reading, format=format)
+
+    @cached_property
+    def _unzipped(self) -> io.BufferedIOBase:
+        return gzip.GzipFile(fileobj=self._file) if self._file.peek(2).startswith(_GZIP) else self._file
+
     def chunks(self, max_rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         """Read on to the end. A pipe gives its rows as soon as they arrive."""
         with explained(self.name):
@@ -90,6 +105,12 @@ class FileSource(ABC):
 
     @abstractmethod
     def _seek(self, bookmark: Bookmark) -> bool: ...
+
+
+def first_bytes(file: io.BufferedReader) -> bytes:
+    """Look at the start of a file's content, without taking it."""
+    start = file.peek(1)
+    return zlib.decompressobj(wbits=31).decompress(start, len(start) + 1000) if start[:2] == _GZIP else start
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..protocol import StreamError
 
@@ -33,6 +34,16 @@ def list_files(names: Names) -> list[Path]:
             raise StreamError(f"cannot read {name}: no file {'matches' if is_glob(name) else 'is in'} it")
         files |= {file.resolve(): file for file in found}
     return sorted(files.values(), key=_natural_order)
+
+
+def partition_values(path: Path) -> dict[str, str | None]:
+    """Read the columns that Hive's layout keeps in the names of folders.
+
+    >>> partition_values(Path("lake/site=New%20York/line=__HIVE_DEFAULT_PARTITION__/part-0.parquet"))
+    {'site': 'New York', 'line': None}
+    """
+    pairs = (map(unquote, part.split("=", 1)) for part in path.parent.parts if "=" in part[1:])
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 
 
 def check_not_read(path: str | Path, names: Names) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from ..dialect import Reading
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject, StreamError
 from .base import DEAD_LETTERS, PIPE, FileSource, explained
-from .paths import Names, as_paths, list_files
+from .paths import Names, as_paths, list_files, partition_values
 from .sources import open_source
 
 MAX_NOTES = 20
@@ -31,6 +32,9 @@ class FileSequence:
         self._reading, self._resumable = reading, resumable
         self._paths = {str(path.resolve()): path for path in list_files(names)}
         self._several = list(self._paths.values()) != as_paths(names)[:1]
+        self._partitions = {name: partition_values(path) for name, path in self._paths.items()}
+        if columns := dict.fromkeys(chain.from_iterable(self._partitions.values())):
+            self.notes.append(f"The folders' names give {', '.join(columns)}, for any flag that names them.")
         self.dead_letters = DEAD_LETTERS
         if self._several:
             self.dead_letters = DEAD_LETTERS.insert(1, pa.field("file", pa.string()))
@@ -51,6 +55,14 @@ class FileSequence:
 
     def settings(self) -> dict[str, Any]:
         return asdict(self._reading)
+
+    def metric_format(self, key: str | None) -> str | None:
+        first = next((name for name in self._paths if self._stamps[name][0]), None)
+        return self._open(first, None).metric_format(key) if first else None
+
+    def read_as(self, format: str) -> None:
+        self._reading = replace(self._reading, format=format)
+        self._close()
 
     def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
         return output
@@ -93,6 +105,8 @@ class FileSequence:
                 bookmark={"rows": self._rows, "files": dict(self._bookmarks)},
                 provisional=chunk.provisional and is_last,
             )
+            if partition := self._partitions[name]:
+                chunk = chunk._replace(batches=map(partial(_with_columns, partition), chunk.batches))
             yield _of_one_among_several(chunk, file.name) if self._several else chunk
         if name in self._bookmarks:
             self._bookmarks[name] = self._bookmarks[name] | {"stamp": self._stamps[name]}
@@ -161,6 +175,14 @@ def _of_one_among_several(chunk: Chunk, file: str) -> Chunk:
         return Letter(f"{file}, {place}", record | {"file": file})
 
     return chunk._replace(batches=map(partial(replace, fixed_columns=False), chunk.batches), letter=letter)
+
+
+def _with_columns(values: dict[str, str | None], batch: Batch) -> Batch:
+    """They are used only on request, since a year, month or day would otherwise be taken for a reading."""
+    rows, added = batch.rows, [name for name in values if name not in batch.rows.schema.names]
+    for name in added:
+        rows = rows.append_column(name, pa.repeat(pa.scalar(values[name], pa.string()), len(batch.positions)))
+    return replace(batch, rows=rows, on_request=added)
 
 
 def _stamp(path: Path) -> list[int]:

@@ -1,94 +1,19 @@
-"""Files and pipes as chunks of Arrow batches, in bounded memory."""
+"""Which kind of source a file or pipe is, by its first bytes."""
 
 import io
 import sys
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet
-
 from ..dialect import Reading, check_reading
-from ..formats.columns import flatten
-from ..formats.encoding import spell_row
-from ..formats.lines import BLOCK_BYTES
-from ..formats.messages import MAX_CELLS
-from ..ports import Bookmark, Chunk, Letter
-from ..protocol import Batch, Reject, StreamError
+from ..protocol import StreamError
 from ..stopping import StoppableFile
-from .base import CHUNK_ROWS, FileSource, explained
+from .base import FileSource, explained, first_bytes
+from .metrics import DocumentSource, FramedSource, document_format, is_framed
+from .tables import TableSource
 from .text import TextSource
 
 _SIGNATURES = {b"PAR1": "parquet", b"ARRO": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _ZIP = b"PK\x03\x04"
-
-
-class _TableSource(FileSource):
-    """Parquet and Arrow IPC."""
-
-    def __init__(
-        self, name: str, file: io.BufferedReader, reading: Reading, kind: str, resumable: bool
-    ) -> None:
-        super().__init__(name, file, reading)
-        self._kind = kind
-        self._total = self._skip = 0
-        self._checksum = 0
-        if resumable and not self.live:
-            while block := file.read(BLOCK_BYTES):
-                self._checksum = zlib.crc32(block, self._checksum)
-            file.seek(0)
-
-    def _share(self) -> float | None:
-        return self.rows / self._total if self._total else super()._share()
-
-    def _chunks(self, max_rows: int) -> Iterator[Chunk]:
-        for stored in self._stored_batches():
-            stored.validate(full=True)
-            skipped = min(self._skip, len(stored))
-            self._skip -= skipped
-            for start in range(skipped, len(stored), max_rows):
-                yield self._chunk(flatten(stored.slice(start, max_rows)))
-
-    def _chunk(self, rows: pa.RecordBatch) -> Chunk:
-        first, positions = self.rows_before + self.rows, self._number(len(rows))
-
-        def letter(batch: Batch, reject: Reject) -> Letter:
-            row, cause = reject
-            return Letter(
-                f"row {row - self.rows_before}",
-                {"row": row, "cause": cause, "text": spell_row(rows, row - first)},
-            )
-
-        bookmark = {"rows": self.rows, "checksum": self._checksum}
-        return Chunk([Batch(rows, positions, fixed_columns=True)], bookmark, letter, self._share())
-
-    def _stored_batches(self) -> Iterator[pa.RecordBatch]:
-        if self._kind == "arrow" and not self._file.peek(4).startswith(b"ARRO"):
-            yield from pa.ipc.open_stream(self._file)
-        elif self.live:
-            raise StreamError(f"a {self._kind} file cannot be read from a pipe: give its path")
-        elif self._kind == "arrow":
-            reader = pa.ipc.open_file(self._file)
-            yield from map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            yield from self._parquet_batches()
-
-    def _parquet_batches(self) -> Iterator[pa.RecordBatch]:
-        """Keep text dictionary-encoded and batches small, since a small file may hold very much."""
-        metadata = pyarrow.parquet.read_metadata(self._file)
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        row_bytes = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
-        size = min(CHUNK_ROWS, MAX_CELLS * 8 / max(8 * metadata.num_columns, row_bytes, 1))
-        texts = list(range(metadata.num_columns))  # every leaf, nested or not: only text is affected
-        options = {"pre_buffer": False, "buffer_size": 1 << 16, "page_checksum_verification": True}
-        parquet = pyarrow.parquet.ParquetFile(self._file, metadata=metadata, read_dictionary=texts, **options)
-        self._total = metadata.num_rows
-        yield from parquet.iter_batches(max(int(size), 1), use_threads=False)
-
-    def _seek(self, bookmark: Bookmark) -> bool:
-        self._skip = bookmark["rows"]
-        return bookmark["checksum"] == self._checksum
 
 
 def open_source(path: str | Path, reading: Reading | None = None, *, resumable: bool = True) -> FileSource:
@@ -104,11 +29,16 @@ def open_source(path: str | Path, reading: Reading | None = None, *, resumable: 
         file: io.BufferedReader = io.BufferedReader(
             StoppableFile(sys.stdin.fileno() if piped else path, closefd=not piped)
         )
-        start = file.peek(4)[:4]
-        if start == _ZIP:
+        start = first_bytes(file)
+        if start.startswith(_ZIP):
             file.close()
             raise StreamError("it is a workbook or a zip archive: save or unpack it as CSV")
-        kind = reading.format or _SIGNATURES.get(start)
+        kind = reading.format or _SIGNATURES.get(start[:4])
         if kind in ("parquet", "arrow"):
-            return _TableSource(name, file, reading, kind, resumable)
+            return TableSource(name, file, reading, kind, resumable)
+        if kind in (None, "otlp") and is_framed(start):
+            return FramedSource(name, file, reading)
+        found = document_format(start, reading.encoding)
+        if kind == "prometheus" or (found and kind in (None, found)):
+            return DocumentSource(name, file, reading, str(kind or found), resumable)
         return TextSource(name, file, reading)

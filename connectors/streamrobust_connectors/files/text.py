@@ -1,6 +1,5 @@
 """Delimited text and JSON as chunks of Arrow batches."""
 
-import gzip
 import io
 import re
 from collections.abc import Iterable, Iterator
@@ -15,31 +14,41 @@ from ..dialect import Reading
 from ..formats import delimited
 from ..formats.lines import LineReader
 from ..formats.messages import MAX_CELLS, MAX_MESSAGE_BYTES, decode_messages
+from ..formats.metrics import METRIC_FORMATS, SAMPLE_MESSAGES, decode_samples, metric_format
 from ..formats.sniffing import Dialect, sniff
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject, StreamError
-from .base import FileSource
+from .base import FileSource, explained
 
 SAMPLE_LINES = 200  # from which the dialect is judged
 SAMPLE_BYTES = 1 << 20  # or fewer lines, when they are very long
 
-_GZIP = b"\x1f\x8b"
-
 
 class TextSource(FileSource):
-    """CSV and JSON Lines. A file may have grown since its bookmark, but not otherwise changed."""
+    """Tables and messages in lines. A file may have grown since its bookmark, but not otherwise changed."""
 
     def __init__(self, name: str, file: io.BufferedReader, reading: Reading) -> None:
         super().__init__(name, file, reading)
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-        self._lines = LineReader(stream, reading.encoding, live=self.live)
+        self._lines = LineReader(self._unzipped, reading.encoding, live=self.live)
+
+    def metric_format(self, key: str | None) -> str | None:
+        with explained(self.name):
+            lines = self._lines
+            while not lines.ended and len(lines.pending) < SAMPLE_LINES and not _has_content(lines.pending):
+                lines.fill()
+        return metric_format(lines.pending[:SAMPLE_MESSAGES].to_pylist(), key)
 
     @cached_property
     def _dialect(self) -> Dialect | None:
-        """The layout of a table, or None for JSON Lines."""
+        """The layout of a table, or None for a message on each line."""
+        if self.reading.format in METRIC_FORMATS:
+            return None
         lines, wanted = self._lines, SAMPLE_LINES + (self.reading.header_line or 0)
+        filled = False  # what `metric_format` has looked at may be enough, and a pipe may give no more
         while True:
-            lines.fill()
+            if not lines.ended and (filled or not len(lines.pending)):
+                lines.fill()
+            filled = True
             sample, complete = _sample(lines.pending[:wanted], self.reading.encoding)
             complete |= lines.ended or len(sample) == wanted
             if not complete and not (self.live and "".join(sample).strip()):
@@ -99,7 +108,12 @@ class TextSource(FileSource):
         if dialect:
             batches = [delimited.parse(texts, positions, dialect)]
         else:
-            batches = decode_messages(pc.binary_slice(texts, 0, -1).to_pylist(), positions)
+            messages, format = pc.binary_slice(texts, 0, -1).to_pylist(), self.reading.format
+            batches = (
+                decode_samples(messages, positions, format)
+                if format in METRIC_FORMATS
+                else decode_messages(messages, positions)
+            )
         bookmark = {"rows": self.rows, "lines": self._lines.taken, "checksum": self._lines.checksum}
         return Chunk(batches, bookmark, letter, self._share(), lag=0 if self._lines.is_drained() else None)
 
@@ -107,6 +121,10 @@ class TextSource(FileSource):
         _ = self._dialect  # judged from the top of the file, as it was the first time
         self._lines.skip_to(bookmark.get("lines", 0))
         return (self._lines.taken, self._lines.checksum) == (bookmark.get("lines"), bookmark["checksum"])
+
+
+def _has_content(lines: pa.Array) -> bool:
+    return bool(pc.any(pc.match_substring_regex(lines, r"^\s*[^\s#]")).as_py())
 
 
 def _find(lines: pa.Array, dialect: Dialect | None, max_rows: int, *, ended: bool) -> delimited.Records:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from itertools import count
+from uuid import UUID
 
 import pyarrow as pa
 
@@ -38,11 +39,20 @@ def check_width(columns: int) -> None:
         raise StreamError(f"it has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
+def _uuid_texts(column: pa.Array) -> pa.Array:
+    coded = getattr(column, "storage", column).dictionary_encode()
+    texts = pa.array([str(UUID(bytes=it)) for it in coded.dictionary.to_pylist()], pa.string())
+    return pa.DictionaryArray.from_arrays(coded.indices, texts)
+
+
 def flatten(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Give the members of structs dotted names of their own, as nested JSON gets."""
+    """Give the members of structs dotted names of their own, as nested JSON gets, and spell UUIDs."""
     while any(map(pa.types.is_struct, rows.schema.types)):
         table = pa.Table.from_batches([rows]).flatten()
         rows = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
     check_width(rows.num_columns)
+    for index, field in enumerate(rows.schema):
+        if getattr(field.type, "storage_type", field.type) == pa.binary(16):
+            rows = rows.set_column(index, field.name, _uuid_texts(rows.column(index)))
     names = rows.schema.names
     return rows if len(set(names)) == len(names) else rows.rename_columns(distinct_names(names))

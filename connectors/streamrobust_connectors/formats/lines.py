@@ -85,18 +85,19 @@ class LineReader:
 
     def is_drained(self) -> bool:
         """Tell whether this is a pipe in which nothing is waiting to be taken."""
-        return self.live and not len(self.pending) and (self.ended or not self._has_more())
+        return self.live and not len(self.pending) and (self.ended or not has_more(self._stream))
 
     def _read(self) -> bytes:
         if not self.live:
             return self._stream.read(BLOCK_BYTES)
         block = bytearray(more := self._stream.read1(BLOCK_BYTES))
-        while more and len(block) < BLOCK_BYTES and self._has_more():
+        while more and len(block) < BLOCK_BYTES and has_more(self._stream):
             block += (more := self._stream.read1(BLOCK_BYTES))
         return bytes(block)
 
-    def _has_more(self) -> bool:
-        return os.name == "posix" and bool(select.select([self._stream], [], [], 0)[0])
+
+def has_more(pipe: io.BufferedIOBase) -> bool:
+    return os.name == "posix" and bool(select.select([pipe], [], [], 0)[0])
 
 
 def _split(data: bytes) -> pa.Array:

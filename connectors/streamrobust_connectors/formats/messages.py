@@ -76,10 +76,10 @@ def decode_messages(
         kept.append(position)
         names.update(event)
         if len(names) * len(events) > MAX_CELLS:
-            yield _batch(_columns(events), kept, rejects)
+            yield batch_of(events, kept, rejects)
             events, kept, rejects, names = [], [], [], set()
     if events or rejects:
-        yield _batch(_columns(events), kept, rejects)
+        yield batch_of(events, kept, rejects)
 
 
 def _decode_regular(messages: Sequence[Any], positions: NDArray[np.int64]) -> Batch | None:
@@ -96,17 +96,19 @@ def _decode_regular(messages: Sequence[Any], positions: NDArray[np.int64]) -> Ba
             rejects.append(Reject(int(positions[index]), str(error)))
         else:
             return None  # good after all, as with a bare NaN
-    columns = {
-        name: _array(values, set(map(type, values)) - {NoneType}) for name, values in found.values.items()
-    }
-    return _batch(columns, np.delete(positions, found.skipped), rejects)
+    return _batch(found.values, np.delete(positions, found.skipped), rejects)
 
 
-def flat_event(message: bytes | None, decoder: Decoder) -> Event:
+def check_message(message: bytes | None) -> bytes:
     if message is None:
         raise ValueError("the message has no value")
     if len(message) > MAX_MESSAGE_BYTES:
         raise ValueError(f"longer than the limit of {MAX_MESSAGE_BYTES:,} bytes")
+    return message
+
+
+def flat_event(message: bytes | None, decoder: Decoder) -> Event:
+    message = check_message(message)
     try:
         event = decoder(message)
     except RecursionError:
@@ -138,9 +140,10 @@ def _flatten(nest: Any, prefix: str, depth: int, flat: Event) -> None:
             flat[free_name(dotted, flat) if dotted in flat else dotted] = value
 
 
-def _columns(events: Sequence[Event]) -> dict[str, pa.Array]:
-    listed = {name: [event.get(name) for event in events] for name in dict.fromkeys(chain(*events))}
-    return {name: _array(values, set(map(type, values)) - {NoneType}) for name, values in listed.items()}
+def batch_of(events: Sequence[Event], positions: ArrayLike, rejects: list[Reject]) -> Batch:
+    """Make a batch of flat events."""
+    names = dict.fromkeys(chain.from_iterable(events))
+    return _batch({name: [event.get(name) for event in events] for name in names}, positions, rejects)
 
 
 def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
@@ -156,7 +159,8 @@ def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
     return pa.array([as_text(value) for value in values], pa.string())
 
 
-def _batch(columns: dict[str, pa.Array], positions: ArrayLike, rejects: list[Reject]) -> Batch:
+def _batch(cells: dict[str, list[Any]], positions: ArrayLike, rejects: list[Reject]) -> Batch:
+    columns = {name: _array(values, set(map(type, values)) - {NoneType}) for name, values in cells.items()}
     at = np.asarray(positions, dtype=np.int64)
     no_columns = pa.record_batch({"": pa.nulls(len(at))}).select([])
     return Batch(pa.record_batch(columns) if columns else no_columns, at, rejects)

@@ -2,6 +2,8 @@
 
 import re
 
+from .units import has_unit
+
 SPACES = " \u00a0\u202f\u2009'’"  # all of them are used to group thousands
 BEFORE, AFTER = "[-+−($€£ ]*", "(?:[eE][-+]?[0-9]+)?[-)%$€£ \u00a0]*"  # signs and units, around the digits
 UNSURE = rf"{BEFORE}[1-9]\d{{0,2}}[.,]\d{{3}}{AFTER}"  # 1,234 and 1.234 can each be read two ways
@@ -21,7 +23,7 @@ def number_pattern(mark: str) -> str:
 
 def looks_like_number(cell: str) -> bool:
     """Tell whether a cell may be a number, before the decimal mark is known."""
-    return _ANY_NUMBER.fullmatch(cell) is not None
+    return _ANY_NUMBER.fullmatch(cell) is not None or has_unit(cell)
 
 
 def is_missing_word(cell: str) -> bool:

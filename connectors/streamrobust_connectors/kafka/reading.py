@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,12 +13,14 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from ..formats.messages import Decoder, decode_messages
-from ..names import as_label, fold, join_key, key_columns
+from ..formats.metrics import METRIC_FORMATS, SAMPLE_MESSAGES, decode_samples, metric_format
+from ..names import LABELS, as_label, fold, join_key, key_columns
 from ..protocol import Batch, Processor, Reject, StreamError
 from .client import Fetched
 from .connection import Connection
-from .errors import log
+from .errors import RetriableError, log
 from .registry import SchemaRegistry, is_framed
+from .topic import Topic
 
 MESSAGE_KEY = "@key"
 FRAMED_HINT = "not JSON, but framed as Avro, Protobuf or JSON Schema: give --schema-registry"
@@ -49,6 +52,33 @@ def start_offsets(connection: Connection, partitions: Collection[int], start: St
     if start not in ("earliest", "latest"):
         raise StreamError(f"the start is earliest, latest, an offset or a time, not {start!r}")
     return first if start == "earliest" else end
+
+
+def find_metric_format(
+    topic: Topic, group: str | None, key: str | None, *, wait: bool
+) -> tuple[str | None, bool]:
+    """Name the metric format of a topic's oldest messages, if any, and tell whether they were waited for."""
+    messages: list[bytes | None] = []
+    has_waited = False
+    with Connection(topic) as connection:
+        while not messages:
+            try:
+                connection.refresh()
+                reader = connection.reader(group)
+                reader.assign(connection.firsts)
+                while not (
+                    messages := [it for got in reader.poll(0.1, SAMPLE_MESSAGES) for it in got.values]
+                ):
+                    connection.probe()
+                    if has_waited or any(reader.position(at) < end for at, end in connection.ends.items()):
+                        continue
+                    if not wait:
+                        return None, False
+                    log.info("%s is empty: waiting for a message, which will show its format", topic.name)
+                    has_waited = True
+            except RetriableError as cause:
+                connection.recover(cause)
+    return metric_format(messages, key), has_waited
 
 
 def check_not_past_end(connection: Connection, offsets: Mapping[int, int], remedy: str) -> None:
@@ -105,11 +135,15 @@ def located(output: pa.RecordBatch, partition: ArrayLike) -> pa.RecordBatch:
 
 
 class Decoding(NamedTuple):
-    """Turns messages into batches. `key` names the fields that models are kept by."""
+    """Turns messages into batches. `key` names the fields that models are kept by.
+
+    A `format` of metrics takes the place of JSON. A tombstone, which has a key and no value, is passed over.
+    """
 
     key: str | None
     decoder: Decoder | None
     topic: str = ""
+    format: str | None = None
 
     @property
     def uses_message_key(self) -> bool:
@@ -126,7 +160,12 @@ class Decoding(NamedTuple):
         return {f"{self.topic}-value": fetched.values} | keys
 
     def batches(self, fetched: Fetched) -> Iterator[Batch]:
+        if None in fetched.values:
+            fetched = _without_tombstones(fetched)
         if not len(fetched.offsets):
+            return
+        if self.format in METRIC_FORMATS:
+            yield from decode_samples(fetched.values, fetched.offsets, self.format)
             return
         if isinstance(self.decoder, SchemaRegistry):
             for subject, messages in self._by_subject(fetched).items():
@@ -154,6 +193,12 @@ class Decoding(NamedTuple):
         return key.decode(errors="backslashreplace")
 
 
+def _without_tombstones(fetched: Fetched) -> Fetched:
+    kept = [value is not None or key is None for value, key in zip(fetched.values, fetched.keys, strict=True)]
+    values, keys = list(compress(fetched.values, kept)), list(compress(fetched.keys, kept))
+    return Fetched(fetched.partition, fetched.offsets[kept], values, keys)
+
+
 def _with_hint(fetched: Fetched, reject: Reject) -> Reject:
     value = fetched.values[int(np.searchsorted(fetched.offsets, reject.position))]
     return Reject(reject.position, FRAMED_HINT) if is_framed(value) else reject
@@ -169,6 +214,9 @@ class KeyPlacement:
 
     def __init__(self, key: str | None) -> None:
         self._key = key
+        self._advice = f"give each message its {key} as the message key"
+        if key == LABELS:
+            self._advice = "key the messages, by partition_metrics_by_resource_attributes or routing_tag"
         self._partitions: dict[str, int] = {}
 
     def __call__(self, batches: Iterable[Batch], partition: int) -> Iterator[Batch]:
@@ -183,9 +231,8 @@ class KeyPlacement:
         for key in (join_key(list(map(as_label, values))) for values in keys):
             if (first := self._partitions.get(key, partition)) != partition:
                 log.warning(
-                    "the key %.80r is in partitions %d and %d, and gets a model in each: "
-                    "give each message its %s as the message key",
-                    *(key, first, partition, self._key),
+                    "the key %.80r is in partitions %d and %d, and gets a model in each: %s",
+                    *(key, first, partition, self._advice),
                 )
                 self._key = None
                 return

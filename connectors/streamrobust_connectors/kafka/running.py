@@ -11,7 +11,7 @@ from ..dialect import Reading
 from ..driver import CHECKPOINT_ROWS, Progress
 from ..formats.messages import Decoder
 from ..notify import Notifier
-from ..ports import Sink
+from ..ports import Sink, Source
 from ..protocol import Processor, StreamError
 from ..stopping import Stopper
 from .adapters import LetterSink, TopicSink, TopicSource
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 
 def run(
     make_processor: Callable[[], Processor],
-    source: Place,
+    source: Place | Source,
     out: Place | Sink,
     *,
     dead_letter: Place | None = None,
@@ -75,7 +75,7 @@ def run(
     decoder
         Turns a message's value into a dict, in place of JSON, as a `SchemaRegistry` does.
     reading
-        How to read a source that is a file.
+        How to read a source that is a file, or the metric format of a topic.
     checkpoint_every
         The most rows between two checkpoints; between topics, of each partition.
     stop
@@ -88,9 +88,10 @@ def run(
         Called with the place and the cause of each bad row.
     """
     processor = make_processor()
+    format = reading.format if reading else None
     read_range = ReadRange(start, until_end, skip_deleted)
     origin = as_topic(source) if is_topic(source) else None
-    decoding = Decoding(processor.settings().get("key"), decoder, origin.name if origin else "")
+    decoding = Decoding(processor.settings().get("key"), decoder, origin.name if origin else "", format)
     halted = (stop or threading.Event()).is_set
     check_distinct(*(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter)))
 
@@ -116,7 +117,7 @@ def run(
         def topic_to_write(place: Topic | str) -> Sender:
             return stack.enter_context(closing(Sender(as_topic(place, origin), halted)))
 
-        rows: TopicSource | str = str(source)
+        rows = cast(File | Source, source)
         if origin:
             connection = stack.enter_context(Connection(origin, halted))
             rows = stack.enter_context(TopicSource(connection, decoding, read_range, group))

@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,9 +12,9 @@ from numpy.typing import NDArray
 
 from streamrobust_connectors import Batch, Reject
 from streamrobust_connectors.formats.encoding import iso_times
-from streamrobust_connectors.formats.messages import as_text
 from streamrobust_connectors.formats.numbers import NO_VALUE
-from streamrobust_connectors.names import fold, rejoined
+from streamrobust_connectors.formats.units import without_units
+from streamrobust_connectors.names import as_label, as_text, fold, rejoined
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -29,7 +28,6 @@ _RESPELLINGS = (
     ("^true$", "1"),
     ("^false$", "0"),
 )
-_PLAIN_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")  # no-break spaces look like the plain one
 _NO_TEXT = {"", "?", "n/a", "nan", "null"}  # fewer than for numbers: NA is a region, and None a category
 
 
@@ -77,6 +75,8 @@ def listing(names: Sequence[str], most: int = 20) -> str:
 class Cells:
     """One batch, read by name, and the causes for which its rows have been rejected.
 
+    `columns` are those that may become fields unasked. The rest of its `names` must be asked for.
+
     Parameters
     ----------
     missing
@@ -87,25 +87,27 @@ class Cells:
         self.positions = batch.positions
         self.partition = batch.partition
         self.fixed = batch.fixed_columns
-        self.columns = dict(zip(batch.rows.schema.names, map(_takeable, batch.rows.columns), strict=True))
+        self.names = batch.rows.schema.names
+        self._all = dict(zip(self.names, map(_takeable, batch.rows.columns), strict=True))
+        self.columns = {name: it for name, it in self._all.items() if name not in batch.on_request}
         self.good = np.ones(len(self.positions), bool)
         self._causes = dict(batch.rejects)
         self.missing = sorted({word.strip().lower() for word in missing})
         self._sentinels = to_numbers(pa.array(self.missing, pa.string())).values if missing else ()
-        self._has_commas = any("," in name for name in self.columns)
+        self._has_commas = any("," in name for name in self.names)
         self._spellings: dict[str, list[str]] = {}
-        for name in sorted(self.columns):
+        for name in sorted(self.names):
             self._spellings.setdefault(fold(name), []).append(name)
 
     def whole(self, names: Sequence[str]) -> list[str]:
         """Mend a list of names that was split at a comma in one of them."""
-        return rejoined(names, self.columns) if self._has_commas else list(names)
+        return rejoined(names, self.names) if self._has_commas else list(names)
 
     def find(self, name: str) -> pa.Array | None:
         """Return the column that a user means by this name."""
-        found = [self.columns[spelling] for spelling in self._spellings.get(fold(name), ())]
-        if name in self.columns and self.fixed:
-            found = [self.columns[name]]
+        found = [self._all[spelling] for spelling in self._spellings.get(fold(name), ())]
+        if name in self._all and self.fixed:
+            found = [self._all[name]]
         if len(found) > 1:
             return pc.coalesce(*(to_labels(column).to_arrow() for column in found))
         return found[0] if found else None
@@ -136,7 +138,11 @@ class Cells:
             if column is not None:
                 values = to_labels(column.take(indices)).to_arrow().to_pylist()
                 causes = [f"{cause}: {value!r:.60}" for value in values]
-            self._causes |= dict(zip(self.positions[indices].tolist(), causes, strict=True))
+            self.report_each(dict(zip(indices.tolist(), causes, strict=True)))
+
+    def report_each(self, causes: dict[int, str]) -> None:
+        """Like `report`, with a cause for the index of each row."""
+        self._causes |= {self.positions.item(index): cause for index, cause in causes.items()}
 
     def rejects(self) -> list[Reject]:
         return sorted(map(Reject._make, self._causes.items()))
@@ -174,9 +180,8 @@ def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
     texts: dict[str, int] = {}
     codes = []
     for value in encoded.dictionary.to_pylist():
-        text = unicodedata.normalize("NFC", as_text(value) or "").translate(_PLAIN_SPACES).strip()
-        absent = text.lower() in missing or value != value
-        codes.append(-1 if absent else texts.setdefault(text, len(texts)))
+        text = as_label(value)
+        codes.append(-1 if text.lower() in missing or value != value else texts.setdefault(text, len(texts)))
     return Labels(np.array([*codes, -1])[encoded.indices.fill_null(-1).to_numpy()], list(texts))
 
 
@@ -242,6 +247,7 @@ def _parse(column: pa.Array, missing: Sequence[str]) -> tuple[pa.Array, Mask]:
     texts = pc.utf8_normalize(words, "NFKC")
     for pattern, replacement in _RESPELLINGS:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
+    texts = pc.coalesce(without_units(odd.dictionary), texts)
     is_number = pc.match_substring_regex(texts, _NUMBER)
     is_absent = pc.or_(
         pc.match_substring_regex(words, NO_VALUE), pc.is_in(words, pa.array(missing, pa.string()))

@@ -4,13 +4,14 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamrobust_connectors.names import join_key, key_columns, split_key
+from streamrobust_connectors.names import LABELS, join_key, key_columns, split_key, split_labels
 
 from ..rows import Rows
 from ..stages import Stage
 from .cells import Cells, Ints, Labels, to_labels
 
 MAX_KEY_LENGTH = 256  # of each column's value
+MAX_LABELS_LENGTH = 4096  # of all the labels of a series
 
 
 class KeyColumnsState(msgspec.Struct):
@@ -30,17 +31,23 @@ class KeyColumns(Stage):
     def names(self) -> list[str]:
         return self.state.names or key_columns(self._key, ())
 
+    @property
+    def is_labels(self) -> bool:
+        """Whether a key is all the labels of a series of metrics, which differ from key to key."""
+        return self._key == LABELS
+
     def find(self, cells: Cells) -> None:
         """Settle which of the commas in the setting part two names, and which belong to one."""
         if not self.state.names:
-            names = key_columns(self._key, cells.columns)
+            names = key_columns(self._key, cells.names)
             self.state.names = names if all(cells.find(name) is not None for name in names) else []
 
     def read(self, cells: Cells, rows: Rows) -> None:
         parts = [to_labels(cells.column(name)) for name in self.names]
+        most = MAX_LABELS_LENGTH if self.is_labels else MAX_KEY_LENGTH
         for codes, texts in parts:
-            if too_long := [code for code, text in enumerate(texts) if len(text) > MAX_KEY_LENGTH]:
-                cells.reject(np.isin(codes, too_long), f"the key is longer than {MAX_KEY_LENGTH} characters")
+            if too_long := [code for code, text in enumerate(texts) if len(text) > most]:
+                cells.reject(np.isin(codes, too_long), f"the key is longer than {most} characters")
         rows.keys = _combined(parts, len(rows))
 
     def require(self, cells: Cells, rows: Rows) -> None:
@@ -51,12 +58,16 @@ class KeyColumns(Stage):
 
     def labels(self, key: str) -> dict[str, str]:
         """Return the value of each of the key's columns."""
+        if self.is_labels:
+            return split_labels(key)
         return dict(zip(self.names, split_key(key, len(self.names)), strict=True))
 
     def types(self) -> dict[str, pa.DataType]:
         """Return the columns that say which row a line of output is about."""
         types = {"row": pa.int64()} | ({"key": pa.string()} if self._key else {})
-        if len(self.names) > 1:
+        if self.is_labels:
+            types["labels"] = pa.map_(pa.string(), pa.string())
+        elif len(self.names) > 1:
             types["labels"] = pa.struct(dict.fromkeys(self.names, pa.string()))
         return types
 

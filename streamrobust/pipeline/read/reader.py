@@ -9,11 +9,13 @@ import msgspec
 import numpy as np
 
 from streamrobust_connectors import Batch, Reject, StreamError
+from streamrobust_connectors.formats.debezium import unwrapped
 
 from ..rows import Rows
 from ..stages import Models, R, ReadStage, Stage, Stages
 from .cells import Cells, fold, is_within, listing, no_such_field
 from .key_columns import KeyColumns
+from .pivot import Pivot, Wide
 
 MAX_NAMES = 2_000  # columns of any kind that are kept track of
 USELESS_ROWS = 1_000  # A stream is given up after so many rows with no key, time or number at all.
@@ -55,6 +57,8 @@ class Reader(Stage):
         Further values that stand for a missing one.
     needs_fields
         Whether a stream without numbers is of no use.
+    pivot
+        Makes wide rows of long ones, before the read stages see them.
     """
 
     name = "reader"
@@ -68,9 +72,10 @@ class Reader(Stage):
         missing: Sequence[str],
         *,
         needs_fields: bool = True,
+        pivot: Pivot | None = None,
     ) -> None:
         self.state = ReaderState(unseen=list(named), unmatched=list(ignored), named=list(named))
-        self.keys, self.fields = keys, fields
+        self.keys, self.fields, self.pivot = keys, fields, pivot
         self._named, self._ignored, self._missing = list(named), list(ignored), missing
         self._came: dict[str, None] = {}  # names to suggest in place of a misspelt one
         self._needs_fields = needs_fields
@@ -87,34 +92,64 @@ class Reader(Stage):
         state.unmatched = [name for name in state.unmatched if name in self._ignored]
         state.named = self._named
 
-    def read(self, batch: Batch, stages: Stages[R, Any]) -> tuple[R, list[Reject]]:
+    def read(self, batch: Batch, stages: Stages[R, Any]) -> tuple[list[R], list[Reject]]:
         """Return a batch's good rows, and its rejects."""
-        cells = Cells(batch, self._missing)
-        rows = stages.rows(positions=batch.positions, partition=batch.partition, origin=batch.origin)
-        self._find_names(cells)
-        self.keys.read(cells, rows)
-        for stage in stages.read:
-            stage.read(cells, rows)
-        self.keys.require(cells, rows)
-        rows = rows if cells.good.all() else rows.take(np.flatnonzero(cells.good))
-        rejects, state = cells.rejects(), self.state
-        state.rows += len(batch.positions) + len(batch.rejects)
-        state.accepted += len(rows)
+        batch = unwrapped(batch, [*self.keys.names, *self._named, *self.fields.seen()])
+        if self.pivot:
+            batches, rejects = self._read_long(self.pivot, batch, stages)
+        else:
+            rows, rejects = self._read(batch, stages)
+            batches = [rows]
+        state = self.state
         self._last_cause = rejects[-1].cause if rejects else self._last_cause
         if state.rows >= USELESS_ROWS and not (state.accepted and self.fields.is_of_use()):
             self.check()
-        return rows, rejects
+        return batches, rejects
 
-    def _find_names(self, cells: Cells) -> None:
+    def holds_rows(self) -> bool:
+        return bool(self.pivot and self.pivot.holds_rows())
+
+    def flush(self, stages: Stages[R, Any]) -> list[R]:
+        """Return the rows that the pivot still holds."""
+        return [self._read(wide.batch, stages, wide)[0] for wide in self.pivot.flush()] if self.pivot else []
+
+    def _read_long(self, pivot: Pivot, batch: Batch, stages: Stages[R, Any]) -> tuple[list[R], list[Reject]]:
+        cells = Cells(pivot.with_key_columns(batch), self._missing)
+        self._find_names(cells, is_whole=False)
+        read = [self._read(wide.batch, stages, wide) for wide in pivot.widen(cells, batch.origin)]
+        rejects = cells.rejects()
+        self.state.rows += len(rejects)
+        causes = dict(reject for _, of_wide in read for reject in of_wide) | dict(rejects)
+        return [rows for rows, _ in read], sorted(map(Reject._make, causes.items()))
+
+    def _read(self, batch: Batch, stages: Stages[R, Any], wide: Wide | None = None) -> tuple[R, list[Reject]]:
+        cells = Cells(batch, self._missing)
+        rows = stages.rows(positions=batch.positions, partition=batch.partition, origin=batch.origin)
+        self._find_names(cells, is_whole=cells.fixed)
+        if wide:
+            rows.keys, rows.times, rows.offsets = wide.keys, wide.times, wide.offsets
+        else:
+            self.keys.read(cells, rows)
+        for stage in stages.read:
+            if not (self.pivot and stage is self.pivot.times):
+                stage.read(cells, rows)
+        self.keys.require(cells, rows)
+        rows = rows if cells.good.all() else rows.take(np.flatnonzero(cells.good))
+        self.state.rows += len(batch.positions) + len(batch.rejects)
+        self.state.accepted += len(rows)
+        return rows, cells.rejects()
+
+    def _find_names(self, cells: Cells, *, is_whole: bool) -> None:
+        """Tick off the named columns. If no others can come, one that is absent is refused at once."""
         state = self.state
         self.keys.find(cells)
         state.unseen = [name for name in cells.whole(state.unseen) if cells.find(name) is None]
         unmatched = cells.whole(state.unmatched)
-        state.unmatched = [name for name in unmatched if not any(is_within(c, [name]) for c in cells.columns)]
+        state.unmatched = [name for name in unmatched if not any(is_within(c, [name]) for c in cells.names)]
         if self._unseen() and len(self._came) < MAX_NAMES:
-            self._came |= dict.fromkeys(cells.columns)
-        if cells.fixed and (absent := self._unseen() + state.unmatched):
-            raise StreamError(no_such_field(absent[0], cells.columns))
+            self._came |= dict.fromkeys(cells.names)
+        if is_whole and (absent := self._unseen() + state.unmatched):
+            raise StreamError(no_such_field(absent[0], cells.names))
 
     def _unseen(self) -> list[str]:
         keys = [] if self.keys.state.names else self.keys.names
