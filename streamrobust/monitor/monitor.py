@@ -34,6 +34,7 @@ from streamrobust.pipeline.stages import KeyStage, ReadStage, Stages
 from streamrobust_connectors import Batch, Result
 from streamrobust_connectors.protocol import check_settings
 
+from .clock import StreamClock
 from .findings import Findings
 from .incidents.record import Incident
 from .incidents.records import Records
@@ -205,7 +206,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         stages = Stages(
             rows=MonitorRows,
             read=read,
-            gather=gather,
+            gather=[*gather, StreamClock(self._every, max_keys)],
             findings=scorer.no_scores,
             for_each_key=[*for_each_key, self._tracking],
             across_keys=[Alerts(-math.log10(rate)), self._records, self._observers],

@@ -14,12 +14,20 @@ class MonitorRows(Rows):
     ----------
     categories
         The columns whose values are judged by how often they come.
+    now, uptime, sweep, step
+        The stream's clock after each row, in seconds. `now` is the time that can be trusted. `uptime` never
+        goes back, and leaves out pauses and leaps. `sweep` rises by one on the row after which the fleet has
+        had its turn. `step` is the usual time between a key's rows. Each origin has a clock of its own.
     intervals, closed, codes
         With `--every`: each event's interval, the first interval that is still open after it, and its value
         in each column that has shares.
     """
 
     categories: dict[str, Labels] = msgspec.field(default_factory=dict)
+    now: np.ndarray = unread()
+    uptime: np.ndarray = unread()
+    sweep: np.ndarray = unread()
+    step: np.ndarray = unread()
     intervals: np.ndarray = unread()
     closed: np.ndarray = unread()
     codes: dict[str, np.ndarray] = msgspec.field(default_factory=dict)

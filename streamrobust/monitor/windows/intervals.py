@@ -11,10 +11,10 @@ from streamrobust.pipeline.durations import spell_duration
 from streamrobust.pipeline.read.cells import Cells, Labels, Mask, listing
 from streamrobust.pipeline.stages import GatherStage, Models, ReadStage
 
-from ..clock import StreamTime, follow_time
 from ..rows import MonitorRows
 from .fields import IntervalFields
 from .open_intervals import Events, Windows
+from .stream_time import StreamTime, follow_time
 
 EARNED_EMPTY, MOST_EMPTY = 60, 1440  # empty intervals that follow a key's last: so many for each that was not
 LOOSE_EVENTS, LOOSE_BATCHES = 2_000, 50  # that may wait to be sorted into windows, or as many as those hold
