@@ -6,13 +6,11 @@ where batches are cut, on the order or Arrow types of a batch's columns, or on t
 Its state is a small *head* and any number of named *parts*, one for each model. To save it:
 
 1. Call `snapshot` between two batches, say before position S.
-2. Store `part(name)` for each changed name. This may be spread over time, with more batches
-   processed in between.
-3. Store the head, with S.
+2. Store `part(name)` for each changed name, before the next batch.
+3. Store the head, with S. Only now may the new parts take the place of the old.
 
-To resume, call `restore` on a new processor with the last stored head and all stored parts, then feed
-it the rows from S on. A part that is newer than the head skips the rows it has already learned, so the
-output is right only from the position at which the newest part was taken: discard what comes before.
+To resume, call `restore` on a new processor with the last stored head and the parts as they were at that
+snapshot, then feed it the rows from S on. The head holds what the models share, so it fits no other parts.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -113,7 +111,7 @@ class Processor(Protocol):
         """Hand over the head, and start a new list of changed parts."""
 
     def part(self, name: str) -> bytes | None:
-        """Hand over a part as it is now, or None if it has been dropped and should be deleted."""
+        """Hand over a part of the latest snapshot, or None if it has been dropped and should be deleted."""
 
     def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
         """Take back saved state, before the first batch. Raises StreamError if it is damaged."""

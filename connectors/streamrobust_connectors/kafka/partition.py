@@ -1,7 +1,7 @@
 """One input partition: its processor, and what waits to go into the next transaction."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from .client import Commit, Fetched, Record
 from .connection import Destination
 from .reading import located, plain_settings
 from .records import letter_about, letter_record, output_records, size
-from .state import START_AFRESH, Head, Saved, StateTopic, metadata
+from .state import START_AFRESH, Head, Saved, SnapshotWriter, StateTopic, metadata
 from .timer import Timer
 
 SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
 MIN_SNAPSHOT_SECONDS = 1.0
+RECORD_BYTES = 400  # Each record counts as this much more, which bounds their number in a transaction.
 OLDEST_SHARE = 1 / 8  # of a partition: what retention deletes next. Leaving it takes few snapshots.
 
 
@@ -28,14 +29,10 @@ class Topics(NamedTuple):
     state: StateTopic
 
 
-class _Snapshot(NamedTuple):
-    head: Head
-    pieces: list[Record]
-    unsent: list[str]
-
-
 class Partition:
     """Runs a processor from its last snapshot, silently as far as the group's committed offset.
+
+    It must be fed nothing while it is `snapshotting`, since all of a snapshot is as of one offset.
 
     Parameters
     ----------
@@ -65,23 +62,28 @@ class Partition:
         self.after_batch: Callable[[], object] = bool
         self._topics = topics
         self._backlog_end = backlog_end
-        self._snapshot: _Snapshot | None = None
+        self.wants_snapshot = False
+        self._writer = SnapshotWriter(topics.state, number, saved)
+        self._snapshot: Iterator[Record] | None = None
         self._settings = plain_settings(processor) | {"input topic": topics.source}
         self._output_from = committed.offset if committed else start
-        self.position = self.snapshot_offset = saved.head.offset if saved else self._output_from
-        self._pieces = saved.head.pieces if saved else []
+        self.position = saved.head.offset if saved else self._output_from
         self._blank = not saved or saved.head.blank
         if saved and (not self._blank or self.replaying or saved.head.settings == self._settings):
             self._restore(saved)
         else:  # nothing has been learned, so a mistyped flag can still be put right
-            self._begin_snapshot()  # the first transaction pins the start and the settings
+            self.begin_snapshot()  # the first transaction pins the start and the settings
 
     def _restore(self, saved: Saved) -> None:
         try:
             check_settings(saved.head.settings, self._settings, f"the topic {self._topics.state.name}")
         except StreamError as error:
             raise StreamError(f"{error}; {START_AFRESH}") from None
-        self.processor.restore(saved.head.state, saved.parts.items())
+        self.processor.restore(saved.head.state, saved.parts())
+
+    @property
+    def snapshot_offset(self) -> int:
+        return self.position if self._writer.offset is None else self._writer.offset
 
     @property
     def replaying(self) -> bool:
@@ -93,7 +95,7 @@ class Partition:
 
     @property
     def uncommitted(self) -> bool:
-        return self.snapshotting or self.position > self._output_from
+        return self.snapshotting or bool(self.records) or self.position > self._output_from
 
     @property
     def saved_as_of(self) -> float:
@@ -145,34 +147,28 @@ class Partition:
         return age >= MIN_SNAPSHOT_SECONDS and saved - first < OLDEST_SHARE * (self.position - first)
 
     def request_snapshot(self) -> None:
-        """Begin a snapshot, if there is anything new to save."""
-        if self.position > self.snapshot_offset and not self.replaying and not self.snapshotting:
-            self._begin_snapshot()
+        """Ask for a snapshot, if there is anything new to save."""
+        self.wants_snapshot = self.position > self.snapshot_offset and not (
+            self.replaying or self.snapshotting
+        )
 
-    def _begin_snapshot(self) -> None:
-        head, changed = self.processor.snapshot()
-        saved = Head(self.position, self._settings, self._blank, head, self._topics.state.input.id)
-        self._snapshot = _Snapshot(*self._topics.state.split(self.number, saved, self._pieces), list(changed))
+    def begin_snapshot(self) -> None:
+        head = Head(self.position, self._settings, self._blank, b"", self._topics.state.input.id)
+        self._snapshot, self.wants_snapshot = self._writer.records(self.processor, head), False
 
-    def take_state(self, budget: float) -> list[Record]:
-        """Hand over the next models of the snapshot, as they are now, and last of all its head."""
-        if self._snapshot is None or ((self._snapshot.unsent or self._snapshot.pieces) and budget <= 0):
-            return []
-        state, snapshot = self._topics.state, self._snapshot
-        records = [state.newest(self.number, self.position)]
-        while (snapshot.pieces or snapshot.unsent) and budget > 0:
-            if snapshot.pieces:
-                records.append(snapshot.pieces.pop())
+    def take_state(self, budget: float) -> float:
+        """Add the snapshot's next records to those that wait, and return what is left of a budget of bytes.
+
+        A partition's first head goes out whatever the budget, since no offset may be committed without one.
+        """
+        while self._snapshot and (budget > 0 or self._writer.offset is None):
+            if record := next(self._snapshot, None):
+                self.records.append(record)
+                budget -= size(record) + RECORD_BYTES
             else:
-                name = snapshot.unsent.pop()
-                records.append(state.part(self.number, name, self.processor.part(name)))
-            budget -= size(records[-1])
-        if not snapshot.pieces and not snapshot.unsent:
-            records.append(state.head(self.number, snapshot.head))
-            self.snapshot_offset, self._pieces = snapshot.head.offset, snapshot.head.pieces
-            self._snapshot = None
-            self.since_snapshot.reset()
-        return records
+                self._snapshot = None
+                self.since_snapshot.reset()
+        return budget
 
     def take_output(self) -> tuple[list[Record], Commit]:
         """Hand over the output and the offset that goes with it. If they fail to commit, discard `self`."""

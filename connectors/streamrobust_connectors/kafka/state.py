@@ -1,17 +1,19 @@
 """The state topic: a compacted topic whose partition N holds the models of the input's partition N.
 
-| Key         | Value                                                                |
-|-------------|----------------------------------------------------------------------|
-| `head`      | a `Head`, as MessagePack, with its version                           |
-| `piece/N`   | a piece of a head that is too large for one message                  |
-| `part/NAME` | a part of the processor's state, or null once it is dropped          |
-| `newest`    | in decimal, the input offset at which anything here was last written |
+| Key                | Value                                                           |
+|--------------------|-----------------------------------------------------------------|
+| `head`             | a `Head`, as MessagePack, with its version                      |
+| `piece/N`          | a piece of a head that is too large for one message             |
+| `a/NAME`, `b/NAME` | a part of the processor's state, under one of the two keys      |
+
+The head lists the records that belong to it, and a new snapshot writes only to other keys. So a snapshot may
+take many transactions, and the last one stays whole until the new head is committed.
 
 The metadata of each committed offset repeats the head's offset, which shows up a lost state topic.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count
@@ -19,9 +21,9 @@ from typing import Any
 
 import msgspec
 
-from streamrobust.saving.migrations.connectors import STATE_TOPIC_HEAD
+from streamrobust.saving.migrations.connectors import STATE_TOPIC_HEAD, unlisted_parts
 
-from ..protocol import StreamError
+from ..protocol import Processor, StreamError
 from ..saved import pack, unpack
 from .client import Commit, Record
 from .connection import Connection, check_same_topic
@@ -35,14 +37,15 @@ MAX_PIECE_BYTES = 1 << 20
 OPEN_TRANSACTION_SECONDS = 30  # between warnings; a dead worker's transaction has timed out by then
 START_AFRESH = "use a new group to start with new models"
 
-_HEAD, _NEWEST, _PART = b"head", b"newest", b"part/"
+_HEAD = "head"
 _METADATA = "streamrobust snapshot="
 
 
 class Head(msgspec.Struct):
     """The processor's head as it was just before `offset`. It is `blank` until a row has been used.
 
-    A large `state` is empty here, and is kept in the named `pieces`.
+    `state` is MessagePack of the processor's head and the keys of its parts. If that is large, it is empty
+    here, and is kept in the named `pieces`.
     """
 
     offset: int
@@ -51,17 +54,22 @@ class Head(msgspec.Struct):
     state: bytes
     topic_id: str
     pieces: list[str] = []
+    lists_parts: bool = True
 
     _migrations = STATE_TOPIC_HEAD
 
 
 @dataclass
 class Saved:
-    """What the state topic holds for one partition."""
+    """What the state topic holds for one partition. No model has learned the offset `learned_to`."""
 
     head: Head
-    newest: int
-    parts: dict[str, bytes] = field(repr=False)
+    learned_to: int
+    part_keys: list[str]
+    records: dict[str, bytes] = field(repr=False)
+
+    def parts(self) -> Iterator[tuple[str, bytes]]:
+        return ((_name(key), self.records[key]) for key in self.part_keys)
 
 
 class StateTopic:
@@ -89,27 +97,8 @@ class StateTopic:
                 self._connection.topic.name, self.destination.partitions, now, START_AFRESH
             )
 
-    def split(self, partition: int, head: Head, in_use: Collection[str]) -> tuple[Head, list[Record]]:
-        """Take a large head's state out into pieces, which must not overwrite those of the head `in_use`."""
-        step = min(self.destination.max_bytes // 2, MAX_PIECE_BYTES)
-        if len(head.state) <= step:
-            return head, []
-        free = (name for number in count() if (name := f"piece/{number}") not in in_use)
-        pieces = {next(free): head.state[at : at + step] for at in range(0, len(head.state), step)}
-        records = [Record(self.name, partition, name.encode(), piece) for name, piece in pieces.items()]
-        return msgspec.structs.replace(head, state=b"", pieces=list(pieces)), records
-
-    def head(self, partition: int, head: Head) -> Record:
-        return self._record(partition, _HEAD, pack(head), f"the state of partition {partition}")
-
-    def part(self, partition: int, name: str, state: bytes | None) -> Record:
-        return self._record(partition, _PART + name.encode(), state, f"the model {name!r:.80}")
-
-    def newest(self, partition: int, offset: int) -> Record:
-        return Record(self.name, partition, _NEWEST, b"%d" % offset)
-
-    def _record(self, partition: int, key: bytes, value: bytes | None, what: str) -> Record:
-        record = Record(self.name, partition, key, value)
+    def record(self, partition: int, key: str, value: bytes | None, what: str = "a record") -> Record:
+        record = Record(self.name, partition, key.encode(), value)
         if size(record) > self.destination.max_bytes:
             raise StreamError(
                 f"{what} takes {size(record):,} bytes, more than a message in {self.name} may: "
@@ -143,15 +132,18 @@ class StateTopic:
 
     def _decode(self, partition: int, values: dict[Any, Any]) -> Saved:
         try:
-            head = unpack(values[_HEAD], Head, self.name)
-            head.state += b"".join(values[name.encode()] for name in head.pieces)
-            parts = {
-                key.removeprefix(_PART).decode(): value
-                for key, value in values.items()
-                if key.startswith(_PART) and value is not None
-            }
-            return Saved(head, int(values[_NEWEST]), parts)
-        except (AttributeError, KeyError, TypeError, ValueError):
+            records = {key.decode(): value for key, value in values.items() if value is not None}
+            head = unpack(records[_HEAD], Head, self.name)
+            head.state += b"".join(records[name] for name in head.pieces)
+            if head.lists_parts:
+                head.state, keys = msgspec.msgpack.decode(head.state, type=tuple[bytes, list[str]])
+                learned_to = head.offset
+            else:
+                keys, learned_to = unlisted_parts(records)
+            if not records.keys() >= set(keys):
+                raise KeyError("a part is missing")
+            return Saved(head, learned_to, keys, records)
+        except (AttributeError, KeyError, TypeError, ValueError, msgspec.DecodeError):
             raise StreamError(f"partition {partition} of {self.name} is damaged: {START_AFRESH}") from None
 
     def check_agrees(self, partition: int, saved: Saved | None, commit: Commit | None) -> None:
@@ -164,12 +156,64 @@ class StateTopic:
                 f"{self.name} has lost the models of partition {partition}: {START_AFRESH}, "
                 f"or delete {self.name} and reset the offsets of the group {self._group}"
             )
-        if saved and (commit is None or commit.offset < saved.newest):
+        if saved and (commit is None or commit.offset < saved.learned_to):
             now = f"was reset to {commit.offset}" if commit else "has expired or was deleted"
             raise StreamError(
                 f"the offset of the group {self._group} in partition {partition} {now}, but its models have "
-                f"learned up to {saved.newest}: set it to {saved.newest} or later, or {START_AFRESH}"
+                f"learned up to {saved.learned_to}: set it to {saved.learned_to} or later, or {START_AFRESH}"
             )
+
+
+class SnapshotWriter:
+    """Turns one partition's snapshots into records. If any of them fails to commit, discard it.
+
+    Attributes
+    ----------
+    offset
+        That of the last head that it gave or was given, if any.
+    """
+
+    def __init__(self, topic: StateTopic, partition: int, saved: Saved | None) -> None:
+        self.offset = saved.head.offset if saved else None
+        self._topic, self._partition = topic, partition
+        self._part_keys = {_name(key): key for key in saved.part_keys} if saved else {}
+        self._pieces = saved.head.pieces if saved else []
+        self._written = set(saved.records if saved else ())  # This includes what a crash left behind.
+
+    def records(self, processor: Processor, head: Head) -> Iterator[Record]:
+        """Yield the changed parts, then the head, and last the deletions of what it does not list."""
+        state, changed = processor.snapshot()
+        for name in changed:
+            in_use = self._part_keys.pop(name, None)
+            if (part := processor.part(name)) is not None:
+                key = self._part_keys[name] = f"b/{name}" if in_use == f"a/{name}" else f"a/{name}"
+                yield self._record(key, part, f"the model {name!r:.80}")
+        head.state = msgspec.msgpack.encode([state, list(self._part_keys.values())])
+        yield from self._split(head)
+        self.offset, self._pieces = head.offset, head.pieces
+        yield self._record(_HEAD, pack(head), f"the state of partition {self._partition}")
+        listed = {_HEAD, *self._pieces, *self._part_keys.values()}
+        for key in sorted(self._written - listed):
+            yield self._topic.record(self._partition, key, None)
+        self._written = listed
+
+    def _split(self, head: Head) -> Iterator[Record]:
+        """Move a large head's state into pieces, under keys that the last head does not use."""
+        step = min(self._topic.destination.max_bytes // 2, MAX_PIECE_BYTES)
+        if len(head.state) > step:
+            state, head.state = head.state, b""
+            free = (key for number in count() if (key := f"piece/{number}") not in self._pieces)
+            for at, key in zip(range(0, len(state), step), free, strict=False):
+                head.pieces.append(key)
+                yield self._record(key, state[at : at + step], "a piece of the state")
+
+    def _record(self, key: str, value: bytes, what: str) -> Record:
+        self._written.add(key)
+        return self._topic.record(self._partition, key, value, what)
+
+
+def _name(part_key: str) -> str:
+    return part_key.partition("/")[2]
 
 
 def metadata(snapshot_offset: int) -> str:

@@ -21,7 +21,6 @@ from .errors import RetriableError, log
 from .membership import Membership, Reassigned
 from .partition import Partition, Topics
 from .reading import Decoding, KeyPlacement, ReadRange, check_not_past_end, held_offsets, start_offsets
-from .records import size
 from .sizing import MIN_COMMIT_SECONDS, PollSize, TransactionSize
 from .state import START_AFRESH, Saved, StateTopic
 from .timer import Timer
@@ -64,6 +63,7 @@ class Worker:
         self._partitions: dict[int, Partition] = {}
         self._ends: dict[int, int] = {}
         self._counted: dict[int, int] = {}  # the offsets before which `progress` has counted each message
+        self._since_keep_alive = Timer()
         self._poll_size = PollSize(connection.topic)
         self._size = TransactionSize(connection.topic)
 
@@ -118,7 +118,10 @@ class Worker:
         self._partitions = {
             number: held
             for number, held in self._partitions.items()
-            if number in assigned and held.committed and held.committed == commits.get(number)
+            if number in assigned
+            and held.committed
+            and held.committed == commits.get(number)
+            and not held.snapshotting
         }
         for number in self._followers.keys() - self._partitions.keys():
             self._followers.pop(number).release()
@@ -154,10 +157,9 @@ class Worker:
         self._reader.assign(positions)
 
     def _work(self) -> None:
-        membership = Timer()
+        self._finish_snapshots()
         while not self._connection.stopped():
-            if membership.every(MEMBERSHIP_SECONDS):
-                self._keep_alive()
+            self._keep_alive()
             count = self._read()
             if self._commit_is_due(count):
                 self._commit()
@@ -170,13 +172,15 @@ class Worker:
         self._save()
 
     def _keep_alive(self) -> None:
+        if not self._since_keep_alive.every(MEMBERSHIP_SECONDS):
+            return
         self._group.keep_alive(before_rebalance=self._save)
         if self._connection.ends:
             self._topics.state.check_partitions(len(self._connection.ends))
 
     def _read(self) -> int:
         held = self._partitions.values()
-        urgent = any(partition.records or partition.snapshotting for partition in held)
+        urgent = any(partition.records or partition.wants_snapshot for partition in held)
         timeout = MIN_COMMIT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS
         polled = self._reader.poll(timeout, min(self._poll_size.messages, self._size.messages))
         while not all(map(self._decoding.is_ready, polled)):
@@ -218,9 +222,20 @@ class Worker:
     def _commit_is_due(self, just_read: int) -> bool:
         held = self._partitions.values()
         waiting = sum(len(partition.records) for partition in held)
-        return any(partition.snapshotting for partition in held) or self._size.is_due(waiting, just_read)
+        return any(partition.wants_snapshot for partition in held) or self._size.is_due(waiting, just_read)
 
     def _commit(self) -> None:
+        self._transact(may_begin_snapshots=True)
+        self._finish_snapshots()
+
+    def _finish_snapshots(self) -> None:
+        """Read nothing until no snapshot is half written. Others wait, to keep the pause short."""
+        while any(partition.snapshotting for partition in self._partitions.values()):
+            self._transact(may_begin_snapshots=False)
+            self._keep_alive()
+            self._report()
+
+    def _transact(self, *, may_begin_snapshots: bool) -> None:
         """Write output, dead letters, some models and the offsets in one transaction.
 
         Every partition that writes anything also commits its offset, which is what fences a zombie.
@@ -229,11 +244,12 @@ class Worker:
         commits: dict[int, Commit] = {}
         budget = self._size.state_bytes
         for number, partition in self._partitions.items():
+            if partition.wants_snapshot and may_begin_snapshots and budget > 0:
+                partition.begin_snapshot()
+            budget = partition.take_state(budget)
             if partition.uncommitted:
-                state = partition.take_state(budget)
-                budget -= sum(map(size, state))
                 output, commits[number] = partition.take_output()
-                records += output + state
+                records += output
         if commits:
             self._connection.confirm_topic()
             with self._size.transaction(len(records)):
@@ -250,12 +266,12 @@ class Worker:
 
     def _save(self) -> None:
         """Commit everything, models included, so that the next owner has nothing to replay."""
-        while True:
-            for partition in self._partitions.values():
-                partition.request_snapshot()
-            if not any(partition.uncommitted for partition in self._partitions.values()):
-                return self._notify()
-            self._commit()
+        held = self._partitions.values()
+        for partition in held:
+            partition.request_snapshot()
+        while any(partition.wants_snapshot or partition.uncommitted for partition in held):
+            self._transact(may_begin_snapshots=True)
+        self._notify()
 
     def _at_end(self) -> bool:
         ends = self._ends

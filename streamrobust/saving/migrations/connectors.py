@@ -1,4 +1,4 @@
-"""The connectors' own records, as release 0.1.0 wrote them."""
+"""The connectors' own records, as earlier releases wrote them."""
 
 from ..versions import Export, Migrations
 
@@ -18,5 +18,17 @@ def _with_todays_bookmark(record: Export) -> Export:
     return record
 
 
+def _with_no_list_of_parts(head: Export) -> Export:
+    return head | {"lists_parts": False}
+
+
+def unlisted_parts(records: dict[str, bytes]) -> tuple[list[str], int]:
+    """Return the keys of the parts in a state topic of 0.1.0 or 0.2.0, and how far any of them has learned.
+
+    Those releases overwrote each part in place, so that some may be newer than the head.
+    """
+    return [key for key in records if key.startswith("part/")], int(records["newest"])
+
+
 CHECKPOINT: Migrations = (_with_todays_bookmark,)
-STATE_TOPIC_HEAD: Migrations = (_with_topic_id,)
+STATE_TOPIC_HEAD: Migrations = (_with_topic_id, _with_no_list_of_parts)

@@ -45,8 +45,8 @@ def in_spark(make_processor, stored, values, start):
     return list(map(json.loads, frame["value"])), cell[-1]
 
 
-def monitor():
-    return Monitor(key="device", time="at", emit="all")
+def monitor(**more):
+    return Monitor(key="device", time="at", emit="all", **more)
 
 
 def main():

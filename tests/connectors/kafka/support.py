@@ -42,11 +42,9 @@ class Digest:
                 rejects.append(Reject(position, "no x"))
                 continue
             key = row[self.key]
-            learned, digest = self.models.get(key, (-1, self.salt))
-            if position > learned:
-                self.models[key] = (position, zlib.crc32(str(row["x"]).encode(), digest))
-                self.changed.add(key)
-            lines.append({"row": position, "key": key, "digest": self.models[key][1]})
+            self.models[key] = zlib.crc32(str(row["x"]).encode(), self.models.get(key, self.salt))
+            self.changed.add(key)
+            lines.append({"row": position, "key": key, "digest": self.models[key]})
         schema = pa.schema({"row": pa.int64(), "key": pa.string(), "digest": pa.int64()})
         return Result(pa.RecordBatch.from_pylist(lines, schema), sorted(rejects))
 
@@ -58,11 +56,11 @@ class Digest:
         return Snapshot(b"%d" % self.rows, changed)
 
     def part(self, name):
-        return json.dumps(self.models[name]).encode() + b" " * self.padding
+        return json.dumps([self.models[name]]).encode() + b" " * self.padding
 
     def restore(self, head, parts):
         self.rows = int(head)
-        self.models = {name: tuple(json.loads(part)) for name, part in parts}
+        self.models = {name: json.loads(part)[-1] for name, part in parts}  # Recorded parts have two numbers.
 
     def summary(self):
         return [f"{self.rows} rows"]
@@ -87,6 +85,12 @@ def digests(messages, key="device"):
 
 def in_order(lines):
     return sorted(lines, key=lambda line: (line["partition"], line["offset"]))
+
+
+def live_keys(bench):
+    """Return the keys that compaction would leave in the state topic."""
+    latest = {message.key().decode(): message.value() for message in bench.messages(f"{bench.group}.state")}
+    return sorted(key for key, value in latest.items() if value is not None)
 
 
 class Bench:

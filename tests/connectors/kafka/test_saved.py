@@ -17,7 +17,7 @@ from confluent_kafka import TopicPartition
 from streamrobust_connectors.kafka import run
 
 from .record_group import KILLED, LATER, in_spark, monitor
-from .support import Digest, digests, events
+from .support import Digest, digests, events, live_keys
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -62,7 +62,11 @@ def test_spark_state_of_format_1():
 
 @pytest.fixture(params=sorted(SAVED.glob("group-*")), ids=lambda path: path.name)
 def recording(request):
-    return msgspec.msgpack.decode(lzma.decompress(request.param.read_bytes()))
+    return opened(request.param)
+
+
+def opened(path):
+    return msgspec.msgpack.decode(lzma.decompress(path.read_bytes()))
 
 
 def assert_knows_the_pump(lines):
@@ -74,15 +78,16 @@ def assert_knows_the_pump(lines):
     assert not any(line["alert"] for line in lines[:2] + lines[20:] if line["score"] > spike["score"] / 2)
 
 
-def test_a_group_of_monitors_that_a_release_started_goes_on(bench, recording, monkeypatch):
+def lay_out(bench, source, recording, monkeypatch):
     # The recorded state names the id that its own broker gave to the topic.
     monkeypatch.setattr("streamrobust_connectors.kafka.state.check_same_topic", lambda *_: None)
-    bench.source, state, producer = "pumps", f"{bench.group}.state", bench.producer()
+    bench.source, state, producer = source, f"{bench.group}.state", bench.producer()
+    partitions = len(recording["inputs"])
     if not bench.partitions(bench.source):
-        bench.create(partitions=2)
+        bench.create(partitions=partitions)
         for partition, values in enumerate(recording["inputs"]):
             bench.send(values, partition=partition)
-    bench.create(state, partitions=2, cleanup_policy="compact", max_message_bytes=8_000_000)
+    bench.create(state, partitions=partitions, cleanup_policy="compact", max_message_bytes=8_000_000)
     for partition, messages in enumerate(recording["state"]):
         for key, value in messages:
             producer.produce(state, value, key, partition)
@@ -90,6 +95,22 @@ def test_a_group_of_monitors_that_a_release_started_goes_on(bench, recording, mo
     bench.commit(
         [TopicPartition(bench.source, at, *commit) for at, commit in enumerate(recording["commits"])]
     )
+
+
+def test_parts_that_a_release_left_newer_than_their_head_learn_no_row_twice(bench, monkeypatch):
+    lay_out(bench, "torn", opened(SAVED / "torn-0.2.0.msgpack.xz"), monkeypatch)
+    learned = []
+    bench.run(lambda: monitor(observers=[lambda scored: learned.extend(scored.positions.tolist())]))
+    assert sorted(learned) == [*range(1800, 2100, 3), *range(2100, 2400)]  # Only "a" has rows to replay.
+    assert [line["offset"] for line in bench.lines()] == list(range(2100, 2400))
+    for key in "abc":
+        own = [line | {"offset": line["offset"] // 3} for line in bench.lines() if line["key"] == key]
+        assert_knows_the_pump(own)
+    assert live_keys(bench) == ["a/a", "a/b", "a/c", "head"]
+
+
+def test_a_group_of_monitors_that_a_release_started_goes_on(bench, recording, monkeypatch):
+    lay_out(bench, "pumps", recording, monkeypatch)
     bench.create(bench.out, partitions=2)
     bench.send(recording["lines"], topic=bench.out)
     bench.run(monitor)

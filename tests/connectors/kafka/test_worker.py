@@ -6,8 +6,7 @@ from functools import partial
 
 import pytest
 
-from streamrobust_connectors import Snapshot
-from streamrobust_connectors.kafka import run, sizing, state
+from streamrobust_connectors.kafka import run
 from streamrobust_connectors.kafka.errors import RetriableError
 
 from .support import CLIENTS, WRITERS, Digest, digests, events, wait_until
@@ -114,50 +113,6 @@ def test_a_key_in_two_partitions_is_warned_of_once(bench, caplog):
     bench.run()
     (warning,) = [text for text in caplog.messages if "gets a model in each" in text]
     assert "'d0'" in warning
-
-
-@pytest.mark.parametrize("stored", [False, True], ids=["aborted", "committed unbeknown"])
-def test_failed_transactions_in_the_middle_of_snapshots_change_nothing(bench, monkeypatch, stored):
-    """Each snapshot takes several transactions here, and new messages arrive between them."""
-    writer = WRITERS[bench.client]
-    transact, calls = writer.transact, []
-
-    def flaky(self, records, *rest):
-        calls.append(len(records))
-        failing = len(calls) in (1, 4, 9)
-        if len(calls) < 12:
-            bench.send([*events(len(calls) * 20, len(calls) * 20 + 20), b"bad"], partition=0)
-        if stored or not failing:
-            transact(self, records, *rest)
-        else:
-            self._producer.begin_transaction()
-            self.send(records)
-        if failing:
-            raise RetriableError("injected")
-
-    monkeypatch.setattr(writer, "transact", flaky)
-    monkeypatch.setattr(sizing, "MAX_STATE_BYTES", 30)
-    monkeypatch.setattr(state, "MAX_PIECE_BYTES", 1)
-    bench.create(partitions=1)
-    running = bench.in_background(bench.run, until_end=False, checkpoint_every=10)
-    wait_until(lambda: running.done() or bench.total_committed() == 11 * 21)
-    bench.stop.set()
-    assert running.result().processors[0].rows == 11 * 20
-    assert bench.lines() == digests(message for message in bench.messages() if message.value() != b"bad")
-    assert len(bench.lines(f"{bench.out}.dead-letters")) == 11
-
-
-def test_a_head_larger_than_a_message_is_saved_in_pieces(bench):
-    class Heavy(Digest):
-        def snapshot(self):
-            head, changed = super().snapshot()
-            return Snapshot(b" " * 300_000 + head, changed)
-
-    bench.create(partitions=1)
-    bench.create(f"{bench.group}.state", 1, cleanup_policy="compact", max_message_bytes=100_000)
-    for first in (0, 10):
-        bench.send(events(first, first + 10))
-        assert bench.run(Heavy).processors[0].rows == first + 10
 
 
 def test_a_backlog_too_large_for_one_transaction_gets_through(bench, monkeypatch):
