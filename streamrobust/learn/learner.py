@@ -11,8 +11,8 @@ from streamrobust.core.values import check_choice, check_count
 from streamrobust.linear_model.robust_regressor import LONGEST_HORIZON
 from streamrobust.pipeline.keys import MAX_KEYS
 from streamrobust.pipeline.pipeline import Pipeline
+from streamrobust.pipeline.read.categories import EncodedFields
 from streamrobust.pipeline.read.cells import fold, listing
-from streamrobust.pipeline.read.fields import FieldChoice
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.read.reader import Reader
 from streamrobust.pipeline.read.times import Times
@@ -130,7 +130,7 @@ class Learner(Pipeline[LabelledRows, Answers]):
 
         self._times, self._is_guess = times, task is None
         keys, nominal = KeyColumns(settings["key"]), texts(categories)
-        self._fields = FieldChoice(
+        self._fields = EncodedFields(
             keys, fields, excluded, ignore, categories="codes" if recipe.boosted else "flags", nominal=nominal
         )
         reader = Reader(

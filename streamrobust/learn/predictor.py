@@ -11,8 +11,8 @@ from streamrobust.ensemble.base import BoostedLearner
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor, IntervalRegressor
 from streamrobust.pipeline.models import KeyModel, KeyModels
 from streamrobust.pipeline.pipeline import Pipeline
+from streamrobust.pipeline.read.categories import codes, flag
 from streamrobust.pipeline.read.cells import Cells, listing, no_such_field
-from streamrobust.pipeline.read.fields import codes, flag
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.read.reader import FieldStage, Reader
 from streamrobust.pipeline.read.times import Times

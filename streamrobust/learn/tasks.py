@@ -15,7 +15,7 @@ import pyarrow as pa
 from streamrobust import ensemble, linear_model, metrics
 from streamrobust.linear_model.base import MAX_CLASSES
 from streamrobust.pipeline.read.cells import Cells, Floats, Labels, Mask, to_labels, to_numbers
-from streamrobust.pipeline.read.fields import is_mostly_numbers
+from streamrobust.pipeline.read.column_types import is_mostly_numbers
 from streamrobust_connectors import StreamError
 
 AUDITS = ("lower", "upper", "weight")

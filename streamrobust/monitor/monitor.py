@@ -157,7 +157,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         self._every = interval and interval / 1e6
 
         keys = KeyColumns(settings["key"])
-        choice = FieldChoice(keys, fields, [*time, *categories], ignore, categories=None, lenient=True)
+        choice = FieldChoice(keys, fields, [*time, *categories], ignore)
         tuned = [*(min_change if isinstance(min_change, dict) else ()), *filter(None, directions)]
         long = settings["pivot"] or []
         named = [*time, *long, *fields, *categories, *([] if interval else tuned)]

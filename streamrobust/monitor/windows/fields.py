@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, Floats, Ints, fold, listing, to_mask, to_numbers
-from streamrobust.pipeline.read.fields import MAX_FIELDS, FieldChoice, is_mostly_numbers
+from streamrobust.pipeline.read.column_types import is_mostly_numbers
+from streamrobust.pipeline.read.fields import MAX_FIELDS, FieldChoice
 from streamrobust.pipeline.stages import Models, ReadStage
 from streamrobust_connectors.names import rejoined
 

@@ -60,3 +60,16 @@ def test_a_row_counter_hides_no_spike():
     heat[250] += 3
     lines, _ = feed(Monitor(), as_batches({"n": np.arange(400), "heat": heat}))
     assert 250 in [line["row"] for line in lines if line["fields"][0]["field"] == "heat"]
+
+
+def test_a_word_in_every_field_opens_the_incident_that_blanks_do():
+    def incidents(word):
+        columns, is_out = pumps(1000, keys=1), np.arange(1000) // 100 == 8
+        for name in ("load", "heat", "rpm"):
+            columns[name] = np.where(is_out, word, columns[name].astype(str))
+        return feed(Monitor(key="pump", emit="incidents"), as_batches(columns))
+
+    lines, rejects = incidents("ERR")
+    assert "missing" in [line["kind"] for line in lines]
+    assert (lines, []) == incidents("")
+    assert rejects == [(row, "'heat' is not a number: 'ERR'") for row in range(800, 900)]
