@@ -33,6 +33,9 @@ class MonitorOptions:
     baseline_after: Annotated[
         str, option("LENGTH", "How long a new level lasts before it is the baseline.", INCIDENTS)
     ] = "12h"
+    peers: Annotated[
+        list[str] | None, option("A,B", "Compare the keys that agree on these columns.", INCIDENTS)
+    ] = None
     clock: TimeOptions
     pivot: Annotated[
         list[str] | None,
@@ -58,6 +61,7 @@ class MonitorOptions:
         plain = "rate", "sensitivity", "baseline_after", "every", "lateness"
         flags = {name: getattr(self, name) for name in plain} | self.keys.arguments() | self.clock.arguments()
         flags |= {"categories": split_names(self.categories), "pivot": split_names(self.pivot), "model": None}
+        flags["peers"] = split_names(self.peers)
         flags["min_change"] = _for_fields(self.min_change, float, 0.0, "--min-change", "size")
         flags["direction"] = _for_fields(self.direction, str, "both", "--direction", "way")
         if self.model:

@@ -32,10 +32,12 @@ from streamrobust.pipeline.settings import (
 )
 from streamrobust.pipeline.stages import KeyStage, ReadStage, Stages
 from streamrobust_connectors import Batch, Result
+from streamrobust_connectors.names import fold
 from streamrobust_connectors.protocol import check_settings
 
 from .clock import StreamClock
 from .findings import Findings
+from .fleet.tags import Tags
 from .incidents.record import Incident
 from .incidents.records import Records
 from .incidents.stage import SIGNS, Tracking
@@ -62,6 +64,8 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     ----------
     key
         The column whose values get a model each, or several columns.
+    peers
+        The columns on which keys that are meant to be alike agree, such as a role.
     time
         The column of times, or a date column and a time-of-day column. With it, each field is also judged
         against its own level and cycles.
@@ -125,6 +129,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         self,
         *,
         key: Identity[Key] = None,
+        peers: Identity[NamesIfAny] = None,
         time: Identity[Names] = None,
         time_format: Policy[str | None] = None,
         time_zone: Policy[str | None] = None,
@@ -157,10 +162,13 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         self._every = interval and interval / 1e6
 
         keys = KeyColumns(settings["key"])
-        choice = FieldChoice(keys, fields, [*time, *categories], ignore)
+        peers = settings["peers"] or []
+        choice = FieldChoice(keys, fields, [*time, *categories, *peers], ignore)
+        self._tags = Tags(keys, peers, [*time, *categories, *fields], ignore, max_keys)
         tuned = [*(min_change if isinstance(min_change, dict) else ()), *filter(None, directions)]
         long = settings["pivot"] or []
         named = [*time, *long, *fields, *categories, *([] if interval else tuned)]
+        named += [name for name in peers if not keys.is_labels and fold(name) not in map(fold, keys.names)]
         times = Times(time, time_format, time_zone) if timed else None
         reader = Reader(
             keys,
@@ -205,8 +213,8 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         )
         stages = Stages(
             rows=MonitorRows,
-            read=read,
-            gather=[*gather, StreamClock(self._every, max_keys)],
+            read=[*read, self._tags],
+            gather=[*gather, self._tags, StreamClock(self._every, max_keys)],
             findings=scorer.no_scores,
             for_each_key=[*for_each_key, self._tracking],
             across_keys=[Alerts(-math.log10(rate)), self._records, self._observers],
@@ -232,6 +240,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
 
     def process(self, batch: Batch) -> Result:
         self._observers.latest = []
+        self._tags.begin_batch()
         return super().process(batch)
 
     def finish(self) -> Result:
@@ -266,5 +275,7 @@ def _check(settings: dict[str, Any]) -> None:
     ):
         if settings[name] and not settings["time"]:
             raise ValueError(f"{what} was given, but no field with the time")
+    if settings["peers"] and not settings["key"]:
+        raise ValueError("peers were given, but no key")
     if settings["lateness"] is not None and not settings["every"]:
         raise ValueError("a lateness was given, but no interval")

@@ -18,6 +18,8 @@ class MonitorRows(Rows):
         The stream's clock after each row, in seconds. `now` is the time that can be trusted. `uptime` never
         goes back, and leaves out pauses and leaps. `sweep` rises by one on the row after which the fleet has
         had its turn. `step` is the usual time between a key's rows. Each origin has a clock of its own.
+    peers
+        With `--peers`: each row's group, or −1 while its key has none.
     intervals, closed, codes
         With `--every`: each event's interval, the first interval that is still open after it, and its value
         in each column that has shares.
@@ -28,6 +30,7 @@ class MonitorRows(Rows):
     uptime: np.ndarray = unread()
     sweep: np.ndarray = unread()
     step: np.ndarray = unread()
+    peers: Labels = msgspec.field(default_factory=Labels.none)
     intervals: np.ndarray = unread()
     closed: np.ndarray = unread()
     codes: dict[str, np.ndarray] = msgspec.field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""What only the keys together show: routine departures, outages, peers and replacements."""
