@@ -72,7 +72,10 @@ class _Handler(BaseHTTPRequestHandler):
         if status == 200:
             self.server.taken.append(self)
         self.send_response(status)
-        self.send_header("Content-Length", len(body := json.dumps(answer).encode()))
+        self.send_header(
+            "Content-Length",
+            len(body := answer if isinstance(answer, bytes) else json.dumps(answer).encode()),
+        )
         self.send_header("Content-Type", "application/json")
         self.send_header("Location", "/elsewhere")
         self.end_headers()

@@ -12,8 +12,11 @@ import msgspec
 from ..dialect import Reading
 from ..driver import Progress
 from ..files.sources import open_source
+from ..files.text import TextSource
+from ..formats.metrics import METRIC_FORMATS
 from ..names import fold, key_columns, key_of
-from ..protocol import Batch, StreamError
+from ..ports import Chunk
+from ..protocol import Batch, Reject, StreamError
 from ..stopping import Stopper
 from .client import MAX_RECORDS, Record
 from .connection import Destination
@@ -39,7 +42,8 @@ def replay(
 ) -> Progress:
     """Send each row of a file or pipe as a JSON message, until it ends or Ctrl-C or SIGTERM comes.
 
-    Text that spells a number is sent as a number, and empty cells are left out.
+    Text that spells a number is sent as a number, and empty cells are left out. Lines of metrics are sent as
+    they are.
 
     Parameters
     ----------
@@ -60,6 +64,14 @@ def replay(
     step = min(max(int(rate / SENDS_A_SECOND), 1), MAX_RECORDS) if rate else MAX_RECORDS
     with open_source(source, reading) as file, closing(Sender(as_topic(topic))) as sender:
         progress = Progress(notes=file.notes)
+        if (
+            metrics := file.reading.format
+            if file.reading.format in METRIC_FORMATS
+            else file.metric_format(key)
+        ):
+            if key or not isinstance(file, TextSource):
+                raise StreamError("metrics are sent as they are, from a file with a message on each line")
+            file.read_as(metrics)
 
         def batches() -> Iterator[list[Record]]:
             due = time.monotonic()
@@ -71,7 +83,10 @@ def replay(
                     for reject in batch.rejects:
                         if on_reject:
                             on_reject(chunk.letter(batch, reject).place, reject.cause)
-                    records = _records(batch, key, sender.destination)
+                    if metrics:
+                        records = _lines(chunk, batch, sender.destination)
+                    else:
+                        records = _records(batch, key, sender.destination)
                     for first in range(0, len(records), step):
                         time.sleep(max(due - time.monotonic(), 0))
                         yield (records_due := records[first : first + step])
@@ -86,6 +101,12 @@ def replay(
                     on_progress(progress)
         progress.stopped = stopper.requested
         return progress
+
+
+def _lines(chunk: Chunk, batch: Batch, destination: Destination) -> list[Record]:
+    """Return the messages that a batch of samples came from. A dead letter would have the same text."""
+    letters = (chunk.letter(batch, Reject(row, "")) for row in dict.fromkeys(batch.positions.tolist()))
+    return [keyed(destination, None, letter.record["text"].encode()) for letter in letters]
 
 
 def _records(batch: Batch, key: str | None, destination: Destination) -> list[Record]:

@@ -181,6 +181,8 @@ class RangeQueries:
                 if steps == 1:
                     raise StreamError(str(error)) from None
             except ConnectionError as cause:
+                if self._closed.is_set():
+                    break
                 if failed_at is None:
                     failed_at = time.monotonic()
                     log.warning("%s gives no whole answer (%s); waiting for it", self._server, cause)

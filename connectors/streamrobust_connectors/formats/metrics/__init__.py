@@ -1,5 +1,6 @@
 """Metric formats. Each is read into one long table of samples, which a monitor pivots into rows."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from .samples import NAME, TIME, VALUE, Sample, SampleDecoder, sample_table
 SAMPLE_MESSAGES = 20  # from which a stream's format is judged
 BATCH_SAMPLES = 100_000  # a batch ends with the message that brings it to so many
 METRICS: dict[str, Any] = {"key": LABELS, "time": [TIME], "pivot": [NAME, VALUE]}  # for a `Monitor`
+_has_content = re.compile(rb"^[ \t]*[^\s#]", re.MULTILINE).search  # besides blank lines and comments
 
 
 class MetricFormat(NamedTuple):
@@ -39,7 +41,7 @@ def metric_format(messages: Sequence[bytes | None], key: str | None) -> str | No
 
     A `key` that names columns of the plain JSON, such as `tags.host`, asks for the plain JSON.
     """
-    given = [message for message in messages if message and message.strip()[:1] not in (b"", b"#")]
+    given = [message for message in messages if message and _has_content(message)]
     found = Counter(
         next((name for name, it in METRIC_FORMATS.items() if it.recognises(m)), "") for m in given
     )

@@ -20,8 +20,11 @@ _BOOLEANS |= dict.fromkeys(["f", "F", "false", "False", "FALSE"], 0.0)
 
 
 def is_line_protocol(message: bytes) -> bool:
-    lines = _lines(message[: 1 << 16].decode(errors="replace"))
-    return any(_LINE.fullmatch(line) and isinstance(_first(line), Sample) for line in lines[:2])
+    """A log line of `name=value` pairs may fit the grammar too, but has an equals sign in its first word."""
+    lines = _lines(message[: 1 << 16].decode(errors="replace"))[:2]
+    return any(
+        re.match("[^=]+[, ]", line) and isinstance(next(_samples(line), None), Sample) for line in lines
+    )
 
 
 def decode(message: bytes) -> Iterator[Sample | str]:
@@ -32,10 +35,6 @@ def decode(message: bytes) -> Iterator[Sample | str]:
 
 def _lines(text: str) -> list[str]:
     return [line for line in map(str.strip, text.split("\n")) if line and line[0] != "#"]
-
-
-def _first(line: str) -> Sample | str | None:
-    return next(_samples(line), None)
 
 
 def _samples(line: str) -> Iterator[Sample | str]:
