@@ -132,11 +132,8 @@ def _listed(faults: "list[Fault]", timed: bool) -> str:
 
 
 def _draw(board: "Board", test: "Backtest", rows: list[dict[str, Any]], drawn: int, missed: str) -> None:
-    from streamrobust.dashboard.notes import Range, Table
+    from streamrobust.dashboard.verdicts import Table
 
-    board.ranges = [Range(fault.start, fault.end, "known fault", fault.key) for fault in test.faults()]
     titles = [name.replace("_key_week", " key and week").replace("_", " ").capitalize() for name in rows[0]]
     cells = [["–" if value is None else f"{value:,g}" for value in row.values()] for row in rows]
-    board.tables = [
-        Table("Backtest", titles, cells, f"The incidents shown are those of the marked row.{missed}", drawn)
-    ]
+    board.verdicts.table = Table("Backtest", titles, cells, missed, drawn)

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import streamrobust
 from streamrobust_connectors import Progress
@@ -37,8 +37,8 @@ def monitor(
         check_apart(judging.model, stream.out, stream.dead_letter)
     flags = judging.arguments()
 
-    def make(**more: Any) -> Monitor:
-        return Monitor(emit=emit, **flags, **more)
+    def make() -> Monitor:
+        return Monitor(emit=emit, **flags)
 
     def write(monitors: list[Monitor], path: Path) -> None:
         streamrobust.save(pooled([it.model() for it in monitors], flags["model"]), path)
@@ -46,11 +46,13 @@ def monitor(
     saving = Saving(save, write) if save else None
 
     def watched(board: "Board") -> Progress:
+        from streamrobust.dashboard.saved import WatchedMonitor
+
         flags.update(settle(stream, judging.prometheus, flags))  # a quiet pipe must not hold up the page
         board.key = flags["key"]
         with notifying(notify, stream.sources, board) as notifier:
             return run(
-                partial(make, observers=[board.on_scored]),
+                partial(WatchedMonitor, board, emit=emit, **flags),
                 stream,
                 observers=[board.on_progress],
                 save=saving,

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 PAGE = "Page and report"
 LOOPBACK = "127.0.0.1"
+MAX_KEY_SERIES = 100_000  # A scrape of this many takes about a second.
 DEMO_PORT = 8050
 DEMO_STEP_SECONDS = 0.1  # for ten minutes of the fleet's time
 DEMO_HEAD_START = 1_900  # steps that are not waited for, so that the page opens with some history
@@ -36,11 +37,16 @@ class PageOptions:
     host: Annotated[
         str | None, option("ADDRESS", "Where to listen. The page has no login.", PAGE, show_default=LOOPBACK)
     ] = None
-    report: Annotated[Path | None, option("FILE.html", "Write what this run reads as one page.", PAGE)] = None
+    key_metrics: Annotated[
+        int | None,
+        option("N", "Add up to N series of single keys to /metrics.", PAGE, min=1, max=MAX_KEY_SERIES),
+    ] = None
+    report: Annotated[Path | None, option("FILE.html", "Write the run as one page.", PAGE)] = None
 
     def __post_init__(self) -> None:
-        if self.host and self.serve is None:
-            raise typer.BadParameter("it needs --serve", param_hint="--host")
+        for flag, value in (("--host", self.host), ("--key-metrics", self.key_metrics)):
+            if value and self.serve is None:
+                raise typer.BadParameter("it needs --serve", param_hint=flag)
         if self.report and self.report.suffix.lower() not in (".html", ".htm"):
             raise typer.BadParameter("the name must end in .html", param_hint="--report")
 
@@ -73,7 +79,7 @@ def watch(
     with ExitStack() as stack:
         server = None
         if options.serve is not None:
-            server = stack.enter_context(_listen(board, options.host or LOOPBACK, options.serve))
+            server = stack.enter_context(_listen(board, options.host or LOOPBACK, options.serve, options))
             board.url = server.url
             say(f"Live page: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
         board.end(progress := run(board))
@@ -93,7 +99,7 @@ def serve_demo(port: int) -> None:
     def run(board: "Board") -> Progress:
         import numpy as np
 
-        from streamrobust.dashboard.fleet import readings
+        from streamrobust.dashboard.pumps import readings
         from streamrobust.monitor import Monitor
         from streamrobust_connectors import Batch
 
@@ -129,13 +135,13 @@ def _report(board: "Board", path: Path, progress: Progress) -> str:
         write_report(board, written)
     if keeps_earlier:
         return f", left as it was. This run's report is {written}"
-    return f", of the rows after the first {progress.resumed:,}" if progress.resumed else ""
+    return ""
 
 
-def _listen(board: "Board", host: str, port: int) -> "Server":
+def _listen(board: "Board", host: str, port: int, options: PageOptions) -> "Server":
     from streamrobust.dashboard.server import Server
 
     try:
-        return Server(board, host, port)
+        return Server(board, host, port, options.key_metrics or 0)
     except OSError as error:
         raise StreamError(f"cannot listen on port {port} of {host}: {error.strerror}") from None

@@ -1,29 +1,32 @@
 """All that the page and the metrics know of a run. One thread writes it, and others read it."""
 
+import heapq
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
 
-import msgspec
 import numpy as np
 
 from streamrobust.compiler.jit import Ints, Matrix
+from streamrobust.monitor import Incident, Scored
 from streamrobust.pipeline.keys import MAX_KEYS, KeyRows
 from streamrobust.pipeline.read.fields import MAX_FIELDS
 from streamrobust_connectors import Progress
+from streamrobust_connectors.names import LABELS, split_key, split_labels
 
-from ..monitor import Scored
+from .buckets import ScoredRows
+from .excerpts import Span
 from .history import History, compile_kernels
-from .ledger import CRITICAL, Incident, Ledger, weigh
-from .notes import Range, Table
+from .ledger import Ledger, is_open, is_page, latest_and_worst, rank
 from .roster import Name, Roster
-from .traces import Stretch
+from .verdicts import Verdicts
 
-STORM = 1_000  # incidents in one stretch, past which rows are kept only for those on the run's own list
+MOST_FOLLOWED = 1_000  # In one batch, rows are kept for at most this many incidents, the worst.
+FAVOURED = 200  # This many of the latest and worst incidents are the last to lose their rows.
 
 
 class Board:
@@ -36,10 +39,17 @@ class Board:
 
     Attributes
     ----------
-    notes
-        The lines of the run's summary, of the form "Title: text".
+    last_row_time, last_good_time
+        When a row was last read, and when one that was not bad, by the clock.
+    is_restored
+        Whether a monitor has taken up saved state.
     latest_at
         The time or position that most keys have reached.
+    notes
+        The lines of the run's summary, of the form "Title: text".
+    counts
+        What this process has seen: "scored" rows, "alerts", incidents that "opened" and turned "critical",
+        and "pages".
     """
 
     def __init__(self, source: str, key: str | None = None, *, max_keys: int = MAX_KEYS) -> None:
@@ -50,42 +60,40 @@ class Board:
         self.started = time.time()
         self.progress = Progress()
         self.last_row_time: float | None = None
+        self.last_good_time: float | None = None
+        self.is_restored = False
         self.timed, self.threshold = False, 0.0
         self.fields: tuple[str, ...] = ()
         self.key_columns: Sequence[str] = ()
         self.every: float | None = None
         self.latest_at = 0.0
         self.notes: list[str] = []
-        self.ranges: list[Range] = []
-        self.tables: list[Table] = []
-        self.alerts = 0
+        self.verdicts = Verdicts()
+        self.counts: Counter[str] = Counter()
         self.alerts_by_field: Counter[str] = Counter()
-        self.roster, self.history, self.ledger = Roster(max_keys), History(), Ledger()
-        self._stretch = Stretch()
+        self.closed_by_kind: Counter[str] = Counter()
+        self.history, self.ledger = History(), Ledger()
+        self.roster = Roster(max_keys, lambda: list(map(self.slot_of, self.ledger.open.values())))
+        self._rows = ScoredRows()
         self._writer = ThreadPoolExecutor(1, "board")
         self._writing: Future[None] | None = None
 
     def on_progress(self, progress: Progress) -> None:
-        if progress.rows > max(self.progress.rows, progress.resumed):
+        before, self.progress = self.progress, replace(progress)
+        if (new := progress.rows - max(before.rows, progress.resumed)) > 0:
             self.last_row_time = time.time()
-        before, self.progress = self.progress.partitions, replace(progress)
-        if progress.partitions != before:
+            if new > progress.rejected - max(before.rejected, progress.resumed_rejected):
+                self.last_good_time = self.last_row_time
+        if progress.partitions != before.partitions:
             self.catch_up()
             with self.lock:
-                self.ledger.suspend([i for i in self.ledger.open if self.has_moved(self.roster.names[i])])
+                left = set(before.partitions or ()).difference(progress.partitions or ())
+                for record in [it for it in self.ledger.open.values() if it.partition in left]:
+                    self.ledger.remove(record.id)  # Only the partition's new worker knows how it goes on.
+                    self.history.excerpts.drop(record.id)
 
     def on_summary(self, lines: list[str]) -> None:
         self.notes = lines
-
-    def has_moved(self, name: Name) -> bool:
-        """Tell whether a key's partition has gone to another worker."""
-        held = self.progress.partitions
-        return held is not None and name.partition is not None and name.partition not in held
-
-    def end(self, progress: Progress) -> None:
-        self.catch_up()
-        self.on_progress(progress)
-        self.status = "stopped" if progress.stopped else "finished"
 
     def on_scored(self, scored: Scored) -> None:
         """Hand the rows to the board's own thread, which takes them in while the stream reads on."""
@@ -97,127 +105,184 @@ class Board:
         if self._writing:
             self._writing.result()
 
-    def ranking(self, *, lately: bool) -> Ints:
-        """Return the slots in use, by what is open and then what is fresh, or else by their worst ever."""
-        tally = self.roster.tally
-        weights = tally["lately" if lately else "worst"].copy()
-        tiers = np.zeros(len(tally), int) if lately else np.sign(self.ledger.counts[:, CRITICAL])
-        for slot, incidents in self.ledger.open.items() if lately else ():
-            is_critical, weights[slot] = max(incident.rank for incident in incidents.values())
-            tiers[slot] = 1 + is_critical
-        ranked = np.lexsort((-weights, -tiers))
-        return ranked[tally["seen"][ranked] > 0]
+    def end(self, progress: Progress) -> None:
+        self.catch_up()
+        self.on_progress(progress)
+        self.status = "stopped" if progress.stopped else "finished"
+
+    def has_moved(self, name: Name) -> bool:
+        """Tell whether a key's partition has gone to another worker."""
+        held = self.progress.partitions
+        return held is not None and name.partition is not None and name.partition not in held
+
+    def labels(self, key: str) -> dict[str, str]:
+        """Return the value of each of a key's columns."""
+        if self.key == LABELS:
+            return split_labels(key)
+        return dict(zip(self.key_columns, split_key(key, len(self.key_columns)), strict=False))
+
+    def slot_of(self, record: Incident) -> int:
+        """Every incident in the ledger has its key in the roster."""
+        return self.roster.slots[Name.of(record).id]
+
+    def add_fields(self, names: Sequence[str]) -> None:
+        if names != self.fields:
+            self.fields = tuple(dict.fromkeys([*self.fields, *names]))[:MAX_FIELDS]
+            self._rows.resize("fields", len(self.fields))
+
+    def admit(self, keys: list[str], partition: int | None) -> Ints:
+        """Return the slots of at most `roster.limit` keys. Others may lose theirs, and all that they had."""
+        slots, emptied = self.roster.admit(keys, partition)
+        self.history.resize(len(self.roster.tally), len(self.fields))
+        if emptied:
+            self.history.forget(emptied)
+            self.ledger.drop([it for it in self.ledger.records() if Name.of(it).id not in self.roster.slots])
+        return slots
+
+    def trim(self) -> None:
+        """Let go of the incidents and excerpts that are past their time or their room."""
+        excerpts = self.history.excerpts
+        self.ledger.drop(surplus := self.ledger.surplus())
+        for record in surplus:
+            excerpts.drop(record.id)
+        if excerpts.is_full:
+            records = self.ledger.records()
+            pages = latest_and_worst(list(filter(is_page, records)), FAVOURED)
+            excerpts.thin({record.id for record in latest_and_worst(records, FAVOURED) + pages})
 
     def _take(self, scored: Scored) -> None:
-        if not self.roster.names:
+        if not self.counts["scored"]:
             compile_kernels()  # before taking the lock, so that the page answers meanwhile
         with self.lock:
-            self.timed, self.threshold = scored.times is not None, scored.threshold
-            self.key_columns, self.every = scored.key_columns, scored.every
-            self._load(scored)
-            evicted = (Name(key, scored.partition).id for key in scored.evicted)
-            self.ledger.suspend(self.roster.slots[id] for id in evicted if id in self.roster.slots)
-            groups = scored.key_rows
-            if not len(scored.scores):
-                return
-            if groups:
-                self.latest_at = float(np.median(self._stretch.at[[rows.stop - 1 for _, rows in groups]]))
-            if silent := {record.key for record in scored.incidents}.difference(key for key, _ in groups):
-                groups = groups + [
-                    KeyRows(key, slice(len(scored.scores), len(scored.scores))) for key in sorted(silent)
-                ]
-            for first in range(0, len(groups), self.roster.limit):
-                self._add(scored, groups[first : first + self.roster.limit])
-            if self.history.excerpts.is_full:
-                self.history.excerpts.thin(self.ledger.listed())
+            key_rows = scored.key_rows
+            if key_rows:
+                self._load(scored)
+                self.latest_at = float(np.median(self._rows.at[[rows.stop - 1 for _, rows in key_rows]]))
+            for key in scored.evicted:
+                if (slot := self.roster.slots.get(Name(key, scored.partition).id)) is not None:
+                    self.roster.tally["retired"][slot] = True
+            if scored.incidents:
+                silent = {record.key for record in scored.incidents}.difference(key for key, _ in key_rows)
+                no_rows = slice(len(scored.scores), len(scored.scores))
+                key_rows = key_rows + [KeyRows(key, no_rows) for key in sorted(silent)]
+            partition = scored.incidents[0].partition if scored.incidents else scored.partition
+            for first in range(0, len(key_rows), self.roster.limit):
+                self._add(scored, key_rows[first : first + self.roster.limit], partition)
+            self.trim()
 
     def _load(self, scored: Scored) -> None:
         """Hand the rows to the kernel, with their fields in the board's order."""
-        names, stretch = scored.names, self._stretch
-        if names != self.fields:
-            self.fields = tuple(dict.fromkeys(self.fields + names))[:MAX_FIELDS]
-            stretch.resize("fields", len(self.fields))
-        stretch.threshold = scored.threshold
-        stretch.at = np.ascontiguousarray(scored.positions if scored.times is None else scored.times, float)
-        stretch.positions = np.ascontiguousarray(scored.positions, np.int64)
-        stretch.scores = np.ascontiguousarray(scored.scores, float)
-        stretch.values = _aligned(scored.values, names, self.fields, np.nan)
-        stretch.expected = _aligned(scored.expected, names, self.fields, np.nan)
-        stretch.shares = _aligned(scored.shares, names, self.fields, 0.0)
+        self.timed, self.threshold = scored.times is not None, scored.threshold
+        self.key_columns, self.every = scored.key_columns, scored.every
+        self.add_fields(names := scored.names)
+        rows = self._rows
+        rows.threshold = scored.threshold
+        rows.at = np.ascontiguousarray(scored.positions if scored.times is None else scored.times, float)
+        rows.positions = np.ascontiguousarray(scored.positions, np.int64)
+        rows.scores = np.ascontiguousarray(scored.scores, float)
+        rows.values = aligned(scored.values, names, self.fields)
+        rows.expected = aligned(scored.expected, names, self.fields)
+        rows.shares = aligned(scored.shares, names, self.fields, 0.0)
         if scored.forecasts is not None and scored.margins is not None:
-            stretch.forecasts = _aligned(scored.forecasts, names, self.fields, np.nan)
-            stretch.margins = _aligned(scored.margins, names, self.fields, np.nan)
+            rows.forecasts = aligned(scored.forecasts, names, self.fields)
+            rows.margins = aligned(scored.margins, names, self.fields)
 
-    def _add(self, scored: Scored, groups: Sequence[KeyRows]) -> None:
-        """Take in the rows and records of these keys. A silent key has a group with no rows."""
-        roster = self.roster
-        room = len(roster.tally)
-        slots, emptied = roster.admit([group.key for group in groups], scored.partition)
-        self.history.resize(len(roster.tally), len(self.fields))
-        if len(roster.tally) > room:
-            self.ledger.resize(len(roster.tally))
-        for slot in emptied.tolist():
-            self.history.forget(slot)
-            self.ledger.forget(slot)
-        starts = np.array([group.rows.start for group in groups], np.int64)
-        stops = np.array([group.rows.stop for group in groups], np.int64)
-        known = roster.tally["position"][slots]  # after a rebalance, a topic's rows may come a second time
+    def _add(self, scored: Scored, key_rows: Sequence[KeyRows], partition: int | None) -> None:
+        """Take in the rows and records of these keys, some of which may have no rows."""
+        keys = [key for key, _ in key_rows]
+        slots = self.admit(keys, partition)
+        starts = np.array([rows.start for _, rows in key_rows], np.int64)
+        stops = np.array([rows.stop for _, rows in key_rows], np.int64)
+        self._skip_replayed(slots, starts, stops)
+        places = {key: i for i, key in enumerate(keys)}
+        for span, i in heapq.nlargest(
+            MOST_FOLLOWED, self._spans(scored, partition, places, slots, starts, stops), lambda it: it[0].rank
+        ):
+            own = slice(starts.item(i), stops.item(i))
+            self.history.excerpts.follow(span, scored.positions[own], scored.scores[own])
+        if (has_rows := starts < stops).any():
+            slots, starts, stops = slots[has_rows], starts[has_rows], stops[has_rows]
+            self._tally_rows(scored, slots, starts, stops)
+            self.history.add(self._rows, slots, starts, stops)
+
+    def _skip_replayed(self, slots: Ints, starts: Ints, stops: Ints) -> None:
+        """A rebalance may bring rows again. Intervals that close together share a position."""
+        rows, tally = self._rows, self.roster.tally
         heard = np.flatnonzero(starts < stops)
-        for i in heard[scored.positions[starts[heard]] <= known[heard]].tolist():
-            starts[i] += np.searchsorted(scored.positions[groups[i].rows], known[i], "right")
-        roster.fade(int((stops - starts).sum()))
-        places = {group.key: i for i, group in enumerate(groups)} if scored.incidents else {}
-        incidents = self._note_incidents(scored, {key: slots.item(i) for key, i in places.items()})
-        for incident in incidents:
-            new = slice(starts[places[incident.name.key]], stops[places[incident.name.key]])
-            self.history.excerpts.note(incident, scored.positions[new], scored.scores[new])
-        self._note_alerts(scored, slots, starts, stops)
-        roster.tally["rows"][slots] += stops - starts
-        roster.tally["position"][slots[heard]] = np.maximum(known[heard], scored.positions[stops[heard] - 1])
-        self.history.add(self._stretch, slots, starts, stops)
+        for i in heard[rows.positions[starts[heard]] <= tally["position"][slots[heard]]].tolist():
+            last, own = tally[slots[i]], slice(starts[i], stops[i])
+            is_same = (rows.positions[own] == last["position"]) & (rows.at[own] <= last["at"])
+            starts[i] += np.count_nonzero((rows.positions[own] < last["position"]) | is_same)
 
-    def _note_alerts(self, scored: Scored, slots: Ints, starts: Ints, stops: Ints) -> None:
-        scores, tally = self._stretch.scores, self.roster.tally
-        if not len(rows := np.flatnonzero(scores >= self.threshold)):
-            return
-        groups = np.searchsorted(starts, rows, "right") - 1
-        is_ours = (groups >= 0) & (rows < stops[groups])
-        rows, owners = rows[is_ours], slots[groups[is_ours]]
-        self.alerts += len(rows)
-        np.add.at(tally["alerts"], owners, 1)
-        np.maximum.at(tally["peak"], owners, scores[rows])
-        self.roster.blame(owners, scores[rows], scored.positions.max() - scored.positions[rows])
-        is_rare = np.isin(rows, list(scored.rare))
-        self.alerts_by_field.update(scored.rare[row][0].field for row in rows[is_rare].tolist())
-        if self.fields:
-            leads = self._stretch.shares[rows[~is_rare]].argmax(axis=1)
-            self.alerts_by_field.update(self.fields[j] for j in leads.tolist())
+    def _spans(
+        self,
+        scored: Scored,
+        partition: int | None,
+        places: dict[str, int],
+        slots: Ints,
+        starts: Ints,
+        stops: Ints,
+    ) -> Iterator[tuple[Span, int]]:
+        """Take in the records, and yield what is worth an excerpt, each with the place of its key."""
+        news = {}
+        for record in scored.incidents:
+            if record.key in places and self.ledger.is_news(record):
+                self._count(record, slots.item(places[record.key]))
+                self.ledger.put(record)
+                news[record.id] = record
+        for record in (self.ledger.open | news).values():
+            if record.partition == partition and (i := places.get(record.key)) is not None:
+                end_row = None if is_open(record) else record.end_row
+                yield Span(record.id, slots.item(i), record.start_row, end_row, rank(record)), i
+        if scored.key_rows:
+            yield from self.verdicts.spans(self._rows, self.timed, places, slots, starts, stops)
 
-    def _note_incidents(self, scored: Scored, slots: dict[str, int]) -> list[Incident]:
-        """Take in the records of these keys, and return the incidents whose rows are worth keeping."""
-        known, ledger = self.roster.tally["position"], self.ledger
-        rows_a_step = None if self.timed else len(self.roster.slots)
-        noted: dict[tuple[int, int], Incident] = {}
-        for record in msgspec.to_builtins(scored.incidents):
-            if (slot := slots.get(record["key"])) is None:
-                continue
-            if record["row"] > known[slot] or ledger.was_left_open(slot, record):
-                weight = weigh(record, self.threshold, rows_a_step)
-                noted[slot, record["incident"]] = ledger.note(slot, self.roster.names[slot], record, weight)
-        incidents = list(noted.values())
-        if incidents:
-            owners, weights, rows = map(
-                np.array, zip(*((it.slot, it.weight, it.record["row"]) for it in incidents), strict=True)
+    def _count(self, record: Incident, slot: int) -> None:
+        held, tally = self.ledger.get(record.id), self.roster.tally[slot]
+        if held is None:
+            self.counts["opened"] += 1
+            tally["incidents"] += 1
+        if record.is_critical and not (held and held.is_critical):
+            self.counts.update(critical=1, pages=is_page(record))
+            tally["critical"] += 1
+        if not is_open(record):
+            self.closed_by_kind[record.kind] += 1
+        tally["magnitude"] = max(tally["magnitude"], record.magnitude)
+
+    def _tally_rows(self, scored: Scored, slots: Ints, starts: Ints, stops: Ints) -> None:
+        rows, tally = self._rows, self.roster.tally
+
+        def ours(indices: Ints) -> tuple[Ints, Ints]:
+            """Keep those rows that are being taken in, and give the slot of each."""
+            places = np.searchsorted(starts, indices, "right") - 1
+            is_ours = (places >= 0) & (indices < stops[places])
+            return indices[is_ours], slots[places[is_ours]]
+
+        self.counts["scored"] += (count := int((stops - starts).sum()))
+        self.roster.fade(count)
+        tally["rows"][slots] += stops - starts
+        tally["position"][slots], tally["at"][slots] = rows.positions[stops - 1], rows.at[stops - 1]
+        tally["retired"][slots] = False
+        if not tally["judged"][slots].all():
+            tally["judged"][ours(np.flatnonzero(rows.scores))[1]] = True
+        if self.fields and len(unscored := np.flatnonzero(rows.scores == 0)):
+            unscored = unscored[np.isnan(rows.values[unscored, 0])]
+            np.add.at(tally["blank"], ours(unscored[np.isnan(rows.values[unscored]).all(axis=1)])[1], 1)
+        alerts, owners = ours(np.flatnonzero(rows.scores >= self.threshold))
+        if len(alerts):
+            self.counts["alerts"] += len(alerts)
+            self.roster.note_alerts(
+                owners, rows.scores[alerts], rows.positions.max() - rows.positions[alerts]
             )
-            self.roster.blame(owners, weights, scored.positions.max(initial=rows.max()) - rows)
-        if len(incidents) > STORM:
-            return [it for it in ledger.listed() if noted.get((it.slot, it.number)) is it]
-        return incidents
+            is_rare = np.isin(alerts, list(scored.rare))
+            self.alerts_by_field.update(scored.rare[row][0].field for row in alerts[is_rare].tolist())
+            leads = rows.shares[alerts[~is_rare]].argmax(axis=1).tolist() if self.fields else []
+            self.alerts_by_field.update(self.fields[j] for j in leads)
 
 
-def _aligned(matrix: Matrix, names: tuple[str, ...], fields: tuple[str, ...], absent: float) -> Matrix:
-    """Reorder columns. Only the partitions of a topic can disagree on their order."""
-    if names == fields:
+def aligned(matrix: Matrix, names: Sequence[str], fields: Sequence[str], absent: float = np.nan) -> Matrix:
+    """Reorder the last axis. The partitions of a topic, and saved state, may have other orders of fields."""
+    if tuple(names) == tuple(fields):
         return np.ascontiguousarray(matrix, float)
-    padded = np.pad(matrix, ((0, 0), (0, 1)), constant_values=absent)
-    return padded.take([names.index(name) if name in names else -1 for name in fields], axis=1)
+    padded = np.concatenate([matrix, np.full((*matrix.shape[:-1], 1), absent)], axis=-1)
+    return padded.take([names.index(name) if name in names else -1 for name in fields], axis=-1)

@@ -10,7 +10,7 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Matrix
 
 from .board import Board
-from .history import Buckets
+from .history import KeyBuckets
 from .latest import AT, POSITION, Rows, widened
 
 DIGITS = 4  # of a field's usual spread: finer than a pixel. Single rows' values are never rounded.
@@ -47,7 +47,7 @@ class Chart:
             mark_at=np.where(self._is_stray(at := self._buckets.mark_at), start[:, None], at),
         )
         order = np.argsort(start, kind="stable")  # rows may come late
-        buckets = Buckets(*(column[order] for column in buckets))
+        buckets = KeyBuckets(*(column[order] for column in buckets))
         return {
             "rows": buckets.rows.astype(int).tolist(),
             "start": buckets.start.tolist(),
@@ -61,9 +61,9 @@ class Chart:
     def latest(self) -> list[View]:
         return self._singles([self._latest])
 
-    def near(self, zoom: Sequence[float] | None, incident: int | None) -> list[View]:
-        """Return the single rows that are kept of an incident, and of a zoom that is narrow enough."""
-        found = [] if incident is None else self._windows.get(incident, [])
+    def near(self, zoom: Sequence[float] | None, span: str | None, *, is_open: bool = False) -> list[View]:
+        """Return the single rows that are kept of a span, by its id, and of a zoom that is narrow enough."""
+        found = self._windows.get(span or "", []) + [self._latest] * is_open
         if zoom:
             windows = chain([self._latest], *self._windows.values())
             inside = [rows for rows in windows if ((zoom[0] <= rows[:, AT]) & (rows[:, AT] <= zoom[1])).any()]
@@ -75,7 +75,7 @@ class Chart:
         if not any(map(len, windows)):
             return []
         stored = np.concatenate([widened(rows, self._fields) for rows in windows])
-        rows = Rows.of(stored[np.unique(stored[:, POSITION], return_index=True)[1]])
+        rows = Rows.of(stored[np.unique(stored[:, [POSITION, AT]], axis=0, return_index=True)[1]])
         excerpt = {
             "at": self._mended(rows.at).tolist(),
             "position": rows.position.astype(int).tolist(),
@@ -109,7 +109,7 @@ def _bounds(times: Floats) -> tuple[float, float]:
     return float(first - reach), float(last + reach)
 
 
-def _bucketed(buckets: Buckets, j: int) -> View:
+def _bucketed(buckets: KeyBuckets, j: int) -> View:
     """Describe one field. A `high` that equals `low` is left out."""
     low, high = buckets.low[:, j], buckets.high[:, j]
     marked, decimals = np.flatnonzero(buckets.mark_score[:, j]), _decimals(np.concatenate([low, high]))

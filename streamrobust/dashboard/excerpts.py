@@ -1,36 +1,52 @@
-"""The single rows around incidents, copied out of the latest rows before they pass."""
+"""The single rows around incidents and known faults, copied out of the latest rows before they pass."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from streamrobust.compiler.jit import Floats, Ints, Matrix
 
 from .latest import POSITION, Latest
-from .ledger import Incident
+from .ledger import Rank
 
 EXCERPT_BYTES = 32 << 20
-REACH = 32  # rows on each side of an incident's start, peak and end
-OPENING_WINDOWS = 4  # that follow one another from the start, so that up to 260 rows have no gap
+REACH = 32  # A window has this many rows on each side of its middle.
+OPENING_WINDOWS = 4  # This many windows follow one another from the start, so that 260 rows have no gap.
+
+
+class Span(NamedTuple):
+    """Some rows of the key in a slot, by their positions. One that is still going on has no `end_row`."""
+
+    id: str
+    slot: int
+    start_row: int
+    end_row: int | None
+    rank: Rank
 
 
 @dataclass(slots=True)
-class _Excerpt:
-    """Windows of rows, by the number of their middle row. One is None until its last row has come."""
+class Excerpt:
+    """Windows of rows, by the number of their middle row. One is None until its last row has come.
 
-    incident: Incident
+    `start` is the number of the span's first row, and `peak` the window that is kept for its peak alone.
+    """
+
+    slot: int
+    rank: Rank
     windows: dict[int, Matrix | None] = field(default_factory=dict)
     start: int | None = None
-    peak: int | None = None  # the window that is kept for the peak alone
+    peak: int | None = None
+    peak_score: float = 0.0
 
 
 class Excerpts:
-    """The rows of as many incidents as fit in `EXCERPT_BYTES`, by slot and number."""
+    """The rows around the start, peak and end of as many spans as fit in `EXCERPT_BYTES`, by their ids."""
 
     def __init__(self, latest: Latest) -> None:
-        self.due: dict[int, list[tuple[int, int]]] = {}  # heaps of each window's middle and its incident
+        self.kept: dict[str, Excerpt] = {}
+        self.due: dict[int, list[tuple[int, str]]] = {}  # for each slot, a heap of windows' middles and ids
         self._latest = latest
-        self._kept: dict[int, dict[int, _Excerpt]] = {}
         self._windows = 0
 
     @property
@@ -45,67 +61,73 @@ class Excerpts:
     def _room(self) -> int:
         return EXCERPT_BYTES // ((2 * REACH + 1) * self._latest.row_bytes)
 
-    def note(self, incident: Incident, positions: Ints, scores: Floats) -> None:
-        """Ask for an incident's windows, given the rows that its key is about to get."""
-        slot, record = incident.slot, incident.record
-        kept = self._kept.setdefault(slot, {})
-        if incident.number in kept and not kept[incident.number].incident.is_open:
-            self._windows -= len(kept.pop(incident.number).windows)  # the number is being used again
-        is_new = incident.number not in kept
-        excerpt = kept.setdefault(incident.number, _Excerpt(incident))
-        has_risen = is_new or record["peak_score"] > excerpt.incident.record["peak_score"]
-        excerpt.incident, count = incident, self._latest.counts.item(slot)
+    def follow(self, span: Span, positions: Ints, scores: Floats) -> None:
+        """Ask for a span's windows, given the rows that its key is about to get."""
+        id, slot, count = span.id, span.slot, self._latest.counts.item(span.slot)
+        excerpt = self.kept.get(id) or self.kept.setdefault(id, Excerpt(slot, span.rank))
+        excerpt.rank = span.rank
         if excerpt.start is None:
-            excerpt.start = self._find(slot, positions, record["start_row"])
+            excerpt.start = self._number(slot, positions, span.start_row)
         end = count + len(positions) - 1
-        if not incident.is_open:
-            found = self._find(slot, positions, record["end_row"])
+        if span.end_row is not None:
+            found = self._number(slot, positions, span.end_row)
             end = self._latest.numbers(slot).start if found is None else found
         if excerpt.start is not None:
             step = 2 * self._reach + 1
             for middle in range(excerpt.start, max(end, excerpt.start) + 1, step)[:OPENING_WINDOWS]:
-                self._want(excerpt, middle)
-        if not incident.is_open or not excerpt.windows:
-            self._want(excerpt, end)
+                self._want(id, middle)
+        if span.end_row is not None or not excerpt.windows:
+            self._want(id, end)
         first = max(0, (excerpt.start or 0) - count)
-        if has_risen and record["alerts"] > 1 and len(own := scores[first : max(0, end + 1 - count)]):
-            self._move_peak(excerpt, count + first + int(own.argmax()))
+        own = scores[first : max(0, end + 1 - count)]
+        if len(own) and own.item(highest := int(own.argmax())) > excerpt.peak_score:
+            excerpt.peak_score = own.item(highest)
+            self._move_peak(id, count + first + highest)
 
     def cut(self, slot: int) -> int | None:
         """Copy a key's windows that are complete. Return how many more rows the next one needs, if any."""
         due, count = self.due[slot], self._latest.counts.item(slot)
         while due and due[0][0] + self._reach < count:
-            middle, number = heapq.heappop(due)
-            if (excerpt := self._kept[slot].get(number)) and middle in excerpt.windows:
+            middle, id = heapq.heappop(due)
+            if (excerpt := self.kept.get(id)) and excerpt.windows.get(middle, ()) is None:
                 excerpt.windows[middle] = self._copy(slot, middle)
         if not due:
             del self.due[slot]
         return due[0][0] + self._reach + 1 - count if due else None
 
-    def windows(self, slot: int) -> dict[int, list[Matrix]]:
-        """Return the stored rows of each of a key's incidents, as far as they have come."""
+    def windows(self, slot: int) -> dict[str, list[Matrix]]:
+        """Return the stored rows of each of a key's spans, as far as they have come."""
         return {
-            number: [self._copy(slot, at) if rows is None else rows for at, rows in excerpt.windows.items()]
-            for number, excerpt in self._kept.get(slot, {}).items()
+            id: [self._copy(slot, middle) if rows is None else rows for middle, rows in it.windows.items()]
+            for id, it in self.kept.items()
+            if it.slot == slot
         }
 
-    def thin(self, listed: Iterable[Incident]) -> None:
-        """Free a quarter of the room. The `listed` incidents are the last to go, and then the worst."""
-        favoured = {(incident.slot, incident.number) for incident in listed}
-        ranked = sorted(
-            (excerpt for kept in self._kept.values() for excerpt in kept.values()),
-            key=lambda it: ((it.incident.slot, it.incident.number) in favoured, it.incident.rank),
-        )
-        for excerpt in ranked:
+    def restore(self, id: str, excerpt: Excerpt) -> None:
+        self.drop(id)
+        self.kept[id] = excerpt
+        self._windows += len(excerpt.windows)
+        for middle in (middle for middle, rows in excerpt.windows.items() if rows is None):
+            heapq.heappush(self.due.setdefault(excerpt.slot, []), (middle, id))
+
+    def thin(self, favoured: Collection[str]) -> None:
+        """Free a quarter of the room. The `favoured` are the last to go, and before them the worst."""
+        for id in sorted(self.kept, key=lambda id: (id in favoured, self.kept[id].rank)):
             if 4 * self._windows <= 3 * self._room:
                 break
-            self._windows -= len(self._kept[excerpt.incident.slot].pop(excerpt.incident.number).windows)
+            self.drop(id)
 
-    def forget(self, slot: int) -> None:
-        self.due.pop(slot, None)
-        self._windows -= sum(len(excerpt.windows) for excerpt in self._kept.pop(slot, {}).values())
+    def drop(self, id: str) -> None:
+        if excerpt := self.kept.pop(id, None):
+            self._windows -= len(excerpt.windows)
 
-    def _find(self, slot: int, coming: Ints, position: int) -> int | None:
+    def forget(self, slots: Collection[int]) -> None:
+        for slot in slots:
+            self.due.pop(slot, None)
+        for id in [id for id, excerpt in self.kept.items() if excerpt.slot in slots]:
+            self.drop(id)
+
+    def _number(self, slot: int, coming: Ints, position: int) -> int | None:
         """Return the number of a key's row, or None if it has passed."""
         numbers = self._latest.numbers(slot)
         if len(coming) and position >= coming[0]:
@@ -113,23 +135,25 @@ class Excerpts:
         found = int(self._latest.column(slot, POSITION).searchsorted(position, "right"))
         return numbers[found - 1] if found else None
 
-    def _want(self, excerpt: _Excerpt, middle: int) -> bool:
+    def _want(self, id: str, middle: int) -> bool:
         """Add a window, unless the row is already near the middle of one."""
-        if any(2 * abs(middle - other) <= self._reach for other in excerpt.windows if other != excerpt.peak):
+        excerpt, reach = self.kept[id], self._reach
+        if any(2 * abs(middle - other) <= reach for other in excerpt.windows if other != excerpt.peak):
             return False
         if middle == excerpt.peak:
             excerpt.peak = None
             return False
         excerpt.windows[middle] = None
-        heapq.heappush(self.due.setdefault(excerpt.incident.slot, []), (middle, excerpt.incident.number))
+        heapq.heappush(self.due.setdefault(excerpt.slot, []), (middle, id))
         self._windows += 1
         return True
 
-    def _move_peak(self, excerpt: _Excerpt, middle: int) -> None:
+    def _move_peak(self, id: str, middle: int) -> None:
+        excerpt = self.kept[id]
         if excerpt.peak is not None:
             del excerpt.windows[excerpt.peak]
             excerpt.peak, self._windows = None, self._windows - 1
-        excerpt.peak = middle if self._want(excerpt, middle) else None
+        excerpt.peak = middle if self._want(id, middle) else None
 
     def _copy(self, slot: int, middle: int) -> Matrix:
         return self._latest.copy(slot, range(middle - self._reach, middle + self._reach + 1))

@@ -27,10 +27,13 @@ class Rows(NamedTuple):
 
 
 class Latest:
-    """A ring for each key. A key's rows are numbered from 0, and row n is kept in place n % `length`."""
+    """A ring for each key. A key's rows are numbered from 0, and row n is kept in place n % `length`.
+
+    `firsts` has the number of each key's first row that was not lost in a restart.
+    """
 
     def __init__(self) -> None:
-        self.counts = np.zeros(0, np.int64)
+        self.counts, self.firsts = np.zeros((2, 0), np.int64)
         self.rings: Cube = np.empty((0, 1, SCALARS))
 
     @property
@@ -45,15 +48,21 @@ class Latest:
         """Make room for more keys or fields. The rings may only get shorter."""
         rings = np.empty((keys, length, SCALARS + PARTS * fields))
         for slot in np.flatnonzero(self.counts).tolist():
-            count = int(self.counts[slot])
-            numbers = np.arange(max(0, count - length), count)
+            numbers = np.array(self.numbers(slot)[-length:], int)
             rings[slot, numbers % length] = widened(self.rings[slot, numbers % self.length], fields)
-        self.rings, self.counts = rings, np.pad(self.counts, (0, keys - len(self.counts)))
+        self.rings = rings
+        self.counts, self.firsts = (np.pad(it, (0, keys - len(it))) for it in (self.counts, self.firsts))
+
+    def restore(self, slot: int, count: int, stored: Matrix) -> None:
+        """Give a key the last of the `count` rows that it has had."""
+        stored = stored[-self.length :]
+        self.counts[slot], self.firsts[slot] = count, count - len(stored)
+        self.rings[slot, np.arange(count - len(stored), count) % self.length] = stored
 
     def numbers(self, slot: int) -> range:
         """Return the numbers of the rows that a key still has."""
         count = self.counts.item(slot)
-        return range(max(0, count - self.length), count)
+        return range(max(self.firsts.item(slot), count - self.length), count)
 
     def copy(self, slot: int, wanted: range) -> Matrix:
         """Return those of the wanted rows that a key has."""

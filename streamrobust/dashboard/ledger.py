@@ -1,150 +1,92 @@
-"""The incidents that the page lists: all that are open, and the latest and the worst of those that closed."""
+"""The latest record of each incident, by its id: all that are open, and many of those that have closed."""
 
 import heapq
-import math
+import time
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from operator import attrgetter
-from typing import Any
 
-import numpy as np
+from streamrobust.monitor import Incident
 
-from .roster import Name
+KEPT_SECONDS = 30 * 86_400  # A closed incident is kept for this long, by the clock.
+MOST_CLOSED = 10_000  # Past this many closed incidents, a fifth of them go.
+LATEST_SHARE = 0.25  # This share of a shortened list is the latest incidents, and the rest is the worst.
 
-Record = dict[str, Any]
-LISTED = 200  # closed incidents, of one key and of all keys together
-ALL_KEPT, FEWEST_KEPT = 20_000, 4  # with many keys, each keeps its share of the first number
-LASTING_SIZE = 2  # in thresholds: the least for any kind but an outlier, since a fault may score nothing
-EVERY, CRITICAL = range(2)
+Rank = tuple[bool, bool, float, float]
 
 
-@dataclass(frozen=True, slots=True)
-class Incident:
-    """The latest record of an incident. `order` counts the records of the run."""
-
-    slot: int
-    name: Name
-    record: Record
-    is_critical: bool
-    weight: float
-    order: int
-
-    @property
-    def number(self) -> int:
-        return int(self.record["incident"])
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self.record["status"] != "closed")
-
-    @property
-    def rank(self) -> tuple[bool, float]:
-        return self.is_critical, self.weight
+def is_open(record: Incident) -> bool:
+    return record.status != "closed"
 
 
-def weigh(record: Record, threshold: float, rows_a_step: int | None) -> float:
-    """Return an incident's peak score times the root of its length, as its noise would add up.
+def is_page(record: Incident) -> bool:
+    """Tell whether an incident is critical and leads its group."""
+    return record.is_critical and record.id == record.group
 
-    Length is in minutes, or without a time in steps of so many rows. It is at least the number of alerts.
-    """
-    size = max(record["peak_score"], 0.0 if record["kind"] == "outlier" else LASTING_SIZE * threshold)
-    span = 0 if record["end"] is None else record["end"] - record["start"]
-    return float(size * math.sqrt(max(1, record["alerts"], span / (rows_a_step or 60e6))))
+
+def rank(record: Incident) -> Rank:
+    """The worst incident has the highest rank."""
+    return record.is_critical, is_page(record), record.magnitude, record.peak_score
+
+
+def latest_and_worst(records: list[Incident], count: int) -> list[Incident]:
+    """Shorten a list that has the latest last, and keep its order."""
+    earlier = max(0, len(records) - int(LATEST_SHARE * count))
+    worst = heapq.nlargest(count - (len(records) - earlier), range(earlier), lambda i: rank(records[i]))
+    return [records[i] for i in sorted(worst)] + records[earlier:]
 
 
 class Ledger:
-    """Incidents by the slot of their key. `counts` has the number of `EVERY` one and of `CRITICAL` ones."""
+    """Each table has its latest record last.
+
+    Attributes
+    ----------
+    closed_at
+        When each closed incident's last record came, in seconds since 1970.
+    dropped
+        How many "pages" and "warnings" have left the table.
+    """
 
     def __init__(self) -> None:
-        self.opened = self.critical = 0
-        self.closed: Counter[str] = Counter()
-        self.counts = np.zeros((0, 2), np.int64)
-        self.open: dict[int, dict[int, Incident]] = {}
-        self._unclosed: dict[int, dict[int, bool]] = {}  # suspended ones too, and whether each is critical
-        self._past: dict[int, list[Incident]] = {}
-        self._all_past: list[Incident] = []
-        self._kept = LISTED
-        self._order = 0
+        self.open: dict[str, Incident] = {}
+        self.closed: dict[str, Incident] = {}
+        self.closed_at: dict[str, float] = {}
+        self.dropped: Counter[str] = Counter()
 
-    def resize(self, keys: int) -> None:
-        self.counts = np.pad(self.counts, ((0, keys - len(self.counts)), (0, 0)))
-        self._kept = min(LISTED, max(FEWEST_KEPT, ALL_KEPT // keys))
-        for past in self._past.values():
-            _thin(past, self._kept)
+    def get(self, id: str) -> Incident | None:
+        return self.open.get(id) or self.closed.get(id)
 
-    def note(self, slot: int, name: Name, record: Record, weight: float) -> Incident:
-        self._order += 1
-        incident = Incident(slot, name, record, record.get("severity") == "critical", weight, self._order)
-        self._count(incident)
-        if incident.is_open:
-            self.open.setdefault(slot, {})[incident.number] = incident
-            return incident
-        self.closed[record["kind"]] += 1
-        self.open.get(slot, {}).pop(incident.number, None)
-        if not self.open.get(slot):
-            self.open.pop(slot, None)
-        for past, kept in ((self._past.setdefault(slot, []), self._kept), (self._all_past, LISTED)):
-            past.append(incident)
-            if len(past) >= 2 * kept:
-                _thin(past, kept)
-        return incident
+    def records(self) -> list[Incident]:
+        return [*self.closed.values(), *self.open.values()]
 
-    def was_left_open(self, slot: int, record: Record) -> bool:
-        """Tell whether a record that comes a second time is of an incident that has not yet closed."""
-        return record["incident"] in self._unclosed.get(slot, ()) and record["status"] == "ongoing"
+    def is_news(self, record: Incident) -> bool:
+        """Tell a new record from one that a replay of the rows brings again."""
+        if (held := self.get(record.id)) is None or record.row > held.row:
+            return True
+        has_worsened = record.is_critical and not held.is_critical
+        return is_open(held) and (record.row == held.row or has_worsened or not is_open(record))
 
-    def suspend(self, slots: Iterable[int]) -> None:
-        """Take the open incidents of these keys off the list, until records say that they go on."""
-        for slot in self.open.keys() & slots:
-            self._unclosed[slot] = {number: it.is_critical for number, it in self.open.pop(slot).items()}
+    def put(self, record: Incident, closed_at: float | None = None) -> None:
+        self.remove(record.id)
+        if is_open(record):
+            self.open[record.id] = record
+        else:
+            self.closed[record.id], self.closed_at[record.id] = record, closed_at or time.time()
 
-    def forget(self, slot: int) -> None:
-        for by_slot in (self.open, self._unclosed, self._past):
-            by_slot.pop(slot, None)
-        self.counts[slot] = 0
+    def remove(self, id: str) -> None:
+        for table in (self.open, self.closed, self.closed_at):
+            table.pop(id, None)
 
-    def open_now(self, slot: int | None = None) -> list[Incident]:
-        """Return the open incidents of one key, or of all."""
-        groups = self.open.values() if slot is None else [self.open.get(slot, {})]
-        return [incident for group in groups for incident in group.values()]
+    def surplus(self) -> list[Incident]:
+        """Return the closed incidents that are too old, or for which there is no room."""
+        oldest = time.time() - KEPT_SECONDS
+        if len(self.closed) <= MOST_CLOSED and next(iter(self.closed_at.values()), oldest) >= oldest:
+            return []
+        kept = [record for id, record in self.closed.items() if self.closed_at[id] >= oldest]
+        if len(kept) > MOST_CLOSED:
+            kept = latest_and_worst(kept, MOST_CLOSED * 4 // 5)
+        return [self.closed[id] for id in self.closed.keys() - {record.id for record in kept}]
 
-    def listed(self) -> list[Incident]:
-        """Return the incidents of the run that are worth showing."""
-        return _worst(self.open_now(), LISTED // 2) + _thinned(self._all_past)
-
-    def listed_of(self, slot: int, name: Name) -> list[Incident]:
-        """Return those of one key, which include any that the run's list has."""
-        shared = (incident for incident in _thinned(self._all_past) if incident.name == name)
-        past = {incident.order: incident for incident in (*_thinned(self._past.get(slot, [])), *shared)}
-        return _worst(self.open_now(slot), LISTED // 2) + list(past.values())
-
-    def _count(self, incident: Incident) -> None:
-        unclosed = self._unclosed.setdefault(incident.slot, {})
-        was_critical = unclosed.pop(incident.number, None)
-        if incident.record["status"] == "open" and incident.number not in self.open.get(incident.slot, ()):
-            was_critical = None  # a key whose model was dropped numbers its incidents anew
-        if was_critical is None:
-            self.opened += incident.record["status"] == "open"
-            self.counts[incident.slot, EVERY] += 1
-        if incident.is_critical and not was_critical:
-            self.critical += 1
-            self.counts[incident.slot, CRITICAL] += 1
-        if incident.is_open:
-            unclosed[incident.number] = incident.is_critical
-
-
-def _worst(incidents: Iterable[Incident], count: int) -> list[Incident]:
-    return heapq.nlargest(count, incidents, key=attrgetter("is_critical", "weight"))
-
-
-def _thinned(past: list[Incident]) -> list[Incident]:
-    _thin(past := past.copy(), LISTED)
-    return past
-
-
-def _thin(past: list[Incident], kept: int) -> None:
-    """Keep so many: a quarter of them the latest, and the rest the worst of the others."""
-    if len(past) > kept:
-        earlier = slice(0, len(past) - kept // 4)
-        past[earlier] = sorted(_worst(past[earlier], kept - kept // 4), key=attrgetter("order"))
+    def drop(self, records: Iterable[Incident]) -> None:
+        for record in records:
+            self.remove(record.id)
+            self.dropped.update(pages=is_page(record), warnings=not record.is_critical)

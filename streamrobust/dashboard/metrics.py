@@ -1,6 +1,5 @@
 """A board's totals for Prometheus. No label holds a key, so the number of series is bounded."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -22,30 +21,28 @@ class BoardCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         board = self._board
         with board.lock:
-            progress, alerts, keys = board.progress, board.alerts, len(board.roster.slots)
+            progress, counts, keys = board.progress, board.counts.copy(), len(board.roster.slots)
             by_field = dict.fromkeys(board.fields, 0) | board.alerts_by_field
-            ledger = board.ledger
-            opened, critical = ledger.opened, ledger.critical
-            closed, still_open = ledger.closed.copy(), ledger.open_now()
-        open_kinds = Counter(incident.record["kind"] for incident in still_open)
+            closed, still_open = board.closed_by_kind.copy(), list(board.ledger.open.values())
+        open_kinds = Counter(record.kind for record in still_open)
         rejected = progress.rejected - progress.resumed_rejected
         yield _counter("events", "Rows read, good or bad.", progress.rows - progress.resumed)
         yield _counter("dead_letters", "Bad rows that were left out.", rejected)
-        yield _counter("alerts", "Rows whose score reached the threshold.", alerts)
+        yield _counter("alerts", "Rows whose score reached the threshold.", counts["alerts"])
         yield _labelled(CounterMetricFamily, "field_alerts", "Alerts by leading field.", "field", by_field)
-        yield _counter("incidents_opened", "Incidents that have opened.", opened)
-        for family, name, text, counts in (
+        yield _counter("incidents_opened", "Incidents that have opened.", counts["opened"])
+        for family, name, text, by_kind in (
             (CounterMetricFamily, "incidents_closed", "Incidents that have closed.", closed),
             (GaugeMetricFamily, "incidents_open", "Incidents that are open now.", open_kinds),
         ):
-            yield _labelled(family, name, text, "kind", {kind: counts[kind] for kind in KINDS})
-        yield _counter("critical_incidents", "Incidents that have turned critical.", critical)
-        critical_now = sum(incident.is_critical for incident in still_open)
-        yield _gauge("critical_incidents_open", "Critical incidents that are open now.", critical_now)
+            yield _labelled(family, name, text, "kind", {kind: by_kind[kind] for kind in KINDS})
+        yield _counter("critical_incidents", "Incidents that have turned critical.", counts["critical"])
+        critical = [record.group for record in still_open if record.is_critical]
+        yield _gauge("critical_incidents_open", "Critical incidents that are open now.", len(critical))
+        yield _counter("pages", "Groups of incidents that have turned critical.", counts["pages"])
+        yield _gauge("critical_groups_open", "Groups with an open critical incident.", len(set(critical)))
         yield _gauge("keys", "Keys on the page.", keys)
         yield _gauge("lag_events", "Rows waiting to be read, if the source can tell.", progress.lag)
-        yield _gauge("checkpoint_age_seconds", "Time since state was saved.", _age(progress.checkpoint_time))
-        yield _gauge("last_event_age_seconds", "Time since a row was read.", _age(board.last_row_time))
         yield _gauge("checkpoint_timestamp_seconds", "When state was saved.", progress.checkpoint_time)
         yield _gauge("last_event_timestamp_seconds", "When a row was last read.", board.last_row_time)
         if receivers := progress.deliveries:
@@ -76,7 +73,3 @@ def _labelled(
     for label_value, value in values.items():
         metric.add_metric([label_value], value)
     return metric
-
-
-def _age(moment: float | None) -> float | None:
-    return None if moment is None else max(0.0, time.time() - moment)

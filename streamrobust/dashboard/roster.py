@@ -1,25 +1,35 @@
-"""The keys that the page knows, each in a numbered slot, and how much trouble each is in."""
+"""The keys that the page knows, each in a numbered slot, with a tally of its rows and its trouble."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrobust.compiler.jit import Floats, Ints
+from streamrobust.monitor import Incident
 
-HALF_LIFE = 300  # rows for each key, after which an alert counts half
-FORGOTTEN = 1.0  # trouble below this is none, so that calm keys keep their order
-PROTECTED_SHARE, EVICTED_SHARE = 0.05, 0.1
+HALF_LIFE = 300  # After this many rows for each key, an alert's score counts half.
+FORGOTTEN = 1.0  # A score that has faded below this counts as none, so that calm keys keep their order.
+PROTECTED_SHARE = 0.05  # This share of the keys, those in most trouble, is the last to be dropped.
+DROPPED_SHARE = 0.1  # This share of a full roster goes at once, so that it is seldom sorted.
 
-_TALLY = np.dtype(
+TALLY = np.dtype(
     [
         ("rows", np.int64),
+        ("blank", np.int64),  # rows with no value
         ("alerts", np.int64),
+        ("incidents", np.int64),
+        ("critical", np.int64),
         ("position", np.int64),  # of the last row
-        ("seen", np.int64),  # the number of the last stretch that had the key
-        ("peak", np.float64),
-        ("worst", np.float64),  # the highest score, or weight of an incident
+        ("at", np.float64),  # the time or position of the last row
+        ("seen", np.int64),  # the number of the last batch that had the key, or 0 in a free slot
+        ("peak", np.float64),  # the highest score of an alert
         ("lately", np.float64),  # the same, fading
-    ]
+        ("magnitude", np.float64),  # the highest of an incident
+        ("judged", np.bool_),  # whether a row has scored above 0, which none does in the warm-up
+        ("retired", np.bool_),  # whether the monitor has let go of it
+    ],
+    align=True,
 )
 
 
@@ -29,66 +39,82 @@ class Name(NamedTuple):
     key: str
     partition: int | None = None
 
+    @classmethod
+    def of(cls, record: Incident) -> "Name":
+        return cls(record.key, record.partition)
+
     @property
     def id(self) -> str:
         return self.key if self.partition is None else f"{self.partition}:{self.key}"
 
 
 class Roster:
-    """At most `limit` keys. When it is full the stalest go, except those in most trouble."""
+    """At most `limit` keys. When it is full the stalest go, except those in most trouble.
 
-    def __init__(self, limit: int) -> None:
+    `in_use` gives the slots that are the very last to go.
+    """
+
+    def __init__(self, limit: int, in_use: Callable[[], list[int]]) -> None:
         self.limit = limit
         self.slots: dict[str, int] = {}
         self.names: list[Name] = []
-        self.tally = np.zeros(0, _TALLY)
+        self.tally = np.zeros(0, TALLY)
         self.dropped = 0
+        self._in_use = in_use
         self._free: list[int] = []
-        self._stretches = 0
+        self._batches = 0
 
-    def admit(self, keys: list[str], partition: int | None) -> tuple[Ints, Ints]:
+    def admit(self, keys: list[str], partition: int | None) -> tuple[Ints, list[int]]:
         """Return the slots of at most `limit` distinct keys, and the slots that were emptied to make room."""
         ids = keys if partition is None else [Name(key, partition).id for key in keys]
         slots = np.array([self.slots.get(id, -1) for id in ids], np.int64)
-        self._stretches += 1
-        self.tally["seen"][slots[slots >= 0]] = self._stretches
+        self._batches += 1
+        self.tally["seen"][slots[slots >= 0]] = self._batches
         newcomers = np.flatnonzero(slots < 0).tolist()
-        emptied = self._evict(len(self.slots) + len(newcomers) - self.limit)
+        emptied = self._make_room(len(self.slots) + len(newcomers) - self.limit)
         for i in newcomers:
             slots[i] = self.slots[ids[i]] = slot = self._free.pop() if self._free else len(self.names)
             self.names[slot : slot + 1] = [Name(keys[i], partition)]
         if len(self.names) > len(self.tally):
             room = min(1 << (len(self.names) - 1).bit_length(), self.limit)
-            self.tally = np.concatenate([self.tally, np.zeros(room - len(self.tally), _TALLY)])
+            self.tally = np.concatenate([self.tally, np.zeros(room - len(self.tally), TALLY)])
         self.tally["position"][slots[newcomers]] = -1
-        self.tally["seen"][slots] = self._stretches
+        self.tally["seen"][slots] = self._batches
         return slots, emptied
+
+    def find(self, text: str) -> int | None:
+        """Return the slot of a key, given with its partition or without."""
+        plain = (slot for slot in self.slots.values() if self.names[slot].key == text)
+        return self.slots[text] if text in self.slots else next(plain, None)
 
     def fade(self, rows: int) -> None:
         self.tally["lately"] = self._faded(self.tally["lately"], rows)
 
-    def blame(self, slots: Ints, weights: Floats, ages: Ints) -> None:
-        """Note trouble that came so many rows of the stream ago."""
-        np.maximum.at(self.tally["worst"], slots, weights)
-        np.maximum.at(self.tally["lately"], slots, self._faded(weights, ages))
+    def note_alerts(self, slots: Ints, scores: Floats, ages: Ints) -> None:
+        """Count alerts that came so many rows of the stream ago."""
+        np.add.at(self.tally["alerts"], slots, 1)
+        np.maximum.at(self.tally["peak"], slots, scores)
+        np.maximum.at(self.tally["lately"], slots, self._faded(scores, ages))
 
-    def _faded(self, trouble: Floats, rows: int | Ints) -> Floats:
-        faded = trouble * 0.5 ** (rows / (HALF_LIFE * len(self.slots)))
+    def _faded(self, scores: Floats, rows: int | Ints) -> Floats:
+        faded = scores * 0.5 ** (rows / (HALF_LIFE * len(self.slots)))
         return np.where(faded < FORGOTTEN, 0.0, faded)
 
-    def _evict(self, needed: int) -> Ints:
+    def _make_room(self, needed: int) -> list[int]:
         if needed <= 0:
-            return np.zeros(0, np.int64)
-        tally = self.tally
-        protected = np.zeros(len(tally), bool)
-        for column in ("worst", "lately"):
-            protected[np.argsort(-tally[column])[: int(PROTECTED_SHARE * self.limit)]] = True
-        idle = np.flatnonzero((tally["seen"] > 0) & (tally["seen"] < self._stretches))
-        ranked = idle[np.lexsort((tally["seen"][idle], protected[idle]))]
-        emptied = ranked[: max(needed, min(int(EVICTED_SHARE * self.limit), int((~protected[idle]).sum())))]
-        for slot in emptied.tolist():
+            return []
+        tally, few = self.tally, int(PROTECTED_SHARE * self.limit)
+        protection = np.zeros(len(tally), int)
+        protection[np.lexsort((-tally["peak"], -tally["magnitude"]))[:few]] = 1
+        protection[np.argsort(-tally["lately"])[:few]] = 1
+        protection[self._in_use()] = 2
+        idle = np.flatnonzero((tally["seen"] > 0) & (tally["seen"] < self._batches))
+        ranked = idle[np.lexsort((tally["seen"][idle], protection[idle]))]
+        count = max(needed, min(int(DROPPED_SHARE * self.limit), int((protection[idle] == 0).sum())))
+        emptied: list[int] = ranked[:count].tolist()
+        for slot in emptied:
             del self.slots[self.names[slot].id]
-            self._free.append(slot)
+        self._free += emptied
         tally[emptied] = 0
         self.dropped += len(emptied)
         return emptied

@@ -1,6 +1,7 @@
 """The page, `/metrics` and `/healthz` over HTTP, from threads that only read the board."""
 
 import ipaddress
+import math
 import socket
 import socketserver
 import sys
@@ -18,10 +19,13 @@ from prometheus_client.exposition import choose_encoder
 
 from . import assets, views
 from .board import Board
+from .cards import Cards
+from .key_metrics import KeyCollector
 from .metrics import BoardCollector
 
 VIEW_SHARE = 0.04  # of the time, at most, goes into views, however many people are looking
-PATIENCE = 10.0  # seconds for a client to send or take data, and for a view to get its turn
+TIMEOUT_SECONDS = 10.0  # for a client to send or take data, and for a view to get its turn
+FAREWELL_SECONDS = 1.5  # An open page asks each second, so in this time it learns that the run has ended.
 POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 JSON, SCRIPT, TEXT = "application/json", "text/javascript; charset=utf-8", "text/plain; charset=utf-8"
 _SCRIPT_TAGS = '<script src="_page/plotly.js"></script><script src="_page/app.js"></script>'
@@ -30,12 +34,15 @@ Answer = tuple[HTTPStatus, str, bytes]
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Listens from when it is made, and answers while it is entered. Port 0 picks a free one."""
+    """Listens from when it is made, and answers while it is entered. Port 0 picks a free one.
+
+    `key_series` is the most series of single keys that `/metrics` may have.
+    """
 
     allow_reuse_address = sys.platform != "win32"  # where it would let two servers share a port
     daemon_threads = True
 
-    def __init__(self, board: Board, host: str, port: int) -> None:
+    def __init__(self, board: Board, host: str, port: int, key_series: int = 0) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         address, port = self.socket.getsockname()[:2]
@@ -44,14 +51,20 @@ class Server(socketserver.ThreadingTCPServer):
         self._board = board
         self._registry = CollectorRegistry()
         self._registry.register(BoardCollector(board))
+        if key_series:
+            self._registry.register(KeyCollector(board, key_series))
         ProcessCollector(registry=self._registry)
         self._turn, self._next_view = threading.Lock(), 0.0
+        self._seen_running = -math.inf  # when a page was last told that the run goes on
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._board.status != "running" and time.monotonic() < self._seen_running + 2 * FAREWELL_SECONDS:
+            self._next_view = 0.0
+            time.sleep(FAREWELL_SECONDS)
         self.shutdown()
         self.server_close()
 
@@ -79,14 +92,15 @@ class Server(socketserver.ThreadingTCPServer):
 
     def _paced_view(self, query: dict[str, str]) -> Answer:
         """Make one view at a time, and rest after each: Python's threads take their time from the stream."""
-        if not self._turn.acquire(timeout=PATIENCE):
+        if not self._turn.acquire(timeout=TIMEOUT_SECONDS):
             return HTTPStatus.SERVICE_UNAVAILABLE, TEXT, b"Too many people are looking.\n"
         try:
             time.sleep(max(0.0, self._next_view - time.monotonic()))
             began = time.thread_time()
             body = msgspec.json.encode(_view(self._board, query))
             if self._board.status == "running":
-                self._next_view = time.monotonic() + (time.thread_time() - began) / VIEW_SHARE
+                self._seen_running = time.monotonic()
+                self._next_view = self._seen_running + (time.thread_time() - began) / VIEW_SHARE
             return HTTPStatus.OK, JSON, body
         finally:
             self._turn.release()
@@ -94,7 +108,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: Server
-    timeout = PATIENCE
+    timeout = TIMEOUT_SECONDS
 
     def do_GET(self) -> None:
         self.wfile.write(self._begin())
@@ -122,17 +136,21 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _view(board: Board, query: dict[str, str]) -> views.View:
-    """Return the overview, with the charts of the chosen key or else of the one in most trouble."""
+    """Return the overview, with the charts of the chosen incident or key, or else of the top key."""
     recent = query.get("span", "recent" if board.status == "running" else "whole") == "recent"
-    view = views.overview(board, recent=recent, search=query.get("search", ""))
-    chosen = query.get("key", view["keys"][0]["id"] if view["keys"] else "")
-    zoom = incident = None
+    cards, id = Cards(board), query.get("incident")
+    view = views.overview(cards, recent=recent, search=query.get("search", ""))
+    focus = next((cards.incident(record) for record in cards.records if record.id == id), None)
+    key = focus["key_id"] if focus else query.get("key", view["keys"][0]["key_id"] if view["keys"] else "")
+    zoom = None
     with suppress(KeyError, ValueError):
         zoom = float(query["from"]), float(query["to"])
-    with suppress(KeyError, ValueError):
-        incident = int(query["incident"])
-    detail = views.detail(board, chosen, recent=recent, zoom=zoom, incident=incident)
-    return view | {"recent": recent, "detail": detail}
+    return view | {
+        "recent": recent,
+        "focus": focus,
+        "members": cards.members(focus["group"]) if focus else [],
+        "detail": views.detail(cards, key, recent=recent, zoom=zoom, incident=id),
+    }
 
 
 def _names_loopback(host_header: str) -> bool:

@@ -18,6 +18,7 @@ from .models import KeyModel
 from .stages import KeyStage, Stage
 
 LAYOUT = 3
+NO_KEY = " "  # No key begins with a space, so such names are free for parts that are no key's model.
 DAMAGE = (ValueError, TypeError, LookupError, zlib.error, msgspec.ValidationError)
 
 
@@ -37,7 +38,8 @@ def unpack_state(
     if not 1 <= layout <= LAYOUT:
         raise ValueError(f"it has version {layout}, and this release reads up to {LAYOUT}")
     states = upgraded_head(layout, states, settings)
-    return states, ((key, *unpack_part(data, key, states)) for key, data in parts)
+    models = ((key, data) for key, data in parts if not key.startswith(NO_KEY))
+    return states, ((key, *unpack_part(data, key, states)) for key, data in models)
 
 
 def unpack_part(data: bytes, key: str, head: Export | None = None) -> tuple[Export, bool]:

@@ -7,11 +7,14 @@ import time
 import urllib.request
 from contextlib import contextmanager
 
+import msgspec
 import numpy as np
 
+from streamrobust.dashboard import views
+from streamrobust.dashboard.cards import Cards
 from streamrobust.dashboard.latest import Rows
-from streamrobust.monitor import Scored
-from streamrobust.pipeline.keys import Group
+from streamrobust.monitor import Incident, Scored
+from streamrobust.pipeline.keys import KeyRows
 
 THRESHOLD = 3.0
 PATIENCE = 180  # seconds, which a first run may spend compiling
@@ -27,7 +30,7 @@ def show(board, values, scores=None, *, keys=("",), first=0, **more):
     shares = np.zeros(values.shape)
     shares[:, :1] = 1
     defaults = {
-        "groups": [Group(key, slice(i * each, (i + 1) * each)) for i, key in enumerate(keys)],
+        "key_rows": [KeyRows(key, slice(i * each, (i + 1) * each)) for i, key in enumerate(keys)],
         "positions": first + np.arange(len(values)),
         "partition": None,
         "times": None,
@@ -41,6 +44,10 @@ def show(board, values, scores=None, *, keys=("",), first=0, **more):
         "threshold": THRESHOLD,
         "incidents": [],
         "evicted": [],
+        "categories": {},
+        "rare": {},
+        "every": None,
+        "key_columns": (),
     }
     board.on_scored(Scored(**defaults | more))
     board.catch_up()
@@ -52,16 +59,21 @@ def latest_rows(board, key=""):
 
 
 def record(key, status, row, *, number=1, kind="outlier", peak=5.0, severity="warning", **more):
-    end = None if status == "open" else row
-    start = more.pop("start_row", row)
+    """Make a record, whose id is its key and its number. By default it is its own group."""
+    end, start, id = None if status == "open" else row, more.pop("start_row", row), f"{key}#{number}"
+    names = {"key": key, "id": id, "group": id, "incident": number}
     places = {"row": row, "start": start, "end": end, "start_row": start, "end_row": end}
+    state = {"status": status, "kind": kind, "first_kind": kind, "severity": severity}
     facts = {"alerts": 1, "peak_score": peak, "fields": [{"field": "x0", "value": 9.0, "expected": 0.0}]}
-    return (
-        {"key": key, "incident": number, "status": status, "kind": kind, "severity": severity}
-        | places
-        | facts
-        | more
-    )
+    return msgspec.convert(names | places | state | facts | more, Incident)
+
+
+def overview(board, recent=True, **more):
+    return views.overview(Cards(board), recent=recent, **more)
+
+
+def detail(board, key="", recent=False, **more):
+    return views.detail(Cards(board), key, recent=recent, **more)
 
 
 def get(url, **request):

@@ -3,35 +3,38 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from msgspec.structs import replace
 
-from streamrobust.dashboard import views
+from streamrobust.dashboard import ledger
 from streamrobust.dashboard.board import Board
-from streamrobust.dashboard.fleet import readings
+from streamrobust.dashboard.cards import Cards
+from streamrobust.dashboard.pumps import readings
 from streamrobust.monitor import Monitor
+from streamrobust.monitor.scoring.explanations import Reason
 from streamrobust_connectors import Progress, transform
-from tests.dashboard.support import latest_rows, record, show
+from tests.dashboard.support import detail, latest_rows, overview, record, show
 
 
 def ranking(board, recent=True, **more):
-    return [key["id"] for key in views.overview(board, recent=recent, **more)["keys"]]
+    return [key["key_id"] for key in overview(board, recent=recent, **more)["keys"]]
 
 
 def listed(board):
-    return views.overview(board, recent=True)["incidents"]
+    return overview(board, recent=True)["incidents"]
 
 
 def latest(board, id=""):
-    return views.detail(board, id, recent=True)["excerpts"][0]
+    return detail(board, id, recent=True)["excerpts"][0]
 
 
 def test_open_incidents_come_first_and_old_trouble_fades():
     board, keys = Board("test", "key"), ["calm", "old", "fresh", "stuck"]
     show(board, np.zeros(4), [1, 40, 1, 1], keys=keys)
     show(board, np.zeros(4000), keys=keys, first=4)
-    stuck = record("stuck", "ongoing", 4007, kind="stuck", peak=0.0)
+    stuck = record("stuck", "ongoing", 4007, kind="stuck", peak=0.0, magnitude=0.5)
     show(board, np.zeros(4), [1, 1, 20, 1], keys=keys, first=4004, incidents=[stuck])
     assert ranking(board) == ["stuck", "fresh", "old", "calm"]
-    assert ranking(board, recent=False) == ["old", "fresh", "stuck", "calm"]
+    assert ranking(board, recent=False) == ["stuck", "old", "fresh", "calm"]
     assert ranking(board, search="S") == ["stuck", "fresh"]
 
 
@@ -48,9 +51,9 @@ def test_the_worst_incidents_outlast_thousands_of_later_ones():
     board = Board("test")
     records = [record("", "closed", i, number=i, peak=99.0 if i == 7 else 4.0) for i in range(5000)]
     show(board, np.zeros(5000), incidents=records)
-    for incidents in (listed(board), views.detail(board, "", recent=False)["incidents"]):
+    for incidents in (listed(board), detail(board, "", recent=False)["incidents"]):
         assert len(incidents) == 200
-        assert {7, *range(4950, 5000)} <= {each["incident"] for each in incidents}
+        assert {f"#{i}" for i in (7, *range(4950, 5000))} <= {each["id"] for each in incidents}
 
 
 def test_a_key_whose_model_is_dropped_has_no_open_incident():
@@ -61,7 +64,7 @@ def test_a_key_whose_model_is_dropped_has_no_open_incident():
         board = Board("test", "key")
         list(transform(Monitor(key="key", max_keys=2, rate=1e-6, observers=[board.on_scored]), rows[:length]))
         board.catch_up()
-        assert len(board.ledger.open_now()) == still_open
+        assert len(board.ledger.open) == still_open
 
 
 def test_partitions_have_keys_of_their_own_and_may_order_fields_differently():
@@ -77,20 +80,20 @@ def test_partitions_have_keys_of_their_own_and_may_order_fields_differently():
 
 def test_rows_that_a_rebalance_brings_again_count_once():
     board, scores = Board("test"), np.array([1, 9, 1, 1, 1, 8])
-    opened, closed = record("", "open", 1), record("", "closed", 3)
+    opened, closed = record("", "open", 1, partition=0), record("", "closed", 3, partition=0)
     show(board, np.zeros(4), scores[:4], partition=0, incidents=[opened, closed])
-    show(board, np.zeros(3), scores[:3], partition=0, incidents=[opened, record("", "ongoing", 2)])
+    show(board, np.zeros(3), scores[:3], partition=0, incidents=[opened])
     show(board, np.zeros(3), scores[3:], partition=0, first=3, incidents=[closed])
-    detail = views.detail(board, "0:", recent=False)
-    assert detail["whole"]["peak"] == scores.tolist()
-    assert (detail["rows"], detail["alerts"], board.alerts) == (6, 2, 2)
+    found = detail(board, "0:", recent=False)
+    assert found["whole"]["peak"] == scores.tolist()
+    assert (found["rows"], found["alerts"], board.counts["alerts"], board.counts["opened"]) == (6, 2, 2, 1)
     assert [each["open"] for each in listed(board)] == [False]
 
 
 def test_more_keys_in_one_batch_than_the_board_holds():
     board = Board("test", "key", max_keys=20)
     show(board, np.zeros(30), [50] + [4] * 29, keys=[f"k{i}" for i in range(30)])
-    assert (len(board.roster.slots), board.alerts) == (20, 30)
+    assert (len(board.roster.slots), board.counts["alerts"]) == (20, 30)
     assert ranking(board, recent=False)[0] == "k0"
 
 
@@ -100,7 +103,7 @@ def test_rounding_keeps_small_changes_of_large_values():
     show(board, values)
     assert [field["values"] for field in latest(board)["fields"]] == values.T.tolist()
     show(board, values.repeat(20, axis=0), first=100)
-    for field, column in zip(views.detail(board, "", recent=False)["whole"]["fields"], values.T, strict=True):
+    for field, column in zip(detail(board, "", recent=False)["whole"]["fields"], values.T, strict=True):
         assert np.abs(field["low"][25::5] - column).max() <= np.ptp(column) / 1000
 
 
@@ -109,56 +112,128 @@ def test_the_band_stays_on_the_forecast_when_another_check_raises_the_alert():
     monitor = Monitor(key="pump", time="time", rate=1e-4, observers=[board.on_scored, (seen := []).append])
     list(transform(monitor, [rows]))
     board.catch_up()
-    (scored,) = seen
+    scored = next(it for it in reversed(seen) if it.key_rows)
     replaced = np.flatnonzero((np.abs(scored.forecasts - scored.expected) > 0).any(axis=1))[-1]
-    key, own = next(group for group in scored.groups if group.rows.stop > replaced)
+    key, own = next(group for group in scored.key_rows if group.rows.stop > replaced)
     got = latest_rows(board, key)
     assert own.stop - replaced <= 500
     np.testing.assert_allclose((got.band_low + got.band_high) / 2, scored.forecasts[own][-500:])
 
 
-def test_a_critical_or_long_incident_outlasts_higher_single_alerts():
-    board, week = Board("test"), 7 * 86_400_000_000
+def test_when_room_runs_out_pages_and_the_latest_stay(monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_CLOSED", 100)
+    board = Board("test")
     records = [record("", "closed", i, number=i, peak=60.0) for i in range(1000)]
-    records[3] |= {"kind": "missing", "peak_score": 0.0, "end": week}
-    records[5] |= {"severity": "critical", "peak_score": 4.0}
-    show(board, np.zeros(1000), times=np.arange(1000), incidents=records)
-    assert {3, 5} <= {each["incident"] for each in listed(board)}
+    records[3] = replace(records[3], kind="missing", peak_score=0.0, magnitude=0.9)
+    records[5] = replace(records[5], severity="critical", peak_score=4.0)
+    show(board, np.zeros(1000), incidents=records)
+    assert {"#3", "#5", "#999"} <= board.ledger.closed.keys() == board.history.excerpts.kept.keys()
+    summary = overview(board)["summary"]
+    assert (len(board.ledger.closed), summary["critical"], summary["warnings"]) == (80, 1, 999)
 
 
 def test_a_key_that_falls_silent_is_listed_until_it_sends_again():
     board = Board("test", "key")
     show(board, np.zeros(4), keys="ab")
-    silence = record("b", "open", 4, kind="missing", severity="critical", fields=[], start_row=3)
+    silent = {"kind": "missing", "severity": "critical", "lacks_rows": True, "start_row": 3}
+    silences = [record(key, "open", 4, **silent) for key in ("b", "unseen")]
     for first in (4, 4, 5):  # once more after a rebalance
-        show(
-            board, [0], keys="a", first=first, incidents=[silence, silence | {"key": "unseen"}] * (first == 4)
-        )
+        show(board, [0], keys="a", first=first, incidents=silences * (first == 4))
     assert [(each["key"], each["kind"], each["end"]) for each in listed(board)] == [
         ("b", "silent", 5),
         ("unseen", "silent", 5),
     ]
-    assert (ranking(board)[-1], board.ledger.opened, board.ledger.critical) == ("a", 2, 2)
-    assert views.detail(board, "unseen", recent=False, incident=1)["excerpts"] == []
-    show(board, [0], keys="b", first=6, incidents=[silence | {"row": 6, "status": "closed", "end_row": 6}])
+    assert (ranking(board)[-1], board.counts["opened"], board.counts["critical"]) == ("a", 2, 2)
+    assert detail(board, "unseen", incident="unseen#1")["excerpts"] == []
+    show(board, [0], keys="b", first=6, incidents=[record("b", "closed", 6, **silent)])
     assert [each["key"] for each in listed(board) if each["open"]] == ["unseen"]
 
 
-def test_a_partition_that_moves_away_takes_its_open_incidents_and_brings_them_back():
+def test_a_partition_that_moves_away_takes_its_open_incidents():
     board = Board("test")
-    for partition in (0, 1):
-        show(board, np.zeros(3), partition=partition, incidents=[record("", "open", 1)])
-    board.on_progress(Progress(partitions=[1]))
-    assert [each["id"] for each in listed(board)] == ["1:"]
-    assert [key["moved"] for key in views.overview(board, recent=True)["keys"]] == [False, True]
     board.on_progress(Progress(partitions=[0, 1]))
-    show(board, np.zeros(3), partition=0, incidents=[record("", "open", 1), record("", "ongoing", 2)])
-    assert (len(listed(board)), board.ledger.opened) == (2, 2)
+    for partition in (0, 1):
+        opened = record("", "open", 1, number=partition, partition=partition)
+        show(board, np.zeros(3), partition=partition, incidents=[opened])
+    board.on_progress(Progress(partitions=[1]))
+    assert [each["key_id"] for each in listed(board)] == ["1:"]
+    assert [key["moved"] for key in overview(board)["keys"]] == [False, True]
+
+
+def test_an_outage_is_one_card_that_stays_open_with_its_last_member():
+    board, critical = Board("test", "key"), {"severity": "critical", "group": "b#1"}
+    outage = [
+        record("b", "open", 0, magnitude=2.0, shared={"zone": "north", "rack": "7"}, **critical),
+        record("a", "open", 1, magnitude=9.0, members=2, shared={"zone": "north", "rack": "7"}, **critical),
+        record("c", "open", 2, magnitude=3.0, members=3, shared={"zone": "north"}, **critical),
+        record("d", "open", 3, severity="critical", magnitude=1.5),
+    ]
+    show(board, np.zeros(5), keys="abcde", incidents=outage)
+    assert ranking(board) == [*"bdace"]
+    show(board, np.zeros(5), keys="abcde", first=5, incidents=[replace(outage[0], status="closed", row=6)])
+    cards = {card["id"]: card for card in listed(board)}
+    assert [cards["b#1"][it] for it in ("members", "shared", "open", "group_open")] == [
+        3,
+        [("zone", "north")],
+        False,
+        True,
+    ]
+    assert (cards.keys(), [it["key"] for it in Cards(board).members("b#1")]) == ({"b#1", "d#1"}, [*"bac"])
+    summary = overview(board)["summary"]
+    assert [summary[it] for it in ("critical", "critical_open", "critical_keys")] == [2, 2, 3]
+    assert (board.counts["pages"], board.counts["critical"]) == (2, 4)
+
+
+def test_a_key_with_an_open_incident_is_the_last_to_be_dropped():
+    board = Board("test", "key", max_keys=10)
+    show(
+        board, [0, 0], keys=["dead", "old"], incidents=[record("dead", "open", 0), record("old", "closed", 1)]
+    )
+    for i in range(50):
+        show(board, [0], keys=[f"k{i}"], first=2 + i)
+    assert ([card["key"] for card in listed(board)], overview(board)["summary"]["warnings"]) == (["dead"], 2)
+
+
+def test_a_search_finds_a_key_as_the_page_shows_it():
+    board = Board("test", "host,metric")
+    show(board, np.zeros(3), keys=["web-2,cpu", "web-2,disk", "web-1,cpu"], key_columns=("host", "metric"))
+    assert (
+        ranking(board, search="web-2 CPU") == ranking(board, search="host web-2 metric cpu") == ["web-2,cpu"]
+    )
+
+
+def test_intervals_that_close_at_one_row_are_all_drawn():
+    board = Board("test")
+    for times in ([0.0, 60], [120.0, 180], [120.0, 180]):
+        show(board, [1, 2], positions=np.array([7, 7]), times=np.array(times))
+    assert latest(board)["at"] == [0, 60, 120, 180]
+
+
+@pytest.mark.parametrize(
+    ("values", "doubt"),
+    [
+        ([], "No row has been judged yet."),
+        ([1.0] * 20, "No row has scored above 0."),
+        (([1.0] * 9 + [None] * 91) * 50, "91% of the rows had no value"),
+        ([1.0] * 300 + ["ERR"] * 700, "70% of the rows were bad"),
+        ([1.0] * 300, None),
+    ],
+)
+def test_it_says_when_calm_may_only_be_ignorance(values, doubt):
+    board, noise = Board("test"), np.random.default_rng(0).normal
+    heat = pa.array([str(noise()) if value == 1 else value for value in values], pa.string())
+    if values:
+        monitor, bad = Monitor(observers=[board.on_scored]), []
+        list(transform(monitor, pa.table({"heat": heat}), on_reject=bad.append))
+        board.end(Progress(rows=len(values), rejected=len(bad)))
+    summary = overview(board)["summary"]
+    assert summary["doubt"] is None if doubt is None else summary["doubt"].startswith(doubt)
+    assert summary["knows"] == (len(values) > 20)
 
 
 def test_categories_alone_are_counted_and_charted():
     board = Board("test")
-    rare = {1: [{"field": "status", "category": "418"}]}
+    rare = {1: [Reason("status", category="418")]}
     show(board, np.zeros((2, 0)), [1, 5], rare=rare)
     assert (board.alerts_by_field, latest(board)["score"]) == ({"status": 1}, [1, 5])
 
@@ -169,10 +244,10 @@ def test_one_wrong_time_does_not_stretch_the_charts(row, wrong):
     board, times = Board("test"), 1.7e9 + 60.0 * np.arange(300)
     times[row] = wrong
     show(board, np.zeros(300), np.full(300, 9), times=times)
-    detail = views.detail(board, "", recent=False, zoom=(0, 3e9))
-    for drawn in (detail["whole"], detail["whole"]["fields"][0]["marks"], *detail["excerpts"]):
+    found = detail(board, "", recent=False, zoom=(0, 3e9))
+    for drawn in (found["whole"], found["whole"]["fields"][0]["marks"], *found["excerpts"]):
         assert (len(drawn["at"]), np.ptp(drawn["at"]) < 18_000) == (300, True)
-    assert detail["strays"]
+    assert found["strays"]
 
 
 def test_the_first_row_after_a_long_silence_keeps_its_time():

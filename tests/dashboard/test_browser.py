@@ -7,12 +7,14 @@ import time
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from streamrobust.compiler.activity import compiling
 from streamrobust.dashboard.board import Board
-from streamrobust.dashboard.notes import Range, Table
 from streamrobust.dashboard.report import write_report
 from streamrobust.dashboard.server import Server
+from streamrobust.dashboard.verdicts import Table, Verdicts
+from streamrobust.monitor.periods import Period
 from streamrobust_connectors import Progress
 from tests.dashboard.browsers import PROGRAMS, chart, drag, expect, launched, opened, plotted, total, trace
 from tests.dashboard.support import metrics, record, serving, show, wait_until
@@ -43,7 +45,9 @@ def reported(board, folder):
 
 
 def timed(incident, times):
-    return incident | {end: round(times[incident[f"{end}_row"]] * 1e6) for end in ("start", "end")}
+    return replace(
+        incident, start=round(times[incident.start_row] * 1e6), end=round(times[incident.end_row] * 1e6)
+    )
 
 
 def long_run():
@@ -70,6 +74,8 @@ def test_a_pipe_shows_live_and_users_text_stays_text(page):
         page.goto(url)
         expect(page.locator("#charts-note")).to_have_text("No rows have been scored yet.")
         expect(page.locator("#status")).to_have_text("Waiting for rows")
+        expect(total(page, "Critical, open now")).to_have_count(0)
+        expect(page.locator("#critical-note")).to_have_text("Nothing is known yet.")
         send(*((key, noise(60)) for _ in range(400) for key in ("calm", SCRIPT)))
         wait_until(lambda: metrics(url)["keys"] == 2)
         expect(total(page, "Rows")).to_have_text("800")
@@ -77,7 +83,7 @@ def test_a_pipe_shows_live_and_users_text_stays_text(page):
 
         send(("calm", 60), (SCRIPT, 9999))
         expect(page.locator(".key .name")).to_have_text([SCRIPT, "calm"])
-        expect(page.locator(".card")).to_contain_text([f"OutlierOpen{SCRIPT}{IMAGE} 9,999 ↑ expected"])
+        expect(page.locator(".cards .card")).to_contain_text([f"OutlierOpen{SCRIPT}{IMAGE} 9,999 ↑ expected"])
         page.locator(".key").first.click()
         expect(page.locator("#chosen")).to_have_text(SCRIPT)
         figure = chart(page, IMAGE)
@@ -85,7 +91,8 @@ def test_a_pipe_shows_live_and_users_text_stays_text(page):
         assert trace(figure, "alerts")["x"] == [801]
         assert all(50 < edge < 70 for edge in trace(figure, "band")["y"] if edge is not None)
         assert page.locator("main script, main img").count() == 0
-    expect(page.locator("#status")).to_have_text("No connection")
+    expect(page.locator("#doubt")).to_contain_text("The monitor has exited, so nothing may be watched now.")
+    expect(page.locator("#status")).to_have_text("Stopped")
 
 
 @pytest.mark.parametrize("live", [False, True])
@@ -100,13 +107,13 @@ def test_zooming_ends_at_exact_rows_and_back_undoes_it(page, tmp_path, live):
         page.goto(f"{server.url}#span=whole" if live else reported(board, tmp_path))
         expect(page.locator("#moment")).to_contain_text("480 rows")
         assert trace(chart(page, "x8"), "alerts")["x"] == ["2023-11-16 08:30:56.125"]
-        expect(page.locator(".reason:visible")).to_have_count(3)
+        expect(page.locator(".cards .reason:visible")).to_have_count(3)
 
         page.get_by_text("Show 2 more fields").click(force=True)
         expect_the_spike()
-        expect(page.locator(".reason:visible")).to_have_count(5)
+        expect(page.locator(".cards .reason:visible")).to_have_count(5)
         assert 60 <= len(trace(chart(page, "x8"), "value")["x"]) <= 66
-        assert page.url.endswith("key=&incident=1" + live * "&span=whole")
+        assert page.url.endswith("key=&incident=%231" + live * "&span=whole")
         page.reload()
         expect_the_spike()
         page.evaluate("history.back()")
@@ -127,7 +134,16 @@ def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
     board, keys = Board("test", "host,disk"), ["web,a", 'web,"b,c"', "db,a"]
     times = EPOCH + 60.0 * np.tile(np.arange(20_000), 3)
     rare = [{"field": "status", "value": None, "expected": None, "category": IMAGE}]
-    outage = record(keys[1], "closed", 30_079, kind="stuck", peak=0.0, severity="critical", start_row=20_000)
+    outage = record(
+        keys[1],
+        "closed",
+        30_079,
+        kind="stuck",
+        peak=0.0,
+        severity="critical",
+        start_row=20_000,
+        magnitude=5.0,
+    )
     incidents = [
         record(keys[0], "closed", 100, peak=99.0, fields=rare),
         record(keys[0], "closed", 200, number=2, peak=30.0, severity="critical"),
@@ -143,9 +159,9 @@ def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
         **more,
     )
     silence = record(
-        keys[2], "open", 60_000, kind="missing", severity="critical", fields=[], start_row=59_999
+        keys[2], "open", 60_000, kind="missing", severity="critical", lacks_rows=True, start_row=59_999
     )
-    silence["start"] = round(times[-1] * 1e6)
+    silence = replace(silence, start=round(times[-1] * 1e6), magnitude=9.0)
     show(board, [0], keys=keys[:1], first=60_000, times=times[-1:] + 3 * 3600, incidents=[silence], **more)
     with Server(board, "127.0.0.1", 0) as server:
         page.goto(f"{server.url}#span=whole")
@@ -157,7 +173,8 @@ def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
         expect(page.locator("#chosen-facts")).to_contain_text("20,000 intervals of 1 min")
         page.get_by_text("1 warning").click()
         expect(page.locator("#warnings .reason")).to_have_text(f"status {IMAGE} is rare")
-        page.locator(".card").first.click()
+        page.locator(".cards .card").first.click()
+        expect(page.locator("#focus")).to_contain_text("Sends no rows")
         expect(page.locator("#chosen")).to_have_text("hostdbdiska")
         assert plotted(chart(page, "x0"), "plot.layout.xaxis.range[1]") >= "2023-11-28 22:32"
         assert plotted(chart(page, "x0"), "plot.layout.shapes.map(shape => shape.name)") == ["critical"]
@@ -198,7 +215,13 @@ def test_a_report_needs_no_network_fits_any_width_and_says_what_it_leaves_out(pa
 
 def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
     board = Board("kafka://broker:9092/pumps", "pump")
-    show(board, np.arange(4000), keys=["a", "b&c"], partition=3, incidents=[record("a", "open", 5)])
+    show(
+        board,
+        np.arange(4000),
+        keys=["a", "b&c"],
+        partition=3,
+        incidents=[record("a", "open", 5, partition=3)],
+    )
     board.on_progress(Progress(rows=4000, lag=1234))
     status = page.locator("#status")
     with Server(board, "127.0.0.1", 0) as server:
@@ -211,6 +234,7 @@ def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
         expect(status).to_contain_text("Stalled for 5")
         with board.lock:
             expect(status).to_have_text("No answer")
+            expect(total(page, "Critical, open then")).to_have_text("0")
 
         drag(page, chart(page, "x0"), 0.25, 0.5)
         expect(page.get_by_text("Reset zoom")).to_be_visible()
@@ -229,7 +253,7 @@ def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
     with Server(other, *server.server_address):
         expect(page.locator("#source")).to_have_text("other.csv")
         expect(page.locator("#moment")).to_have_text("row 9")
-        expect(page.locator(".card")).to_have_count(0)
+        expect(page.locator(".cards .card")).to_have_count(0)
         expect(page.get_by_text("Reset zoom")).to_be_hidden()
 
 
@@ -255,16 +279,16 @@ def test_a_printed_report_has_every_chart_card_note_and_figure(page, tmp_path):
     ]
     show(board, values.round(), incidents=cards)
     board.on_summary(["Note: Time ran backwards.", "Fields used: twelve", "Bad row: line 7: too short"])
-    board.ranges = [Range(1000, 2000, "outage"), Range(0, 10, key="another")]
-    board.tables = [Table("Backtest", ["Sensitivity", "Caught"], [["0.5", "3 of 4"]], "By the labels.", 0)]
+    table = Table("Backtest", ["Sensitivity", "Caught"], [["0.5", "3 of 4"]], "By the labels.", 0)
+    board.verdicts = Verdicts([Period(1000, 2000), Period(0, 10, ("another",))], table=table)
     page.goto(reported(board, tmp_path))
-    shapes = plotted(chart(page, "Score"), "plot.layout.shapes.filter(shape => shape.name == 'labelled')")
+    shapes = plotted(chart(page, "Score"), "plot.layout.shapes.filter(shape => shape.name == 'fault')")
     assert [(shape["x0"], shape["x1"]) for shape in shapes] == [pytest.approx((1000, 2000), abs=20)]
 
     page.pdf(path=tmp_path / "report.pdf")
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "report.pdf", "-"], text=True)
     wanted = ["Time ran backwards", "twelve", "line 7: too short", "Backtest", "3 of 4", "By the labels"]
-    wanted += [f"Row {card['row']:,} " for card in cards] + [f"x{j} " for j in range(12)]
+    wanted += [f"Row {card.row:,} " for card in cards] + [f"x{j} " for j in range(12)]
     assert [piece for piece in wanted if piece not in text.replace("\n", " ")] == []
     assert text.count("5,000") >= 13  # a tick of each chart
     assert all(f"{thousands},77" in text or f"{thousands},78" in text for thousands in range(1, 13))

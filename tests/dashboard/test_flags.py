@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ def test_the_page_of_a_file_stays_up_until_ctrl_c(source):
         samples = metrics(url)
     assert process.returncode == 0
     assert [samples[f"{name}_total"] for name in ("events", "dead_letters", "alerts")] == [2000, 1, 1]
-    assert samples["checkpoint_age_seconds"] < PATIENCE
+    assert time.time() - samples["checkpoint_timestamp_seconds"] < PATIENCE
 
 
 def test_ctrl_c_on_a_pipe_still_writes_the_report(source, tmp_path):
@@ -48,7 +49,7 @@ def test_ctrl_c_on_a_pipe_still_writes_the_report(source, tmp_path):
         process.stdin.flush()
         wait_until(lambda: metrics(url)["events_total"] == 2000)
     assert process.returncode == 130
-    assert "packed-key-0" in (tmp_path / "run.html").read_text(encoding="utf-8")
+    assert "packed-0" in (tmp_path / "run.html").read_text(encoding="utf-8")
 
 
 def test_results_are_the_same_with_the_page(source, command):
@@ -65,7 +66,7 @@ def test_a_resumed_run_with_nothing_new_keeps_the_report(source, command, tmp_pa
     assert "left as it was" in command(*line)[2]
     assert report.read_bytes() == first
     source.write_text(source.read_text() + "60\n61\n")
-    assert "of the rows after the first 2,000" in command(*line)[2]
+    assert "left as it was" not in command(*line)[2]
     assert report.read_bytes() != first
 
 
@@ -83,6 +84,7 @@ def test_a_port_in_use(source, command):
         (["--report", "heat.csv"], "must end in .html"),
         (["--report", "nowhere/run.html"], "there is no folder nowhere"),
         (["--host", "localhost"], "needs --serve"),
+        (["--key-metrics", "100"], "needs --serve"),
     ],
 )
 def test_mistakes_are_refused_before_the_run(source, command, flags, message):

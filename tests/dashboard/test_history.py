@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from streamrobust.dashboard import excerpts, views
+from streamrobust.dashboard import excerpts
 from streamrobust.dashboard.board import Board
-from tests.dashboard.support import THRESHOLD, latest_rows, record, show
+from tests.dashboard.support import THRESHOLD, detail, latest_rows, record, show
 
 
 def dirty(seed, rows, fields):
@@ -139,7 +139,7 @@ def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_stay():
 
 
 def kept_rows(board, number):
-    found = views.detail(board, "", recent=False, incident=number)["excerpts"]
+    found = detail(board, "", recent=False, incident=f"#{number}")["excerpts"]
     assert all(excerpt["fields"][0]["values"] == excerpt["position"] for excerpt in found)
     return {row for excerpt in found for row in excerpt["position"]}
 
@@ -155,14 +155,14 @@ def test_the_rows_around_an_incidents_start_peak_and_end_are_kept_wherever_batch
         last, records = min(first + batch, 4000) - 1, []
         for number, (start, end) in spans.items():
             if start <= last and first <= end + 5:
-                status, seen = "closed" if end + 5 <= last else "ongoing", scores[start : min(end, last) + 1]
-                facts = {"start_row": start, "end_row": min(end, last), "alerts": len(seen)}
-                records.append(record("", status, last, number=number, peak=float(seen.max()), **facts))
+                records += [record("", "open", start, number=number)] * (first <= start)
+                closed = record("", "closed", end + 5, number=number, start_row=start, end_row=end)
+                records += [closed] * (end + 5 <= last)
         show(board, np.arange(first, last + 1), scores[first : last + 1], first=first, incidents=records)
     assert kept_rows(board, 1) == set(range(43))
     assert kept_rows(board, 2) >= set(range(468, 716))
     assert kept_rows(board, 3) == {*range(968, 1228), *range(1968, 2033), *range(2468, 2533)}
-    assert kept_rows(board, 4) == set(range(3958, 4000))
+    assert kept_rows(board, 4) == set(range(3500, 4000))  # It is open, so it has the latest rows too.
 
 
 def test_when_room_runs_out_the_worst_incidents_keep_their_rows(monkeypatch):

@@ -30,7 +30,7 @@ def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
     write_report(board, path := tmp_path / "report.html")
 
     assert path.stat().st_size < 2.5e6
-    detail = unpacked(path, "key-0")
+    detail = unpacked(path, "0")
     field, buckets = detail["whole"]["fields"][0], detail["whole"]
     assert sum(buckets["rows"]) == 10_000_000
     for row, value in spikes.items():
@@ -50,8 +50,8 @@ def test_with_many_keys_the_worst_get_the_charts(tmp_path):
     assert path.stat().st_size < 4e6
     overview = unpacked(path, "overview")
     assert (len(overview["keys"]), overview["matches"]) == (1000, 1200)
-    assert unpacked(path, overview["keys"][0]["block"])["key"] == "k1199"
-    assert "block" not in overview["keys"][-1]
+    assert unpacked(path, overview["charts"][0]["block"])["key"] == "k1199"
+    assert 50 < len(overview["charts"]) < 1000
 
 
 def test_the_worst_incidents_get_their_rows_within_the_same_size(tmp_path):
@@ -61,6 +61,7 @@ def test_the_worst_incidents_get_their_rows_within_the_same_size(tmp_path):
     write_report(board, path := tmp_path / "report.html")
 
     assert path.stat().st_size < 4e6
-    listed = sorted(unpacked(path, "overview")["incidents"], key=lambda incident: -incident["weight"])
-    assert ["block" in incident for incident in (listed[0], listed[40], listed[-1])] == [True, True, False]
-    assert unpacked(path, listed[0]["block"])["fields"][7]["values"] == values[59_818:59_883, 7].tolist()
+    kept = unpacked(path, "overview")["excerpts"]
+    assert 40 < len(kept) < 200
+    assert [excerpt["id"] for excerpt in kept] == [f"#{299 - i}" for i in range(len(kept))]
+    assert unpacked(path, kept[0]["block"])["fields"][7]["values"] == values[59_818:59_883, 7].tolist()

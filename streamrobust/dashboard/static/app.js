@@ -5,6 +5,7 @@ const DWELL_MS = 10_000; // until a key is chosen, the page follows the worst, a
 const LATE_MS = 5000; // for an answer, after which the page no longer passes for live
 const QUIET_SECONDS = 10;
 const IDLE_SECONDS = 60;
+const ENDINGS = { stopped: "Stopped", finished: "Finished" };
 const CHOICES = ["key", "incident", "from", "to", "span"];
 const UNZOOMED = { incident: null, from: null, to: null };
 
@@ -58,32 +59,48 @@ class App {
     const [request, choice] = [++this.#requests, inAddress()];
     const dwells = performance.now() < this.#followed.since + DWELL_MS || byId("charts").matches(":hover");
     const key = choice.key ?? (dwells ? this.#followed.id : null);
-    const late = setTimeout(() => request === this.#requests && showStatus("warn", "No answer"), LATE_MS);
+    const late = setTimeout(() => request === this.#requests && this.#showLost("No answer"), LATE_MS);
     const view = await this.source
       .view({ ...choice, key, search: byId("search").value.trim() })
       .catch(() => null);
     clearTimeout(late);
     if (request !== this.#requests) return;
-    if (!view) return showStatus("bad", "No connection");
-    if (this.#view && view.summary.started !== this.#view.summary.started) return this.#startAfresh();
-    if (key === null && view.detail) this.#followed = { id: view.detail.id, since: performance.now() };
+    if (!view) return this.#showLost("No connection");
+    if (this.#view && view.summary.started !== this.#view.summary.started) return this.#startAfresh(view);
+    if (key === null && view.detail) this.#followed = { id: view.detail.key_id, since: performance.now() };
     this.#counts = [...this.#counts.slice(-5), [view.summary.now, view.summary.rows]];
+    const isNewChoice = choice.incident !== (this.#choice?.incident ?? null);
     [this.#view, this.#choice] = [view, choice];
     this.#render();
+    if (isNewChoice && choice.incident !== null) byId("charts-panel").scrollIntoView(); // on a small screen
   }
 
-  /** Another run has taken the port. Its keys, rows and incidents may have nothing to do with the last one's. */
-  #startAfresh() {
-    history.replaceState(null, "", "#");
+  /** The monitor has restarted, or one of another stream has taken the port. */
+  #startAfresh({ summary }) {
+    if (summary.source !== this.#view.summary.source) history.replaceState(null, "", "#");
     location.reload();
+  }
+
+  /** What is on the screen must not pass for how things stand now. */
+  #showLost(cause) {
+    const summary = this.#view?.summary;
+    const status = ENDINGS[summary?.status] ?? cause;
+    const since = summary ? ` This is how things stood at ${timeText(Math.round(summary.now))} UTC.` : "";
+    const what = status === cause ? "The monitor does not answer" : "The monitor has exited";
+    showStatus(status === "Finished" ? "calm" : "bad", status);
+    showDoubt(`${what}, so nothing may be watched now.${since}`);
+    if (summary) showTotals(summary, null, false);
+    document.title = `${status}: ${summary?.source ?? "streamrobust"}`;
+    document.body.classList.add("lost");
   }
 
   #render() {
     const [view, choice] = [this.#view, this.#choice];
     const { summary, detail } = view;
-    const hasKeys = Boolean(summary.key) || summary.keys > 1;
+    const hasKeys = summary.keyed || summary.keys > 1;
     const alarms = summary.critical_open ? `(${summary.critical_open}) ` : "";
     document.title = `${alarms}${summary.source} · streamrobust`;
+    document.body.classList.remove("lost");
     byId("source").textContent = summary.source;
     byId("pause").hidden = !this.#paused && (!this.source.isLive || summary.status !== "running");
     byId("keys-panel").hidden = byId("scopes").hidden = !hasKeys;
@@ -91,31 +108,29 @@ class App {
     showSwitch("spans", detail?.whole ? "whole" : "recent");
     showSwitch("scopes", this.#scope);
     showStatus(...this.#status(summary));
-    showTotals(summary, this.#pace());
+    showDoubt(summary.doubt);
+    showTotals(summary, this.#pace(), !this.#paused);
     showNotes(view);
-    showKeys(view, detail?.id ?? choice.key, (key) => this.#go({ ...UNZOOMED, key }));
-    const incident = detail?.incidents.findLast((each) => String(each.incident) === choice.incident);
-    const focus = ({ id, incident }) => this.#go({ ...UNZOOMED, key: id, incident });
-    showIncidents(...this.#incidents(), view, incident && incidentId(incident), focus);
-    this.#showKey(incident);
+    showKeys(view, detail?.key_id ?? choice.key, (key) => this.#go({ ...UNZOOMED, key }));
+    const choose = ({ id, key_id }) => this.#go({ ...UNZOOMED, key: key_id, incident: id });
+    showIncidents(this.#listed(), view, choose);
+    showFocus(view, choose);
+    this.#showKey();
   }
 
-  #showKey(incident) {
-    const [{ summary, detail }, choice] = [this.#view, this.#choice];
+  #showKey() {
+    const [{ summary, detail, focus: incident }, choice] = [this.#view, this.#choice];
     const zoom = choice.from === null ? null : [choice.from, choice.to];
-    const held = zoom && this.#held.id === detail?.id ? this.#held.excerpts : [];
+    const held = zoom && this.#held.id === detail?.key_id ? this.#held.excerpts : [];
     const drawn =
       detail && chooseTrace({ ...detail, excerpts: [...held, ...detail.excerpts] }, zoom, incident);
+    const isAskedFor = detail || choice.key !== null;
     byId("chosen").replaceChildren(detail ? keyName(detail) : (choice.key ?? ""));
     byId("chosen-facts").textContent = detail ? keyFacts(detail, summary) : "";
     byId("unzoom").hidden = !zoom && choice.incident === null;
-    byId("charts-note").textContent = drawn
-      ? ""
-      : summary.keys
-        ? this.source.noCharts
-        : "No rows have been scored yet.";
+    byId("charts-note").textContent = drawn ? "" : isAskedFor ? this.source.noCharts : "No rows have been scored yet.";
     byId("charts-hint").textContent = [
-      drawn && choice.incident !== null && !incident && `Incident ${choice.incident} is no longer kept.`,
+      choice.incident !== null && !incident && this.source.noIncident,
       detail?.strays && "Rows with times far from all the others are drawn where they came.",
       drawn &&
         (zoom || incident) &&
@@ -127,25 +142,28 @@ class App {
     this.charts.show(drawn && { ...drawn, detail, summary, incident });
   }
 
-  #incidents() {
-    const { incidents, summary, detail } = this.#view;
-    if (this.#scope === "all")
-      return [incidents, { all: summary.open + summary.closed, critical: summary.critical }];
-    const own = detail?.incidents ?? [];
-    const critical = detail?.critical_count ?? own.filter((incident) => incident.critical).length;
-    return [own, { all: detail?.incident_count ?? own.length, critical }];
+  /** The cards of all keys, or of the chosen one. */
+  #listed() {
+    const { incidents, missed = [], summary, detail } = this.#view;
+    if (this.#scope === "all") return { incidents, missed, counts: summary };
+    return {
+      incidents: detail?.incidents ?? [],
+      missed: missed.filter((it) => it.key_id === detail?.key_id),
+      counts: { critical: detail?.critical ?? 0, warnings: detail?.warnings ?? 0 },
+    };
   }
 
-  #status({ status, compiling, now, last_row_time: last, lag }) {
+  #status({ status, compiling, now, last_row_time: last, last_good_time: good, lag, doubt }) {
     if (!this.source.isLive) {
       const stopped = status === "stopped" ? ", stopped early" : "";
       return ["calm", `Report of ${timeText(now).slice(0, 16)} UTC${stopped}`];
     }
     if (this.#paused) return ["calm", "Paused"];
-    if (status !== "running") return ["calm", status === "stopped" ? "Stopped" : "Finished"];
+    if (status !== "running") return [status === "stopped" ? "bad" : "calm", ENDINGS[status]];
     if (compiling) return ["warn", "Compiling, the first time only"];
     if (last === null) return ["calm", "Waiting for rows"];
-    if (now - last < QUIET_SECONDS) return ["good", "Live"];
+    if (last - (good ?? -Infinity) > QUIET_SECONDS) return ["bad", "Only bad rows are coming"];
+    if (now - last < QUIET_SECONDS) return [doubt ? "warn" : "good", "Live"];
     const idle = duration(Math.round(now - last));
     if (lag) return ["bad", `Stalled for ${idle}`];
     return [now - last < IDLE_SECONDS ? "calm" : "warn", `No rows for ${idle}`];
@@ -168,14 +186,14 @@ class App {
   }
 
   #zoom([from, to]) {
-    const { id, excerpts, whole } = this.#view.detail;
+    const { key_id: id, excerpts, whole } = this.#view.detail;
     if (!whole) this.#held = { id, excerpts };
     this.#go({ key: id, from, to });
   }
 
   #chooseScope(scope) {
     this.#scope = scope;
-    history.replaceState(null, "", addressOf({ key: inAddress().key ?? this.#view.detail?.id ?? null }));
+    history.replaceState(null, "", addressOf({ key: inAddress().key ?? this.#view.detail?.key_id ?? null }));
     this.#render();
   }
 
@@ -190,10 +208,11 @@ class App {
   }
 }
 
-function keyFacts({ rows, alerts, peak, moved }, { every }) {
+function keyFacts({ rows, blank, alerts, peak, moved }, { every }) {
   return [
     moved && "Moved to another worker",
     rows !== undefined && (every ? `${plural(rows, "interval")} of ${duration(every)}` : plural(rows, "row")),
+    blank && `${whole(blank)} with no value`,
     alerts !== undefined && plural(alerts, "alert"),
     alerts && `peak score ${scoreText(peak)}`,
   ]
@@ -204,6 +223,11 @@ function keyFacts({ rows, alerts, peak, moved }, { every }) {
 function showStatus(tone, text) {
   byId("status").className = `pill ${tone}`;
   if (byId("status").textContent !== text) byId("status").textContent = text; // a screen reader speaks each change
+}
+
+function showDoubt(text) {
+  byId("doubt").hidden = !text;
+  if (text && byId("doubt").textContent !== text) byId("doubt").textContent = text;
 }
 
 function showSwitch(id, value) {

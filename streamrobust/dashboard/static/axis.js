@@ -1,4 +1,4 @@
-// The horizontal axis that a key's charts share: its buckets, and its incidents and labelled ranges as shading.
+// The horizontal axis that a key's charts share: its buckets, and its incidents and known faults as shading.
 
 const MARGIN = { l: 58, r: 22, t: 7, b: 24 };
 const GAP = 5; // usual steps between two points, past which the line breaks
@@ -16,7 +16,7 @@ const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${n
 class Axis {
   constructor({ trace, range, detail, summary, incident }) {
     Object.assign(this, { buckets: trace, x: trace.at, range, detail, incident });
-    Object.assign(this, { timed: summary.timed, threshold: summary.threshold });
+    Object.assign(this, { timed: summary.timed, every: summary.every, threshold: summary.threshold });
     const step = usualStep(this.x) || 1;
     this.inView = [...this.x.keys()].filter(
       (i) => range[0] - step <= this.x[i] && this.x[i] <= range[1] + step,
@@ -47,24 +47,23 @@ class Axis {
   describe(i) {
     const { start, end, rows, position } = this.buckets;
     const place = (timed, from, to) => placeText(timed, this.detail.partition, from, to);
-    const labels = this.detail.ranges.filter((range) => range.start <= end[i] && start[i] <= range.end);
     return [
       place(this.timed, start[i], end[i]),
       rows[i] > 1 && `${whole(rows[i])} rows`,
       this.timed && position && place(false, position[i], position[i]),
-      ...labels.map(({ label }) => (label ? `labelled: ${label}` : "labelled")),
+      this.detail.faults.some(([from, to]) => from <= end[i] && start[i] <= to) && "known fault",
     ]
       .filter(Boolean)
       .join(" · ");
   }
 
-  /** Split the buckets in view that have a value into runs with no long gap. */
+  /** Split the buckets in view that have a value into runs, with no long gap and no empty bucket in them. */
   runs(values) {
     const present = this.inView.filter((i) => values[i] !== null);
     const longest = GAP * usualStep(present.map((i) => this.x[i]));
     const runs = [];
     present.forEach((i, n) => {
-      if (!n || this.x[i] - this.x[present[n - 1]] > longest) runs.push([]);
+      if (present[n - 1] !== i - 1 || this.x[i] - this.x[i - 1] > longest) runs.push([]);
       runs.at(-1).push(i);
     });
     return runs;
@@ -91,15 +90,15 @@ class Axis {
     return { x: this.at(indices), y, mode: "lines", fill: "toself", ...style };
   }
 
-  /** Shade incidents, and underline labelled ranges. A brief warning has its dots, and no more unless chosen. */
+  /** Shade incidents, and underline known faults. A brief warning has its dots, and no more unless chosen. */
   shades(concerns) {
-    const notable = (it) => it.critical || it.open || it.alerts >= 3 || !it.alerts || it === this.incident;
+    const notable = (it) => it.critical || it.open || it.alerts >= 3 || !it.alerts || it.id === this.incident?.id;
     const incidents = this.detail.incidents.filter((it) => notable(it) && concerns(it));
     return [
       ...incidents.flatMap(({ start, end, open, critical }) =>
         this.#shade(start, open ? Infinity : end, critical ? "critical" : "warning", 1),
       ),
-      ...this.detail.ranges.flatMap(({ start, end }) => this.#shade(start, end, "labelled", 0.06)),
+      ...this.detail.faults.flatMap(([start, end]) => this.#shade(start, end, "fault", 0.06)),
     ];
   }
 

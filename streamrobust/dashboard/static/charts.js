@@ -30,15 +30,12 @@ class Charts {
   }
 
   show(shown) {
-    const subject = JSON.stringify([shown?.detail.id, shown?.incident?.incident]);
+    const subject = JSON.stringify([shown?.detail.key_id, shown?.incident?.id]);
     const isNew = subject !== this.#subject;
     if (isNew) [this.#subject, this.#order, this.#showsAll, this.pointer] = [subject, null, false, null];
     this.#shown = shown;
     this.redraw();
-    if (isNew && shown?.incident) {
-      byId("charts").parentNode.scrollTop = 0;
-      byId("chosen").scrollIntoView({ block: "nearest" });
-    }
+    if (isNew && shown?.incident) byId("charts").parentNode.scrollTop = 0;
   }
 
   redraw() {
@@ -53,7 +50,7 @@ class Charts {
     byId("more-fields").hidden = !count || count > fields.length;
     byId("more-fields").textContent = `Show all ${fields.length} fields`;
     if (!count) return;
-    byId("labelled").hidden = !this.#shown.detail.ranges.length;
+    byId("fault").hidden = !this.#shown.detail.faults.length;
     this.axis = new Axis(this.#shown);
     this.#figures.forEach((figure, i) => {
       figure.chart = i ? new FieldChart(this.axis, fields[i - 1]) : new ScoreChart(this.axis);

@@ -20,7 +20,7 @@ const scoreText = (score) => (score < 100 ? score.toFixed(1) : number(score, 3))
 
 function number(value, digits = 4) {
   const size = Math.abs(value);
-  if (size >= 1e15 || (size > 0 && size < 1e-4)) {
+  if (size >= 1e15 || (size > 0 && size < 1e-6)) {
     return value
       .toExponential(digits - 1)
       .replace(/\.?0*e\+?/, "e")
@@ -31,8 +31,28 @@ function number(value, digits = 4) {
   return text.replace("-", "−");
 }
 
-/** A value with all its digits. */
-const exact = (value) => number(value, value.toExponential().replace(/^-|\.|e.*/g, "").length);
+/** A value with all its digits, unless there are so many that it was computed rather than written. */
+function exact(value) {
+  const digits = value.toExponential().replace(/^-|\.|e.*/g, "").length;
+  return number(value, digits < 15 ? digits : 8);
+}
+
+/** A share as a percentage. */
+const percentText = (share, digits = 3) => `${number(100 * share, digits)}%`;
+
+/** How a field's values are written, and the least and most that they can be. Intervals have shares and counts. */
+function unitOf(field, { every }) {
+  if (every && field.includes("=") && !field.endsWith("}"))
+    return { text: percentText, value: percentText, limits: [0, 1], isShare: true };
+  const limits = [every && field === "count" ? 0 : -Infinity, Infinity];
+  return { text: number, value: every ? (value) => number(value, 6) : exact, limits };
+}
+
+/** Tell whether a key's name has each word of a search. */
+function isFound({ key, labels }, search) {
+  const name = [...labels.map(([column]) => column), key].join(" ").toLowerCase();
+  return search.toLowerCase().split(/\s+/).every((word) => name.includes(word));
+}
 
 /** How many digits it takes to tell two numbers apart, and one more. */
 function digitsBetween(a, b) {

@@ -7,7 +7,7 @@ function keyName({ key, labels, partition }) {
   return element(
     "span",
     "name",
-    ...(labels ? labels.map(part) : [element("span", "label", quoted(key || "All rows"))]),
+    ...(labels.length ? labels.map(part) : [element("span", "label", quoted(key || "All rows"))]),
     partition !== null && element("small", "", `partition ${partition}`),
   );
 }
@@ -29,23 +29,24 @@ function fillList(list, items, identify, fill) {
   if (buttons.includes(focused)) focused.focus({ preventScroll: true });
 }
 
-function showTotals(summary, pace) {
-  const { rows, alerts, rejected, lag, share, checkpoint_time: saved, now } = summary;
-  const { open, closed, critical_open: critical, partitions } = summary;
+/** `isCurrent` is false once the server no longer answers. */
+function showTotals(summary, pace, isCurrent) {
+  const { rows, alerts, rejected, lag, share, checkpoint_time: saved, now, partitions } = summary;
   const running = summary.status === "running";
-  const when = running ? "now" : "at the end";
-  const percent = (part) => (rows && part ? `${number((100 * part) / rows, 2)}% of rows` : "");
+  const percent = (part) => (rows && part ? `${percentText(part / rows, 2)} of rows` : "");
   const resumed = summary.resumed ? `after ${whole(summary.resumed)}` : "";
+  const incidents = (title, open, all, note) => {
+    if (!summary.knows) return [title, "–", "not known"];
+    if (!running) return [title, whole(all), open ? `${whole(open)} open at the end` : ""];
+    return [`${title}, open ${isCurrent ? "now" : "then"}`, whole(open), note || `${whole(all)} in all`];
+  };
+  const { critical, critical_open: open, critical_keys: keys } = summary;
   const totals = [
-    [`Critical, open ${when}`, whole(critical), `${whole(summary.critical)} in all`, critical > 0],
-    [
-      `Warnings, open ${when}`,
-      whole(open - critical),
-      `${whole(Math.max(0, open + closed - summary.critical))} in all`,
-    ],
+    [...incidents("Critical", open, critical, keys > open && `in ${whole(keys)} keys`), running ? open : critical],
+    incidents("Warnings", summary.warnings_open, summary.warnings),
     ["Alerts", whole(alerts), summary.every ? `intervals of ${duration(summary.every)}` : percent(alerts)],
     ["Rows", whole(rows), running && pace !== null ? `${number(pace, 2)} a second` : resumed],
-    summary.key && [
+    summary.keyed && [
       "Keys",
       whole(summary.keys),
       summary.dropped_keys ? `${whole(summary.dropped_keys)} dropped` : "",
@@ -70,12 +71,12 @@ function showKeys({ keys, matches, unsearched, summary, recent }, chosen, choose
   fillList(
     byId("keys"),
     keys,
-    (key) => key.id,
+    (key) => key.key_id,
     (button, key) => {
       const { tone, text } = keyState(key, summary.threshold, recent);
       button.className = `key ${tone}`;
-      button.ariaCurrent = key.id === chosen;
-      button.onclick = () => choose(key.id);
+      button.ariaCurrent = key.key_id === chosen;
+      button.onclick = () => choose(key.key_id);
       button.replaceChildren(
         element("span", "dot"),
         keyName(key),
@@ -84,7 +85,7 @@ function showKeys({ keys, matches, unsearched, summary, recent }, chosen, choose
       );
     },
   );
-  byId("keys-order").textContent = recent ? "by trouble now" : "by worst trouble";
+  byId("keys-order").textContent = recent ? "by trouble now" : "worst first";
   byId("keys-note").textContent = [
     matches > keys.length && `And ${whole(matches - keys.length)} more.`,
     !matches && !unsearched && summary.keys && "No key matches.",
@@ -96,17 +97,18 @@ function showKeys({ keys, matches, unsearched, summary, recent }, chosen, choose
 }
 
 function keyState(key, threshold, recent) {
-  const calm = (text) => ({ tone: "calm", text: [text] });
-  if (key.moved) return calm("Moved to another worker");
-  if (key.open && (recent || key.open.critical || !key.critical_count)) {
+  const state = (tone, ...text) => ({ tone, text });
+  if (key.moved) return state("calm", "Moved to another worker");
+  if (key.open && (recent || key.open.critical || !key.critical)) {
     const field = key.open.fields[0]?.field;
-    return { tone: toneOf(key.open), text: [kindText(key.open), field && ": ", field && quoted(field)] };
+    return state(toneOf(key.open), kindText(key.open), field && ": ", field && quoted(field));
   }
-  if (!key.judged && !key.incident_count) return calm(recent ? "Not judged yet" : "Not judged");
-  if (recent) return calm(key.lately >= threshold ? "Recent incident" : "Normal");
-  const warnings = key.incident_count - key.critical_count;
-  if (key.critical_count) return { tone: "bad", text: [`${whole(key.critical_count)} critical`] };
-  return calm(warnings ? plural(warnings, "warning") : "No incidents");
+  if (!recent && key.critical) return state("bad", `${whole(key.critical)} critical`);
+  if (key.retired) return state("calm", "Retired");
+  if (2 * key.blank > key.rows) return state("warn", "Most rows have no value");
+  if (!key.judged && !key.warnings) return state("calm", recent ? "Not judged yet" : "Not judged");
+  if (recent) return state("calm", key.lately >= threshold ? "Recent alert" : "Normal");
+  return state("calm", key.warnings ? plural(key.warnings, "warning") : "No incidents");
 }
 
 function sparkline(scores, threshold) {

@@ -75,7 +75,10 @@ class ScoreChart {
 
 class FieldChart {
   constructor(axis, field) {
-    Object.assign(this, { axis, field, name: field.name, high: field.high ?? field.low });
+    const unit = unitOf(field.name, axis);
+    const possible = (edges) => edges.map((edge) => (edge === null ? null : clamp(edge, ...unit.limits)));
+    this.field = { ...field, band_low: possible(field.band_low), band_high: possible(field.band_high) };
+    Object.assign(this, { axis, unit, name: field.name, high: field.high ?? field.low });
   }
 
   plot() {
@@ -126,25 +129,26 @@ class FieldChart {
         exponentformat: "SI",
         minexponent: 4,
         separatethousands: true,
+        ...(this.unit.isShare && { tickformat: ".3~p" }),
       },
       shapes: axis.shades((incident) => incident.kind === "silent" || blames(incident, field)),
     };
   }
 
   read(i) {
-    const { field, high } = this;
+    const { field, high, unit } = this;
     const mark = field.marks.bucket.indexOf(i);
     const [value, expected] = [field.marks.value[mark], field.marks.expected[mark]];
     if (mark >= 0 && value !== null && expected !== null) {
       const digits = digitsBetween(value, expected);
-      return { text: exact(value), note: `expected ${number(expected, digits)}`, isAlert: true };
+      return { text: unit.value(value), note: `expected ${unit.text(clamp(expected, ...unit.limits), digits)}`, isAlert: true };
     }
     const [low, top] = [field.band_low[i], field.band_high[i]];
     const digits = low === null || top === null ? 6 : digitsBetween(low, top);
     const isOne = this.axis.buckets.rows[i] === 1;
-    const between = (a, b) => (a === b ? number(a, digits) : `${number(a, digits)} to ${number(b, digits)}`);
+    const between = (a, b) => [...new Set([a, b])].map((x) => unit.text(x, digits)).join(" to ");
     return {
-      text: high[i] === null ? "no value" : isOne ? exact(high[i]) : between(field.low[i], high[i]),
+      text: high[i] === null ? "no value" : isOne ? unit.value(high[i]) : between(field.low[i], high[i]),
       note: low === null || top === null ? "" : `expected ${between(low, top)}`,
       isAlert: mark >= 0,
     };
@@ -180,7 +184,7 @@ class FieldChart {
       y: [edge],
       mode: "text",
       cliponaxis: false,
-      text: furthest.map((i) => `\u2002${number(values[i], digitsBetween(values[i], edge))}\u2002`),
+      text: furthest.map((i) => `\u2002${this.unit.text(values[i], digitsBetween(values[i], edge))}\u2002`),
       textposition: furthest.map((i) => (axis.share(i) > 0.8 ? "middle left" : "middle right")),
       textfont: {
         color: colour("alert"),

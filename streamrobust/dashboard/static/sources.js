@@ -5,7 +5,8 @@ const MOST_EXCERPTS = 32; // of one zoom, as on the server
 
 class LiveSource {
   isLive = true;
-  noCharts = "This key has not come yet, or it was dropped to make room for others.";
+  noCharts = "The page has no rows of this key. None has come since the monitor started, or they made room for others.";
+  noIncident = "The page does not have this incident. It may be past the time for which it is kept, or with another worker.";
 
   async view(wanted) {
     const query = new URLSearchParams(Object.entries(wanted).filter(([, value]) => value !== null));
@@ -18,6 +19,7 @@ class LiveSource {
 class ReportSource {
   isLive = false;
   noCharts = "To stay small, a report has charts only for the keys in most trouble.";
+  noIncident = "The report does not have this incident.";
 
   static async open() {
     document.head.append(element("script", "", await unpack("plotly")));
@@ -25,33 +27,38 @@ class ReportSource {
   }
 
   async view(wanted) {
-    const { keys: all, matches } = this.overview;
-    const keys = all.filter((each) => each.key.toLowerCase().includes(wanted.search.toLowerCase()));
+    const { keys: all, matches, incidents, missed, groups } = this.overview;
+    const keys = all.filter((key) => isFound(key, wanted.search));
+    const cards = [...new Map([...incidents, ...Object.values(groups).flat(), ...missed].map((it) => [it.id, it])).values()];
+    const listed = cards.find(({ id }) => id === wanted.incident);
+    const detail = await this.#detail(listed?.key_id ?? wanted.key ?? keys[0]?.key_id, cards, wanted);
+    const focus = listed ?? detail?.incidents.find(({ id }) => id === wanted.incident) ?? null;
     return {
       ...this.overview,
       keys: keys.slice(0, 100),
       matches: wanted.search ? keys.length : matches,
       unsearched: wanted.search ? matches - all.length : 0,
       recent: false,
-      detail: await this.#detail(wanted.key ?? keys[0]?.id, wanted),
+      focus,
+      members: groups[focus?.group] ?? [],
+      detail,
     };
   }
 
-  /** A key that has no charts may still have incidents, and their rows. */
-  async #detail(id, { incident: number, from, to }) {
-    const incidents = this.overview.incidents.filter((incident) => incident.id === id);
-    const key = this.overview.keys.find((each) => each.id === id);
-    if (!key && !incidents.length) return null;
-    const kept = incidents.filter((incident) => incident.block);
-    const inZoom = kept.filter(({ kept: [first, last] }) => from !== null && first <= to && from <= last);
-    const shown = [
-      ...kept.filter(({ incident }) => String(incident) === number),
-      ...(inZoom.length <= MOST_EXCERPTS ? inZoom : []),
-    ];
+  /** A key that has no charts may still have cards, and their rows. */
+  async #detail(id, cards, { incident, from, to }) {
+    const isOwn = (it) => it.key_id === id;
+    const [key, charts] = [this.overview.keys.find(isOwn), this.overview.charts.find(isOwn)];
+    const [own, kept] = [cards.filter(isOwn), this.overview.excerpts.filter(isOwn)];
+    if (!key && !own.length) return null;
+    const inZoom = kept.filter(({ first, last }) => from !== null && first <= to && from <= last);
+    const shown = [...kept.filter((it) => it.id === incident), ...(inZoom.length <= MOST_EXCERPTS ? inZoom : [])];
     const read = async ({ block }) => JSON.parse(await unpack(block));
-    const { partition, labels, key: name } = key ?? incidents[0];
-    const bare = { id, key: name, partition, labels, ...key, incidents, whole: null, ranges: [] };
-    return { ...(key?.block ? await read(key) : bare), excerpts: await Promise.all(shown.map(read)) };
+    const { partition, labels, key: name } = key ?? own[0];
+    const incidents = own.filter(({ kind }) => kind !== "missed");
+    const faults = own.filter(({ kind }) => kind === "missed").map(({ start, end }) => [start, end]);
+    const bare = { key_id: id, key: name, partition, labels, ...key, incidents, faults, whole: null };
+    return { ...(charts ? await read(charts) : bare), excerpts: await Promise.all(shown.map(read)) };
   }
 }
 

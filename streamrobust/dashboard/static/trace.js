@@ -20,19 +20,20 @@ function chooseTrace({ whole, excerpts }, zoom, incident) {
   const inside = (places) => places.filter((x) => wanted[0] <= x && x <= wanted[1]);
   if (trace !== singles && singles && inside(singles.at).length) {
     const rows = trace.rows.reduce((sum, n, i) => sum + n * overlap(trace.start[i], trace.end[i], wanted), 0);
-    if (inside(singles.at).length >= 0.9 * rows) return { trace: singles, range: wanted };
-    if (inside(trace.at).length < FEW_BUCKETS) {
-      const kept = rangeOf(singles);
-      const end = incident && !zoom ? Math.max(kept[1], incident.end) : kept[1];
-      return { trace: singles, range: [Math.max(kept[0], wanted[0]), Math.min(end, wanted[1])] };
+    if (inside(singles.at).length >= 0.9 * rows || inside(trace.at).length < FEW_BUCKETS) {
+      const [first, last] = rangeOf(singles, wanted);
+      const goesOn = incident?.kind === "silent" && !zoom;
+      return { trace: singles, range: [first, goesOn ? Math.max(last, Math.min(incident.end, wanted[1])) : last] };
     }
   }
   return { trace, range: wanted };
 }
 
-function rangeOf({ at, start, end }) {
+/** The axis on which a trace, or the part of it between two places, reaches from end to end. */
+function rangeOf({ at, start, end }, [from, to] = [-Infinity, Infinity]) {
   const step = usualStep(at) / 2 || 1;
-  return [Math.min(...start, ...end) - step, Math.max(...start, ...end) + step];
+  const places = [...start, ...end].filter((x) => from <= x && x <= to);
+  return [Math.min(...places) - step, Math.max(...places) + step];
 }
 
 /** An incident with as much again on each side, as far as there are rows. */
@@ -52,7 +53,7 @@ function overlap(start, end, [from, to]) {
 
 /** Join excerpts, which may overlap, into a trace with a bucket for each row. */
 function singleRows(excerpts) {
-  const byPosition = new Map(excerpts.flatMap((from) => from.position.map((row, i) => [row, [from, i]])));
+  const byPosition = new Map(excerpts.flatMap((from) => from.position.map((row, i) => [`${row} ${from.at[i]}`, [from, i]])));
   const rows = [...byPosition.values()].sort(([a, i], [b, j]) => a.at[i] - b.at[j]);
   if (!rows.length) return null;
   const column = (pick) => rows.map(([from, i]) => pick(from)?.[i] ?? null);

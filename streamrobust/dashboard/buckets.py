@@ -13,7 +13,7 @@ from .latest import AT, BAND_HIGH, BAND_LOW, EXPECTED, POSITION, SCALARS, SCORE,
 MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which another field is marked too
 
 
-class Traces(State):
+class Buckets(State):
     """The buckets of each key. When they are full, neighbours are merged and each takes twice the rows."""
 
     begun: Ints = array("keys")  # buckets; with 0 here and 1 in `stride`, a key starts afresh
@@ -34,7 +34,7 @@ class Traces(State):
     mark_expected: Cube = array("keys", "buckets", "fields")
 
 
-class Stretch(State):
+class ScoredRows(State):
     """Scored rows, and the extremes of the run in hand. `margins` has no rows if the model gives no band."""
 
     threshold: float
@@ -54,13 +54,13 @@ class Stretch(State):
 
 
 @kernel
-def record(
-    stretch: Stretch,
+def add_rows(
+    scored: ScoredRows,
     starts: Ints,
     stops: Ints,
     keys: Ints,
     bands: Bands,
-    whole: Traces,
+    whole: Buckets,
     rings: Cube,
     counts: Ints,
 ) -> None:
@@ -74,24 +74,24 @@ def record(
         length, shift = rings.shape[1], counts[key] - start
         counts[key] += stop - start
         while start < stop:
-            is_judged = stretch.scores[start] > 0 or bands.rows[key] > 0  # in the warm-up all rows score 0
-            room = min(stop - start, _make_room(whole, key, stretch.at[start]), block_room(bands, key))
-            end = _run_end(stretch.scores, start, start + room, stretch.threshold, is_judged)
-            _gather(stretch, start, end, bands, key)
+            is_judged = scored.scores[start] > 0 or bands.rows[key] > 0  # in the warm-up all rows score 0
+            room = min(stop - start, _make_room(whole, key, scored.at[start]), block_room(bands, key))
+            end = _run_end(scored.scores, start, start + room, scored.threshold, is_judged)
+            _gather(scored, start, end, bands, key)
             for i in range(max(start, stop - length), end):
-                _store(rings[key, (shift + i) % length], stretch, i)
-            _add(whole, key, stretch, start, end)
-            if is_judged and stretch.peak < stretch.threshold and not len(stretch.margins):
-                accept(bands, key, stretch.low, stretch.high, end - start)
+                _store(rings[key, (shift + i) % length], scored, i)
+            _add(whole, key, scored, start, end)
+            if is_judged and scored.peak < scored.threshold and not len(scored.margins):
+                accept(bands, key, scored.low, scored.high, end - start)
             start = end
 
 
 @kernel
-def squeeze(traces: Traces, buckets: int) -> None:
+def squeeze(buckets: Buckets, most: int) -> None:
     """Merge until no key has more than this many buckets."""
-    for key in range(len(traces.begun)):
-        while traces.begun[key] > buckets:
-            _halve(traces, key)
+    for key in range(len(buckets.begun)):
+        while buckets.begun[key] > most:
+            _halve(buckets, key)
 
 
 @inline
@@ -104,31 +104,31 @@ def _run_end(scores: Floats, start: int, stop: int, threshold: float, is_judged:
 
 
 @compiled
-def _gather(stretch: Stretch, start: int, stop: int, bands: Bands, key: int) -> None:
+def _gather(scored: ScoredRows, start: int, stop: int, bands: Bands, key: int) -> None:
     """Find the extremes of a run's scores, values and band."""
     peak = 0.0
     for i in range(start, stop):
-        peak = max(peak, stretch.scores[i])
-    stretch.peak = peak
-    for j in range(0, len(stretch.low), LANES):
+        peak = max(peak, scored.scores[i])
+    scored.peak = peak
+    for j in range(0, len(scored.low), LANES):
         low, high = splat(math.inf), splat(-math.inf)
         band_low, band_high = low, high
         for i in range(start, stop):
-            values = load(stretch.values[i], j)
+            values = load(scored.values[i], j)
             low, high = lower(low, values), higher(high, values)
-        if len(stretch.margins):
+        if len(scored.margins):
             for i in range(start, stop):
-                centres, margins = load(stretch.forecasts[i], j), load(stretch.margins[i], j)
+                centres, margins = load(scored.forecasts[i], j), load(scored.margins[i], j)
                 band_low, band_high = (
                     lower(band_low, centres - margins),
                     higher(band_high, centres + margins),
                 )
         elif has_band(bands, key):
             band_low, band_high = load(bands.low[key], j), load(bands.high[key], j)
-        store(stretch.low, j, low)
-        store(stretch.high, j, high)
-        store(stretch.band_low, j, band_low)
-        store(stretch.band_high, j, band_high)
+        store(scored.low, j, low)
+        store(scored.high, j, high)
+        store(scored.band_low, j, band_low)
+        store(scored.band_high, j, band_high)
 
 
 @inline
@@ -137,27 +137,27 @@ def _part(row: Floats, part: int, fields: int) -> Floats:
 
 
 @compiled
-def _store(row: Floats, stretch: Stretch, i: int) -> None:
+def _store(row: Floats, scored: ScoredRows, i: int) -> None:
     """Keep one row of the run that has been gathered."""
-    fields = len(stretch.low)
-    row[AT], row[POSITION], row[SCORE] = stretch.at[i], stretch.positions[i], stretch.scores[i]
-    copy(_part(row, VALUES, fields), stretch.values[i])
+    fields = len(scored.low)
+    row[AT], row[POSITION], row[SCORE] = scored.at[i], scored.positions[i], scored.scores[i]
+    copy(_part(row, VALUES, fields), scored.values[i])
     low, high = _part(row, BAND_LOW, fields), _part(row, BAND_HIGH, fields)
-    if len(stretch.margins):
+    if len(scored.margins):
         for j in range(0, fields, LANES):
-            centres, margins = load(stretch.forecasts[i], j), load(stretch.margins[i], j)
+            centres, margins = load(scored.forecasts[i], j), load(scored.margins[i], j)
             store(low, j, centres - margins)
             store(high, j, centres + margins)
     else:
-        copy(low, stretch.band_low)
-        copy(high, stretch.band_high)
+        copy(low, scored.band_low)
+        copy(high, scored.band_high)
     expected = _part(row, EXPECTED, fields)
     fill(expected, math.nan)
-    if stretch.scores[i] >= stretch.threshold:
-        least = _least_marked(stretch.shares[i])
+    if scored.scores[i] >= scored.threshold:
+        least = _least_marked(scored.shares[i])
         for j in range(fields):
-            if stretch.shares[i, j] >= least:
-                expected[j] = stretch.expected[i, j]
+            if scored.shares[i, j] >= least:
+                expected[j] = scored.expected[i, j]
 
 
 @compiled
@@ -169,83 +169,83 @@ def _least_marked(shares: Floats) -> float:
 
 
 @compiled
-def _add(traces: Traces, key: int, stretch: Stretch, start: int, stop: int) -> None:
+def _add(buckets: Buckets, key: int, scored: ScoredRows, start: int, stop: int) -> None:
     """Put the run that has been gathered into the key's last bucket."""
-    last = traces.begun[key] - 1
-    traces.rows[key, last] += stop - start
-    traces.end[key, last] = stretch.at[stop - 1]
-    if stretch.peak > traces.peak[key, last]:
-        traces.peak[key, last], traces.peak_at[key, last] = stretch.peak, stretch.at[start]
-    widen(traces.low[key, last], traces.high[key, last], stretch.low, stretch.high)
-    widen(traces.band_low[key, last], traces.band_high[key, last], stretch.band_low, stretch.band_high)
-    if stretch.peak >= stretch.threshold:
-        _mark(traces, key, last, stretch, start)
+    last = buckets.begun[key] - 1
+    buckets.rows[key, last] += stop - start
+    buckets.end[key, last] = scored.at[stop - 1]
+    if scored.peak > buckets.peak[key, last]:
+        buckets.peak[key, last], buckets.peak_at[key, last] = scored.peak, scored.at[start]
+    widen(buckets.low[key, last], buckets.high[key, last], scored.low, scored.high)
+    widen(buckets.band_low[key, last], buckets.band_high[key, last], scored.band_low, scored.band_high)
+    if scored.peak >= scored.threshold:
+        _mark(buckets, key, last, scored, start)
 
 
 @inline
-def _make_room(traces: Traces, key: int, at: float) -> int:
+def _make_room(buckets: Buckets, key: int, at: float) -> int:
     """Return how many more rows the last bucket takes, after beginning a new one if it is full."""
-    if traces.begun[key] == 0 or traces.rows[key, traces.begun[key] - 1] >= traces.stride[key]:
-        if traces.begun[key] == traces.rows.shape[1]:
-            _halve(traces, key)
-        _clear(traces, key, traces.begun[key], at)
-        traces.begun[key] += 1
-    return traces.stride[key] - int(traces.rows[key, traces.begun[key] - 1])
+    if buckets.begun[key] == 0 or buckets.rows[key, buckets.begun[key] - 1] >= buckets.stride[key]:
+        if buckets.begun[key] == buckets.rows.shape[1]:
+            _halve(buckets, key)
+        _clear(buckets, key, buckets.begun[key], at)
+        buckets.begun[key] += 1
+    return buckets.stride[key] - int(buckets.rows[key, buckets.begun[key] - 1])
 
 
 @compiled
-def _clear(traces: Traces, key: int, bucket: int, at: float) -> None:
-    traces.start[key, bucket] = traces.peak_at[key, bucket] = at
-    traces.rows[key, bucket] = traces.peak[key, bucket] = traces.alerts[key, bucket] = 0.0
-    empty(traces.low[key, bucket], traces.high[key, bucket])
-    empty(traces.band_low[key, bucket], traces.band_high[key, bucket])
-    fill(traces.mark_score[key, bucket], 0.0)
+def _clear(buckets: Buckets, key: int, bucket: int, at: float) -> None:
+    buckets.start[key, bucket] = buckets.peak_at[key, bucket] = at
+    buckets.rows[key, bucket] = buckets.peak[key, bucket] = buckets.alerts[key, bucket] = 0.0
+    empty(buckets.low[key, bucket], buckets.high[key, bucket])
+    empty(buckets.band_low[key, bucket], buckets.band_high[key, bucket])
+    fill(buckets.mark_score[key, bucket], 0.0)
 
 
 @compiled
-def _mark(traces: Traces, key: int, bucket: int, stretch: Stretch, i: int) -> None:
-    traces.alerts[key, bucket] += 1
-    shares, score = stretch.shares[i], stretch.scores[i]
+def _mark(buckets: Buckets, key: int, bucket: int, scored: ScoredRows, i: int) -> None:
+    buckets.alerts[key, bucket] += 1
+    shares, score = scored.shares[i], scored.scores[i]
     least = _least_marked(shares)
     for j in range(len(shares)):
-        if shares[j] >= least and score > traces.mark_score[key, bucket, j]:
-            traces.mark_score[key, bucket, j] = score
-            traces.mark_at[key, bucket, j] = stretch.at[i]
-            traces.mark_value[key, bucket, j] = stretch.values[i, j]
-            traces.mark_expected[key, bucket, j] = stretch.expected[i, j]
+        if shares[j] >= least and score > buckets.mark_score[key, bucket, j]:
+            buckets.mark_score[key, bucket, j] = score
+            buckets.mark_at[key, bucket, j] = scored.at[i]
+            buckets.mark_value[key, bucket, j] = scored.values[i, j]
+            buckets.mark_expected[key, bucket, j] = scored.expected[i, j]
 
 
 @compiled
-def _halve(traces: Traces, key: int) -> None:
-    for old in range(1, traces.begun[key]):
+def _halve(buckets: Buckets, key: int) -> None:
+    for old in range(1, buckets.begun[key]):
         if old % 2 == 0:
-            _clear(traces, key, old // 2, traces.start[key, old])
-        _merge(traces, key, old // 2, old)
-    traces.begun[key] = (traces.begun[key] + 1) // 2
-    traces.stride[key] *= 2
+            _clear(buckets, key, old // 2, buckets.start[key, old])
+        _merge(buckets, key, old // 2, old)
+    buckets.begun[key] = (buckets.begun[key] + 1) // 2
+    buckets.stride[key] *= 2
 
 
 @compiled
-def _merge(traces: Traces, key: int, into: int, later: int) -> None:
-    traces.rows[key, into] += traces.rows[key, later]
-    traces.alerts[key, into] += traces.alerts[key, later]
-    traces.end[key, into] = traces.end[key, later]
-    if traces.peak[key, later] > traces.peak[key, into]:
-        traces.peak[key, into], traces.peak_at[key, into] = (
-            traces.peak[key, later],
-            traces.peak_at[key, later],
+def _merge(buckets: Buckets, key: int, into: int, later: int) -> None:
+    buckets.rows[key, into] += buckets.rows[key, later]
+    buckets.alerts[key, into] += buckets.alerts[key, later]
+    buckets.end[key, into] = buckets.end[key, later]
+    if buckets.peak[key, later] > buckets.peak[key, into]:
+        buckets.peak[key, into], buckets.peak_at[key, into] = (
+            buckets.peak[key, later],
+            buckets.peak_at[key, later],
         )
     low, high, band_low, band_high = (
-        traces.low[key],
-        traces.high[key],
-        traces.band_low[key],
-        traces.band_high[key],
+        buckets.low[key],
+        buckets.high[key],
+        buckets.band_low[key],
+        buckets.band_high[key],
     )
     widen(low[into], high[into], low[later], high[later])
     widen(band_low[into], band_high[into], band_low[later], band_high[later])
     for j in range(low.shape[1]):
-        if traces.mark_score[key, later, j] > traces.mark_score[key, into, j]:
-            traces.mark_score[key, into, j] = traces.mark_score[key, later, j]
-            traces.mark_at[key, into, j] = traces.mark_at[key, later, j]
-            traces.mark_value[key, into, j] = traces.mark_value[key, later, j]
-            traces.mark_expected[key, into, j] = traces.mark_expected[key, later, j]
+        if buckets.mark_score[key, later, j] > buckets.mark_score[key, into, j]:
+            buckets.mark_score[key, into, j] = buckets.mark_score[key, later, j]
+            buckets.mark_at[key, into, j] = buckets.mark_at[key, later, j]
+            buckets.mark_value[key, into, j] = buckets.mark_value[key, later, j]
+            buckets.mark_expected[key, into, j] = buckets.mark_expected[key, later, j]
