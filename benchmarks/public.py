@@ -14,13 +14,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 from numpy.lib.stride_tricks import sliding_window_view
 from river import compose, forest, preprocessing
 from sklearn.metrics import roc_auc_score
 
 from streamrobust import anomaly, datasets, ensemble, linear_model
-from streamrobust.monitor import Monitor
-from streamrobust.monitor.backtest import JOINED, Fault, Page, first_critical, judged
+from streamrobust.monitor import Monitor, Scored
+from streamrobust.monitor.history import JOINED
+from streamrobust.monitor.known_faults import judge
+from streamrobust.monitor.periods import Period
 from streamrobust_connectors import transform
 
 Rows = Iterator[list[str]]
@@ -46,16 +49,15 @@ def paging(folder: Path) -> Rows:
     for path in sorted(folder.glob("operations/*.parquet")):
         counts = np.zeros(3, int)
         for _, table in each_series(path):
-            labels, monitor = (
-                table["label"].to_numpy(),
-                Monitor(time="time", ignore=["label"], emit="incidents"),
-            )
-            records = [record for batch in transform(monitor, table) for record in batch.to_pylist()]
-            pages = [Page("", it["row"]) for it in first_critical(records, set()) if labels[it["row"]] >= 0]
+            labels, seen = table["label"].to_numpy(), list[Scored]()
+            list(transform(Monitor(time="time", ignore=["label"], observers=[seen.append]), table))
+            by_row = [replace(record, time=None) for scored in seen for record in scored.incidents]
+            in_history = {it.group for it in by_row if it.is_critical and labels[it.row] < 0}
             faulty = np.flatnonzero(labels == 1)
             runs = np.split(faulty, 1 + np.flatnonzero(np.diff(faulty) > JOINED))
-            outcome = judged(1, pages, [Fault(run[0], run[-1]) for run in runs if len(run)], {"": 1}, 1)
-            counts += outcome.caught + len(outcome.missed), outcome.caught, outcome.false_pages
+            faults = [Period(run[0], run[-1]) for run in runs if len(run)]
+            outcome = judge(1, [it for it in by_row if it.group not in in_history], faults, {"": 1})
+            counts += len(faults), outcome.caught, len(outcome.false_pages)
         yield [path.stem, *map(str, counts), f"{2 * counts[1] / counts.sum():.2f}"]
 
 

@@ -108,3 +108,12 @@ def write_csv(path, columns):
     cells = zip(*(list(column) for column in columns.values()), strict=True)
     path.write_text("".join(",".join(map(str, row)) + "\n" for row in [columns, *cells]))
     return path
+
+
+def first_critical(lines):
+    """Return the pages among the lines of `--emit incidents`: each group's first critical record."""
+    first = {}
+    for line in lines:
+        if line["severity"] == "critical":
+            first.setdefault(line["group"], line)
+    return list(first.values())

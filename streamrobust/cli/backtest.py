@@ -20,7 +20,11 @@ from .terminal import Display
 
 if TYPE_CHECKING:
     from streamrobust.dashboard.board import Board
-    from streamrobust.monitor.backtest import Backtest, Fault
+    from streamrobust.dashboard.verdicts import Table
+    from streamrobust.monitor import Scored
+    from streamrobust.monitor.backtest import Backtest
+    from streamrobust.monitor.known_faults import Outcome
+    from streamrobust.monitor.periods import Period
 
 
 class _Nowhere:
@@ -55,22 +59,30 @@ def backtest(
 ) -> None:
     """Count the pages that history would have sent, at several sensitivities."""
     from streamrobust.monitor.backtest import Backtest
-    from streamrobust.monitor.known_faults import read_faults
+    from streamrobust.monitor.periods import read_periods
 
     flags, made = judging.arguments(), list["Backtest"]()
     registry = schema_registry if is_topic(sources[0]) else None  # the service's config may name one
     kafka = KafkaOptions(schema_registry=registry, client=client)
     stream = StreamOptions(sources=sources, start=start, until_end=True, reading=reading, kafka=kafka)
     flags = settle(stream, judging.prometheus, flags)
-    known = read_faults(Path(labels), flags) if labels and Path(labels).is_file() else labels
-    if flags["key"] and isinstance(known, list) and known and all(fault.key is None for fault in known):
-        Display().say(
-            f"{labels} does not name the {flags['key']}, so each fault counts for every key.", style="yellow"
-        )
+    timed, cautions = bool(flags["time"]), list[str]()
+    known: str | list[Period] | None = labels
+    if labels and Path(labels).is_file():
+        settings = {name: flags[name] for name in ("key", "time_format", "time_zone")}
+        known = read_periods(Path(labels), timed=timed, **settings)
+        if flags["key"] and known and not any(fault.key for fault in known):
+            cautions.append(f"{labels} does not name the {flags['key']}, so each fault counts for every key.")
+            Display().say(cautions[0], style="yellow")
 
     def tried(board: "Board | None" = None) -> Progress:
+        def observe(scored: "Scored") -> None:
+            if board:
+                board.verdicts.faults = made[-1].known_faults()
+                board.on_scored(scored)
+
         def make() -> Backtest:
-            made.append(Backtest(known, flags | {"observers": [board.on_scored] if board else []}))
+            made.append(Backtest(known, flags | {"observers": [observe] if board else []}))
             return made[-1]
 
         shown: dict[str, Any] = (
@@ -78,40 +90,29 @@ def backtest(
         )
         progress = run(make, stream, sink=_Nowhere() if labels else None, **shown)
         if not progress.stopped:
-            _conclude(made[-1], board, judging.sensitivity, labelled=bool(labels), timed=bool(flags["time"]))
+            _conclude(made[-1], board, cautions, labelled=bool(labels), timed=timed)
         return progress
 
     page = PageOptions(report=report)
-    leave(watch(tried, page, source=stream.source, key=flags["key"]) if report else tried())
+    watching = {"source": stream.source, "key": flags["key"], "max_keys": judging.keys.max_keys}
+    leave(watch(tried, page, **watching) if report else tried())
 
 
-def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelled: bool, timed: bool) -> None:
-    rows, display = [], Display()
-    outcomes = test.outcomes()
-    drawn = min(range(len(outcomes)), key=lambda i: abs(outcomes[i].sensitivity - chosen))
-    missed = f"Missed at a sensitivity of {chosen:g}: {_listed(outcomes[drawn].missed, timed)}"
-    for outcome in outcomes:
-        row: dict[str, Any] = {"sensitivity": outcome.sensitivity, "pages": outcome.pages}
-        rate = None if math.isnan(outcome.per_week) else float(f"{outcome.per_week:.3g}")
-        if labelled:
-            row |= {
-                "caught": outcome.caught,
-                "missed": len(outcome.missed),
-                "false_pages": outcome.false_pages,
-            }
-            delay = None if math.isnan(outcome.delay) else round(outcome.delay, 3)
-            row |= {"false_per_key_week": rate, "delay_seconds" if timed else "delay_rows": delay}
-        rows.append(row if labelled else row | {"per_key_week": rate})
+def _conclude(
+    test: "Backtest", board: "Board | None", cautions: list[str], *, labelled: bool, timed: bool
+) -> None:
+    display, outcomes, faults, weeks = Display(), test.outcomes(), test.faults(), test.weeks()
+    chosen = [outcome.sensitivity for outcome in outcomes].index(test.settings()["sensitivity"])
+    rows, own = [_figures(it, weeks, labelled=labelled, timed=timed) for it in outcomes], outcomes[chosen]
     if labelled:
-        if not test.faults():
-            display.say("The labels name no fault within this history.", style="yellow")
-        if left_out := test.left_out():
-            display.say(
-                f"Not counted (no such key, or outside the history): {_listed(left_out, timed)}",
-                style="yellow",
-            )
-        if outcomes[drawn].missed:
-            display.say(missed)
+        found = [] if faults else ["The labels name no fault within this history."]
+        if left_out := sorted(set(test.known_faults()).difference(faults)):
+            found.append(f"Not counted (no such key, or outside the history): {_listed(left_out, timed)}")
+        for caution in found:
+            display.say(caution, style="yellow")
+        cautions = cautions + found
+        if own.missed:
+            display.say(f"Missed at a sensitivity of {own.sensitivity:g}: {_listed(own.missed, timed)}")
         sink = display.sink()
         sink.write(pa.RecordBatch.from_pylist(rows))
         sink.close(True)
@@ -119,21 +120,40 @@ def _conclude(test: "Backtest", board: "Board | None", chosen: float, *, labelle
         text = "Pages at a sensitivity of {sensitivity:g}: {pages:,}, or {per_key_week} for each key and week"
         display.summary([text.format(**row) for row in rows])
     if board:
-        _draw(board, test, rows, drawn, f" {missed}." if outcomes[drawn].missed else "")
+        from streamrobust.dashboard.verdicts import Verdicts
+
+        false_pages = {page.group for page in own.false_pages if labelled}
+        board.catch_up()
+        board.verdicts = Verdicts(faults, own.missed, false_pages, _table(rows, chosen))
+        board.notes = [*board.notes, *(f"Note: {caution}" for caution in cautions)]
 
 
-def _listed(faults: "list[Fault]", timed: bool) -> str:
+def _figures(outcome: "Outcome", weeks: float, *, labelled: bool, timed: bool) -> dict[str, Any]:
+    """Without labels every page counts as false, so the rate is that of all pages."""
+    rate = float(f"{len(outcome.false_pages) / weeks:.3g}") if weeks else None
+    row = {"sensitivity": outcome.sensitivity, "pages": len(outcome.pages)}
+    if not labelled:
+        return row | {"per_key_week": rate}
+    delay = None if math.isnan(outcome.delay) else round(outcome.delay / (1e6 if timed else 1), 3)
+    counts = {
+        "caught": outcome.caught,
+        "missed": len(outcome.missed),
+        "false_pages": len(outcome.false_pages),
+    }
+    return row | counts | {"false_per_key_week": rate, "delay_seconds" if timed else "delay_rows": delay}
+
+
+def _listed(faults: "list[Period]", timed: bool) -> str:
     from streamrobust.pipeline.read.cells import listing
 
-    starts = (f"{np.datetime64(int(it.start), 's')}Z" if timed else f"row {it.start:.0f}" for it in faults)
-    return listing(
-        [f"{it.key} at {start}" if it.key else start for it, start in zip(faults, starts, strict=True)]
-    )
+    starts = (f"{np.datetime64(it.start // 10**6, 's')}Z" if timed else f"row {it.start}" for it in faults)
+    pairs = zip((fault.key_text for fault in faults), starts, strict=True)
+    return listing([f"{key} at {start}" if key else start for key, start in pairs])
 
 
-def _draw(board: "Board", test: "Backtest", rows: list[dict[str, Any]], drawn: int, missed: str) -> None:
+def _table(rows: list[dict[str, Any]], chosen: int) -> "Table":
     from streamrobust.dashboard.verdicts import Table
 
     titles = [name.replace("_key_week", " key and week").replace("_", " ").capitalize() for name in rows[0]]
-    cells = [["–" if value is None else f"{value:,g}" for value in row.values()] for row in rows]
-    board.verdicts.table = Table("Backtest", titles, cells, missed, drawn)
+    cells = [["–" if value is None else f"{value:,.10g}" for value in row.values()] for row in rows]
+    return Table("Backtest", titles, cells, "The incidents below are those of the marked row.", chosen)

@@ -65,9 +65,10 @@ def demo(
 
 def _compare(records: list[dict[str, Any]]) -> list[str]:
     """Say how each known fault was reported, and count the pages that fall in none."""
-    from streamrobust.monitor.backtest import AFTER, first_critical
+    from streamrobust.monitor.known_faults import AFTER
 
-    pages, lines = first_critical(records, set()), []
+    critical = [record for record in records if record["severity"] == "critical"]
+    pages, lines = list({it["group"]: it for it in reversed(critical)}.values())[::-1], []
     for name, (first, last) in FAULTS.items():
         within = range(first, last + AFTER + 1)
         if own := [page for page in pages if page["row"] in within]:

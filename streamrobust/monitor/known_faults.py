@@ -1,60 +1,64 @@
-"""A file of known faults: a row for each, with its `start`, its `end` and, if it is in one key, that key."""
+"""Pages set against the faults that are known: which faults they caught, and which pages were false."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+import bisect
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
+from .incidents.record import Incident, pages
+from .periods import Period
 
-from streamrobust.pipeline.read.cells import Cells, Floats, no_such_field, to_labels
-from streamrobust.pipeline.read.key_columns import KeyColumns
-from streamrobust.pipeline.read.times import Times
-from streamrobust.pipeline.rows import Rows
-from streamrobust_connectors import Batch, StreamError
-from streamrobust_connectors.files.sequence import open_stream
-
-from .backtest import Fault
-
-CHUNK_ROWS = 100_000
+BEFORE, AFTER = 5, 10  # A page catches a fault from 5 of its key's steps before it to 10 after.
 
 
-def read_faults(path: Path, flags: Mapping[str, Any]) -> list[Fault]:
-    """Read times as the monitor with these flags does, or row numbers if it has no time."""
-    order = flags["time_format"] if flags["time_format"] in ("day-first", "month-first") else None
-    clocks = {
-        name: Times([name], order, flags["time_zone"]) if flags["time"] else None for name in ("start", "end")
-    }
-    faults: list[Fault] = []
-    with open_stream(path, None, resumable=False) as source:
-        for chunk in source.chunks(CHUNK_ROWS):
-            for batch in chunk.batches:
-                cells = Cells(batch)
-                starts, ends = (_moments(cells, batch, name, clock, path) for name, clock in clocks.items())
-                cells.reject(ends < starts, "it ends before it starts")
-                for reject in cells.rejects()[:1]:
-                    raise StreamError(f"{path}, {chunk.letter(batch, reject).place}: {reject.cause}")
-                faults += map(Fault, starts.tolist(), ends.tolist(), _keys(cells, batch, flags["key"], path))
-    return faults
+class Outcome(NamedTuple):
+    """How one sensitivity did. `delay` is the median, in the unit of the faults' times, or NaN."""
+
+    sensitivity: float
+    pages: list[Incident]
+    caught: int
+    missed: list[Period]
+    false_pages: list[Incident]
+    delay: float
 
 
-def _moments(cells: Cells, batch: Batch, name: str, clock: Times | None, path: Path) -> Floats:
-    if cells.find(name) is None:
-        raise StreamError(f"{path}: {no_such_field(name, cells.columns)}")
-    if clock:
-        clock.read(cells, rows := Rows(positions=batch.positions))
-        return rows.times / 1e6
-    numbers = cells.numbers(cells.column(name)).values
-    cells.reject(np.isnan(numbers), f"without --time, {name!r} must be a row number")
-    return numbers
+def judge(
+    sensitivity: float,
+    records: Iterable[Incident],
+    faults: Sequence[Period],
+    steps: Mapping[str, float],
+    lag: int = 0,
+) -> Outcome:
+    """Match records with faults. A page catches a fault if any member of its group turned critical in it.
 
+    `steps` has the usual distance between each key's rows. A record is sent `lag` after its time.
+    """
+    first: dict[str, Incident] = {}
+    for record in records:
+        if record.is_critical:
+            first.setdefault(record.id, record)
 
-def _keys(cells: Cells, batch: Batch, key: str | None, path: Path) -> Iterator[str | None]:
-    """Read the key's own columns, or else one named `key`."""
-    columns, rows = KeyColumns(key), Rows(positions=batch.positions)
-    columns.find(cells)
-    absent = [name for name in columns.names if cells.find(name) is None]
-    if 0 < len(absent) < len(columns.names):
-        raise StreamError(f"{path} names part of the key: add a column for {absent[0]!r}")
-    columns.read(cells, rows)
-    codes, texts = rows.keys if columns.state.names else to_labels(cells.column("key" if key else ""))
-    return (texts[code] if code >= 0 else None for code in codes.tolist())
+    def sent(record: Incident) -> int:
+        return record.row if record.time is None else record.time + lag
+
+    def catches(record: Incident, fault: Period) -> bool:
+        step = steps.get(record.key, 0)
+        return (
+            fault.covers(record.key)
+            and fault.start - BEFORE * step <= sent(record) <= fault.end + AFTER * step
+        )
+
+    critical, longest = sorted(first.values(), key=sent), max(steps.values(), default=0)
+    true_groups, delays, missed = set[str](), [], []
+    for fault in faults:
+        start = bisect.bisect_left(critical, fault.start - BEFORE * longest, key=sent)
+        stop = bisect.bisect_right(critical, fault.end + AFTER * longest, key=sent)
+        if hits := [record for record in critical[start:stop] if catches(record, fault)]:
+            true_groups.update(record.group for record in hits)
+            delays.append(max(sent(hits[0]) - fault.start, 0))
+        else:
+            missed.append(fault)
+    paged = pages(first.values())
+    false = [page for page in paged if page.group not in true_groups]
+    return Outcome(sensitivity, paged, len(delays), missed, false, statistics.median(delays or [math.nan]))

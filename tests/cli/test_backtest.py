@@ -1,5 +1,3 @@
-import base64
-import gzip
 import re
 from datetime import UTC, datetime
 from pathlib import Path
@@ -7,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamrobust.monitor.backtest import Fault, Page, judged
+from tests.dashboard.support import unpacked
 from tests.streaming import MONDAY, write_csv
 
 ROWS = 2 * 5040  # two hosts, for half a week
@@ -54,15 +52,40 @@ def test_without_labels_it_prints_the_pages_of_the_monitor(command, history):
     assert [(line["row"], line["key"]) for line in done.lines] == [(4004, "a"), (7001, "b")]
     assert "Pages at a sensitivity of 1: 2," in done.err
     lines = command("monitor history.csv --key host --time at --emit incidents --sensitivity 2").lines
-    critical = {(line["key"], line["incident"]) for line in lines if line["severity"] == "critical"}
+    critical = {line["group"] for line in lines if line["severity"] == "critical"}
     assert f"Pages at a sensitivity of 2: {len(critical)}," in done.err
 
 
-def test_the_report_has_the_faults_and_the_table(command, history):
+def test_the_report_has_each_mistake_with_its_rows_and_the_terminals_warnings(command, history):
+    Path("faults.csv").write_text(Path("faults.csv").read_text() + f"z,{stamp(0)},{stamp(2)}\n")
     assert command(f"{FLAGS} --labels faults.csv --report test.html").status == 0
-    blocks = re.findall(r'id="packed-(?:overview|key-\d+)">(.*?)<', Path("test.html").read_text())
-    shown = b"".join(gzip.decompress(base64.b64decode(block)) for block in blocks)
-    assert (b"known fault" in shown, b"False pages" in shown) == (True, True)
+    overview = unpacked(Path("test.html"), "overview")
+    (missed,), (false,) = overview["missed"], [card for card in overview["incidents"] if card["false"]]
+    assert (missed["key"], missed["start"], false["key"]) == ("a", MONDAY + 60 * 4000, "b")
+    for card in (missed, false):
+        (rows,) = (it for it in overview["excerpts"] if it["id"] == card["id"])
+        assert rows["first"] < card["start"] <= card["end"] < rows["last"]
+    assert "False pages" in overview["table"]["columns"]
+    assert overview["notes"][-1].startswith("Note: Not counted (no such key, or outside the history): z at")
+
+
+@pytest.mark.parametrize("flaw", ["1970 first", "1970 later", "gap"])
+def test_a_wrong_time_or_a_gap_changes_no_count(command, history, flaw):
+    lines = Path("history.csv").read_text().splitlines()
+    if flaw == "gap":
+        lines[1:1] = [f"{stamp(row - 2 * 10**6)},{host},20" for row, host in enumerate("abab")]
+    else:
+        lines.insert(1 if flaw == "1970 first" else 9000, "1970-01-01T00:00:00+00:00,b,20")
+    Path("history.csv").write_text("\n".join([*lines, ""]))
+    faults = f"b,{stamp(1000)},{stamp(1002)}\na,{stamp(-200_000)},{stamp(-199_000)}\n"
+    Path("faults.csv").write_text(Path("faults.csv").read_text() + faults)
+    figures = command(f"{FLAGS} --labels faults.csv").lines[2]
+    assert [figures[it] for it in ("caught", "missed", "false_pages", "false_per_key_week")] == [1, 2, 1, 1]
+
+
+def test_an_outage_typed_as_a_date_lasts_that_day(command, history):
+    Path("faults.csv").write_text(f"host,start,end\na,{stamp(4000)[:10]},{stamp(4000)[:10]}\n")
+    assert command(f"{FLAGS} --labels faults.csv").lines[2]["caught"] == 1
 
 
 @pytest.mark.parametrize(
@@ -80,19 +103,8 @@ def test_bad_labels(command, history, text, labels, message):
     assert (done.status, message in done.err) == (1, True), done.err
 
 
-def test_a_fault_of_no_key_is_caught_by_any_and_excuses_all():
-    pages = [Page("a", 96), Page("b", 105), Page("b", 121), Page("a", 300)]
-    outcome = judged(1, pages, [Fault(100, 110), Fault(300, 310, "b")], {"a": 1, "b": 1}, 4)
-    assert outcome == (1, 4, 1, [Fault(300, 310, "b")], 2, 0.5, 0)
-
-
 def test_the_faults_that_were_missed_or_left_out_are_named(command, history):
     Path("faults.csv").write_text(Path("faults.csv").read_text().replace("a,", "A,", 1))
     said = " ".join(command(f"{FLAGS} --labels faults.csv").err.split())
     assert re.search(r"Not counted \(no such key, or outside the history\): A at [-\dT:]+Z", said)
     assert "Missed at a sensitivity of 1: a at " in said
-
-
-def test_labels_with_part_of_a_key_are_refused(command, history):
-    done = command("backtest history.csv --key host,cpu --time at --labels faults.csv")
-    assert (done.status, "add a column for 'cpu'" in done.err) == (1, True)

@@ -1,5 +1,9 @@
 """Made-up results for a board, and the command line as a process."""
 
+import base64
+import gzip
+import json
+import re
 import signal
 import subprocess
 import sys
@@ -74,6 +78,12 @@ def overview(board, recent=True, **more):
 
 def detail(board, key="", recent=False, **more):
     return views.detail(Cards(board), key, recent=recent, **more)
+
+
+def unpacked(path, name):
+    """Return a block of a report."""
+    packed = re.search(f'id="packed-{name}">([^<]*)', path.read_text(encoding="utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
 
 
 def get(url, **request):

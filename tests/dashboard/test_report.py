@@ -1,20 +1,10 @@
 """The size of a report, and what it keeps."""
 
-import base64
-import gzip
-import json
-import re
-
 import numpy as np
 
 from streamrobust.dashboard.board import Board
 from streamrobust.dashboard.report import write_report
-from tests.dashboard.support import record, show
-
-
-def unpacked(path, name):
-    packed = re.search(f'id="packed-{name}">([^<]*)', path.read_text(encoding="utf-8"))[1]
-    return json.loads(gzip.decompress(base64.b64decode(packed)))
+from tests.dashboard.support import record, show, unpacked
 
 
 def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):

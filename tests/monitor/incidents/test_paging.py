@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from streamrobust.monitor import Monitor
-from streamrobust.monitor.backtest import first_critical
-from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts
+from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts, first_critical
 
 DAY, AT = 1440, 5 * 1440 + 600  # in rows, a minute apart
 
@@ -36,9 +35,7 @@ def records(columns, **settings):
 
 def pages(columns, **settings):
     """Return the row and the first field of each."""
-    return [
-        (it["row"], it["fields"][0]["field"]) for it in first_critical(records(columns, **settings), set())
-    ]
+    return [(it["row"], it["fields"][0]["field"]) for it in first_critical(records(columns, **settings))]
 
 
 def gaps(columns, **settings):
@@ -229,7 +226,7 @@ def criticals(values, **settings):
     """Return the first and the last record of each page after the first eight days."""
     found = records({"at": MONDAY + 300 * SLOW, "v": values}, **settings)
     last = {record["incident"]: record for record in found}
-    return [(it, last[it["incident"]]) for it in first_critical(found, set()) if it["row"] > 8 * 288]
+    return [(it, last[it["incident"]]) for it in first_critical(found) if it["row"] > 8 * 288]
 
 
 def traffic(seed):

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from streamrobust.monitor import Monitor
-from streamrobust.monitor.backtest import first_critical
 from streamrobust.monitor.windows import open_intervals
-from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts
+from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts, first_critical
 
 
 def requests(minutes=30, each=60, seed=0):
@@ -120,7 +119,7 @@ def criticals(columns, cuts=(), **settings):
 
     found = feed_with_restarts(make, as_batches(columns, cuts))[0]
     last = {(it.get("key"), it["incident"]): it for it in found}
-    paged = (last[it.get("key"), it["incident"]] for it in first_critical(found, set()))
+    paged = (last[it.get("key"), it["incident"]] for it in first_critical(found))
     return [it for it in paged if it["start"].timestamp() > MONDAY + 7200]
 
 
