@@ -30,7 +30,7 @@ def test_one_spike_ruins_only_the_plain_pipeline(run, capsys):
 def test_late_labels_teach_the_true_fares(run, capsys):
     run("delayed_labels.py")
     printed = capsys.readouterr().out
-    assert "Labels: 5,000 joined to their events; 0 events still wait" in printed
+    assert "Labels: 5,000 joined to their events\nEvents: 0 still wait" in printed
     assert float(re.search(r"Coefficients: .* km ([\d.]+)", printed)[1]) == pytest.approx(2, abs=0.01)
     assert 0.38 < float(re.search(r"miss the true fare by ([\d.]+);", printed)[1]) < 0.45
 

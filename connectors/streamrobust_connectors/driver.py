@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from .files.paths import Names, check_apart, check_not_read
 from .files.sequence import open_stream
 from .files.sinks import FileSink, open_sink
 from .formats.columns import flatten
+from .labelled import WithLabels
 from .notify import Notifier
 from .notify.outbox import Deliveries
 from .ports import Bookmark, Chunk, Sink, Source
@@ -74,6 +75,7 @@ def run(
     source: Names | Source,
     out: str | Path | Sink,
     *,
+    labels: Names | Source | None = None,
     reading: Reading | None = None,
     dead_letter: str | Path | Sink | None = None,
     state: str | Path | None = None,
@@ -89,6 +91,8 @@ def run(
     ----------
     source
         A file, a folder, a glob or a list of them, read in order of name, or "-" for standard input.
+    labels
+        Further files, with the labels of a `Learner` that was made with `labels=True`.
     out, dead_letter
         Paths, or "-" for standard output. A bad row goes to `dead_letter` with its line and cause.
     state
@@ -113,6 +117,12 @@ def run(
                 check_not_read(path, source)
             source = stack.push(open_stream(source, reading, resumable=state is not None))
         _check_distinct(source, written)
+        if isinstance(labels, str | Path | Sequence):
+            for path in written:
+                check_not_read(path, labels)
+            alike = reading and replace(reading, format=None)
+            labels = stack.push(open_stream(labels, alike, resumable=state is not None))
+        source = WithLabels(source, labels) if labels else source
         folder = stack.enter_context(StateFolder(state)) if state else None
         job = _Job(processor, source, folder, notifier)
         try:

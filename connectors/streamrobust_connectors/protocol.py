@@ -21,6 +21,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from streamrobust.saving.migrations.settings import upgraded_settings
+
 __all__ = ["Batch", "Processor", "Reject", "Result", "Snapshot", "StreamError"]
 
 ADJUSTABLE = "adjustable"
@@ -128,6 +130,7 @@ def _shown(setting: Any) -> str:
 
 def check_settings(saved: Mapping[str, Any], current: Mapping[str, Any], place: str) -> None:
     """Refuse to resume the state kept in `place` under other settings, naming those that differ."""
+    saved = upgraded_settings(saved, current)
     changes = [
         f"{name} was {_shown(saved.get(name))} and is now {_shown(current.get(name))}"
         for name in sorted({*saved, *current})

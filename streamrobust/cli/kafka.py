@@ -21,12 +21,12 @@ def is_used(options: StreamOptions) -> bool:
     """Tell whether the flags name a topic, or anything that needs one."""
     if not is_topic(options.source) and (options.kafka.schema_registry or options.kafka.skip_deleted):
         raise typer.BadParameter("--schema-registry and --skip-deleted are for a source that is a topic")
-    places = (options.source, options.out, options.dead_letter)
+    places = (options.source, options.out, options.dead_letter, options.labels)
     return any(map(is_topic, places)) or bool(options.kafka.group)
 
 
 def is_between_topics(options: StreamOptions) -> bool:
-    return is_topic(options.source) and is_topic(options.out)
+    return is_topic(options.source) and is_topic(options.out) and not options.labels
 
 
 def run(
@@ -51,6 +51,7 @@ def run(
             make_processor,
             options.opened or place(options.source),
             place(out) if isinstance(out, str) else out,
+            labels=place(options.labels),
             dead_letter=place(options.dead_letter) if options.dead_letter else None,
             group=options.kafka.group,
             state=options.state,

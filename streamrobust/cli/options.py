@@ -118,6 +118,7 @@ class StreamOptions:
     reading: ReadingOptions
     kafka: KafkaOptions
     opened: Source | None = field(default=None, init=False)  # takes the place of `sources` once it is set
+    labels: str | None = field(default=None, init=False)  # a second source, of a learner's labels
     login: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:

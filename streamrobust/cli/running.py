@@ -83,6 +83,7 @@ def run(
                     processor,
                     options.opened or options.source,
                     out,
+                    labels=options.labels,
                     reading=options.reading.reading(),
                     dead_letter=options.dead_letter,
                     state=options.state,
@@ -109,7 +110,7 @@ def run(
 def check_result(path: Path, options: StreamOptions) -> None:
     """Refuse at the start a file that the run could not, or must not, write at its end."""
     paths.check_writable(path)
-    paths.check_apart(path, *options.sources, options.out, options.dead_letter)
+    paths.check_apart(path, *options.sources, options.out, options.dead_letter, options.labels)
     paths.check_not_read(path, options.sources)
 
 

@@ -102,6 +102,8 @@ def _cell(name: str, row: dict[str, Any]) -> Text:
         return Text()
     if name == "fields":
         return Text("\n").join(map(_reason, value))
+    if name == "probabilities":
+        return Text(GAP.join(f"{printable(label):.{WIDEST_CELL}} {chance:.3f}" for label, chance in value))
     if name in ("score", "peak_score"):
         is_alert = row.get("alert", True)
         return Text(
@@ -118,8 +120,10 @@ def _cell(name: str, row: dict[str, Any]) -> Text:
 
 def _reason(item: dict[str, Any]) -> Text:
     """Write "heat 95 ↑ (expected 60)", with enough digits to tell the two apart."""
-    value, expected = item["value"], item["expected"]
+    value, expected = item.get("value"), item.get("expected")
     text = Text.assemble((printable(item["field"]), "bold"))
+    if part := item.get("contribution"):
+        return text.append(f" {'+' * (part > 0)}{number(part, 3)}")
     if category := item.get("category"):
         return text.append(f" {printable(category):.{WIDEST_CELL}}").append(" is rare", "dim")
     if value is None:

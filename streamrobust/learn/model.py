@@ -1,12 +1,19 @@
 """What `learn` saves and `predict` opens."""
 
+import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from streamrobust.ensemble.base import BoostedLearner
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
 from streamrobust.pipeline.read.cells import listing
-from streamrobust.saving.envelope import Saved
+from streamrobust.saving.envelope import Saved, load
+from streamrobust.saving.structs import restore_struct
+
+from .intervals import Sample
+from .predictions import KeyEstimator
+from .tasks import class_name
 
 
 class KeyedModel(Saved):
@@ -31,6 +38,8 @@ class KeyedModel(Saved):
         Further values that stand for a missing one.
     time, time_format, time_zone
         The columns that give the calendar fields, and how they are read.
+    samples
+        For each key with a regressor, some of the events that it has learned. They size its intervals.
     """
 
     _settable = (
@@ -44,6 +53,7 @@ class KeyedModel(Saved):
         "time",
         "time_format",
         "time_zone",
+        "samples",
     )
 
     def __init__(
@@ -59,6 +69,7 @@ class KeyedModel(Saved):
         time: Sequence[str] = (),
         time_format: str | None = None,
         time_zone: str | None = None,
+        samples: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         self.models = dict(models)
         kinds = (CompiledRegressor, CompiledClassifier)
@@ -73,6 +84,26 @@ class KeyedModel(Saved):
         self.time = list(time)
         self.time_format = time_format
         self.time_zone = time_zone
+        self.samples = dict(samples or {})
+
+    def _estimators(self) -> dict[str, KeyEstimator]:
+        """Return each key's model as the stage that predicts keeps it."""
+        samples = {key: restore_struct(Sample, self.samples.get(key, {})) for key in self.models}
+        return {key: KeyEstimator(one, taught=True, sample=samples[key]) for key, one in self.models.items()}
+
+    def _classes(self) -> list[str]:
+        labels = (label for one in self.models.values() for label in getattr(one, "classes", ()))
+        return list(dict.fromkeys(map(class_name, labels)))
+
+    def _flags(self) -> dict[str, Any]:
+        """Return the parameters of the `Learner` that would have trained these models."""
+        first = next(iter(self.models.values()))
+        flags = {
+            name: getattr(first, name) for name in ("estimate", "denoise", "horizon") if hasattr(first, name)
+        }
+        flags |= {name: getattr(self, name) for name in ("target", "task", "key", "time_format", "time_zone")}
+        flags |= {"learner": "boosted" if self.is_boosted else "linear", "time": ",".join(self.time) or None}
+        return flags | {"categories": ",".join(self.nominal) or None}
 
     @property
     def is_boosted(self) -> bool:
@@ -86,6 +117,21 @@ class KeyedModel(Saved):
             if isinstance(next(iter(self.models.values())), CompiledRegressor)
             else "classification"
         )
+
+
+def as_keyed(model: Any) -> KeyedModel:
+    """Take a `KeyedModel`, one estimator whose fields are named like columns, or the path of either."""
+    model = load(model) if isinstance(model, str | Path) else model
+    if isinstance(model, KeyedModel):
+        return model
+    if not isinstance(model, CompiledRegressor | CompiledClassifier):
+        raise ValueError(f"the model is a {type(model).__name__}, and not a regressor or a classifier")
+    names = model._state.fields.names
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("the model's fields must have names, as columns do")
+    if isinstance(model, BoostedLearner):  # which takes numbers and texts alike
+        return KeyedModel({"": model}, numbers=[], categories=dict.fromkeys(names, ()))
+    return KeyedModel({"": model}, numbers=names)
 
 
 def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
@@ -103,7 +149,8 @@ def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
         name: getattr(parts[0], name)
         for name in ("nominal", "target", "key", "missing", "time", "time_format", "time_zone")
     }
-    return KeyedModel(models, numbers=numbers, categories=categories, **named)
+    samples = {key: sample for part in parts for key, sample in part.samples.items()}
+    return KeyedModel(models, numbers=numbers, categories=categories, samples=samples, **named)
 
 
 def coefficients(model: Any) -> dict[str, dict[str, float]]:
@@ -124,10 +171,16 @@ def coefficients(model: Any) -> dict[str, dict[str, float]]:
 
 
 def describe_coefficients(key: str, model: Any) -> list[str]:
-    """Return a line for each set of coefficients."""
+    """Return a line for each set of coefficients. Of the flags, those with the largest come first."""
     title = "Importances" if isinstance(model, BoostedLearner) else "Coefficients"
     return [
         f"{title}{f' of {key}' * bool(key)}{f' for {label}' * bool(label)}: "
-        + listing([f"{name} {float(f'{weight:.4g}'):g}" for name, weight in terms.items()])
+        + listing(
+            [f"{name} {float(f'{weight:.4g}'):g}" for name, weight in sorted(terms.items(), key=_flag_rank)]
+        )
         for label, terms in coefficients(model).items()
     ]
+
+
+def _flag_rank(term: tuple[str, float]) -> float:
+    return -abs(term[1]) if "=" in term[0] else -math.inf

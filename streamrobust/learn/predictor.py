@@ -7,11 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamrobust.ensemble.base import BoostedLearner
-from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor, IntervalRegressor
+from streamrobust.linear_model.base import IntervalRegressor
 from streamrobust.pipeline.models import KeyModel, KeyModels
 from streamrobust.pipeline.pipeline import Pipeline
-from streamrobust.pipeline.read.categories import codes, flag
 from streamrobust.pipeline.read.cells import Cells, listing, no_such_field
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.read.reader import FieldStage, Reader
@@ -19,15 +17,19 @@ from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.rows import Rows
 from streamrobust.pipeline.settings import Identity, Model, Policy, Values, declared, texts
 from streamrobust.pipeline.stages import Models, ReadStage, Stages
-from streamrobust.saving.envelope import dumps, load
+from streamrobust.saving.envelope import dumps
 from streamrobust_connectors import Snapshot, StreamError
 
+from .asking import Answers
 from .calendar import Calendar
-from .model import KeyedModel
-from .predictions import Answers, KeyEstimator, PredictionLines, Predictions
-from .rows import LabelledRows
-from .targets import Ids, Targets
-from .tasks import Recipe, class_name
+from .categories import codes, flag
+from .events import Ids
+from .flags import flags_of, joined_flags
+from .model import KeyedModel, as_keyed
+from .predictions import PredictionLines, Predictions
+from .rows import LabelledRows, as_labels
+from .targets import Targets
+from .tasks import Recipe
 
 
 class _KnownKeys(ReadStage[Rows]):
@@ -55,8 +57,12 @@ class _ModelFields(FieldStage):
     def __init__(self, model: KeyedModel) -> None:
         self.state = _ModelFieldsState(unknown=dict.fromkeys(model.categories, 0))
         self._model = model
+        self._taught = {name for one in model.models.values() for name in one._state.fields.names}
+        dense = {f"{name}={value}" for name, values in model.categories.items() for value in values}
+        sparse = self._taught - dense
+        self._sparse = [name for name in model.categories if any(it.startswith(f"{name}=") for it in sparse)]
 
-    def read(self, cells: Cells, rows: Rows) -> None:
+    def read(self, cells: Cells, rows: Any) -> None:
         absent = [name for name in self.seen() if cells.find(name) is None]
         if absent and cells.fixed:
             raise StreamError(no_such_field(absent[0], cells.columns))
@@ -71,9 +77,12 @@ class _ModelFields(FieldStage):
                 found[name] = codes(labels, name, is_nominal=name in self._model.nominal)
                 continue
             found |= {f"{name}={value}": flag(labels, value) for value in values}
-            known = [code for code, text in enumerate(labels.texts) if text in values]
+            known = [code for code, text in enumerate(labels.texts) if f"{name}={text}" in self._taught]
             self.state.unknown[name] += int(np.isin(labels.codes, [-1, *known], invert=True).sum())
         rows.names, rows.joined, rows.columns = tuple(found), [0] * len(found), list(found.values())
+        if self._sparse:
+            columns = [flags_of(cells, name, self._model.categories[name]) for name in self._sparse]
+            rows.flags = as_labels(joined_flags(columns))
 
     def seen(self) -> list[str]:
         return [*self._model.numbers, *self._model.categories]
@@ -106,6 +115,8 @@ class Predictor(Pipeline[LabelledRows, Answers]):
         Values that stand for a missing one, besides those that the model was taught with.
     coverage
         Write the `lower` and `upper` bound of an interval that holds this share of the targets.
+    explain
+        Write the `fields` that moved each prediction most.
     threads
         As for `Monitor`.
     """
@@ -117,12 +128,13 @@ class Predictor(Pipeline[LabelledRows, Answers]):
         id: Identity[str | None] = None,
         missing: Model[Values] = (),
         coverage: Policy[float | None] = None,
+        explain: Policy[bool] = False,
         threads: int | None = None,
     ) -> None:
         settings = declared("predict", Predictor.__init__, locals())
         is_path = isinstance(model, str | Path)
         digest = hashlib.sha256(Path(model).read_bytes() if is_path else dumps(model)).hexdigest()[:16]
-        model = _keyed(load(model) if is_path else model)
+        model = as_keyed(model)
         settings |= {"model": digest, "target": model.target, "key": model.key, "ignore": []}
         settings |= {"missing": [*model.missing, *settings["missing"]], "max_keys": len(model.models)}
 
@@ -130,15 +142,16 @@ class Predictor(Pipeline[LabelledRows, Answers]):
             isinstance(it, IntervalRegressor) for it in model.models.values()
         ):
             raise ValueError("this model gives no intervals")
-        recipe = Recipe(coverage=coverage)
+        recipe = Recipe(coverage=coverage, explain=explain)
         keys, fields = KeyColumns(model.key), _ModelFields(model)
         reader = Reader(
             keys, fields, [*texts(id), *model.time], [], settings["missing"], needs_fields=not model.time
         )
-        targets = Targets(model.target, model.task, strict=False)
-        labels = (label for one in model.models.values() for label in getattr(one, "classes", ()))
-        targets.state.classes = list(dict.fromkeys(map(class_name, labels)))
-        self._predictions = Predictions(targets, None, recipe, learn=False)
+        targets = Targets(model.target, model.task, recipe, strict=False)
+        targets.state.classes = model._classes()
+        self._predictions = Predictions(
+            targets, recipe, lambda: [*fields.seen(), ",".join(model.time)], learn=False
+        )
         read: list[ReadStage[Any]] = [_KnownKeys(model), targets, fields, *([Ids(id)] if id else [])]
         if model.time:
             read.append(Times(model.time, model.time_format, model.time_zone, required=False))
@@ -151,7 +164,7 @@ class Predictor(Pipeline[LabelledRows, Answers]):
             output=PredictionLines(keys, targets, recipe, with_id=bool(id)),
         )
         super().__init__(settings, reader, stages, threads)
-        estimators = {key: KeyEstimator(one, taught=True) for key, one in model.models.items()}
+        estimators = model._estimators()
         self._models = KeyModels({key: KeyModel({Predictions.name: one}) for key, one in estimators.items()})
 
     def snapshot(self) -> Snapshot:
@@ -160,16 +173,3 @@ class Predictor(Pipeline[LabelledRows, Answers]):
 
     def _describe(self) -> list[str]:
         return [*super()._describe(), *self._predictions.report()]
-
-
-def _keyed(model: Any) -> KeyedModel:
-    if isinstance(model, KeyedModel):
-        return model
-    if not isinstance(model, CompiledRegressor | CompiledClassifier):
-        raise ValueError(f"the model is a {type(model).__name__}, and not a regressor or a classifier")
-    names = model._state.fields.names
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ValueError("the model's fields must have names, as columns do")
-    if isinstance(model, BoostedLearner):  # which takes numbers and texts alike
-        return KeyedModel({"": model}, numbers=[], categories=dict.fromkeys(names, ()))
-    return KeyedModel({"": model}, numbers=names)

@@ -1,13 +1,14 @@
 """What `learn` and `predict` read of each row, besides its fields."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from streamrobust.pipeline.read.cells import Labels
+from streamrobust.pipeline.read.cells import Floats, Labels
 from streamrobust.pipeline.rows import Rows, unread
-from streamrobust.saving.migrations.checkpoints import named_columns
+from streamrobust.saving.migrations.learning import HELD_ROWS
 from streamrobust.saving.versions import Migrations
 
 
@@ -17,19 +18,39 @@ class LabelledRows(Rows):
     Attributes
     ----------
     targets, labelled
-        Each row's target as a number, or NaN, and whether it had one at all.
-    ids
-        The text by which a label finds its event.
-    events, waits, drops
-        The position of a label's event, whether an event was kept to wait for its label, and the position of
-        the event that it pushed out.
+        Each row's target as a number, or NaN, and whether the row is to be learned now.
+    flags
+        The names of each row's sparse flags: see `SparseFlags`.
+    ids, is_bare
+        The text by which a label finds its event, and whether the row is too bare to be an event itself.
+    events, is_late
+        After the join, each row's `Event`, and whether the row only teaches one that was answered earlier.
     """
 
     targets: np.ndarray = unread()
     labelled: np.ndarray = unread()
+    flags: Labels = msgspec.field(default_factory=Labels.none)
     ids: Labels = msgspec.field(default_factory=Labels.none)
+    is_bare: np.ndarray = unread()
     events: np.ndarray = unread()
-    waits: np.ndarray = unread()
-    drops: np.ndarray = unread()
+    is_late: np.ndarray = unread()
 
-    _migrations: ClassVar[Migrations] = (named_columns,)
+    _migrations: ClassVar[Migrations] = HELD_ROWS
+
+    def texts(self, column: Labels) -> list[str | None]:
+        """Return each row's text in one of the columns, which may not have been read."""
+        return column.to_arrow().to_pylist() if len(column.codes) else [None] * len(self)
+
+
+def as_labels(texts: Sequence[str | None]) -> Labels:
+    """Undo `LabelledRows.texts`."""
+    code_of: dict[str, int] = {}
+    codes = [-1 if text is None else code_of.setdefault(text, len(code_of)) for text in texts]
+    return Labels(np.array(codes, np.int64), list(code_of))
+
+
+def aligned(values: Floats, before: Sequence[str], after: Sequence[str]) -> Floats:
+    """Put the columns of kept rows under other names of fields. A field that they lack is missing."""
+    place_of = {name: place for place, name in enumerate(before[: values.shape[1]])}
+    padded = np.column_stack([values, np.full(len(values), np.nan)])
+    return padded[:, [place_of.get(name, -1) for name in after]]

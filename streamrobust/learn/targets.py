@@ -1,15 +1,17 @@
-"""Each row's target and id, and the rows that wait until the first targets have shown the task."""
+"""Each row's target, and the rows that wait until the first targets have shown the task."""
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamrobust.pipeline.read.cells import Cells, Floats, Mask, to_labels, to_numbers
 from streamrobust.pipeline.stages import GatherStage, ReadStage
 from streamrobust_connectors import StreamError
 
 from .rows import LabelledRows
-from .tasks import TASKS, Task, Trial, has_target
+from .tasks import TASKS, Recipe, Task, has_target
+from .trial import Trial
 
 MAX_HELD_ROWS = 10_000  # that wait for the task to be known
 
@@ -32,21 +34,54 @@ class Targets(ReadStage[LabelledRows], GatherStage[LabelledRows]):
         None if the first targets are to show it.
     strict
         Whether a target that the task cannot use rejects its row.
+    unlabelled, joins
+        The target of an event that gets none, and whether a join may yet bring one.
     """
 
     name = "targets"
 
-    def __init__(self, column: str | None, task: str | None, *, strict: bool) -> None:
+    def __init__(
+        self,
+        column: str | None,
+        task: str | None,
+        recipe: Recipe,
+        *,
+        strict: bool,
+        unlabelled: str | None = None,
+        joins: bool = False,
+    ) -> None:
         self.state = TargetsState(task, trial=None if task else Trial())
-        self._column, self._given, self._strict = column, task, strict
+        self._column, self._given, self._recipe, self._strict = column, task, recipe, strict
+        self.unlabelled, self._fills = unlabelled, unlabelled is not None and not joins
+        if self.state.trial and unlabelled is not None:
+            self.state.trial.add(unlabelled, to_numbers(pa.array([unlabelled])).values.item())
 
     @property
     def task(self) -> Task:
-        return TASKS[self._given or self.state.task or "regression"](self.state.classes)
+        return TASKS[self._given or self.state.task or "regression"](self.state.classes, self._recipe)
+
+    @property
+    def is_guess(self) -> bool:
+        return self._given is None
+
+    def assumed(self) -> float | None:
+        """Return the target of an event that gets no label, once the task is known."""
+        if self.unlabelled is None:
+            return None
+        targets, is_bad = self.task.encode(pa.array([self.unlabelled]))
+        if is_bad.any() or np.isnan(targets).any():
+            raise StreamError(f"--unlabelled {self.unlabelled} {self.task.complaint}")
+        return targets.item()
 
     def read(self, cells: Cells, rows: LabelledRows) -> None:
         column = cells.column(self._column) if self._column else pa.nulls(len(cells.positions))
-        labelled = rows.labelled = has_target(cells, column)
+        labelled = has_target(cells, column)
+        if not self.state.trial:
+            self.assumed()  # which so becomes a class before any that this batch brings
+        if self._fills:
+            column = pc.if_else(labelled, to_labels(column).to_arrow(), self.unlabelled)
+            labelled = np.ones_like(labelled)
+        rows.labelled = labelled
         if self.state.trial:
             rows.targets = self._try(self.state.trial, cells, column, labelled)
         else:
@@ -101,15 +136,3 @@ class Targets(ReadStage[LabelledRows], GatherStage[LabelledRows]):
         for rows in self.state.held:
             indices = np.nan_to_num(rows.targets, nan=-1).astype(np.int64)
             rows.targets = np.append(targets, np.nan)[indices]
-
-
-class Ids(ReadStage[LabelledRows]):
-    """Reads `ids`, as text."""
-
-    name = "ids"
-
-    def __init__(self, column: str) -> None:
-        self._column = column
-
-    def read(self, cells: Cells, rows: LabelledRows) -> None:
-        rows.ids = to_labels(cells.column(self._column))

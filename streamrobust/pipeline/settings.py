@@ -37,19 +37,15 @@ def _spelt_length(length: Duration | None) -> str | None:
     return None if length is None else spell_duration(parse_duration("every", length))
 
 
-def unless(default: Any) -> Callable[[Any], Any]:
-    """For a setting that was added later: its default is saved as nothing, as it is in older state."""
-    return lambda value: None if value == default else value
-
-
 Identity = Annotated[T, IDENTITY]
 Model = Annotated[T, MODEL]
 Policy = Annotated[T, POLICY]
 
 # A function in an annotation gives the setting the one form in which it is saved and compared.
 Names = Annotated[str | Sequence[str] | None, texts]
-NamesIfAny = Annotated[Names, unless([])]
+NamesIfAny = Annotated[Names, lambda names: names or None]
 Values = Annotated[Sequence[str | float], texts]
+Value = Annotated[str | float | None, as_text]
 Length = Annotated[Duration, _plain_length]
 Allowance = Annotated[Duration | None, _plain_length]
 Interval = Annotated[Duration | None, _spelt_length]

@@ -1,12 +1,16 @@
 """What `learn` makes of real kinds of table."""
 
+import csv
+import json
 import re
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
+import streamrobust
 from tests.streaming import write_csv
 
 ROWS = 4000
@@ -50,14 +54,15 @@ def test_claims_are_a_quantity_and_the_summary_tells_the_truth(command):
     cost = rng.lognormal(7, 0.5, ROWS).round() * (rng.random(ROWS) < 0.04)
     write_csv(Path("claims.csv"), {"age": age, "cost": cost.astype(int)})
     typical, mean = (
-        command(f"learn claims.csv --target cost {flag}").err for flag in ("", "--estimate mean")
+        command(f"learn claims.csv --target cost {flag}").err
+        for flag in ("--estimate typical", "--estimate mean")
     )
     assert "Task: regression" in typical
     assert float(re.search(r"RMSE ([\d.]+)", typical)[1]) == pytest.approx(
         np.sqrt(np.mean(cost**2)), rel=0.01
     )
     assert "no better than a constant guess" in typical
-    assert "pass --estimate mean" in typical
+    assert "use --estimate auto" in typical
     predicted, true = map(float, re.search(r"Total: (\S+) predicted, against (\S+)", mean).groups())
     assert (predicted, true) == (pytest.approx(true, rel=0.15), pytest.approx(cost.sum(), rel=0.02))
 
@@ -80,3 +85,27 @@ def test_numbers_that_are_names_become_categories(command, learner):
     done = command(f"learn rents.csv --target rent --learner {learner} --categories ZIP --save model")
     assert "Text encoded: zip" in done.err
     assert last_error(command("predict rents.csv --model model").lines) < 1.2  # the noise alone gives 0.8
+
+
+def test_each_format_has_the_chances_by_name_also_of_a_class_that_comes_late(command):
+    kinds = ["ok", "fraud", 'a "b"'] * 100
+    kinds[:200] = ["ok", "fraud"] * 100
+    Path("cases.jsonl").write_text("".join(json.dumps({"x": len(it), "kind": it}) + "\n" for it in kinds))
+    line = "learn cases.jsonl --target kind --checkpoint-every 50"
+    last = command(line).lines[-1]["probabilities"]
+    assert list(last) == ["ok", "fraud", 'a "b"']
+    assert command(f"{line} --out all.parquet").status == command(f"{line} --out all.csv").status == 0
+    assert dict(pyarrow.parquet.read_table("all.parquet")["probabilities"][-1].as_py()) == last
+    first, *_, row = csv.DictReader(Path("all.csv").read_text().splitlines())
+    assert (json.loads(row["probabilities"]), float(row["probabilities.fraud"])) == (last, last["fraud"])
+    assert first["probabilities"] == first["probabilities.ok"] == ""
+
+
+def test_a_saved_model_is_trained_further_in_place(command):
+    assert command("learn pumps.csv --target heat --key pump --estimate typical --save m").status == 0
+    done = command("learn pumps.csv --model m --save m --state state")
+    assert abs(done.lines[0]["prediction"] - done.lines[0]["target"]) < 4
+    models = streamrobust.load("m").models.values()
+    assert (sum(it.n_learned for it in models), {it.estimate for it in models}) == (6000, {"typical"})
+    assert "trained with target 'heat', not 'rpm'" in command("learn pumps.csv --model m --target rpm").err
+    assert command("learn pumps.csv").status == 2

@@ -101,3 +101,38 @@ def test_a_checkpoint_whose_models_forget_is_caught(command, folder, name, line,
     found, recorded = resume(command, folder, name, line)
     with pytest.raises(AssertionError):
         assert_goes_on(found, recorded)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "line"), [case for case in CASES if case.values[1] in ("regression", "classification")]
+)
+@pytest.mark.parametrize("flag", ["", "--estimate typical"])
+def test_a_learner_keeps_the_meaning_that_it_was_trained_with(command, folder, name, line, flag):
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    assert "estimate was 'typical' and is now 'mean'" in command(f"{line} --estimate mean").err
+    for _ in range(2):
+        assert command(f"{line} {flag}").status == 0
+        (model,) = streamrobust.load("wear.model" if name == "regression" else "worn.model").models.values()
+        assert model.estimate == "typical" if name == "regression" else model.classes
+        with Path("source.jsonl").open("a") as source:
+            print(json.dumps(read("source.jsonl")[-1] | {"id": "last"}), file=source)
+
+
+def test_keys_that_join_an_old_run_get_its_meaning_and_held_labels_find_their_events(command):
+    """The run stopped while its first targets had yet to show the task."""
+    shutil.copytree(SAVED.parent / "trial-0.2.0", ".", dirs_exist_ok=True)
+    with Path("source.jsonl").open("a") as source:
+        for id in range(6, 40):
+            print(
+                json.dumps({"id": id, "city": "new", "km": id}),
+                json.dumps({"id": id - 2, "fare": 2.5 * id - 5}),
+                sep="\n",
+                file=source,
+            )
+    done = command("learn source.jsonl --target fare --key city --id id --state state --save model")
+    models = streamrobust.load("model").models
+    assert {key: (it.estimate, it.n_learned) for key, it in models.items()} == {
+        "old": ("typical", 6),
+        "new": ("typical", 32),
+    }
+    assert [line["id"] for line in done.lines] == list(map(str, range(40)))

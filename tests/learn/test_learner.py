@@ -1,6 +1,10 @@
+import re
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import streamrobust
 from streamrobust.learn import targets, tasks
@@ -9,7 +13,6 @@ from streamrobust.linear_model import RobustClassifier, RobustRegressor
 from streamrobust.monitor import Learner, Predictor
 from streamrobust.pipeline import stages
 from streamrobust_connectors import Batch, StreamError
-from streamrobust_connectors.formats.messages import decode_messages
 from tests.streaming import as_batches, feed, feed_with_restarts
 
 EXTRA = {"taxi": 0, "van": 4, "limo": 20}
@@ -67,7 +70,7 @@ def test_text_is_encoded_and_wrong_targets_do_no_harm():
     assert (weights["km"], weights["car=limo"] - weights["car=taxi"]) == pytest.approx((2, 20), rel=0.01)
     facts = dict(line.split(": ", 1) for line in model.summary())
     assert (facts["Text encoded"], facts["Not used (text)"]) == ("car", "receipt")
-    assert 0.3 < float(facts["Last 1,999 predictions"].split()[2]) < 0.6
+    assert 0.3 < float(facts["Last 1,999 predictions"].split()[-1]) < 0.6
     assert f"km {weights['km']:.4g}" in facts["Coefficients"]
 
 
@@ -82,6 +85,9 @@ def test_text_is_encoded_and_wrong_targets_do_no_harm():
         ([0, 1, 1], "classification"),
         ([0] * 300 + [1], "classification"),
         ([1, 2, 3] * 50, "classification"),
+        ([0, 1, 2] * 50, "classification"),
+        ([0] * 88 + [1] * 8 + [2, 2, 2, 3], "regression"),
+        (np.random.default_rng(0).poisson(2, 200).tolist(), "regression"),
         ([True, False], "classification"),
         (["+", "-", "none"], "classification"),
     ],
@@ -135,7 +141,8 @@ def test_a_stream_without_targets_is_refused(monkeypatch):
 @pytest.mark.parametrize("id", [None, "id"])
 def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, target, id):
     def make(threads=1):
-        return Learner(target=target, key="city", id=id, max_waiting=12, threads=threads)
+        coverage = 0.8 if target == "fare" else None
+        return Learner(target=target, key="city", id=id, max_waiting=12, coverage=coverage, threads=threads)
 
     monkeypatch.setattr(stages, "THREAD_ROWS", 5)
     rng, columns = np.random.default_rng(0), trips(400)
@@ -162,23 +169,11 @@ def test_a_late_label_is_learned_with_its_event_when_it_comes():
         if fare is None:
             right.append((str(id), models[city].predict_one(x) if city in models else None))
         else:
-            models.setdefault(city, RobustRegressor(seed=0)).learn_one(x, fare)
+            waited = np.sum(columns["city"][id + 1 : id + 21] == city)
+            models.setdefault(city, RobustRegressor(horizon=int(waited), seed=0)).learn_one(x, fare)
     assert ([(line["id"], line["prediction"]) for line in lines], rejects) == (right, [])
     judged = sum(prediction is not None for _, prediction in right)
     assert f"Last {judged} predictions" in "".join(model.summary())
-
-
-def test_the_buffer_of_waiting_events_is_bounded():
-    events = [b'{"id": %d, "x": 1}' % id for id in range(5)]
-    labels = [b'{"id": 0, "y": 2}', b'{"id": 4, "y": 2}', b'{"id": 4, "y": 2}', b'{"id": 9, "x": 1, "y": 2}']
-    model = Learner(target="y", task="regression", id="id", max_waiting=3)
-    lines, rejects = feed(model, decode_messages(events + labels, range(9)))
-    assert [line["row"] for line in lines] == [0, 1, 2, 3, 4, 8]
-    assert rejects == [(row, "no event is waiting for this label") for row in (5, 7)]
-    assert (
-        "Labels: 1 joined to their events; 2 events still wait; 2 were dropped (--max-waiting 3)"
-        in model.summary()
-    )
 
 
 @pytest.mark.parametrize(("target", "other"), [("fare", "tip"), ("tip", "fare")])
@@ -200,7 +195,7 @@ def test_predicting_needs_the_fields_and_a_known_key():
     (line,), rejects = feed(predictor := Predictor(model.model()), as_batches(rows))
     assert line["prediction"] == pytest.approx(43, abs=1)
     assert rejects == [(1, "there is no model for the key: 'Rome'")]
-    assert any(line.startswith("Last 1 predictions: robust MAE 0.") for line in predictor.summary())
+    assert any(line.startswith("Last 1 predictions: MAE 0.") for line in predictor.summary())
     with pytest.raises(StreamError, match="there is no field 'km'"):
         Predictor(model.model()).process(Batch(rows.drop_columns("KM"), np.arange(2), fixed_columns=True))
 
@@ -239,9 +234,98 @@ def test_a_file_sorted_by_class_is_pointed_out(is_sorted):
     assert any("long runs" in line for line in processor.summary()) == is_sorted
 
 
-def test_texts_without_a_flag_are_pointed_out():
-    columns = without(trips(600), "tip", "car") | {"city": [f"city {i % 60}" for i in range(600)]}
-    feed(processor := Learner(target="fare"), as_batches(columns))
-    feed(predictor := Predictor(processor.model()), as_batches(columns, [100]))
-    assert "Note: Only 50 values of a column get flags, which city reached." in processor.summary()
-    assert "Rows with a text that the model does not know: city (100)" in predictor.summary()
+def payments(rows, merchants=400, seed=0):
+    """One merchant in twenty is risky."""
+    rng = np.random.default_rng(seed)
+    merchant = rng.integers(merchants, size=rows)
+    fraud = rng.random(rows) < np.where(merchant % 20 == 0, 0.4, 0.01)
+    return {"merchant": [f"m{it}" for it in merchant], "amount": rng.gamma(2, 30, rows), "fraud": 1 * fraud}
+
+
+def fact(processor, name):
+    return float(re.search(rf"{name} ([\d.]+)", "\n".join(processor.summary()))[1])
+
+
+def test_a_column_with_hundreds_of_values_is_learned_saved_and_summarised():
+    lines, _ = feed(learner := Learner(target="fraud"), as_batches(payments(12_000)))
+    assert fact(learner, "AUC") == pytest.approx(auc(lines[-10_000:]), abs=0.0005)
+    losses = [-np.log(dict(line["probabilities"])[line["target"]]) for line in lines[-10_000:]]
+    assert fact(learner, "log loss") == pytest.approx(np.mean(losses), rel=0.001)
+    assert "no better" not in "".join(learner.summary())
+    fresh = payments(3000, merchants=401, seed=1)
+    predictor = Predictor(streamrobust.loads(streamrobust.dumps(learner.model())))
+    assert auc(feed(predictor, as_batches(fresh))[0]) > 0.78  # The true risks give about 0.83.
+    unknown = fresh["merchant"].count("m400")
+    assert f"Rows with a text that the model does not know: merchant ({unknown})" in predictor.summary()
+
+
+def auc(lines):
+    return roc_auc_score([it["target"] for it in lines], [dict(it["probabilities"])["1"] for it in lines])
+
+
+@pytest.mark.parametrize("id", [None, "id"])
+def test_sparse_flags_do_not_depend_on_batches_or_restarts(id):
+    make = partial(Learner, target="amount", id=id, coverage=0.9, weights=True)
+    columns = with_late_labels(payments(500, 70), "amount", 30) if id else payments(500, 70)
+    whole = feed(learner := make(), as_batches(columns))
+    assert len(learner.model().models[""].weights) > 65
+    assert feed_with_restarts(make, as_batches(columns, range(0, 500, 37)))[:2] == whole
+
+
+def test_each_class_has_its_chance_from_the_row_after_its_first():
+    columns = {"x": range(6), "y": ["b", "b", "a", "b", "c", "a"]}
+    lines, _ = feed(Learner(target="y"), as_batches(columns))
+    chances = [dict(line["probabilities"] or ()) for line in lines]
+    assert ["".join(it) for it in chances] == ["", "b", "b", "ba", "ba", "bac"]
+    assert sum(chances[-1].values()) == pytest.approx(1)
+    assert chances[-1][lines[-1]["prediction"]] == lines[-1]["probability"]
+
+
+@pytest.mark.parametrize("learner", ["linear", "boosted"])
+def test_explaining_names_the_columns_and_changes_no_prediction(learner):
+    columns = without(trips(400), "tip")
+    columns["km"][-1], columns["car"][-1] = 2, "limo"
+    plain, _ = feed(Learner(target="fare", learner=learner), as_batches(columns))
+    lines, _ = feed(model := Learner(target="fare", learner=learner, explain=True), as_batches(columns))
+    assert [without(line, "fields") for line in lines] == plain
+    for line in (
+        lines[-1],
+        feed(Predictor(model.model(), explain=True), as_batches(columns, [399])[1:])[0][0],
+    ):
+        parts = {reason["field"]: reason["contribution"] for reason in line["fields"]}
+        assert set(list(parts)[:2]) == {"car", "km"}
+        assert -14 < parts["km"] < -7
+        assert 10 < parts["car"] < 22
+
+
+def test_a_count_that_began_like_classes_stops_the_run():
+    counts = [0] * 95 + [1] * 5 + [0] * 200 + [1] * 20 + list(range(2, 12))
+    columns = {"x": range(len(counts)), "y": counts}
+    with pytest.raises(StreamError, match="pass --task regression"):
+        feed(Learner(target="y"), as_batches(columns))
+    assert len(feed(Learner(target="y", task="classification"), as_batches(columns))[0]) == len(counts)
+
+
+@pytest.mark.parametrize(("target", "other"), [("fare", "tip"), ("tip", "fare")])
+@pytest.mark.parametrize("learner", ["linear", "boosted"])
+def test_learning_goes_on_from_a_saved_model_as_if_unbroken(target, other, learner):
+    make, columns = partial(Learner, target=target, key="city", learner=learner), without(trips(500), other)
+    columns["city"][:20], columns["city"][450:] = "Bern", "Rome"
+    before, after = as_batches(columns, [300])
+    whole, _ = feed(unbroken := make(), [before, after])
+    feed(first := make(), [before])
+    lines, _ = feed(second := Learner(model=streamrobust.loads(streamrobust.dumps(first.model()))), [after])
+    assert lines == whole[300:]
+    assert (
+        sorted(second.model().models) == sorted(unbroken.model().models) == ["Bern", "Lyon", "Oslo", "Rome"]
+    )
+    with pytest.raises(ValueError, match="trained with key 'city', not 'car'"):
+        Learner(model=first.model(), key="car")
+
+
+def test_an_estimator_from_python_goes_on_with_its_own_labels():
+    model = RobustClassifier(seed=0)
+    model.learn_many(pa.table({"x": [1, 2, 8, 9]}), [False, False, True, True])
+    feed(learner := Learner(model=model, target="y"), as_batches({"x": [1, 8], "y": ["false", "TRUE"]}))
+    trained = learner.model().models[""]
+    assert (trained.classes, trained.n_learned, model.n_learned) == ([False, True], 6, 4)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from ..formats.encoding import csv_header, csv_lines, json_lines
@@ -63,7 +64,9 @@ class TextFile:
         """Tell whether rows of this schema would follow on from the file as it is."""
         with self._path.open("rb") as file:
             file.seek(self._size - 1)
-            return file.read(1) == b"\n" and self._names in (None, schema.names)
+            return file.read(1) == b"\n" and (
+                self._names is None or _without_entries(self._names, schema) == schema.names
+            )
 
     def write(self, rows: pa.RecordBatch, *, last: bool = False) -> None:
         data = memoryview(self._spell(rows) if len(rows) or (last and not self._size) else b"")
@@ -91,6 +94,7 @@ class TextFile:
     def _spell(self, rows: pa.RecordBatch) -> pa.Buffer | bytes:
         if self._delimiter is None:
             return json_lines(rows)
+        rows = _with_entries(rows, self._names)
         names = self._names or rows.schema.names
         ours = set(rows.schema.names)
         if not (ours.issubset(names) or ours.issuperset(names)):
@@ -106,6 +110,24 @@ class TextFile:
         with self._path.open("rb") as file:
             start = file.seek(max(self._size - TAIL_BYTES, 0))
             return zlib.crc32(file.read(self._size - start))
+
+
+def _with_entries(rows: pa.RecordBatch, header: list[str] | None) -> pa.RecordBatch:
+    """Give the entries of each map columns of their own, `map.key`, so that a spreadsheet can sort by them.
+
+    The first rows of a file settle which keys get one. The map's own cell always holds them all.
+    """
+    for field in [field for field in rows.schema if pa.types.is_map(field.type)]:
+        column, prefix = rows[field.name], f"{field.name}."
+        keys = [name.removeprefix(prefix) for name in header or () if name.startswith(prefix)]
+        for key in keys if header else column.keys.unique().to_pylist():
+            rows = rows.append_column(prefix + key, pc.map_lookup(column, pa.scalar(key), "first"))
+    return rows
+
+
+def _without_entries(header: list[str], schema: pa.Schema) -> list[str]:
+    prefixes = tuple(f"{field.name}." for field in schema if pa.types.is_map(field.type))
+    return [name for name in header if not name.startswith(prefixes)]
 
 
 class TableFile:

@@ -44,6 +44,10 @@ def json_values(column: pa.Array) -> pa.Array:
         if not pc.any(pc.match_substring_regex(column, r'["\\\x00-\x1f]')).as_py():
             return pc.binary_join_element_wise('"', column, '"', "")
         column = column.dictionary_encode()
+    if pa.types.is_map(column.type):
+        pairs = pc.binary_join_element_wise(json_values(column.keys), json_values(column.items), ":")
+        objects = pc.binary_join(pa.ListArray.from_arrays(column.offsets, pairs), ",")
+        return pc.if_else(column.is_valid(), pc.binary_join_element_wise("{", objects, "}", ""), None)
     if pa.types.is_dictionary(column.type):
         return _one_by_one(column.dictionary).take(column.indices)
     valid = column.is_valid().to_numpy(zero_copy_only=False)

@@ -37,6 +37,7 @@ def run(
     source: Place | Source,
     out: Place | Sink,
     *,
+    labels: Place | None = None,
     dead_letter: Place | None = None,
     group: str | None = None,
     state: str | Path | None = None,
@@ -61,6 +62,9 @@ def run(
         Topics, paths, or "-". A topic that is written to is created if it is missing, and takes the source's
         client settings if it is given as a URL. Between topics, dead letters go to `OUT.dead-letters`
         by default.
+    labels
+        A second topic or file, with the labels of a `Learner`. One process then reads both, keeps its
+        checkpoints in `state`, and writes to a topic at least once.
     group
         The consumer group that shares the partitions. Between topics it also names the topic of models,
         `GROUP.state`, and is `streamrobust.SOURCE.OUT` by default.
@@ -93,9 +97,15 @@ def run(
     origin = as_topic(source) if is_topic(source) else None
     decoding = Decoding(processor.settings().get("key"), decoder, origin.name if origin else "", format)
     halted = (stop or threading.Event()).is_set
-    check_distinct(*(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter)))
+    check_distinct(
+        *(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter, labels))
+    )
+    if labels and group:
+        raise StreamError(
+            "one process reads the events and their labels: leave out --group, and give --state"
+        )
 
-    if origin and is_topic(out):
+    if origin and is_topic(out) and not labels:
         if state or (dead_letter and not is_topic(dead_letter)):
             raise StreamError(
                 "from topic to topic, models and dead letters are kept in Kafka: "
@@ -121,10 +131,19 @@ def run(
         if origin:
             connection = stack.enter_context(Connection(origin, halted))
             rows = stack.enter_context(TopicSource(connection, decoding, read_range, group))
+        answers = cast(File | Source | None, labels)
+        if is_topic(labels):
+            second = stack.enter_context(Connection(as_topic(labels, origin), halted))
+            whole, plain = (
+                ReadRange("earliest", until_end, skip_deleted),
+                Decoding(None, decoder, second.topic.name),
+            )
+            answers = stack.enter_context(TopicSource(second, plain, whole, None))
         progress = driver.run(
             processor,
             rows,
             TopicSink(topic_to_write(out)) if is_topic(out) else cast(File | Sink, out),
+            labels=answers,
             reading=reading,
             dead_letter=LetterSink(topic_to_write(dead_letter))
             if is_topic(dead_letter)

@@ -1,23 +1,22 @@
 """Columns of text as a learner's fields: a flag for each value, or one field of codes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
 from streamrobust.ensemble.categories import as_number_or_code, code_of
+from streamrobust.pipeline.read.cells import Cells, Floats, Labels, fold, listing
+from streamrobust.pipeline.read.column_types import TRIAL_VALUES, Column
+from streamrobust.pipeline.read.fields import FieldChoice, Found, first_value
+from streamrobust.pipeline.read.key_columns import KeyColumns
+from streamrobust.pipeline.rows import Rows
+from streamrobust.pipeline.stages import Models
 from streamrobust_connectors.names import rejoined
 
-from ..rows import Rows
-from ..stages import Models
-from .cells import Cells, Floats, Labels, fold, listing
-from .column_types import TRIAL_VALUES, Column
-from .fields import FieldChoice, Found, first_value
-from .key_columns import KeyColumns
-
-MAX_CATEGORIES = 50  # This many values of one column get flags, and later ones share the intercept.
+MAX_CATEGORIES = 50  # This many values of one column are fields of the table, and later ones sparse flags.
 MAX_CANDIDATES = 200  # This many distinct texts of one column are remembered in case they come again.
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[/.]\d\d?[/.]\d{4}")
 
@@ -46,6 +45,14 @@ class EncodedFields(FieldChoice):
     ) -> None:
         super().__init__(keys, chosen, excluded, ignored)
         self._categories, self._nominal = categories, nominal
+
+    def assume(self, numbers: Sequence[str], categories: Mapping[str, Sequence[str]]) -> None:
+        """Start with the fields of a saved model: its numbers, and its columns of text with their flags."""
+        self.state.columns |= {name: Column(numbers=TRIAL_VALUES) for name in numbers}
+        self.state.names += numbers
+        for name, values in categories.items():
+            self.state.columns[name] = Column(texts=TRIAL_VALUES, sightings=dict.fromkeys(values, 2))
+            self.state.names += [name] if self._categories == "codes" else [f"{name}={it}" for it in values]
 
     def read(self, cells: Cells, rows: Rows) -> None:
         self._is_bad = np.zeros(len(rows), bool)
@@ -102,8 +109,6 @@ class EncodedFields(FieldChoice):
         lines = super().summary(models)
         if dated := listing([name for name, trial in self.state.columns.items() if trial.has_times]):
             lines.append(f"Note: The times in {dated} were not used. Pass a column of times to --time.")
-        if full := listing([name for name, it in self.encoded().items() if len(it) == MAX_CATEGORIES]):
-            lines.append(f"Note: Only {MAX_CATEGORIES} values of a column get flags, which {full} reached.")
         return lines
 
 
