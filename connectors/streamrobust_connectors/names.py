@@ -57,6 +57,8 @@ def as_text(value: Any) -> str | None:
 
 def as_label(value: Any) -> str:
     """Spell a value as part of a key, without the spaces around it. A missing one is empty."""
+    if isinstance(value, str) and value.isascii():
+        return value.strip()
     text = as_text(value) if value == value else None
     return unicodedata.normalize("NFC", text or "").translate(_PLAIN_SPACES).strip()
 

@@ -42,6 +42,7 @@ class KeyedModel(Saved):
         For each key with a regressor, some of the events that it has learned. They size its intervals.
     """
 
+    _by_key = "models"
     _settable = (
         "models",
         "numbers",

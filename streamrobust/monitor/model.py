@@ -26,6 +26,8 @@ class MonitorModel(Saved):
         Each key's model, as bytes.
     """
 
+    _by_key = "models"
+
     def __init__(self, settings: Mapping[str, Any], columns: Export, models: Mapping[str, bytes]) -> None:
         self.settings = dict(settings)
         self.columns = dict(columns)

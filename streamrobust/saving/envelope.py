@@ -1,11 +1,19 @@
-"""The one saved format: a signature, a version, MessagePack of arrays and plain values, and a SHA-256."""
+"""The one saved format: a signature, a version, MessagePack of arrays and plain values, and a SHA-256.
+
+A model of many keys is a series of such envelopes, so that neither the limit nor the memory of encoding is
+that of all keys together.
+"""
 
 import hashlib
+import io
 import os
 import struct
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -13,10 +21,11 @@ import numpy as np
 from .estimators import Saved, public_class, public_name, refusal
 from .versions import FORMAT_VERSION, FormatError, NewerVersionError, check_format
 
-MAX_BYTES = 1 << 30  # of a saved model: the widest that the limits on fields and classes allow is less
+MAX_BYTES = 1 << 30  # of an envelope: the widest that the limits on fields and classes allow is less
 _SIGNATURE = b"\x89streamrobust\n"
 _HEADER = struct.Struct(f"<{len(_SIGNATURE)}sH")
-_DIGEST_BYTES = 32
+_SECTIONS = b"\xc1"  # follows the header in a model of many keys. No MessagePack starts with it.
+_LENGTH_BYTES, _DIGEST_BYTES = 4, 32
 _ARRAY, _TUPLE, _MODEL, _BIG_INTEGER = range(4)
 _DTYPES = ("<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "|u1", "|b1")
 
@@ -26,28 +35,26 @@ def dumps(model: Any) -> bytes:
 
     Raises TypeError for anything else, and for a wrapper around someone else's model: pickle those.
     """
-    if not isinstance(model, Saved):
-        raise refusal(model)
-    return pack(model)
+    return b"".join(_pieces(model))
 
 
 def loads(data: bytes) -> Any:
     """Return the estimator that `dumps` saved. No code is run. Raises FormatError if it is damaged."""
-    return _load(data, "the data")
+    return _load(io.BytesIO(data), "the data")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write `dumps(model)` to a file. If that fails, what the file held before is still there."""
-    write_whole(Path(path), dumps(model))
+    write_whole(Path(path), _pieces(model))
 
 
-def write_whole(target: Path, data: bytes) -> None:
+def write_whole(target: Path, data: bytes | Iterable[bytes]) -> None:
     """Replace a file in one step, so that it is never seen half written."""
     with tempfile.TemporaryDirectory(
         dir=target.parent.resolve(strict=True), prefix=f".{target.name}."
     ) as folder:
         with (draft := Path(folder, target.name)).open("wb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -56,7 +63,7 @@ def write_whole(target: Path, data: bytes) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Read the estimator that `save` wrote. No code is run. Raises FormatError if it is damaged."""
     with Path(path).open("rb") as file:
-        return _load(file.read(min(os.fstat(file.fileno()).st_size or MAX_BYTES, MAX_BYTES) + 1), str(path))
+        return _load(file, str(path))
 
 
 def pack(value: Any) -> bytes:
@@ -79,8 +86,14 @@ def unpack(data: bytes, what: str) -> Any:
     body = memoryview(data)[:-_DIGEST_BYTES]
     if hashlib.sha256(body).digest() != data[-_DIGEST_BYTES:]:
         raise FormatError(f"{what} is damaged: its checksum does not match, so it was cut short or altered")
-    try:
+    with _explained(what):
         return _decode(body[_HEADER.size :])
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
     except NewerVersionError as error:
         raise NewerVersionError(f"cannot open {what}: {error}") from None
     except (
@@ -95,11 +108,54 @@ def unpack(data: bytes, what: str) -> Any:
         raise FormatError(f"{what} is damaged: {type(error).__name__}: {error}") from None
 
 
-def _load(data: bytes, what: str) -> Any:
-    model = unpack(data, what)
+def _pieces(model: Any) -> Iterator[bytes]:
+    """Yield a model's bytes. One of many keys has a section without them, and then one for each."""
+    if not isinstance(model, Saved):
+        raise refusal(model)
+    if not model._by_key:
+        yield pack(model)
+        return
+    parameters, saved = model._saved()
+    by_key = parameters.pop(model._by_key)
+    yield _HEADER.pack(_SIGNATURE, FORMAT_VERSION) + _SECTIONS
+    for section in map(pack, chain([[public_name(model), parameters, saved, len(by_key)]], by_key.items())):
+        yield len(section).to_bytes(_LENGTH_BYTES, "little") + section
+
+
+def _load(file: BinaryIO, what: str) -> Any:
+    start = file.read(_HEADER.size + len(_SECTIONS))
+    if start.startswith(_SIGNATURE) and start[_HEADER.size :] == _SECTIONS:
+        check_format(_HEADER.unpack_from(start)[1], what)
+        return _load_sections(file, what)
+    model = unpack(start + _read(file, MAX_BYTES), what)
     if not isinstance(model, Saved):
         raise FormatError(f"{what} does not hold a model")
     return model
+
+
+def _load_sections(file: BinaryIO, what: str) -> Any:
+    def section() -> Any:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        if not length or len(data := _read(file, min(length, MAX_BYTES))) < length:
+            raise FormatError(f"{what} is damaged: it is cut short")
+        return unpack(data, what)
+
+    match section():
+        case [str(name), dict(parameters), dict(saved), int(count)]:
+            pairs = [section() for _ in range(count)]
+            with _explained(what):
+                kind = public_class(name)
+                return kind._rebuild(FORMAT_VERSION, parameters | {kind._by_key: dict(pairs)}, saved)
+    raise FormatError(f"{what} does not hold a model")
+
+
+def _read(file: BinaryIO, most: int) -> bytes:
+    """Read in blocks, since one call would set aside the most at once."""
+    blocks = []
+    while most and (block := file.read(min(most, 1 << 24))):
+        blocks.append(block)
+        most -= len(block)
+    return b"".join(blocks)
 
 
 def _encode(value: Any) -> bytes:

@@ -22,6 +22,7 @@ class Saved:
 
     _migrations: ClassVar[Migrations] = ()
     _settable: ClassVar[tuple[str, ...]] = ()  # the parameters that are read at each use
+    _by_key: ClassVar[str | None] = None  # a parameter with a model for each key, which may be very large
     _state: Any
 
     def _export(self) -> Export:

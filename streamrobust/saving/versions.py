@@ -12,7 +12,7 @@ Export = dict[str, Any]
 Migration = Callable[[Export], Export]
 Migrations = tuple[Migration, ...]
 
-FORMAT_VERSION = 2  # of the envelope. In format 1, every class has version 1.
+FORMAT_VERSION = 3  # of the envelope. Format 2 gave classes versions, and format 3 gave keys sections.
 VERSION = "_version"  # absent from version 1
 RESIZED = "_resized"
 REPLACED = "_replaced"

@@ -2,6 +2,7 @@ import hashlib
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from river import linear_model
 
 from streamrobust import FormatError, dumps, load, loads, save, stats
 from streamrobust.linear_model import RobustClassifier
+from streamrobust.monitor import MonitorModel
 from streamrobust.saving import envelope as saving
 from tests.conformance.cases import CASES
 from tests.conformance.mutants import signed
@@ -67,6 +69,25 @@ def test_a_newer_version_is_refused_by_name(data, tmp_path, monkeypatch):
 def test_only_estimators_can_be_named(name):
     with pytest.raises(FormatError, match="this release has no"):
         loads(signed(name, {}, {}))
+
+
+def test_the_limit_is_that_of_one_key_and_keys_are_encoded_one_at_a_time(tmp_path, monkeypatch):
+    model = MonitorModel({"key": "pump"}, {}, {f"pump-{n}": bytes([n]) * 100_000 for n in range(200)})
+    monkeypatch.setattr(saving, "MAX_BYTES", 200_000)
+    tracemalloc.start()
+    save(model, tmp_path / "fleet.model")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2_000_000
+    assert load(tmp_path / "fleet.model").models == model.models
+
+
+def test_a_model_of_many_keys_is_refused_if_it_is_cut_or_altered():
+    data = dumps(MonitorModel({"key": "pump"}, {}, {"a": b"1", "b": b"2"}))
+    for i in range(len(data)):
+        for spoilt in (data[:i], data[:i] + bytes([data[i] ^ 0x40]) + data[i + 1 :]):
+            with pytest.raises(FormatError):
+                loads(spoilt)
 
 
 def test_a_pickle_is_not_opened():
