@@ -1,6 +1,5 @@
 """Drive a processor from a file, a pipe or Python, with dead letters and checkpoints."""
 
-import math
 import threading
 import time
 import warnings
@@ -22,6 +21,7 @@ from .files.sinks import FileSink, open_sink
 from .formats.columns import flatten
 from .labelled import WithLabels
 from .notify import Notifier
+from .notify.follower import Follower, open_ledger
 from .notify.outbox import Deliveries
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import ADJUSTABLE, Batch, Processor, Reject, StreamError, check_settings
@@ -29,6 +29,7 @@ from .stopping import Stopper
 
 CHECKPOINT_ROWS = 1_000_000  # a few seconds of work
 CHECKPOINT_SECONDS = 60  # a slow stream would otherwise go unsaved for days
+PAGED_SHARE = 0.1  # At most this share of the time goes into the checkpoints that follow pages.
 
 
 @dataclass
@@ -103,7 +104,7 @@ def run(
     stop
         Set it from another thread to stop after the batch in hand, as Ctrl-C does.
     notifier
-        Sends a monitor's incidents on. Of a file, only those that are open at its end fire.
+        Sends a monitor's outages on. With `state`, what is not yet delivered is kept there.
     on_progress
         Called after each batch.
     on_reject
@@ -124,7 +125,7 @@ def run(
             labels = stack.push(open_stream(labels, alike, resumable=state is not None))
         source = WithLabels(source, labels) if labels else source
         folder = stack.enter_context(StateFolder(state)) if state else None
-        job = _Job(processor, source, folder, notifier)
+        job = _Job(processor, source, folder)
         try:
             marks = job.resume(outputs)
         except StreamError as error:
@@ -135,6 +136,9 @@ def run(
                 output = open_sink(output, mark=marks.get(role), extent=extent, endless=endless)
             job.sinks[role] = output
             stack.push(_closer(output, job.progress))
+        if notifier:
+            stack.callback(job.notify(notifier).release)
+            stack.callback(notifier.drain)
         stopper = stack.enter_context(Stopper())
         for chunk in stopper.until_stopped(source.chunks(checkpoint_every)):
             job.process(chunk, on_reject)
@@ -184,13 +188,11 @@ class _Job:
     output back to that length, and the processor, being deterministic, writes the rest again.
     """
 
-    def __init__(
-        self, processor: Processor, source: Source, folder: StateFolder | None, notifier: Notifier | None
-    ) -> None:
+    def __init__(self, processor: Processor, source: Source, folder: StateFolder | None) -> None:
         self.sinks: dict[str, Sink] = {}
-        self.progress = Progress(notes=source.notes, deliveries=notifier.deliveries if notifier else ())
+        self.progress = Progress(notes=source.notes)
         self._endless = getattr(source, "endless", False)
-        self._follower = notifier.follow(processor) if notifier else None
+        self._follower: Follower | None = None
         self._processor = processor
         self._source = source
         self._folder = folder
@@ -198,7 +200,8 @@ class _Job:
         self._bookmark: Bookmark | None = None
         self._claimed = self._sealed = False
         self._saved_rows = self._last_chunk_rows = 0
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saving_seconds = time.monotonic(), 0.0
+        self._has_paged = False
 
     def resume(self, outputs: Mapping[str, str | Path | Sink]) -> dict[str, Any]:
         """Take back the checkpoint, if there is one, and return the marks of the outputs."""
@@ -225,9 +228,17 @@ class _Job:
         self._bookmark, self._claimed = record["bookmark"], len(marks) == len(names)
         self._saved_rows = self.progress.rows = self.progress.resumed = record["rows"]
         self.progress.rejected = self.progress.resumed_rejected = record["rejected"]
-        if self._follower:  # a run on an endless source may have got anywhere beyond its checkpoint
-            self._follower.restored(math.inf if self._endless else record["rows"])
         return marks
+
+    def notify(self, notifier: Notifier) -> Follower:
+        """Start to send on the incidents of the resumed processor, and what earlier runs left unsent."""
+        folder = self._folder
+        ledger = open_ledger(folder.ledger(), str(folder.path)) if folder else None
+        store = folder.save_ledger if folder else None
+        self._follower = notifier.follow(self._processor, ledger, endless=self._endless, store=store)
+        self._follower.publish()
+        self.progress.deliveries = notifier.deliveries
+        return self._follower
 
     def process(self, chunk: Chunk, on_reject: Callable[[str, str], None] | None) -> None:
         self._claim_outputs()
@@ -245,25 +256,30 @@ class _Job:
             self._last_chunk_rows += len(batch.positions) + len(batch.rejects)
             if self._follower:
                 self._follower.collect()
-        if self._follower:
-            self._follower.publish(chunk.lag)
         self._bookmark = chunk.bookmark
         self.progress.rows += self._last_chunk_rows
         self.progress.share, self.progress.lag = chunk.share, chunk.lag
+        if self._follower:
+            self._has_paged |= self._follower.commit(self.progress.rows, chunk.lag) and self._endless
 
     def checkpoint_is_due(self, every: int) -> bool:
-        """Tell whether another chunk like the last would leave too much unsaved."""
+        """Tell whether another chunk like the last would leave too much unsaved.
+
+        A page is saved soon: a pipe cannot be read again, and its incident must go on under the same id.
+        """
         unsaved = self.progress.rows - self._saved_rows
-        return (
-            unsaved + self._last_chunk_rows > every or time.monotonic() > self._saved_at + CHECKPOINT_SECONDS
-        )
+        seconds = self._saving_seconds / PAGED_SHARE if self._has_paged else CHECKPOINT_SECONDS
+        age = time.monotonic() - self._saved_at
+        return unsaved + self._last_chunk_rows > every or age >= min(seconds, CHECKPOINT_SECONDS)
 
     def checkpoint(self, *, always: bool = False) -> None:
         if self._folder and not self._sealed and (always or self.progress.rows > self._saved_rows):
+            started, self._has_paged = time.monotonic(), False
             head, changed = self._processor.snapshot()
             parts = ((name, self._processor.part(name)) for name in changed)
             self._folder.save(Checkpoint(self._record(), head), parts)
             self._saved_rows, self._saved_at = self.progress.rows, time.monotonic()
+            self._saving_seconds = self._saved_at - started
             self.progress.checkpoint_time = time.time()
 
     def end(self, *, stopped: bool) -> None:
@@ -275,8 +291,9 @@ class _Job:
             self.sinks["out"].write(self._source.locate(last))
             self._write_dead_letters([])
             if self._follower:
-                self._follower.collect()
-                self._follower.publish(lag=0)
+                if not self._folder:  # Otherwise the rows that were held back wait for the next run.
+                    self._follower.collect()
+                self._follower.commit(self.progress.rows, lag=0)
 
     def _seal(self) -> None:
         """Save for the last time, unless the run would fail here: then its settings must stay free."""

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
 from datetime import UTC, datetime, timedelta
@@ -194,6 +194,15 @@ def length(text: str, flag: str, *, least: int = 1000) -> timedelta:
         return timedelta(microseconds=parse_duration("it", text, least=least))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def parse_headers(lines: Iterable[str], flag: str) -> dict[str, str]:
+    headers = {}
+    for name, colon, value in (line.partition(":") for line in lines):
+        if not colon:
+            raise typer.BadParameter("a header is NAME: VALUE", param_hint=flag)
+        headers[name.strip()] = value.strip()
+    return headers
 
 
 def parse_start(text: str) -> Literal["earliest", "latest"] | int | datetime:

@@ -11,7 +11,7 @@ import typer
 from streamrobust_connectors.formats.metrics.samples import TIME
 from streamrobust_connectors.names import LABELS, fold
 
-from .options import StreamOptions, length, option, parse_start
+from .options import StreamOptions, length, option, parse_headers, parse_start
 
 if TYPE_CHECKING:
     from streamrobust_connectors.prometheus import RangeQueries
@@ -48,14 +48,8 @@ class PrometheusOptions:
         return {(match[1] if match else text).strip(): match[2] if match else text for match, text in matches}
 
     def headers(self) -> dict[str, str]:
-        headers = (
-            {"Authorization": f"Bearer {self.prometheus_token.strip()}"} if self.prometheus_token else {}
-        )
-        for name, colon, value in (text.partition(":") for text in self.prometheus_header or ()):
-            if not colon:
-                raise typer.BadParameter("a header is NAME: VALUE", param_hint="--prometheus-header")
-            headers[name.strip()] = value.strip()
-        return headers
+        token = {"Authorization": f"Bearer {self.prometheus_token.strip()}"} if self.prometheus_token else {}
+        return token | parse_headers(self.prometheus_header or (), "--prometheus-header")
 
 
 def source(stream: StreamOptions, options: PrometheusOptions, key: str | None) -> "RangeQueries":

@@ -251,6 +251,13 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         """Return the records that the latest `process` or `finish` gave, whatever `emit` is."""
         return self._observers.latest
 
+    def latest_time(self) -> tuple[float, float] | None:
+        """Return the time that this run's rows have reached, or NaN, and their usual step, in seconds.
+
+        A monitor without a time returns None.
+        """
+        return self._observers.time if self._settings["time"] else None
+
     def open_incidents(self) -> list[Incident]:
         """Return an "ongoing" record for each incident that is open now."""
         return self._records.open_incidents(self._models)

@@ -1,5 +1,6 @@
 """What those who watch a monitor are shown."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -77,7 +78,7 @@ class Scored:
 
 
 class Observers(FleetStage[MonitorRows, Findings]):
-    """Shows each batch to the observers, and keeps its records in `latest`."""
+    """Shows each batch to the observers, and keeps its records in `latest` and its clock in `time`."""
 
     name = "observers"
 
@@ -85,10 +86,14 @@ class Observers(FleetStage[MonitorRows, Findings]):
         self, observers: Sequence[Callable[[Scored], None]], keys: KeyColumns, every: float | None
     ) -> None:
         self.latest: list[Incident] = []
+        self.time = math.nan, 0.0
         self._observers, self._keys, self._every = observers, keys, every
 
     def run(self, batch: KeyedBatch[MonitorRows], findings: Findings) -> None:
         self.latest += findings.incidents
+        if len(batch.arrival):
+            last = batch.arrival[-1]
+            self.time = float(batch.rows.now[last]), float(batch.rows.step[last])
         if not self._observers:
             return
         found = findings.scores

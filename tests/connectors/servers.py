@@ -17,8 +17,8 @@ from streamrobust_connectors.kafka.broker import free_port
 PATIENCE = 180  # seconds; only a failing test waits this long
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
@@ -41,7 +41,7 @@ def make_certificate(folder, name, password=None):
 
 
 class Server(ThreadingHTTPServer):
-    """Answers each request with the status and JSON that `answer` gives, and keeps the requests it took."""
+    """Answers each request with the status, JSON and headers that `answer` gives, and keeps those it took."""
 
     def __init__(self, answer=lambda request: (200, {}), *, port=0, certificate=None):
         super().__init__(("127.0.0.1", port), _Handler)
@@ -68,7 +68,7 @@ class Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-        status, answer = self.server.answer(self)
+        status, answer, *headers = self.server.answer(self)
         if status == 200:
             self.server.taken.append(self)
         self.send_response(status)
@@ -78,6 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
         )
         self.send_header("Content-Type", "application/json")
         self.send_header("Location", "/elsewhere")
+        for header in headers:
+            self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
 
@@ -88,24 +90,28 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Alertmanager:
-    """A real one, which tells a pager of each alert by itself."""
+    """A real one, which tells a pager. The `route` is YAML, or else made of `settings` and the defaults."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, route=None, **settings):
         self._program, self._folder = tool("alertmanager", "prometheus-alertmanager"), folder
         self.address, self._pager, self._process = f"127.0.0.1:{free_port()}", Server(), None
         self.url = f"alertmanager://{self.address}"
+        self._route = route or "route: " + json.dumps(settings | {"receiver": "pager"})
 
     def __enter__(self):
-        route = {"receiver": "pager", "group_by": ["..."], "group_wait": "1s", "group_interval": "1s"}
         receiver = {"name": "pager", "webhook_configs": [{"url": self._pager.__enter__().url}]}
-        (self._folder / "alertmanager.yml").write_text(json.dumps({"route": route, "receivers": [receiver]}))
+        self._folder.mkdir(exist_ok=True)
+        (self._folder / "alertmanager.yml").write_text(f"{self._route}\nreceivers: {json.dumps([receiver])}")
         return self
 
     def __exit__(self, *_):
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        self.stop()
         self._pager.__exit__()
+
+    def stop(self):
+        if self._process:
+            self._process.terminate()
+            self._process.wait()
 
     def start(self):
         flags = [f"--web.listen-address={self.address}", "--cluster.listen-address=", "--log.level=error"]
@@ -118,7 +124,11 @@ class Alertmanager:
             return json.load(answer)
         return None
 
+    @property
+    def notifications(self):
+        return self._pager.bodies
+
     def pages(self, **labels):
         """Return what the pager has been told of the alerts with these labels."""
-        alerts = [alert for body in self._pager.bodies for alert in body["alerts"]]
+        alerts = [alert for body in self.notifications for alert in body["alerts"]]
         return [alert for alert in alerts if labels.items() <= alert["labels"].items()]

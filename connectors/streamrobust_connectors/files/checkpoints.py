@@ -1,6 +1,7 @@
 """A state folder: one SQLite file, in which a checkpoint is one transaction."""
 
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from ..saved import up_to_date
 from .paths import writing_to
 
 FILE_NAME = "checkpoint.db"
+LEDGER_NAME = "notifications"
 WAIT_SECONDS = 600  # a run and a reader of its checkpoint take turns
 
 _TABLES = """
@@ -64,6 +66,20 @@ class StateFolder:
     def extent(self, role: str) -> Path:
         """Return the file in which an output records how far it has been written."""
         return self.path / f"{role}.size"
+
+    def ledger(self) -> bytes | None:
+        """Return what the notifier last saved. It is kept apart, so that no page waits for the models."""
+        file = self.path / LEDGER_NAME
+        return file.read_bytes() if file.exists() else None
+
+    def save_ledger(self, ledger: bytes) -> None:
+        draft = self.path / f"{LEDGER_NAME}.new"
+        with writing_to(self.path):
+            with draft.open("wb") as file:
+                file.write(ledger)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / LEDGER_NAME)
 
     @contextmanager
     def load(self) -> Iterator[tuple[Checkpoint | None, Iterator[tuple[str, bytes]]]]:

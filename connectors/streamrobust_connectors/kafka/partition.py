@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..notify.follower import Follower
 from ..ports import Letter
 from ..protocol import Batch, Processor, Reject, Result, StreamError, check_settings
 from .client import Commit, Fetched, Record
 from .connection import Destination
 from .reading import located, plain_settings
 from .records import letter_about, letter_record, output_records, size
-from .state import START_AFRESH, Head, Saved, SnapshotWriter, StateTopic, metadata
+from .state import LEDGER, START_AFRESH, Head, Saved, SnapshotWriter, StateTopic, metadata
 from .timer import Timer
 
 SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
 MIN_SNAPSHOT_SECONDS = 1.0
+LEASE_SECONDS = 45.0  # Pages are repeated for so long after a commit, which a zombie cannot make.
 RECORD_BYTES = 400  # Each record counts as this much more, which bounds their number in a transaction.
 OLDEST_SHARE = 1 / 8  # of a partition: what retention deletes next. Leaving it takes few snapshots.
 
@@ -59,7 +61,8 @@ class Partition:
         self.committed = committed
         self.records: list[Record] = []
         self.since_snapshot = Timer()
-        self.after_batch: Callable[[], object] = bool
+        self.follower: Follower | None = None
+        self._since_lease = Timer()
         self._topics = topics
         self._backlog_end = backlog_end
         self.wants_snapshot = False
@@ -126,7 +129,8 @@ class Partition:
 
     def _process(self, batch: Batch) -> Result:
         result = self.processor.process(replace(batch, partition=self.number))
-        self.after_batch()
+        if self.follower:
+            self.follower.collect()
         self._blank &= len(result.rejects) == len(batch.rejects) + len(batch.positions)
         return result
 
@@ -169,6 +173,21 @@ class Partition:
                 self._snapshot = None
                 self.since_snapshot.reset()
         return budget
+
+    def take_pages(self, lag: int) -> None:
+        """Add the notifier's ledger to the records that wait, if it has changed or its lease runs out."""
+        if self.follower and not self.replaying:
+            self.follower.update(self.position, lag)
+            renew = self._since_lease.every(LEASE_SECONDS / 3) and self.follower.is_sending
+            if ledger := self.follower.unsaved(always=renew):
+                self.records.append(
+                    self._topics.state.record(self.number, LEDGER, ledger, "the list of pages")
+                )
+
+    def publish(self) -> None:
+        """Send the pages on. Call this only when the group has just confirmed that they are this worker's."""
+        if self.follower:
+            self.follower.publish(LEASE_SECONDS)
 
     def take_output(self) -> tuple[list[Record], Commit]:
         """Hand over the output and the offset that goes with it. If they fail to commit, discard `self`."""

@@ -5,6 +5,7 @@
 | `head`             | a `Head`, as MessagePack, with its version                      |
 | `piece/N`          | a piece of a head that is too large for one message             |
 | `a/NAME`, `b/NAME` | a part of the processor's state, under one of the two keys      |
+| `notifications`    | the notifier's ledger, which belongs to no snapshot             |
 
 The head lists the records that belong to it, and a new snapshot writes only to other keys. So a snapshot may
 take many transactions, and the last one stays whole until the new head is committed.
@@ -37,7 +38,7 @@ MAX_PIECE_BYTES = 1 << 20
 OPEN_TRANSACTION_SECONDS = 30  # between warnings; a dead worker's transaction has timed out by then
 START_AFRESH = "use a new group to start with new models"
 
-_HEAD = "head"
+LEDGER, _HEAD = "notifications", "head"
 _METADATA = "streamrobust snapshot="
 
 
@@ -178,7 +179,7 @@ class SnapshotWriter:
         self._topic, self._partition = topic, partition
         self._part_keys = {_name(key): key for key in saved.part_keys} if saved else {}
         self._pieces = saved.head.pieces if saved else []
-        self._written = set(saved.records if saved else ())  # This includes what a crash left behind.
+        self._written = set(saved.records if saved else ()) - {LEDGER}  # A crash may have left some.
 
     def records(self, processor: Processor, head: Head) -> Iterator[Record]:
         """Yield the changed parts, then the head, and last the deletions of what it does not list."""

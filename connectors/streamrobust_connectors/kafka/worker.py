@@ -6,13 +6,13 @@ replays the input up to the committed offset, which rebuilds the models exactly,
 """
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from ..driver import Progress
 from ..notify import Notifier
-from ..notify.notifier import Follower
+from ..notify.follower import Follower, open_ledger
 from ..ports import Letter
 from ..protocol import Batch, Processor, StreamError
 from .client import Commit, Fetched, Record
@@ -22,7 +22,7 @@ from .membership import Membership, Reassigned
 from .partition import Partition, Topics
 from .reading import Decoding, KeyPlacement, ReadRange, check_not_past_end, held_offsets, start_offsets
 from .sizing import MIN_COMMIT_SECONDS, PollSize, TransactionSize
-from .state import START_AFRESH, Saved, StateTopic
+from .state import LEDGER, START_AFRESH, Saved, StateTopic
 from .timer import Timer
 
 MEMBERSHIP_SECONDS = 0.1
@@ -53,7 +53,7 @@ class Worker:
     ) -> None:
         self.progress = Progress(deliveries=notifier.deliveries if notifier else ())
         self._notifier = notifier
-        self._followers: dict[int, Follower] = {}  # kept through an outage, so that incidents go on firing
+        self._followers: dict[int, Follower] = {}  # These go on sending while the broker is away.
         self._connection, self._options = connection, options
         self._make_processor, self._decoding = make_processor, decoding
         self._on_progress, self._on_reject = on_progress, on_reject
@@ -108,7 +108,19 @@ class Worker:
             with suppress(Reassigned):
                 self._restore()
                 self._work()
+                self._drain()
                 return
+
+    def _drain(self) -> None:
+        """Let the receivers take what is due, and save their receipts."""
+        if self._notifier:
+            self._notifier.drain()
+            self._release(self._followers.keys())
+            self._transact(may_begin_snapshots=False)
+
+    def _release(self, numbers: Iterable[int]) -> None:
+        for number in list(numbers):
+            self._followers.pop(number).release()
 
     def _restore(self) -> None:
         """Take up the assigned partitions. One that nobody else has touched meanwhile is kept as it is."""
@@ -123,8 +135,7 @@ class Worker:
             and held.committed == commits.get(number)
             and not held.snapshotting
         }
-        for number in self._followers.keys() - self._partitions.keys():
-            self._followers.pop(number).release()
+        self._release(self._followers.keys() - self._partitions.keys())
         connection.refresh()
         self._report()
         if new := [number for number in assigned if number not in self._partitions]:
@@ -133,19 +144,19 @@ class Worker:
             for number in new:
                 self._take_up(number, saved.pop(number, None), commits.get(number), starts[number])
         self._seek({number: commit.offset for number, commit in commits.items()})
-        self._notify()
         listed = ", ".join(map(str, assigned)) or "none"
         log.info("partitions of this worker in the group %s: %s", self._options.group, listed)
 
     def _take_up(self, number: int, saved: Saved | None, commit: Commit | None, start: int) -> None:
         self._topics.state.check_agrees(number, saved, commit)
         processor, end = self._make_processor(), self._connection.ends[number]
-        follower = self._notifier.follow(processor, number) if self._notifier else None
-        self._partitions[number] = Partition(number, processor, self._topics, saved, commit, start, end)
-        if follower:
-            follower.restored(commit.offset if commit else 0)
-            self._followers[number] = follower
-            self._partitions[number].after_batch = follower.collect
+        partition = Partition(number, processor, self._topics, saved, commit, start, end)
+        self._partitions[number] = partition
+        if self._notifier:
+            ledger = open_ledger(saved.records.get(LEDGER) if saved else None, self._topics.state.name)
+            follower = self._notifier.follow(processor, ledger, endless=not self._ends)
+            partition.follower = self._followers[number] = follower
+            partition.publish()
 
     def _seek(self, committed: dict[int, int]) -> None:
         connection, skip = self._connection, self._options.read_range.skip_deleted
@@ -236,7 +247,7 @@ class Worker:
             self._report()
 
     def _transact(self, *, may_begin_snapshots: bool) -> None:
-        """Write output, dead letters, some models and the offsets in one transaction.
+        """Write output, dead letters, pages, some models and the offsets in one transaction.
 
         Every partition that writes anything also commits its offset, which is what fences a zombie.
         """
@@ -247,6 +258,7 @@ class Worker:
             if partition.wants_snapshot and may_begin_snapshots and budget > 0:
                 partition.begin_snapshot()
             budget = partition.take_state(budget)
+            partition.take_pages(self._lag(partition))
             if partition.uncommitted:
                 output, commits[number] = partition.take_output()
                 records += output
@@ -254,12 +266,8 @@ class Worker:
             self._connection.confirm_topic()
             with self._size.transaction(len(records)):
                 self._writer.transact(records, self._topics.source, commits, self._group.assignment)
-        self._notify()
-
-    def _notify(self) -> None:
-        """Send on the incidents of what is committed. A zombie commits nothing, and so has no news."""
-        for number, follower in self._followers.items():
-            follower.publish(self._lag(self._partitions[number]))
+        for number in commits:
+            self._partitions[number].publish()
 
     def _lag(self, partition: Partition) -> int:
         return max(0, (self._ends or self._connection.ends).get(partition.number, 0) - partition.position)
@@ -269,9 +277,9 @@ class Worker:
         held = self._partitions.values()
         for partition in held:
             partition.request_snapshot()
+        self._transact(may_begin_snapshots=True)
         while any(partition.wants_snapshot or partition.uncommitted for partition in held):
             self._transact(may_begin_snapshots=True)
-        self._notify()
 
     def _at_end(self) -> bool:
         ends = self._ends

@@ -1,25 +1,22 @@
-"""The notices that wait for one receiver, and the thread that delivers them."""
+"""The thread that brings one receiver up to date with the published pages."""
 
 import logging
+import math
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import islice, takewhile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from .notices import Notice
-from .receivers import Receiver, Rejected
+from .pages import Page, Receipt
+from .receivers import Receiver, Refusal
 
 log = logging.getLogger(__package__)
 
-MAX_WAITING = 10_000  # notices; beyond it the oldest are dropped
-REPEAT_SECONDS = 30.0  # what Alertmanager asks of its clients
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 8.0
-CLOSE_SECONDS, CLOSE_FAILING_SECONDS = 20.0, 3.0  # for which the end of a run waits for a receiver
-_TICK_SECONDS = 0.1
-
-Alert = tuple[str, str]
+REJECTED_SECONDS = 300.0  # A notice that was rejected for its content is offered again after so long.
+DRAIN_SECONDS, DRAIN_FAILING_SECONDS = 20.0, 3.0  # The end of a run waits so long for the next delivery.
+TICK_SECONDS = 1.0
 
 
 @dataclass
@@ -32,118 +29,156 @@ class Deliveries:
     failures: int = 0
 
 
+@dataclass(eq=False, kw_only=True)
+class Tray:
+    """The published pages of one stream. Its follower replaces `pages` whole, so reading takes no lock."""
+
+    is_saved: bool
+    on_receipt: Callable[[], None]
+    pages: Mapping[str, Page] = field(default_factory=dict)
+    repeat_until: float = 0.0
+
+
+class _Due(NamedTuple):
+    tray: Tray
+    name: str
+    page: Page
+    receipt: Receipt
+    is_repeat: bool
+
+
 class Outbox:
-    """Sends notices in order until they are taken, and those that are firing again and again."""
+    """Sends each page until the receiver has its present status. `name` stands for it in receipts."""
 
-    def __init__(self, receiver: Receiver) -> None:
-        self.deliveries = Deliveries()
+    def __init__(self, receiver: Receiver, name: str) -> None:
+        self.name, self.deliveries = name, Deliveries()
         self._receiver = receiver
-        self._lock = threading.Lock()
+        self._trays: list[Tray] = []
         self._wake, self._closed = threading.Event(), threading.Event()
-        self._queue: deque[Notice] = deque()
-        self._held: list[Notice] = []  # ends of alerts that have not yet fired for long enough
-        self._firing: dict[Alert, tuple[float, Notice]] = {}  # with when to repeat it, soonest first
-        self._first_sent: dict[Alert, float] = {}
-        self._failing = self._overflowing = False
-        threading.Thread(target=self._work, name="notify", daemon=True).start()
+        self._thread = threading.Thread(target=self._work, name="notify", daemon=True)
+        self._sending = threading.Lock()  # This is held from a request until its receipt is saved.
+        self._refused: dict[str, float] = {}  # These pages go last, and not before their time.
+        self._pause = 0.0
+        self._was_asked_to_wait = self._has_given_up = False
 
-    def put(self, notices: Iterable[Notice]) -> None:
-        with self._lock:
-            for notice in notices:
-                self._firing.pop(notice.alert, None)
-                if notice.status == "firing":
-                    self._firing[notice.alert] = time.monotonic() + REPEAT_SECONDS, notice
-                if self._receiver.wants(notice):
-                    self._queue.append(notice)
-                    self.deliveries.waiting += 1
-            if (excess := len(self._queue) - MAX_WAITING) > 0:
-                self._drop_oldest(excess)
+    def add(self, tray: Tray) -> None:
+        self._trays = [*self._trays, tray]
+        if not self._thread.ident:
+            self._thread.start()
+        self.wake()
+
+    def remove(self, tray: Tray) -> None:
+        self._trays = [it for it in self._trays if it is not tray]
+
+    def wake(self) -> None:
         self._wake.set()
 
-    def forget(self, alerts: Iterable[Alert]) -> None:
-        """Stop repeating these, without ending them."""
-        with self._lock:
-            for alert in alerts:
-                self._firing.pop(alert, None)
+    def give_up(self, page: Page) -> None:
+        """Count what the receiver will never get of a page that the ledger has no room for."""
+        receipt = page.receipts[self.name]
+        if not receipt or receipt.status == "firing":
+            self.deliveries.dropped += 1
+            if not self._has_given_up:
+                log.warning("too many notifications are open or wait for %s: dropping some", self._receiver)
+            self._has_given_up = True
+
+    def drain(self) -> None:
+        """Wait for as long as the receiver keeps taking what is due."""
+        if not self._trays:
+            return
+        sent, since = self.deliveries.sent, time.monotonic()
+        while self._ready(time.time()):
+            if self.deliveries.sent > sent:
+                sent, since = self.deliveries.sent, time.monotonic()
+            is_failing = self._pause and not self._was_asked_to_wait
+            if time.monotonic() - since > (DRAIN_FAILING_SECONDS if is_failing else DRAIN_SECONDS):
+                break
+            time.sleep(0.02)
+        if self._sending.acquire(timeout=DRAIN_FAILING_SECONDS):
+            self._sending.release()
+        if left := [it for it in self._due(time.time()) if not it.is_repeat]:
+            fate = "which the next run sends" if left[0].tray.is_saved else "which are lost without --state"
+            log.warning("%s has not taken %d notifications, %s", self._receiver, len(left), fate)
+        self.deliveries.waiting = len(left)
 
     def close(self) -> None:
-        """Give the receiver a little time to take what is waiting."""
-        started = time.monotonic()
-        while waiting := self.deliveries.waiting:
-            if time.monotonic() - started > (CLOSE_FAILING_SECONDS if self._failing else CLOSE_SECONDS):
-                log.warning("notifications that %s never got: %d", self._receiver.name, waiting)
-                break
-            time.sleep(_TICK_SECONDS / 5)
         self._closed.set()
+        self.wake()
 
-    def _drop_oldest(self, count: int) -> None:
-        for _ in range(count):
-            self._queue.popleft()
-        self.deliveries.waiting -= count
-        self.deliveries.dropped += count
-        if not self._overflowing:
-            log.warning("%d notifications wait for %s: dropping the oldest", MAX_WAITING, self._receiver.name)
-        self._overflowing = True
+    def _due(self, clock: float) -> Iterator[_Due]:
+        for tray in self._trays:
+            for name, page in tray.pages.items():
+                if due := self._due_of(tray, name, page, clock):
+                    yield due
+
+    def _due_of(self, tray: Tray, name: str, page: Page, clock: float) -> _Due | None:
+        last = page.receipts[self.name]
+        if not (receipt := self._receiver.next_receipt(page, last, clock)):
+            return None
+        is_repeat = last is not None and last.since == receipt.since and last.status == receipt.status
+        return None if is_repeat and clock > tray.repeat_until else _Due(tray, name, page, receipt, is_repeat)
+
+    def _ready(self, clock: float) -> list[_Due]:
+        """Return what to send now: news before repeats, and else the oldest first."""
+        due, refused = list(self._due(clock)), self._refused
+        self.deliveries.waiting = sum(not it.is_repeat for it in due)
+        ready = (it for it in due if refused.get(it.name, 0.0) <= clock)
+        return sorted(ready, key=lambda it: (it.is_repeat, refused.get(it.name, 0.0)))
 
     def _work(self) -> None:
+        if trouble := self._receiver.look():
+            log.warning("%s gave no status (%s): check its address and login", self._receiver, trouble)
+        looked = time.time()
         while not self._closed.is_set():
             self._wake.clear()
-            with self._lock:
-                news = self._take_news()
-                batch = news or self._take_repeats()
-            if not batch:
-                self._wake.wait(_TICK_SECONDS)
-            elif self._deliver(batch):
-                with self._lock:
-                    self.deliveries.waiting -= len(news)
+            clock = time.time()
+            is_watched = (
+                any(tray.pages for tray in self._trays) and clock > looked + self._receiver.look_seconds
+            )
+            if is_watched or (self._ready(clock) and clock > looked + TICK_SECONDS):
+                self._receiver.look()
+                looked = clock
+            ready = self._ready(clock)
+            for due in ready:
+                if not self._send(due) or (due.is_repeat and self._wake.is_set()):
+                    break
+            if not ready:
+                self._refused = {name: at for name, at in self._refused.items() if at > clock}
+                self._wake.wait(TICK_SECONDS)
 
-    def _take_news(self) -> list[Notice]:
-        limit, since = self._receiver.batch_size, time.monotonic() - self._receiver.min_firing_seconds
-        self._first_sent = {alert: at for alert, at in self._first_sent.items() if at > since}
-        held, self._held, batch = self._held, [], list[Notice]()
-        for notice in held:
-            (self._held if notice.alert in self._first_sent or len(batch) == limit else batch).append(notice)
-        while self._queue and len(batch) < limit:
-            notice = self._queue.popleft()
-            must_wait = notice.status != "firing" and self._receiver.min_firing_seconds
-            (self._held if must_wait else batch).append(notice)
-        self._overflowing &= bool(self._queue)
-        return batch
-
-    def _take_repeats(self) -> list[Notice]:
-        now = time.monotonic()
-        due = takewhile(lambda entry: entry[0] <= now, self._firing.values())
-        batch = [notice for _, notice in islice(due, self._receiver.batch_size)]
-        for notice in batch:
-            del self._firing[notice.alert]
-            self._firing[notice.alert] = now + REPEAT_SECONDS, notice
-        return batch
-
-    def _deliver(self, batch: list[Notice]) -> bool:
-        """Try until the receiver takes or rejects the batch. Return False if the run ends first."""
-        name, pause = self._receiver.name, MIN_RETRY_SECONDS
-        while True:
-            try:
-                self._receiver.send(batch)
-                self.deliveries.sent += len(batch)
-                break
-            except Rejected as cause:
-                log.warning("%s rejected the notification of %.200s (%s)", name, batch[0].summary, cause)
-                with self._lock:
-                    self.deliveries.failures += 1
-                    self.deliveries.dropped += len(batch)
-                break
-            except ConnectionError as cause:
-                if not self._failing:
-                    log.warning("cannot notify %s (%s); trying again", name, cause)
-                self._failing = True
-                self.deliveries.failures += 1
-            if self._closed.wait(pause):
-                return False
-            pause = min(2 * pause, MAX_RETRY_SECONDS)
-        if self._failing:
-            log.warning("%s answers again", name)
-        self._failing = False
-        for notice in batch:
-            self._first_sent.setdefault(notice.alert, time.monotonic())
+    def _send(self, stale: _Due) -> bool:
+        """Send a page as it is by now. If the receiver fails, wait a while and return False."""
+        tray, name, clock = stale.tray, stale.name, time.time()
+        page = tray.pages.get(name) if tray in self._trays and not self._closed.is_set() else None
+        if not (due := page and self._due_of(tray, name, page, clock)):
+            return True
+        try:
+            with self._sending:
+                self._receiver.send(due.page, due.receipt, is_saved=tray.is_saved)
+                due.page.receipts[self.name] = due.receipt
+                self.deliveries.sent += 1
+                if not due.is_repeat:
+                    tray.on_receipt()
+        except ConnectionError as failure:
+            return self._failed(due, failure)
+        if self._pause:
+            log.warning("%s answers again", self._receiver)
+        self._pause = 0.0
         return True
+
+    def _failed(self, due: _Due, failure: ConnectionError) -> bool:
+        self.deliveries.failures += 1
+        refusal = failure if isinstance(failure, Refusal) else None
+        if refusal and refusal.is_of_content:
+            log.warning("%s rejected %.200s (%s)", self._receiver, due.page.notice.summary, refusal)
+            self._refused[due.name] = time.time() + REJECTED_SECONDS
+            return True
+        asked = refusal.retry_after if refusal else -math.inf
+        if refusal and asked <= 0:
+            self._refused[due.name] = time.time()  # It may be this page that the receiver cannot bear.
+        if not self._pause:
+            log.warning("cannot notify %s (%s); trying again", self._receiver, failure)
+        self._pause = min(max(2 * self._pause, MIN_RETRY_SECONDS), MAX_RETRY_SECONDS)
+        self._was_asked_to_wait = asked > 0
+        self._closed.wait(max(self._pause, asked))
+        return False

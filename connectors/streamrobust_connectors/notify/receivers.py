@@ -1,106 +1,162 @@
-"""Alertmanager and plain webhooks. A URL may hold a password or a token, so no message quotes one."""
+"""Webhooks and Alertmanager. A URL may hold a password or a token, so no message quotes one."""
 
-import base64
+import html
+import math
 import re
+import ssl
 import time
 import urllib.request
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any
-from urllib.error import HTTPError, URLError
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote
 
 import msgspec
 
+from .. import web
 from ..protocol import StreamError
-from .notices import Notice
+from .pages import Notice, Page, Receipt
 
 REQUEST_SECONDS = 10
-EXPIRY = timedelta(minutes=5)  # Alertmanager then resolves an alert that was not sent again
-CLOCK_SKEW = timedelta(seconds=5)  # Alertmanager ignores an earlier end that is still ahead of its own clock
+MAX_RETRY_AFTER = 900.0
+MAX_ANSWER_BYTES = 8 << 20  # Alertmanager's status holds its whole configuration.
+SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 
-_BAD_CONTENT = (400, 413, 422)
+# Alertmanager tells a receiver of a group's alerts once in its `group_interval`, 5 minutes by default, and an
+# alert that is over by then is never seen firing.
+MIN_FIRING_SECONDS = 315.0
+REPEAT_SECONDS = 30.0  # Alertmanager forgets its alerts at a restart, and asks that they be sent again.
+SAVED_EXPIRY_SECONDS = 26 * 3600.0  # A saved page stays firing while the monitor is down, until a daily run.
+CLOCK_SKEW_SECONDS = 5.0  # Alertmanager ignores an earlier end that is still ahead of its own clock.
+
 _FORMS = "alertmanager://HOST:PORT, alertmanager+https://HOST:PORT, or a webhook's https:// or http:// URL"
 
 
-class Rejected(Exception):
-    """The receiver will never take these notices."""
+class Refusal(ConnectionError):
+    """An answer other than success. `retry_after` is the seconds that the receiver asks for, or 0."""
+
+    def __init__(self, status: int, retry_after: str) -> None:
+        super().__init__(f"status {status}")
+        self.is_of_content = status in (400, 413, 422)
+        self.retry_after = 0.0
+        with suppress(ValueError):
+            if retry_after.isdecimal():
+                seconds = float(retry_after)
+            else:
+                seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+            self.retry_after = min(seconds, MAX_RETRY_AFTER)
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirected POST would become a GET, and count as delivered."""
+class Receiver:
+    """A webhook. It gets each page once as it fires and once as it resolves, as a JSON object."""
 
-    def redirect_request(self, *_: Any) -> None:
+    look_seconds = math.inf
+
+    def __init__(self, url: SplitResult, headers: Mapping[str, str]) -> None:
+        self._url = url._replace(netloc=url.netloc.rpartition("@")[2], fragment="")
+        self._headers = {"Content-Type": "application/json"} | web.request_headers(url, headers)
+        self._opener = web.opener(ssl.create_default_context() if url.scheme == "https" else None)
+
+    def __str__(self) -> str:
+        return f"{self._url.scheme}://{self._url.netloc}"
+
+    def look(self) -> str | None:
+        """Ask how the receiver is, if it can be asked, and return what is wrong."""
         return None
 
+    def next_receipt(self, page: Page, last: Receipt | None, clock: float) -> Receipt | None:
+        """Return the receipt for what should be sent now, if anything."""
+        if last is None:
+            return Receipt("firing", clock, clock)
+        return None if last.status == page.notice.status else Receipt("resolved", clock, clock)
 
-class Receiver(ABC):
-    """Takes `batch_size` notices at a time, and must see each fire for `min_firing_seconds`."""
+    def send(self, page: Page, receipt: Receipt, *, is_saved: bool) -> None:
+        """Send a page with the receipt's status. Raises ConnectionError, or the `Refusal` that is one."""
+        end = page.notice.end if receipt.status == "resolved" else None
+        notice = msgspec.structs.replace(page.notice, status=receipt.status, end=end)
+        # Slack has a meaning of its own for "fields", so it gets nothing but the text.
+        members = {} if self._url.hostname in SLACK_HOSTS else msgspec.structs.asdict(notice)
+        self._request(self._url, members | {"text": _text(notice)})
 
-    batch_size = 1
-    min_firing_seconds = 0.0
-
-    def __init__(self, url: SplitResult) -> None:
-        host = url.netloc.rpartition("@")[2]
-        self.name = f"{url.scheme}://{host}"
-        self._url = quote(url._replace(netloc=host, fragment="").geturl(), safe="!#$%&'()*+,/:;=?@[]")
-        self._headers = {"Content-Type": "application/json", "User-Agent": "streamrobust"}
-        if url.username:
-            login = f"{unquote(url.username)}:{unquote(url.password or '')}".encode()
-            self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        self._opener = urllib.request.build_opener(_NoRedirects)
-
-    def wants(self, notice: Notice) -> bool:
-        return True
-
-    @abstractmethod
-    def send(self, notices: Sequence[Notice]) -> None:
-        """Raise ConnectionError if it is worth trying again, and otherwise `Rejected`."""
-
-    def _post(self, body: Any) -> None:
-        request = urllib.request.Request(self._url, msgspec.json.encode(body), self._headers)
+    def _request(self, url: SplitResult, body: Any = None) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        request = urllib.request.Request(quote(url.geturl(), "!#$%&'()*+,/:;=?@[]"), data, self._headers)
         try:
-            self._opener.open(request, timeout=REQUEST_SECONDS).close()
-        except HTTPError as error:
-            error.close()
-            raise (Rejected if error.code in _BAD_CONTENT else ConnectionError)(
-                f"status {error.code}"
-            ) from None
+            with self._opener.open(request, timeout=REQUEST_SECONDS) as response:
+                answer = response.read(MAX_ANSWER_BYTES) if body is None else b""
         except (OSError, HTTPException, UnicodeError) as error:
-            cause = error.reason if isinstance(error, URLError) else error
-            raise ConnectionError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+            raise web.broken(web.cause_of(error)) from None
+        if not 200 <= response.status < 300:
+            raise Refusal(response.status, response.headers.get("Retry-After", "").strip())
+        return answer
 
 
-class Webhook(Receiver):
-    """Gets each notice as a JSON object."""
+def _text(notice: Notice) -> str:
+    """Write a chat's message in Slack's markup, in which only &, < and > must be escaped."""
+    lines = [f"{'Resolved' if notice.status == 'resolved' else notice.severity.title()}: {notice.summary}"]
+    lines += [f"Keys: {notice.listed_keys}"] * (notice.members > 1)
+    text = html.escape("\n".join(lines), quote=False)
+    return text + (f"\n<{html.escape(notice.url, quote=False)}|Open the incident>" if notice.url else "")
 
-    def wants(self, notice: Notice) -> bool:
-        return notice.status != "superseded"
 
-    def send(self, notices: Sequence[Notice]) -> None:
-        for notice in notices:
-            self._post(notice)
+class _Status(msgspec.Struct):
+    uptime: datetime
 
 
 class Alertmanager(Receiver):
     """Gets alerts through its API, version 2."""
 
-    batch_size = 200
-    min_firing_seconds = 10.0  # it tells nobody of an alert that resolves within its route's group_wait
+    look_seconds = REPEAT_SECONDS
 
-    def __init__(self, url: SplitResult) -> None:
+    def __init__(self, url: SplitResult, headers: Mapping[str, str]) -> None:
         scheme = "https" if url.scheme.endswith("https") else "http"
         netloc = url.netloc if url.port or scheme == "https" else f"{url.netloc}:9093"
-        super().__init__(SplitResult(scheme, netloc, url.path.rstrip("/") + "/api/v2/alerts", url.query, ""))
+        prefix = re.sub(r"(/api/v2(/alerts)?)?/*$", "", url.path)
+        super().__init__(SplitResult(scheme, netloc, prefix, url.query, ""), headers)
+        self._started: float | None = None
 
-    def send(self, notices: Sequence[Notice]) -> None:
-        now = datetime.fromtimestamp(time.time(), UTC) - CLOCK_SKEW
-        self._post([_alert(notice, now) for notice in notices])
+    def look(self) -> str | None:
+        try:
+            status = msgspec.json.decode(self._request(self._api("status")), type=_Status)
+        except (ConnectionError, msgspec.DecodeError) as error:
+            return str(error) if isinstance(error, ConnectionError) else "its answer is not Alertmanager's"
+        self._started = status.uptime.timestamp()
+        return None
+
+    def next_receipt(self, page: Page, last: Receipt | None, clock: float) -> Receipt | None:
+        """Keep each status up until Alertmanager has run long enough to pass it on."""
+        if last is None:
+            return Receipt("firing", clock, clock)
+        passed_on, may_repeat = last.since + MIN_FIRING_SECONDS, clock >= last.repeated + REPEAT_SECONDS
+        if self._started is not None and last.since < self._started < min(passed_on, clock):
+            return Receipt(last.status, clock, clock)
+        if last.status == "resolved":  # One that does not say when it started may have forgotten.
+            may_repeat &= self._started is None and clock < passed_on
+        elif not page.is_firing and clock >= passed_on:
+            return Receipt("resolved", clock, clock)
+        return Receipt(last.status, last.since, clock) if may_repeat else None
+
+    def send(self, page: Page, receipt: Receipt, *, is_saved: bool) -> None:
+        # An alert starts when it is sent. An older one would be passed on at once, without the `group_wait`
+        # in which the pages of other partitions join it.
+        start = receipt.since
+        if receipt.status == "resolved":
+            start, end = start - MIN_FIRING_SECONDS, start - CLOCK_SKEW_SECONDS
+        elif page.is_firing:
+            end = receipt.repeated + (SAVED_EXPIRY_SECONDS if is_saved else MIN_FIRING_SECONDS)
+        else:  # It then resolves by itself, even if this run has ended.
+            end = start + MIN_FIRING_SECONDS
+        times = {"startsAt": datetime.fromtimestamp(start, UTC), "endsAt": datetime.fromtimestamp(end, UTC)}
+        self._request(self._api("alerts"), [_alert(page.notice) | times])
+
+    def _api(self, name: str) -> SplitResult:
+        return self._url._replace(path=f"{self._url.path}/api/v2/{name}")
 
 
-def _alert(notice: Notice, now: datetime) -> dict[str, Any]:
+def _alert(notice: Notice) -> dict[str, Any]:
     labels = {"alertname": "streamrobust", "source": notice.source, "incident": notice.id}
     labels |= {"kind": notice.kind, "severity": notice.severity}
     for column, value in notice.labels.items():
@@ -108,21 +164,29 @@ def _alert(notice: Notice, now: datetime) -> dict[str, Any]:
         while name in labels or name[0].isdigit():
             name = f"key_{name}"
         labels[name] = value
-    return {
-        "labels": labels,
-        "annotations": {"summary": notice.summary},
-        "startsAt": min(notice.start or now, now),
-        "endsAt": now + EXPIRY if notice.status == "firing" else now,
-    } | ({"generatorURL": notice.url} if notice.url else {})
+    annotations = {"summary": notice.summary}
+    annotations |= {"keys": notice.listed_keys} if notice.members > 1 else {}
+    annotations |= {"start": msgspec.to_builtins(notice.start)} if notice.start else {}
+    return {"labels": labels, "annotations": annotations} | (
+        {"generatorURL": notice.url} if notice.url else {}
+    )
 
 
-def receiver_at(url: str) -> Receiver:
-    kinds: dict[str, type[Receiver]] = {"http": Webhook, "https": Webhook}
-    kinds |= {"alertmanager": Alertmanager, "alertmanager+https": Alertmanager}
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in kinds and parts.hostname and parts.port != 0:
-            return kinds[parts.scheme](parts)
-    except ValueError:  # of the port
-        pass
-    raise StreamError(f"--notify takes {_FORMS}")
+_KINDS: dict[str, type[Receiver]] = {"http": Receiver, "https": Receiver}
+_KINDS |= {"alertmanager": Alertmanager, "alertmanager+https": Alertmanager}
+
+
+def receivers_at(urls: list[str], headers: Mapping[str, str]) -> list[Receiver]:
+    """Give each receiver the headers that are meant for it: those named "NAME", or "HOST NAME"."""
+    places = [web.checked_url(url, _KINDS, f"--notify takes {_FORMS}") for url in urls]
+    hosts = {place.hostname for place in places}
+    own: dict[str | None, dict[str, str]] = {host: {} for host in hosts}
+    for spelt, value in headers.items():
+        host, _, name = spelt.strip().rpartition(" ")
+        if host.lower() not in hosts and (host or len(hosts) > 1):
+            raise StreamError(
+                "a header or a token must not reach the wrong receiver: put one of "
+                f"{', '.join(sorted(map(str, hosts)))} and a space before it"
+            )
+        own[host.lower() or places[0].hostname][name] = value
+    return [_KINDS[place.scheme](place, own[place.hostname]) for place in places]

@@ -1,15 +1,14 @@
 """Prometheus's HTTP API. A login or a header may be a secret, so no message quotes one."""
 
-import base64
 import re
 import ssl
 import urllib.request
 from collections.abc import Mapping
 from http.client import HTTPException
 from pathlib import Path
-from urllib.error import URLError
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
+from .. import web
 from ..formats.metrics.prometheus import Matrix, matrix, parse_answers
 from ..protocol import StreamError
 
@@ -53,27 +52,17 @@ class Server:
         ca: str | Path | None = None,
         certificate: str | Path | None = None,
     ) -> None:
-        try:
-            parts = urlsplit(url.strip())
-            if not parts.hostname or parts.port == 0 or parts.query or parts.fragment:
-                raise ValueError
-            scheme = SCHEMES[parts.scheme]
-        except (KeyError, ValueError):
-            raise StreamError(
-                "a Prometheus is prometheus://HOST:PORT or prometheus+https://HOST:PORT"
-            ) from None
+        advice = "a Prometheus is prometheus://HOST:PORT or prometheus+https://HOST:PORT"
+        parts = web.checked_url(url, SCHEMES, advice)
+        if parts.query or parts.fragment:
+            raise StreamError(advice)
+        scheme = SCHEMES[parts.scheme]
         host = parts.netloc.rpartition("@")[2] + ("" if parts.port or scheme == "https" else ":9090")
         prefix = re.sub(r"(/api/v1(/query(_range)?)?)?/*$", "", parts.path)
         self.name = f"{parts.scheme}://{host}{prefix}"
         self._url = f"{scheme}://{host}{quote(prefix, safe='/:%')}/api/v1/query_range"
-        self._headers = {"User-Agent": "streamrobust"} | dict(headers or {})
-        if not all(re.fullmatch(r"[\w-]+: [ -~]*", ": ".join(it), re.ASCII) for it in self._headers.items()):
-            raise StreamError("a header is NAME: VALUE, in ASCII and on one line")
-        if parts.username and not login:
-            login = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        if login:
-            self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
-        self._opener = _opener(_tls(ca, certificate) if scheme == "https" else None)
+        self._headers = web.request_headers(parts, headers or {}, login)
+        self._opener = web.opener(_tls(ca, certificate) if scheme == "https" else None)
         if scheme == "http" and (ca or certificate):
             raise StreamError("certificates are for prometheus+https://")
         self._has_answered = False
@@ -108,13 +97,13 @@ class Server:
                 if len(body) <= MAX_ANSWER_BYTES:
                     body += response.read()  # raises if the connection broke before the end
         except (OSError, HTTPException) as error:
-            cause = error.reason if isinstance(error, URLError) else error
+            cause = web.cause_of(error)
             if isinstance(cause, ssl.SSLCertVerificationError):
                 advice = f"{cause.verify_message}: check --prometheus-ca"
                 raise StreamError(f"the certificate of {self} is not trusted: {advice}") from None
             if isinstance(cause, ssl.SSLError) and not self._has_answered and "EOF" not in str(cause):
                 raise StreamError(f"TLS with {self} failed: {cause.reason}") from None
-            raise ConnectionError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+            raise web.broken(cause) from None
         if len(body) > MAX_ANSWER_BYTES:
             raise TooLarge(f"one step of it takes more than {MAX_ANSWER_BYTES:,} bytes")
         if status != 200:
@@ -153,13 +142,3 @@ def _tls(ca: str | Path | None, certificate: str | Path | None) -> ssl.SSLContex
         cause = "it is not PEM, or lacks a plain key" if isinstance(error, ssl.SSLError) else error.strerror
         raise StreamError(f"cannot use {path}: {cause}") from None
     return context
-
-
-def _opener(context: ssl.SSLContext | None) -> urllib.request.OpenerDirector:
-    """Return an opener that gives every status as it is. A redirect would take the login elsewhere."""
-    opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler())
-    opener.add_handler(
-        urllib.request.HTTPSHandler(context=context) if context else urllib.request.HTTPHandler()
-    )
-    return opener

@@ -1,4 +1,4 @@
-"""From raw messages on a real broker to intervals, incidents and a real Alertmanager, through kills."""
+"""From raw messages on a real broker to intervals, incidents and a webhook, through kills."""
 
 import json
 import random
@@ -15,7 +15,7 @@ from streamrobust_connectors import transform
 from streamrobust_connectors.formats.messages import decode_messages
 from tests.dashboard.browsers import expect, launched, opened, total
 
-from ..servers import Alertmanager, wait_until
+from ..servers import Server, wait_until
 from .commands import Command
 from .record_group import in_spark
 from .support import Bench
@@ -54,34 +54,55 @@ def owned(command):
     return set(map(int, re.findall(r"\d+", said[-1]))) if said else set()
 
 
-def test_a_fault_in_avro_pages_once_and_resolves_though_its_worker_is_killed(bench, registry, tmp_path):
+def test_a_fault_in_avro_pages_once_and_resolves_though_its_worker_is_killed(bench, registry):
     avro = registry.avro(site="string", device="string", at="long", heat="double")
 
     def send(minutes, fault=0.0):
         bench.send(map(avro, readings(minutes, "a", fault)), partition=0)
         bench.send(map(avro, readings(minutes, "b")), partition=1)
 
-    with Alertmanager(tmp_path) as alertmanager, ExitStack() as stack:
-        alertmanager.start()
+    with Server() as webhook, ExitStack() as stack:
         send(range(600))
         flags = ("--key", "site,device", "--emit", "incidents", "--schema-registry", registry.url)
-        workers = [stack.enter_context(worker(bench, *flags, "--notify", alertmanager.url)) for _ in range(2)]
+        flags += ("--notify", webhook.url, "--notify-history", "all")
+        workers = [stack.enter_context(worker(bench, *flags)) for _ in range(2)]
         workers[0].until(lambda: [len(owned(command)) for command in workers] == [1, 1])
         owner, other = sorted(workers, key=lambda command: min(owned(command)))
         catch_up(bench, owner)
         send(range(600, 610), fault=40)
-        owner.until(lambda: alertmanager.pages(severity="critical"))
+        owner.until(lambda: webhook.bodies)
         owner.kill()
         send(range(610, 620), fault=40)
         catch_up(bench, other)
         send(range(620, 700))
-        wait_until(lambda: alertmanager.pages(severity="critical")[-1]["status"] == "resolved")
-        pages = alertmanager.pages(severity="critical")
-    assert [page["status"] for page in pages] == ["firing", "resolved"]
+        wait_until(lambda: webhook.bodies[-1]["status"] == "resolved")
+    pages = webhook.bodies  # The kill may have come before the receipt was saved.
+    assert [page["status"] for page in pages] in (["firing", "resolved"], ["firing", "firing", "resolved"])
+    assert len({page["id"] for page in pages}) == 1
     assert {"site": "north", "device": "a"}.items() <= pages[0]["labels"].items()
-    assert re.search(r"heat is (9\d|10\d)", pages[0]["annotations"]["summary"])
+    assert re.search(r"heat is (9\d|10\d)", pages[0]["summary"])
     closed = [line for line in bench.lines() if (line["status"], line["severity"]) == ("closed", "critical")]
     assert [(line["partition"], line["start_row"], line["end_row"]) for line in closed] == [(0, 600, 619)]
+
+
+def test_a_page_that_its_receiver_could_not_take_outlives_a_kill_and_is_sent_once(bench):
+    def start():
+        return worker(bench, "--key", "device", "--notify", webhook.url, "--notify-history", "all")
+
+    status = 503
+    with Server(lambda request: (status, {})) as webhook:
+        for minutes, fault in ((range(600), 0), (range(600, 610), 40), (range(610, 700), 0)):
+            bench.send(readings(minutes, "a", fault), partition=0)
+        with start() as command:
+            catch_up(bench, command)
+            command.until(lambda: "cannot notify" in command.said and bench.snapshot_offset() == 700)
+        status = 200
+        for _ in range(2):
+            with start() as command:
+                command.until(lambda: len(webhook.taken) > 1 and owned(command))
+                command.signal(signal.SIGTERM)
+                assert command.wait() == 130
+    assert [page["status"] for page in webhook.bodies] == ["firing", "resolved"]
 
 
 def test_open_intervals_survive_kills(bench):

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
-from streamrobust_connectors.notify import outbox, receivers
+from streamrobust_connectors.notify import follower, outbox
 
 from ..servers import Server
+from .support import START
 
 
 @pytest.fixture
@@ -15,4 +18,11 @@ def webhook():
 def quick(monkeypatch):
     monkeypatch.setattr(outbox, "MIN_RETRY_SECONDS", 0.01)
     monkeypatch.setattr(outbox, "MAX_RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(receivers.Alertmanager, "min_firing_seconds", 2.0)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time of day as followers see it, which begins at the time of the scripted rows."""
+    clock = SimpleNamespace(now=START, time=lambda: clock.now)
+    monkeypatch.setattr(follower, "time", clock)
+    return clock
