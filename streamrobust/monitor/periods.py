@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, no_such_field, to_labels
 from streamrobust.pipeline.read.times import ORDERS, Times
+from streamrobust.pipeline.read.zones import zone_named
 from streamrobust.pipeline.rows import Rows
 from streamrobust_connectors import Batch, StreamError
 from streamrobust_connectors.files.sequence import open_stream
@@ -135,7 +135,7 @@ def _times(cells: Cells, time_format: str | None, time_zone: str | None) -> list
         start = f"{date} {start}" if date and TIME_OF_DAY.fullmatch(start) else start
         clocks.append(bool(end and TIME_OF_DAY.fullmatch(end)))
         texts += [start, f"1970-01-01 {end}Z" if clocks[-1] else end or start]
-    moments, zone = _moments(texts, time_format, time_zone), ZoneInfo(time_zone) if time_zone else UTC
+    moments, zone = _moments(texts, time_format, time_zone), zone_named(time_zone) if time_zone else UTC
     epoch, tick = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
     def midnight(moment: int, days: int = 0, later: int = 0) -> int:

@@ -56,6 +56,9 @@ class RepeatedTimes(ReadStage[Rows]):
         if repeats <= COMMON * len(stamps):
             return []
         few = {name: it for name, it in sample.items() if ROWS_FOR_EACH * len(np.unique(it)) <= len(it)}
+        few = {
+            name: it for name, it in few.items() if it.all()
+        }  # a row with no value in it would be rejected
         left = {name: len(it) - np.unique([stamps, it], axis=1).shape[1] for name, it in few.items()}
         return sorted(name for name, count in left.items() if count <= RARE * repeats)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from streamrobust_connectors.names import LABELS
+
 from .read.cells import Ints
 
 MAX_KEYS = 10_000
@@ -67,7 +69,7 @@ class KeyTable:
             span = 2 * len(order)  # looking further would be wasted on the next cut
 
     def summary(self, key: str | None) -> list[str]:
-        line = f"Keys: {len(self.state.last_seen):,} of {key}"
+        line = f"Keys: {len(self.state.last_seen):,} of {'labels' if key == LABELS else key}"
         if evictions := self.state.evictions:
             line += f"; {evictions:,} models were dropped to stay within --max-keys {self._limit}"
         return [line] if key else []

@@ -145,7 +145,7 @@ def _load_sections(file: BinaryIO, what: str) -> Any:
             pairs = [section() for _ in range(count)]
             with _explained(what):
                 kind = public_class(name)
-                return kind._rebuild(FORMAT_VERSION, parameters | {kind._by_key: dict(pairs)}, saved)
+                return kind._rebuild(FORMAT_VERSION, parameters | {str(kind._by_key): dict(pairs)}, saved)
     raise FormatError(f"{what} does not hold a model")
 
 

@@ -7,6 +7,7 @@ import threading
 import uuid
 from pathlib import Path
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -27,6 +28,7 @@ def framed(requests, compress=bytes):
 
 FORMS = {
     "json": lambda requests: b"".join(telemetry.as_json(request) + b"\n" for request in requests),
+    "indented": lambda requests: b"".join(msgspec.json.format(telemetry.as_json(it)) for it in requests),
     "protobuf": framed,
     "zstd": lambda requests: framed(requests, lambda message: pa.compress(message, "zstd", asbytes=True)),
     "gzip": lambda requests: gzip.compress(framed(requests)),
@@ -144,3 +146,22 @@ def test_grafanas_units_scale(command):
     outcome = command("monitor grafana.csv")
     assert [(it["field"], it["value"]) for it in outcome.lines[-1]["fields"]][:1] == [("p95", 2.4)]
     assert "Fields used: heap, p95\n" in outcome.err
+
+
+def test_a_column_that_some_rows_lack_is_not_advised_as_a_key(command):
+    with Path("telegraf.json").open("w") as file:
+        for minute in range(200):
+            for name, tags in (("cpu", {}), ("http", {"port": "http"})):
+                metric = {"name": name, "fields": {"x": minute % 7}, "tags": tags | {"host": "a"}}
+                print(json.dumps(metric | {"timestamp": MONDAY + 60 * minute}), file=file)
+    assert "Add name to --key" in command("monitor telegraf.json --key tags.host --time timestamp").err
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_labels_can_be_written_to_any_file(command, suffix):
+    Path("cpu.lp").write_text(f"cpu,host=a,zone=b x=1 {MONDAY}\n")
+    assert command(f"monitor cpu.lp --emit all --out out.{suffix}").status == 0
+    if suffix == "csv":
+        assert '{""host"":""a"",""zone"":""b""}' in Path("out.csv").read_text()
+    else:
+        assert pq.read_table("out.parquet")["labels"].to_pylist() == [[("host", "a"), ("zone", "b")]]

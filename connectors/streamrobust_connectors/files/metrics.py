@@ -1,10 +1,11 @@
-"""The files of metrics that are not cut into lines: OTLP as Protobuf, and Prometheus's answers."""
+"""The files of metrics that are not cut into lines: OTLP as Protobuf or indented, and Prometheus's answers."""
 
 import io
 import re
 import zlib
 from collections.abc import Iterator
 from itertools import islice
+from operator import attrgetter
 
 import pyarrow as pa
 
@@ -22,6 +23,7 @@ MAX_DOCUMENT_BYTES = 256 << 20  # ten million points, which are sorted in memory
 _LENGTH_BYTES = 4
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _FRAME = re.compile(rb"\x00...(?:%s|%s)" % (otlp.PROTOBUF.pattern, re.escape(_ZSTD)), re.DOTALL)
+_INDENTED_OTLP = re.compile(rb'\s*\{ *\r?\n\s*"resourceMetrics"')
 
 
 def is_framed(start: bytes) -> bool:
@@ -30,9 +32,10 @@ def is_framed(start: bytes) -> bool:
 
 def document_format(start: bytes, encoding: str) -> str | None:
     """Name the format of a file that is one message, from its first bytes."""
-    if prometheus.is_answer(_as_utf8(start, encoding, "ignore")):
+    if prometheus.is_answer(text := _as_utf8(start, encoding, "ignore")):
         return "prometheus"
-    return "otlp" if encoding == "utf-8" and otlp.PROTOBUF.match(start) else None
+    is_otlp = _INDENTED_OTLP.match(text) or (encoding == "utf-8" and otlp.PROTOBUF.match(start))
+    return "otlp" if is_otlp else None
 
 
 class DocumentSource(TableSource):
@@ -48,11 +51,13 @@ class DocumentSource(TableSource):
         if len(document) > MAX_DOCUMENT_BYTES:
             raise StreamError(f"it is one message of more than {MAX_DOCUMENT_BYTES:,} bytes, the limit")
         title, _, decode = METRIC_FORMATS[self._kind]
+        message = bytes(document)
         try:
-            if self._kind == "prometheus":
-                samples = map(_whole, decode(_as_utf8(bytes(document), self.reading.encoding)))
-            else:
-                samples = iter(sorted(map(_whole, decode(bytes(document))), key=lambda it: it.time))  # type: ignore[assignment]
+            if not otlp.PROTOBUF.match(message):
+                message = _as_utf8(message, self.reading.encoding)
+            samples: Iterator[Sample] = map(_whole, decode(message))
+            if self._kind != "prometheus":  # whose decoder sorts millions of points at less cost
+                samples = iter(sorted(samples, key=attrgetter("time")))
             while some := list(islice(samples, BATCH_SAMPLES)):
                 yield sample_table(some)
         except ValueError as error:
@@ -74,11 +79,14 @@ class FramedSource(FileSource):
         for message in self._messages():
             messages.append(message)
             size += len(message)
-            if len(messages) >= max_rows or size >= BLOCK_BYTES or self.endless:
+            if len(messages) >= max_rows or size >= BLOCK_BYTES or self._is_drained():
                 yield self._chunk(messages)
                 messages, size = [], 0
         if messages:
             yield self._chunk(messages)
+
+    def _is_drained(self) -> bool:
+        return self.endless and not has_more(self._file)
 
     def _messages(self) -> Iterator[bytes]:
         while prefix := self._unzipped.read(_LENGTH_BYTES):
@@ -99,7 +107,7 @@ class FramedSource(FileSource):
             return Letter(f"message {row - self.rows_before + 1}", {"row": row, "cause": cause, "text": text})
 
         batches = decode_samples(list(map(_decompressed, messages)), positions, "otlp")
-        lag = 0 if self.endless and not has_more(self._file) else None
+        lag = 0 if self._is_drained() else None
         return Chunk(batches, {"rows": self.rows, "checksum": self._checksum}, letter, self._share(), lag)
 
     def _seek(self, bookmark: Bookmark) -> bool:

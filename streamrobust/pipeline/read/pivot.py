@@ -49,6 +49,7 @@ class _Key(msgspec.Struct):
     row: int = -1
     time: int = 0
     offset: int = 0
+    origin: int = 0
     step: int = 0
     filled: int = 0
     fields: dict[str, Any] = {}
@@ -235,7 +236,7 @@ class Pivot(Stage):
         self._let_go(name, key)
         if key.row >= 0 and time != key.time:
             key.step = abs(time - key.time)
-        key.row, key.time, key.offset = key.row + 1, time, offset
+        key.row, key.time, key.offset, key.origin = key.row + 1, time, offset, self.state.origin
         self.state.keys[name] = self.state.keys.pop(name)
 
     def _let_go(self, name: str, key: _Key) -> None:
@@ -248,7 +249,8 @@ class Pivot(Stage):
     def _sweep(self, now: int) -> None:
         """Let go the open rows of keys that have had nothing while each series could have come twice."""
         for name, key in self.state.keys.items():
-            if key.filled and key.is_idle and key.step and now > key.time + key.step:
+            is_overdue = key.origin == self.state.origin and key.step and now > key.time + key.step
+            if key.filled and key.is_idle and is_overdue:
                 self._let_go(name, key)
             key.is_idle = True
         self.state.until_sweep = 2 * self.state.series

@@ -14,6 +14,7 @@ from streamrobust_connectors import StreamError
 from ..rows import Rows
 from ..stages import Models, ReadStage
 from .cells import Cells, Ints, is_numeric, plain, to_labels, to_mask, to_numbers
+from .zones import offsets_at, offsets_of_local, zone_named
 
 TIME = pa.timestamp("us", "UTC")
 NO_TIME = NO_ZONE = np.iinfo(np.int64).min
@@ -70,12 +71,9 @@ class Times(ReadStage[Rows]):
             raise ValueError(
                 f"the time format must be one of {', '.join(FORMATS)} or a pattern such as %d/%m/%Y"
             )
-        try:
-            pc.local_timestamp(pa.array([0], pa.timestamp("us", zone)))
-        except pa.ArrowInvalid:
-            raise ValueError(f"there is no time zone {zone!r}: give a name such as Europe/Berlin") from None
         self.state = TimesState()
-        self._names, self._format, self._zone, self._required = names, format, zone, required
+        self._names, self._format, self._required = names, format, required
+        self._zone = zone_named(zone) if zone else None
 
     def summary(self, models: Models) -> list[str]:
         back, forth = self.state.steps
@@ -114,10 +112,9 @@ class Times(ReadStage[Rows]):
         if self._zone is None:
             return times, np.where(is_local, 0, offsets)
         if is_local.any():
-            clocks = pa.array(times, pa.timestamp("us"), mask=times == NO_TIME)
-            local = pc.assume_timezone(clocks, self._zone, ambiguous="earliest", nonexistent="latest")
-            times = np.where(is_local, _from_arrow(local), times)
-        return times, _zone_offsets(pa.array(times, pa.timestamp("us", self._zone), mask=times == NO_TIME))
+            is_local &= times != NO_TIME
+            times = times - np.where(is_local, offsets_of_local(times, self._zone) * SECOND, 0)
+        return times, offsets_at(times, self._zone)
 
     @property
     def _number_offset(self) -> int:
@@ -189,9 +186,9 @@ def _from_arrow(column: pa.Array) -> Ints:
 
 
 def _zone_offsets(column: pa.Array) -> Ints:
-    if (zone := getattr(column.type, "tz", None)) in (None, "UTC"):
+    if not (zone := getattr(column.type, "tz", None)) or zone == "UTC":
         return np.full(len(column), 0 if zone else NO_ZONE)
-    return (_from_arrow(pc.local_timestamp(column)) - _from_arrow(column)) // SECOND
+    return offsets_at(_from_arrow(column), zone_named(zone))
 
 
 def _iso_offsets(column: pa.Array) -> Ints:

@@ -27,7 +27,8 @@ def is_otlp(message: bytes) -> bool:
 
 def decode(message: bytes) -> Iterator[Sample | str]:
     """Yield the data points. Their labels are the attributes of the resource and of the point."""
-    for resource in (parse_json if _JSON.match(message) else _parse_protobuf)(message).resource_metrics:
+    requests = parse_json(message) if _JSON.match(message) else [_parse_protobuf(message)]
+    for resource in (resource for request in requests for resource in request.resource_metrics):
         shared = {name: it for name, it in _attributes(resource.resource) if not name.startswith(_SDK)}
         plain = join_labels(shared)
         for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):

@@ -97,4 +97,4 @@ class _MetricsData(_Message, frozen=True):
     resource_metrics: tuple[_ResourceMetrics, ...]
 
 
-parse_json = msgspec.json.Decoder(_MetricsData, strict=False).decode  # 64-bit integers come as text
+parse_json = msgspec.json.Decoder(_MetricsData, strict=False).decode_lines  # 64-bit integers come as text
