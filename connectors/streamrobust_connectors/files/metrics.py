@@ -1,4 +1,4 @@
-"""The files of metrics that are not cut into lines: OTLP as Protobuf or indented, and Prometheus's answers."""
+"""Files of metrics that are not cut into lines: OTLP as Protobuf or indented, and Prometheus's answers."""
 
 import io
 import re

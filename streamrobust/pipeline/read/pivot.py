@@ -20,10 +20,11 @@ from streamrobust_connectors.formats.metrics.samples import NAME, SCHEMA, TIME
 from streamrobust_connectors.names import LABELS, SeriesNames, fold
 
 from ..rows import Rows
-from ..stages import ReadStage, Stage
+from ..stages import Stage
 from .cells import Cells, Labels, to_labels
 from .key_columns import KeyColumns
 from .rates import Tally, rates
+from .times import Times
 
 MAX_SERIES = 2_000  # A key remembers so many names, and then forgets the one that it met first.
 JITTER = 0.1  # Times this share of a key's step apart are one time, since collectors stamp each metric anew.
@@ -103,7 +104,7 @@ class Pivot(Stage):
         self,
         columns: Sequence[str],
         keys: KeyColumns,
-        times: ReadStage[Rows] | None,
+        times: Times | None,
         ignored: Sequence[str],
         max_keys: int,
     ) -> None:
@@ -200,7 +201,11 @@ class Pivot(Stage):
             tallies = zip(
                 *(cells.column(name).take(good).to_pylist() for name in _TALLY_COLUMNS), strict=True
             )
-        used = set(map(fold, [*self.columns, *self._keys.names]))
+        used = set(
+            map(
+                fold, [*self.columns, *self._keys.names, *cells.whole(self.times.names if self.times else [])]
+            )
+        )
         if rest := [] if is_metrics else [name for name in cells.names if fold(name) not in used]:
             texts = [_texts(to_labels(cells.column(name).take(good))) for name in rest]
             others = (dict(zip(rest, row, strict=True)) for row in zip(*texts, strict=True))

@@ -75,6 +75,10 @@ class Times(ReadStage[Rows]):
         self._names, self._format, self._required = names, format, required
         self._zone = zone_named(zone) if zone else None
 
+    @property
+    def names(self) -> list[str]:
+        return self._names
+
     def summary(self, models: Models) -> list[str]:
         back, forth = self.state.steps
         note = "Note: Time mostly ran backwards, so no trend or cycle was learned: sort by time."

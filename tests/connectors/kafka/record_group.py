@@ -35,10 +35,10 @@ def readings(device):
     return [json.dumps({"device": device, "at": 1772352000 + 60 * i} | row) for i, row in enumerate(rows)]
 
 
-def in_spark(make_processor, stored, values, start):
+def in_spark(make_processor, stored, values, start, format=None):
     """Give one group some messages as Spark would, and return its lines and its new state."""
     cell = [stored]
-    keyed = _Keyed(make_processor, Decoding("device", None))
+    keyed = _Keyed(make_processor, Decoding("device", None, format=format))
     keyed._stored = SimpleNamespace(get=lambda: cell[-1] and (cell[-1],), update=cell.extend)
     rows = {"offset": range(start, start + len(values)), "key": None, "value": map(str.encode, values)}
     (frame,) = keyed.handleInputRows(("saved", 0, ""), iter([pd.DataFrame(rows)[::-1]]), None)

@@ -2,6 +2,7 @@
 
 import signal
 from datetime import datetime
+from functools import partial
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.connectors import telemetry
 from tests.streaming import feed
 
 from .commands import Command
+from .record_group import in_spark
 
 
 def test_otlp_is_told_by_its_content_and_delivered_exactly_once(bench):
@@ -46,3 +48,14 @@ def test_lines_of_metrics_are_replayed_as_they_are(bench, tmp_path):
     (tmp_path / "cpu.lp").write_bytes(b"\n".join(lines))
     replay(tmp_path / "cpu.lp", bench.topic())
     assert [message.value() for message in bench.messages()] == lines
+
+
+def test_sparks_state_holds_the_open_rows():
+    lines = [
+        f"{name},host=a x={second} {1704067200 + second}" for second in range(9) for name in ("cpu", "mem")
+    ]
+    make = partial(Monitor, emit="all", **METRICS)
+    first, state = in_spark(make, None, lines[:9], 0, "influx")
+    whole, _ = in_spark(make, None, lines, 0, "influx")
+    assert first + in_spark(make, state, lines[9:], 9, "influx")[0] == whole
+    assert len(whole) == 9
