@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,19 @@ from .labels import Labels, judge_many, judge_one
 from .rescaler import Rescaler, rescale_many, rescale_one
 
 
+@contextmanager
+def _denoised(model: Any) -> Iterator[None]:
+    """Have a classifier of ours give the chances of the true label, under which a wrong one is unlikely."""
+    if not isinstance(model, CompiledClassifier) or getattr(model, "denoise", True):
+        yield
+        return
+    model._state.denoise = True
+    try:
+        yield
+    finally:
+        model._state.denoise = False
+
+
 class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
     """Scores how badly an event's target disagrees with its fields, by the model that it trains.
 
@@ -39,7 +53,8 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
     ----------
     model
         A regressor, a classifier that gives probabilities, or a pipeline that ends in one. The default is
-        a `RobustRegressor`; for labels, pass a `RobustClassifier`. The detector trains it on every event.
+        a `RobustRegressor` of the typical target that follows no burst, so that a fault stays one. For
+        labels, pass a `RobustClassifier`. The detector trains it on every event.
     contamination
         The largest share of the events that may be faults.
     seed
@@ -71,7 +86,9 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
         if not (model is None or isinstance(model, (base.Regressor, base.Classifier))):
             raise TypeError(f"model must be a river regressor or classifier, not {model!r:.80}")
         check_contamination(contamination)
-        self.model: Any = RobustRegressor(seed=seed) if model is None else model
+        if model is None:
+            model = RobustRegressor(estimate="typical", follow_bursts=False, seed=seed)
+        self.model: Any = model
         self.contamination = contamination
         self.seed = seed
         self._classifies = isinstance(model, base.Classifier)
@@ -124,7 +141,8 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
     def _evidence(self, x: Event, y: Any) -> Any:
         """Return the model's probabilities, or the size of its residual, which is NaN if there is none."""
         if self._classifies:
-            return self.model.predict_proba_one(x)
+            with _denoised(self.model):
+                return self.model.predict_proba_one(x)
         target, prediction = as_number(y, "y"), self.model.predict_one(x)
         return (
             abs(target - float(prediction)) if math.isfinite(target) and prediction is not None else math.nan
@@ -144,7 +162,8 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
             label for label, w in zip(labels, weights.tolist(), strict=True) if w and label not in missing
         ]
         classes = self._with_classes(taught)
-        probabilities = np.asarray(self.model.predict_proba_learn_many(X, labels, weights))
+        with _denoised(self.model):
+            probabilities = np.asarray(self.model.predict_proba_learn_many(X, labels, weights))
         self._adopt(classes)
         columns = [self.model.classes.index(label) for label in classes]
         indices = np.array(

@@ -17,6 +17,7 @@ from .order import MAD_TO_SIGMA, median, quantile, select
 TRUSTED_SHARE = 0.75  # of the values, nearest their median: the rest may be outliers
 GAP = 5.0  # root mean square deviations of the bulk, past which a value is not part of it
 LEAST_SCALE = 0.5  # of the typical deviation that is not 0: a flag has that scale however rare it is
+SQUARES_MEMORY = 4000.0  # events: the mean square of a long tail settles far more slowly than its median
 _SMALLEST_STEPS = 10  # among ties, the bulk starts from the smallest tenth of the other deviations
 _MOST_ROUNDS = 30
 _LARGEST = sys.float_info.max
@@ -108,4 +109,4 @@ def track_mean_square(scale: RunningScale, residual: float) -> None:
     """Follow the plain root mean square instead, of residuals from which gross errors have been left out."""
     scale.seen += 1
     variance = scale.sigma * scale.sigma
-    scale.sigma = math.sqrt(variance + (residual * residual - variance) / min(scale.seen, scale.memory))
+    scale.sigma = math.sqrt(variance + (residual * residual - variance) / min(scale.seen, SQUARES_MEMORY))

@@ -1,113 +1,92 @@
-"""Estimating a target's mean, long tail included, where some targets are gross errors.
+"""Estimating a mean, long tail included, where some values are gross errors.
 
-Least squares gets the totals right, and one sentinel ruins it. So `Fences` first set apart the targets that
-lie beyond a gap. `Bias` then corrects what is left over, by Huber's estimate of large block means of the
-residual (chapter 6): the mean of a large block is nearly normal, however skewed its values are.
+`Fences` set the gross errors aside. The mean of a large block of the rest is nearly normal, however skewed
+its values are, so Huber's estimate of such block means loses no tail (chapter 6). Where the noise is
+symmetric, the typical value is the mean and a robust fit finds it far better, so `Skew` tells which to use.
 """
 
 import math
 
-from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
-from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.state import State, scratch
 
-from .algebra import copy, fill, multiply
-from .blocks import EARLY_BLOCKS, BlockMeans, add_value, closed_means, most_outliers
+from .algebra import copy
+from .blocks import EARLY_BLOCKS, BlockMeans, add_value, closed_means
+from .fences import Fences, clear_fences, count_residual, is_plausible, place_fences
+from .order import median_and_mad
 from .scales import median_and_scale
-from .scores import HUBER, m_estimate
+from .scores import HUBER, m_estimate, reweighted_mean
 
-BINS, UNIT_BIN = 128, 48  # of half an octave: distances from 2⁻²⁴ to 2⁴⁰ units
-GAP_BINS = 6  # a factor of 8, which a long tail seldom skips
-SPARSE = 0.25  # a gap may hold this share of the count beyond it, as errors of many sizes leave none empty
-FEWEST_INSIDE = 1 / 3  # of the targets that differ from the median: in a mostly-zero target, errors are many
-MEMORY = 20_000.0  # events
 BLOCKS, BLOCK_SIZE = 16, 512
 BETA = 3.0  # deviations of a block's mean: a smaller one would trim what skew is left in it
 
+WIDE_CLIP = 10.0  # deviations, so that no one residual decides the test of skew
+BALANCE = 1.465  # 1 / P(|Z| < 1): with it, a shift of normal residuals does not look like skew
+SKEW_BLOCK = 32  # events: a burst of 250 fills 8 blocks, and so gives a t of at most √8
+YOUNG_BLOCKS = 64  # no block holds more than this part of what came before, so that a skew shows early
+SKEW_MEMORY = 256.0  # blocks
+SKEWED, SYMMETRIC = 5.0, 1.0  # sizes of t, between which the verdict stays as it is
+FEWEST_SYMMETRIC = 64.0  # blocks, which would have shown a skew that matters
 
-class Fences(State):
-    """The range of plausible targets, from a fading histogram of log |target − median| on each side.
+FAR = 5.0  # robust deviations of the target, within which its bulk lies
+MOST_RELATIVE_NOISE = 0.25  # of a far prediction: with more, no target on its side would be an outlier
 
-    A fence stands at the far end of the first gap that has at most `contamination` of the events beyond it.
-    Targets equal to the median are in no bin, so the claims among zeros are not beyond a gap.
+
+class Skew(State):
+    """A sequential t-test of symmetry, on block sums of ψ₁₀(r) − 1.465·ψ₁(r), where ψ_β clips r at ±β.
+
+    That score compares a near-mean with a near-median, so its own mean is 0 only if they agree.
     """
 
-    contamination: float = setting()
-    centre: float
-    unit: float  # 0 until a target has differed from the centre
-    counts: Matrix = array(2, BINS)  # below the centre, and above it
-    events: float
-    low: float = -math.inf
-    high: float = math.inf
+    seen: int
+    open_count: int
+    open_sum: float
+    blocks: float  # this and the next two fade
+    total: float
+    squares: float
 
 
 @inline
-def is_plausible(fences: Fences, target: float) -> bool:
-    return fences.low <= target <= fences.high
+def track_tails(fences: Fences, skew: Skew, residual: float, sigma: float, from_median: float) -> None:
+    """Count a residual in the fences, and in the test if it is plausible.
 
-
-@compiled
-def track_target(fences: Fences, target: float) -> None:
-    """Count a finite target, plausible or not. The fences move at the next `place_fences`."""
-    fences.events += 1.0
-    distance = min(abs(target - fences.centre), 1e308)
-    if distance > 0.0:
-        fences.unit = fences.unit or distance
-        position = UNIT_BIN + 0.5 + 2.0 * math.log2(distance / fences.unit)  # no round ratio is on an edge
-        fences.counts[int(target > fences.centre), int(max(0.0, min(position, BINS - 1.0)))] += 1.0
-
-
-@compiled
-def place_fences(fences: Fences) -> None:
-    counts, total = fences.counts, 0.0
-    for b in range(BINS):
-        total += counts[0, b] + counts[1, b]
-    first, inside = 0, 0.0
-    while inside < FEWEST_INSIDE * total:
-        inside += counts[0, first] + counts[1, first]
-        first += 1
-    fences.low = fences.centre - _reach(fences, counts[0], first) if total else -math.inf
-    fences.high = fences.centre + _reach(fences, counts[1], first) if total else math.inf
-    if fences.events > MEMORY:
-        multiply(counts[0], MEMORY / fences.events)
-        multiply(counts[1], MEMORY / fences.events)
-        fences.events = MEMORY
-
-
-@compiled
-def _reach(fences: Fences, counts: Floats, first: int) -> float:
-    """Return the distance at which the first gap from that bin on ends.
-
-    One that is not empty holds the end of the tail or the least of the errors, so there it is the middle of
-    the emptiest stretch before most errors.
+    `from_median` is the target less its median. Where most targets are tied, a robust σ is 0, and so every
+    other target is far out on its side.
     """
-    end, fewest, errors, beyond = BINS, math.inf, 0.0, 0.0
-    for stop in range(BINS, first + GAP_BINS - 1, -1):
-        beyond += counts[stop] if stop < BINS else 0.0
-        within = 0.0
-        for b in range(stop - GAP_BINS, stop):
-            within += counts[b]
-        is_gap = within <= SPARSE * beyond and beyond <= most_outliers(fences.contamination, fences.events)
-        if is_gap and (within <= fewest or beyond > (1.0 + SPARSE) * errors):
-            end, fewest, errors = stop - GAP_BINS // 2 * int(within >= 1.0), within, beyond
-    return fences.unit * 2.0 ** (0.5 * (end - UNIT_BIN - 0.5))
+    count_residual(fences, residual, from_median == 0.0)
+    if fences.mostly_tied:
+        is_counted = from_median != 0.0 and is_plausible(fences, residual, False)
+        deviations = math.copysign(WIDE_CLIP, from_median) if is_counted else 0.0
+    else:  # the nearer fence holds on both sides, or the fences themselves would make a skew
+        is_counted = abs(residual) <= min(fences.high, -fences.low) and sigma > 0.0
+        deviations = residual / sigma if is_counted else 0.0
+    wide, narrow = max(-WIDE_CLIP, min(deviations, WIDE_CLIP)), max(-1.0, min(deviations, 1.0))
+    skew.seen, skew.open_count = skew.seen + 1, skew.open_count + 1
+    skew.open_sum += wide - BALANCE * narrow
+    if skew.open_count >= min(SKEW_BLOCK, skew.seen // YOUNG_BLOCKS):
+        if skew.open_sum:  # exact fits say nothing, and a rare claim's evidence must outlast them
+            kept = 1.0 - 1.0 / SKEW_MEMORY
+            skew.blocks, skew.total = kept * skew.blocks + 1.0, kept * skew.total + skew.open_sum
+            skew.squares = kept * kept * skew.squares + skew.open_sum * skew.open_sum
+        skew.open_count, skew.open_sum = 0, 0.0
 
 
-@compiled
-def clear_fences(fences: Fences, centre: float, unit: float) -> None:
-    fences.centre, fences.unit, fences.events = centre, unit, 0.0
-    fill(fences.counts[0], 0.0)
-    fill(fences.counts[1], 0.0)
+@inline
+def is_skewed(skew: Skew, was_skewed: bool) -> bool:
+    """Return the verdict of t = Σ sum / √(Σ sum²), which needs clear evidence to change."""
+    if was_skewed:
+        return skew.blocks < FEWEST_SYMMETRIC or abs(skew.total) > SYMMETRIC * math.sqrt(skew.squares)
+    return abs(skew.total) > SKEWED * math.sqrt(skew.squares)
 
 
-@compiled
-def fit_fences(fences: Fences, targets: Floats, work: Floats) -> None:
-    """Forget the past, and place the fences by these targets. `work` is at least as long."""
-    copy(work[: len(targets)], targets)
-    centre, unit = median_and_scale(work[: len(targets)])
-    clear_fences(fences, centre, unit)
-    for i in range(len(targets)):
-        track_target(fences, targets[i])
-    place_fences(fences)
+@inline
+def far_excess(fitted: float, target: float) -> float:
+    """Return how far beyond the bulk of the targets the fields put an event, if its target is out there too.
+
+    Both are in robust deviations from the median target. Such an event is explained by its fields, and its
+    noise is taken to grow with this excess: a firm that pays 5,000 is not off by the 2 of those who pay 20.
+    """
+    return abs(fitted) - FAR if abs(fitted) > FAR and math.copysign(1.0, fitted) * target > FAR else 0.0
 
 
 class Bias(State):
@@ -132,3 +111,35 @@ def track_bias(bias: Bias, residual: float) -> None:
 @inline
 def forget_bias(bias: Bias) -> None:
     bias.value, bias.blocks.closed, bias.blocks.open_count, bias.blocks.open_mean = 0.0, 0, 0, 0.0
+
+
+@compiled
+def fenced_mean(values: Floats, size: int, fences: Fences, work: Floats) -> tuple[float, float]:
+    """Return the mean of finite values without their gross errors, and its standard error.
+
+    Each value is the mean of `size` events. `work` is at least twice as long as `values`.
+    """
+    copy(work[: len(values)], values)
+    centre, unit = median_and_scale(work[: len(values)])
+    if unit == 0.0:
+        return centre, 0.0
+    clear_fences(fences, 1.0)
+    for i in range(len(values)):
+        work[i] = max(-1e150, min((values[i] - centre) / unit, 1e150))
+        count_residual(fences, work[i], False)
+    place_fences(fences, centre / unit)
+    count, squares = 0, 0.0
+    for i in range(len(values)):
+        if is_plausible(fences, work[i], False):
+            work[count], count, squares = work[i], count + 1, squares + work[i] * work[i]
+    blocks = max(1, min(count * size // BLOCK_SIZE, count, BLOCKS))
+    for block in range(blocks):
+        start, stop, total = block * count // blocks, (block + 1) * count // blocks, 0.0
+        for i in range(start, stop):
+            total += work[i]
+        work[block] = total / (stop - start)
+    copy(work[blocks : 2 * blocks], work)
+    middle, scale = median_and_mad(work[blocks : 2 * blocks])
+    error = math.sqrt(squares) / count  # the MAD of a few blocks is often far below what this implies
+    mean = reweighted_mean(work[:blocks], middle, BETA * max(scale, error * math.sqrt(blocks)), HUBER, 0.0)
+    return centre + unit * mean, unit * error

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
+from streamrobust.saving.migrations import learners
 from streamrobust.saving.versions import Export
 
 from ..core.fields import Absent, Event
@@ -26,6 +27,9 @@ class BoostedClassifier(BoostedLearner, CompiledClassifier):
 
     Parameters
     ----------
+    denoise
+        By default the probabilities are those of the label that will be seen, flips included, which is
+        what a log loss measures. With `True` they are those of the true label.
     absent
         What an absent key means: `"zero"` or `"missing"`. By default, zero for an indicator or a usually
         absent field, and missing for a reading.
@@ -49,12 +53,16 @@ class BoostedClassifier(BoostedLearner, CompiledClassifier):
     [^1]: Friedman (2001), Greedy function approximation: a gradient boosting machine, §4.6.
     """
 
-    def __init__(self, *, absent: Absent = "auto", seed: int | None = None) -> None:
+    _migrations = learners.CLASSIFIER
+
+    def __init__(self, *, denoise: bool = False, absent: Absent = "auto", seed: int | None = None) -> None:
         super().__init__()
-        self._linear = RobustClassifier(absent=absent, seed=seed)
+        self._linear = RobustClassifier(denoise=True, absent=absent, seed=seed)
+        self.denoise = denoise
         self.absent = absent
         self.seed = seed
-        self._state = Boosted(classifies=True, mean=False, late=False, absent=absent, seed=seed)
+        self._state = Boosted(estimate=None, absent=absent, seed=seed)
+        self._state.denoise = bool(denoise)
 
     def _lay_out(self, x: Event, *, learn: bool = False) -> Event:
         numbers = self._read(x, learn=learn)

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any
+
+from streamrobust.saving.migrations import learners
 
 from ..core.fields import Absent, Event
 from ..core.values import MAX_WEIGHT, as_number, check_weight
 from ..linear_model import RobustRegressor, regression
 from ..linear_model.base import IntervalRegressor
+from ..linear_model.robust_regressor import Estimate
 from . import steps
 from .base import BoostedLearner
 from .model import Boosted
@@ -22,8 +25,12 @@ class BoostedRegressor(BoostedLearner, IntervalRegressor):
     Parameters
     ----------
     estimate
-        `"typical"` predicts the usual target, and takes a long tail for outliers. `"mean"` predicts the
-        average, so that totals of money or counts are right, and leaves out only gross errors.
+        `"auto"` predicts the mean, so that totals of money or counts are right, and leaves out gross
+        errors. It fits the typical target for as long as the noise looks symmetric, since that is then the
+        mean. `"mean"` does not wait to see skew. `"typical"` takes a long tail for outliers.
+    follow_bursts
+        Whether a sudden change is followed within tens of events, and dropped at once if it ends. With
+        `False`, it is ignored until it has lasted some 250.
     horizon
         How many events are predicted before a target comes. Predictions and intervals then rely only on
         what is known that far ahead.
@@ -51,24 +58,29 @@ class BoostedRegressor(BoostedLearner, IntervalRegressor):
     [^2]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §6.7.
     """
 
+    _migrations = learners.REGRESSOR
     _answer = staticmethod(steps.answer_pending)
     _bound = staticmethod(steps.bound_pending)
 
     def __init__(
         self,
         *,
-        estimate: Literal["typical", "mean"] = "typical",
+        estimate: Estimate = "auto",
+        follow_bursts: bool = True,
         horizon: int = 0,
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
-        self._linear = RobustRegressor(estimate=estimate, horizon=horizon, absent=absent, seed=seed)
+        self._linear = RobustRegressor(
+            estimate=estimate, follow_bursts=False, horizon=horizon, absent=absent, seed=seed
+        )
         self.estimate = estimate
+        self.follow_bursts = follow_bursts
         self.horizon = horizon
         self.absent = absent
         self.seed = seed
         self._state = Boosted(
-            classifies=False, mean=estimate == "mean", late=horizon > 0, absent=absent, seed=seed
+            estimate=estimate, follow_bursts=follow_bursts, horizon=horizon, absent=absent, seed=seed
         )
 
     def _lay_out(self, x: Event, *, learn: bool = False) -> Event:

@@ -12,10 +12,10 @@ from streamrobust.compiler.jit import Floats, Ints, compiled, inline
 from streamrobust.compiler.state import State, scratch, setting
 
 from ..core.algebra import fill
+from ..core.fences import Fences
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.reservoir import admit, held, partition
 from ..core.scales import median_and_scale
-from ..core.totals import Fences, fit_fences, is_plausible
 from .arrays import Bytes, Shorts
 from .bins import BINS, bin_of, measure_bins
 from .categories import FIRST_CODE
@@ -29,6 +29,7 @@ from .losses import (
     label_slopes,
     residual_slopes,
     spread_slopes,
+    standard,
     weigh_labels,
     weigh_residuals,
 )
@@ -41,13 +42,13 @@ FEWEST_BINS, BIN_EVENTS = 8, 24  # a field gets a further bin for so many values
 DRAWN_SHARE, MOST_DRAWN = 0.6, 3072  # of the events, on which a tree's splits are chosen
 LEAST_ROWS, LEAST_SPREAD_ROWS, LEAST_CURVATURE = 4.0, 25.0, 0.2  # on each side of a split
 CONVEX = 0.3  # of the trees, before gross residuals are left out: until then they may be a real cluster
-MOST_GROSS = 0.1  # of the targets, that may be left out of a mean
+MOST_GROSS = 0.3  # of the targets, that may be left out of a mean
 WIDEST_LOGIT = 40.0
 
 
 class Booster(State):
     classifies: bool = setting()
-    mean: bool = setting()
+    mean: bool  # whether plausible targets are fitted by least squares
     sample: Sample
     trees: Trees
     splitter: Splitter
@@ -55,29 +56,25 @@ class Booster(State):
     next_field: int  # to be binned
     since: int  # the first event of the present regime
     usual_weight: float = 1.0
-    fences: Fences  # around the targets, for the mean
+    fences: Fences  # around the errors of the predictions
     work: Floats = scratch("capacity")
-    spare: Floats = scratch("capacity")
     binned: Bytes = scratch(SLOTS)
     leaves: Shorts = scratch(ALL_TREES)
 
-    def __init__(self, classifies: bool, mean: bool, seed: int | None) -> None:
-        parts = {
-            "sample": Sample(seed),
-            "splitter": Splitter(CAPACITY),
-            "fences": Fences(contamination=MOST_GROSS),
-        }
-        super().__init__(classifies=classifies, mean=mean, capacity=CAPACITY, **parts)
+    def __init__(self, estimate: str | None, seed: int | None) -> None:
+        super().__init__(
+            classifies=estimate is None,
+            mean=estimate == "mean",
+            capacity=CAPACITY,
+            sample=Sample(seed),
+            splitter=Splitter(CAPACITY),
+            fences=Fences(contamination=MOST_GROSS, valleys=estimate == "auto"),
+        )
 
 
 @inline
 def trees_of(booster: Booster) -> int:
     return CLASS_TREES if booster.classifies else ALL_TREES
-
-
-@inline
-def standard(trees: Trees, target: float) -> float:
-    return max(-FARTHEST, min((target - trees.origin) / trees.unit, FARTHEST))
 
 
 @compiled
@@ -100,7 +97,7 @@ def store(booster: Booster, row: Floats, target: float, weight: float, error: fl
     sample, trees = booster.sample, booster.trees
     place = admit(sample.reservoir)
     sample.targets[place], sample.weights[place], sample.errors[place] = target, weight, error
-    sample.live[place] = min(weight / booster.usual_weight, CAPACITY) * is_plausible(booster.fences, target)
+    sample.live[place] = min(weight / booster.usual_weight, CAPACITY)
     find_leaves(trees, row, booster.binned, booster.leaves[: trees.count])
     for field in range(len(row)):
         sample.rows[field, place], sample.binned[field, place] = row[field], booster.binned[field]
@@ -178,21 +175,10 @@ def _start(booster: Booster) -> None:
         for k in range(len(trees.start)):
             trees.start[k] = math.log(trees.start[k] / total)
     else:
-        if booster.mean:
-            _leave_out_gross(booster)
         trees.origin, unit = median_and_scale(booster.work[: max(1, _gather(booster, sample.targets, 0.0))])
         trees.unit, sample.sigma = min(unit, 1e300) if unit > 0.0 else 1e-300, 1.0
     for place in range(count):
         _fit_stored(booster, place, 0)
-
-
-@compiled
-def _leave_out_gross(booster: Booster) -> None:
-    sample = booster.sample
-    fit_fences(booster.fences, booster.work[: max(1, _gather(booster, sample.targets, 0.0))], booster.spare)
-    for place in range(held(sample.reservoir)):
-        if not is_plausible(booster.fences, sample.targets[place]):
-            sample.live[place] = 0.0
 
 
 @compiled
@@ -227,8 +213,7 @@ def _grow(booster: Booster) -> None:
         spread_slopes(sample, chosen, splitter.slopes)
         least = LEAST_SPREAD_ROWS
     else:
-        sample.sigma = FARTHEST if booster.mean else sample.sigma  # so wide that the loss is the square
-        weigh_residuals(sample, trees.count < CONVEX * TREES)
+        weigh_residuals(sample, trees, booster.fences, booster.mean, trees.count < CONVEX * TREES)
         residual_slopes(sample, chosen, splitter.slopes)
     for place in range(count):
         splitter.nodes[place] = 1

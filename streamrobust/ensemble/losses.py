@@ -7,10 +7,13 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
+from ..core.fences import Fences
 from ..core.fields import ABSENT
 from ..core.random import seeded, uniform
 from ..core.reservoir import Reservoir, held
 from ..core.reweighting import residual_weight
+from ..core.scores import huber_weight
+from ..core.totals import MOST_RELATIVE_NOISE, far_excess
 from .arrays import ByteMatrix, Bytes, SingleMatrix, Singles
 from .trees import LEAVES, Trees
 
@@ -19,6 +22,7 @@ FARTHEST = 1e12  # in units of the target
 LEAST_CHANCE = 1e-12
 RATE, CLASS_RATE = 0.12, 0.16  # the share of its Newton step that a leaf takes
 LEAF_L2, CLASS_L2 = 3.0, 1.0  # curvature
+FEWEST_AGREEING = 12.0  # events, for a leaf to follow gross residuals: fewer may all be outliers by chance
 HUBER = 1.5  # deviations within which a residual has full weight
 REJECTION = 3.0  # a residual is gross at this many times the linear learner's limit: trees fit more closely
 LONGEST_STEP = 4.0  # of a logit
@@ -59,16 +63,37 @@ def _clear(sums: Matrix) -> None:
         sums[leaf, 0] = sums[leaf, 1] = sums[leaf, 2] = 0.0
 
 
+@inline
+def standard(trees: Trees, target: float) -> float:
+    return max(-FARTHEST, min((target - trees.origin) / trees.unit, FARTHEST))
+
+
+@inline
+def far_spread(fitted: float, target: float, sigma: float) -> float:
+    """Return the noise of an event over σ, which is more than 1 only where it has a `far_excess`."""
+    return max(1.0, MOST_RELATIVE_NOISE * far_excess(fitted, target) / sigma)
+
+
 @compiled
-def weigh_residuals(sample: Sample, convex: bool) -> None:
-    """Give each event Huber's weight, and unless `convex` let gross residuals count for nothing."""
+def weigh_residuals(sample: Sample, trees: Trees, fences: Fences, mean: bool, convex: bool) -> None:
+    """Give each event Huber's weight, and unless `convex` let gross residuals count for nothing.
+
+    For the `mean`, all residuals inside the fences have full weight.
+    """
     sigma, size, mass = sample.sigma, 0.0, 0.0
     beta, wide = HUBER * sigma, 1.0 / (REJECTION * sigma)
+    low, high = (fences.low / trees.unit, fences.high / trees.unit) if mean else (-beta, beta)
     for place in range(held(sample.reservoir)):
-        residual, live = abs(np.float64(sample.fits[0, place])), np.float64(sample.live[place])
-        live *= 1.0 if convex else residual_weight(residual * wide, 0.0)
-        sample.trust[place] = live * min(1.0, beta / (residual + 1e-30))
-        size += live * min(residual, 2.5 * sigma)
+        residual, live = np.float64(sample.fits[0, place]), np.float64(sample.live[place])
+        weight = 1.0
+        if not low <= residual <= high:
+            target = standard(trees, sample.targets[place])
+            scaled = residual / far_spread(target - residual, target, sigma)
+            if not (mean and (low <= scaled <= high or target == 0.0)):
+                live *= 1.0 if convex else 0.0 if mean else residual_weight(abs(scaled) * wide, 0.0)
+                weight = huber_weight(scaled, beta)
+        sample.trust[place] = live * weight
+        size += live * min(abs(residual), 2.5 * sigma)
         mass += live
     sample.sigma = max(1.25 * size / (mass + 1e-30), 1e-9)
 
@@ -92,7 +117,8 @@ def fit_residual_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
         sums[leaf, 2] += np.float64(sample.live[place])
     for leaf in range(len(sums)):
         mean, events = sums[leaf, 0] / (sums[leaf, 1] + 1e-30), sums[leaf, 2]
-        values[leaf, 0] = RATE * mean * events / (events + LEAF_L2)
+        trusted = events if events >= FEWEST_AGREEING else sums[leaf, 1]
+        values[leaf, 0] = RATE * mean * trusted / (trusted + LEAF_L2)
     for place in range(held(sample.reservoir)):
         residuals[place] -= values[nodes[place] & (len(sums) - 1), 0]
 

@@ -13,6 +13,8 @@ from ..core.blocks import BlockMeans
 from ..core.fields import Absent, Fields
 from ..core.reservoir import Reservoir, ring
 from ..core.scales import RunningScale
+from ..core.totals import Skew
+from ..linear_model.short_memory import ShortMemory, forget_change
 from .arrays import Bytes, Shorts
 from .blend import Blend
 from .booster import Booster, begin
@@ -21,16 +23,20 @@ from .trees import ALL_TREES, SLOTS, Trees
 
 RESIDUALS = 1024  # that an interval is taken from
 BLOCKS, BLOCK_SIZE = 16, 32  # of losses: their median rises once a change has lasted some 250 events
-SCALE_MEMORY, SQUARES_MEMORY = 512.0, 4000.0
+SCALE_MEMORY = 512.0
 
 
 class Boosted(State):
+    automatic: bool = setting()  # whether `skew` decides `booster.mean`
     late: bool = setting()  # whether targets come after a horizon
+    denoise: bool = setting()
     fields: Fields
     booster: Booster
     trees: Trees
     blend: Blend
     levels: Levels
+    short: ShortMemory
+    skew: Skew
     noise: RunningScale  # of the errors: their MAD, or for the mean their root mean square
     recent: Reservoir
     residuals: Floats = array(RESIDUALS)  # each over the spread that was predicted for it
@@ -45,25 +51,38 @@ class Boosted(State):
     # followed by the one that it made when a target that comes now was wanted.
     linear: Floats = scratch("outputs")
     offsets: Floats = scratch("classes")
-    probabilities: Floats = scratch("classes")
+    blended: Floats = scratch("classes")  # a regressor's prediction, or the chances of the true label
+    probabilities: Floats = scratch("classes")  # the answer: those, or the chances of the label that is seen
     gradients: Floats = scratch("classes")
     curvatures: Floats = scratch("classes")
+    design: Floats = scratch("1+dense", fill=1.0)  # for `short`: 1, the prediction, and each field's rank
     binned: Bytes = scratch(SLOTS)
     leaves: Shorts = scratch(ALL_TREES)
     work: Floats = scratch(RESIDUALS)
     coverage: float = scratch()  # of the intervals that a batch asks for, or 0
     audit: bool = scratch()  # whether a batch of labels asks for the weights
 
-    def __init__(self, *, classifies: bool, mean: bool, late: bool, absent: Absent, seed: int | None) -> None:
+    def __init__(
+        self,
+        *,
+        estimate: str | None,
+        follow_bursts: bool = False,
+        horizon: int = 0,
+        absent: Absent,
+        seed: int | None,
+    ) -> None:
+        """A classifier has no `estimate`."""
         super().__init__(
-            late=late,
+            automatic=estimate == "auto",
+            late=horizon > 0,
             fields=Fields(limit=SLOTS, absent=absent),
-            booster=Booster(classifies, mean, seed),
-            noise=RunningScale(memory=SQUARES_MEMORY if mean else SCALE_MEMORY),
+            booster=Booster(estimate, seed),
+            short=ShortMemory(follow_bursts, horizon),
+            noise=RunningScale(memory=SCALE_MEMORY),
             recent=ring(RESIDUALS),
             losses=BlockMeans(blocks=BLOCKS, size=BLOCK_SIZE),
         )
-        if not classifies:
+        if estimate is not None:
             self.resize("classes", 1)
             self.resize("outputs", 2)
 
@@ -76,6 +95,9 @@ class Boosted(State):
 
     def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
         super().resize(size, length, keep)
+        if size == "fields" and self.short.follows:
+            super().resize("dense", 1 + length)
+            forget_change(self.short)
         if keep is not None:  # the splits name slots that have moved, so the trees are grown anew
             self.trees.count = 0
             begin(self.booster, self.booster.since)
@@ -85,4 +107,6 @@ class Boosted(State):
         outputs = sizes["classes"] if self.booster.classifies else 2 * (sizes["classes"] == 1)
         if sizes["outputs"] != outputs or not (outputs or self.booster.classifies):
             raise ValueError("the outputs do not match their arrays")
+        if self.short.follows and sizes["fields"] and sizes["dense"] != 1 + sizes["fields"]:
+            raise ValueError("the fields do not match their arrays")
         super().restore(saved)

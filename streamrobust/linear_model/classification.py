@@ -9,7 +9,7 @@ import math
 
 from streamrobust.compiler.dicts import Dict, zipped
 from streamrobust.compiler.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
-from streamrobust.compiler.state import array, scratch
+from streamrobust.compiler.state import array, scratch, setting
 
 from ..core.algebra import add_scaled, copy, dot, fill, times_symmetric
 from ..core.challenger import HELD_OUT, is_right_more_often
@@ -33,6 +33,7 @@ from .logistic import (
     INTERCEPT,
     REACH,
     Logistic,
+    add_flips,
     chance_of_no_flip,
     count_label,
     fade_counts,
@@ -65,10 +66,12 @@ JUMP = 0.12  # a rise in the share of errors that calls for a challenge
 
 
 class Classification(Linear):
+    denoise: bool = setting()
     logistic: Logistic
     parameters: Cube = array("memories", "classes", "3+dense")
     information: Cubes = array("memories", "classes", "3+dense", "3+dense")
-    probabilities: Floats = scratch("classes")  # of the event at hand
+    chances: Floats = scratch("classes")  # of the true label of the event at hand
+    probabilities: Floats = scratch("classes")  # the answer: those, or the chances of the label that is seen
     audit: bool = scratch()  # whether a batch asks for the weights
     design: Floats = scratch("1+dense", fill=1.0)
     trial: Matrix = scratch("classes", "3+dense")
@@ -105,11 +108,20 @@ class Classification(Linear):
 
 @inline
 def _load(model: Classification, values: Column) -> int:
-    """Make an event the one at hand, fill its `probabilities`, and return the likeliest class."""
+    """Make an event the one at hand, fill its `chances`, and return the likeliest class."""
     load_event(model, values, model.design[1:])
-    if len(model.probabilities) == 0:
+    if len(model.chances) == 0:
         return 0
-    return softmax(model.probabilities, model.parameters[model.best], model.design, model.sparse.offsets)
+    return softmax(model.chances, model.parameters[model.best], model.design, model.sparse.offsets)
+
+
+@inline
+def _answer(model: Classification) -> None:
+    """Fill the `probabilities` of the event at hand."""
+    for k in range(len(model.chances)):
+        model.probabilities[k] = model.chances[k]
+    if not model.denoise:
+        add_flips(model.logistic, model.probabilities, model.parameters[model.best])
 
 
 @inline
@@ -119,7 +131,7 @@ def _weight(model: Classification, label: int) -> float:
         return model.leverage
     k = max(label, first_fitted(len(model.probabilities)))
     a, b, _, _ = flip_rates(model.logistic, k, model.parameters[model.best, k])
-    return model.leverage * chance_of_no_flip(model.probabilities[k], a, b, k == label)
+    return model.leverage * chance_of_no_flip(model.chances[k], a, b, k == label)
 
 
 @inline
@@ -143,7 +155,7 @@ def _learn_sparse(model: Classification, values: Column, label: int, w: float) -
     model.logistic.wide = True
     track_fields(model.sparse, model.fields, values)
     offset_variance(model.sparse, model.fields, values)
-    chances, precision = model.probabilities, 0.0
+    chances, precision = model.chances, 0.0
     for k in range(first_fitted(len(chances)), len(chances)):
         a, b, _, _ = flip_rates(model.logistic, k, model.parameters[model.best, k])
         score, slope, curvature = likelihood_terms(chances[k], a, b, k == label)
@@ -309,16 +321,19 @@ def _rebuild(model: Classification, count: int) -> None:
 
 @kernel
 def answer_pending(model: Classification) -> int:
-    """Return the first class with the highest chance, as a batch does: two logits may round to one chance."""
-    likeliest, first = _load(model, pending(model.fields)), 0
-    while first < likeliest and model.probabilities[first] < model.probabilities[likeliest]:
-        first += 1
-    return first
+    """Return the first class with the highest chance, as a batch does."""
+    _load(model, pending(model.fields))
+    _answer(model)
+    likeliest = 0
+    for k in range(len(model.probabilities)):
+        likeliest = k if model.probabilities[k] > model.probabilities[likeliest] else likeliest
+    return likeliest
 
 
 @kernel
 def chances_pending(model: Classification, labels: Dict) -> Dict:
     _load(model, pending(model.fields))
+    _answer(model)
     return zipped(labels, model.probabilities)
 
 
@@ -343,6 +358,7 @@ def run(
     for i in range(len(X)):
         likeliest = _load(model, X[i])
         if answer:
+            _answer(model)
             copy(out[i, : len(model.probabilities)], model.probabilities)
         if learn and w[i] > 0.0:
             weight = _learn(model, X[i], likeliest, int(y[i]), w[i])

@@ -9,7 +9,7 @@ from streamrobust.compiler.jit import Floats
 from ..core.debug import debug_table
 from ..core.fields import Event
 from .base import Learner
-from .scaler import BROKEN, CLIP
+from .scaler import CLIP, reaches, tamed
 from .sparse import clipped_gap
 
 
@@ -35,10 +35,9 @@ class Explained(Learner):
         fields.read(x)
         for name, slot, value in zip(x, fields.slots.tolist(), fields.values.tolist(), strict=False):
             if slot >= 0 and math.isfinite(value):
-                centre, below, above = self._range(slot)
-                if not below <= value - centre <= above:
-                    usable = BROKEN * below <= value - centre <= BROKEN * above
-                    clipped[name] = centre + (above if value > centre else below) if usable else math.nan
+                used = self._used(slot, value)
+                if used != value:
+                    clipped[name] = used
         return clipped
 
     def debug_one(self, x: Event, decimals: int = 5) -> str:
@@ -50,21 +49,17 @@ class Explained(Learner):
         """Return the contributions, and the answer for an event with every field at its usual value."""
         raise NotImplementedError
 
-    def _range(self, slot: int) -> tuple[float, float, float]:
-        """Return a field's centre, and how far below and above it values are trusted."""
+    def _used(self, slot: int, value: float) -> float:
+        """Return what stands for a field's value."""
         scaler, sparse = self._state.scaler, self._state.sparse
-        if slot < self._state.fields.pinned:
-            centre, scale, low, high = (
-                scaler.centre[slot],
-                scaler.scale[slot],
-                scaler.low[slot],
-                scaler.high[slot],
-            )
-        else:
-            centre, scale, low, high = sparse.centre[slot], sparse.scale[slot], -CLIP, CLIP
+        is_dense = slot < self._state.fields.pinned
+        part = scaler if is_dense else sparse
+        centre, scale = float(part.centre[slot]), float(part.scale[slot])
         if not scale > 0.0:  # it has been constant, and so has no slope yet
-            return 0.0, -math.inf, math.inf
-        return float(centre), float(scale) * float(low), float(scale) * float(high)
+            return value
+        z = (value - centre) / scale
+        trusted, tail = map(float, reaches(scaler, slot, z) if is_dense else (CLIP, sparse.tails[slot]))
+        return value if abs(z) <= trusted else centre + scale * tamed(z, trusted, tail)
 
     def _parts(self, x: Event, dense: Floats, outputs: Floats) -> dict[Hashable, float]:
         """Name the dense fields' contributions to the event at hand, and add those of the sparse ones."""

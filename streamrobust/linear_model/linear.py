@@ -10,7 +10,8 @@ import numpy as np
 
 from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, below, scratch, setting
-from streamrobust.saving.versions import Migrations, renamed
+from streamrobust.saving.migrations import learners
+from streamrobust.saving.versions import Migrations
 
 from ..core.algebra import add_scaled, copy, multiply
 from ..core.challenger import RefitTrigger, calls_for_challenge, challenge_soon
@@ -35,9 +36,7 @@ def count_memories(memory: float | None) -> int:
 class Linear(State):
     """What the linear learners share. The first `fields.pinned` slots are dense, and the rest sparse."""
 
-    _migrations: ClassVar[Migrations] = (
-        renamed({"watch": "trigger", "frame": "scaler", "next_election": "next_selection"}),
-    )
+    _migrations: ClassVar[Migrations] = learners.LINEAR_STATE
 
     fields: Fields
     scaler: FieldScaler

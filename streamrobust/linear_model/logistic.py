@@ -103,6 +103,20 @@ def flip_rates(logistic: Logistic, k: int, parameters: Floats) -> tuple[float, f
 
 
 @inline
+def add_flips(logistic: Logistic, chances: Floats, parameters: Matrix) -> None:
+    """Turn each class's true chance p into the chance q that its label is seen."""
+    total = 0.0
+    for k in range(first_fitted(len(chances)), len(chances)):
+        a, b, _, _ = flip_rates(logistic, k, parameters[k])
+        chances[k] = a + (1.0 - a - b) * chances[k]
+        total += chances[k]
+    if len(chances) == 2:
+        chances[0] = 1.0 - total
+    elif len(chances) > 2:
+        multiply(chances, 1.0 / total)
+
+
+@inline
 def likelihood_terms(p: float, a: float, b: float, seen: bool) -> tuple[float, float, float]:
     """Return the log-likelihood's slope in q, the slope of q in the logit, and the curvature in the logit."""
     p = max(_SUREST, min(p, 1.0 - _SUREST))

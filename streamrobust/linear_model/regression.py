@@ -6,19 +6,20 @@ from streamrobust.compiler.jit import Column, Matrix, Table, compiled, inline, k
 
 from ..core.algebra import copy, dot
 from ..core.conformal import bounds_within, good_reach
+from ..core.fences import fence_reach
 from ..core.fields import pending
 from ..core.reservoir import held
-from ..core.reweighting import DOWNWEIGHTED, LEVERAGE, TRUSTED
+from ..core.reweighting import DOWNWEIGHTED, FLOOR, LEVERAGE, TRUSTED, residual_weight
 from ..core.scales import track_mean_square, track_scale
-from ..core.totals import track_bias
+from ..core.totals import FAR, far_excess, track_bias, track_tails
 from .level import correction, past_correction, track_level
 from .linear import load_event, store_event, updates_due
 from .regression_fit import update
 from .regression_state import (
     FARTHEST,
     Regression,
-    count_residual,
-    fence_reach,
+    corrected,
+    far_spread,
     floored,
     in_raw_units,
     is_inside_fences,
@@ -29,6 +30,7 @@ from .regression_state import (
     target_weight,
 )
 from .scaler import narrow_range, scale_new_fields, standardise, unclipped, widen_range
+from .short_memory import has_lasted, is_in_burst, is_of_interest, short_correction, track_change
 from .snapshots import as_predicted
 from .sparse import kalman_update, offset_variance, track_fields
 from .stuck import stuck_weight, track_runs
@@ -59,6 +61,11 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
     if track_runs(model.runs, scaler.row):
         unstuck = stuck_weight(model.runs, scaler.row, model.coefficients[model.best, 1:], sigma)
     scaled = residual if variance == 1.0 else residual / math.sqrt(variance)
+    excess, spread = far_excess(fitted, t), 1.0
+    if excess:
+        spread = far_spread(model, excess)
+        track_scale(model.relative_noise, scaled / excess)
+        scaled /= spread
     fitting = target_weight(model, y, scaled, sigma, model.leverage)
     weight = fitting * model.leverage * unstuck
 
@@ -67,20 +74,27 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
         kalman_update(model.sparse, model.fields, values, w * fitting)
     model.largest_weight = max(w, FADING * model.largest_weight)
     share = w / model.largest_weight
-    if model.mean:
-        _track_mean(model, y, t - residual, scaled, share)
-    elif unstuck > DOWNWEIGHTED:
-        track_scale(model.noise, scaled)
-    track_level(model.level, t - fitted, weight * share)
+    if not is_in_burst(model.short):
+        _track_noise(model, y, scaled, sigma, unstuck > DOWNWEIGHTED and spread == 1.0)
+    smoothing = weight
+    if model.mean and is_inside_fences(model, y, scaled):
+        _track_bias(model, y, t - residual, share)
+        if model.level.fast_gain:
+            smoothing = model.leverage * unstuck
+        else:  # a claim or a burst must not pass for autocorrelation
+            smoothing *= residual_weight(abs(scaled) / sigma, FLOOR)
+    if is_of_interest(model.short, scaled, sigma):
+        track_change(model.short, model.design[1:], y, residual, sigma * spread * math.sqrt(variance))
+    track_level(model.level, t - fitted, smoothing * share / spread)
     model.signed |= y < 0.0 and weight >= DOWNWEIGHTED
     copy(model.batch[model.batched], model.design)
-    model.batch_weights[model.batched] = w * weight / variance
-    late = _staleness(model, fitted) / math.sqrt(variance) if model.snapshots.horizon else 0.0
+    model.batch_weights[model.batched] = w * weight / (variance * spread)
+    late = _staleness(model, fitted) / (spread * math.sqrt(variance)) if model.snapshots.horizon else 0.0
     model.residuals[store_event(model, values, y, w * unstuck, weight)] = scaled + late
     # A fall in the noise is a change too: the old fit is then too rough.
     changed = abs(scaled) > TRUSTED * model.reference_sigma or TRUSTED * sigma < model.reference_sigma
     due, rescale, challenge = updates_due(model, changed)
-    if due:
+    if due or has_lasted(model.short):
         update(model, rescale, challenge)
     return weight
 
@@ -92,11 +106,20 @@ def _staleness(model: Regression, fitted: float) -> float:
     return fitted - dot(earlier[model.best], model.design[1:])
 
 
-@compiled
-def _track_mean(model: Regression, y: float, expected: float, residual: float, share: float) -> None:
-    count_residual(model, y, residual)
-    if is_inside_fences(model, y, residual) and model.unit > 0.0:
+@inline
+def _track_noise(model: Regression, y: float, residual: float, sigma: float, is_ordinary: bool) -> None:
+    if model.mean or model.automatic:
+        track_tails(model.fences, model.skew, residual, sigma, y - model.median)
+    if is_ordinary and not model.mean:
+        track_scale(model.noise, residual)
+    elif is_ordinary and is_inside_fences(model, y, residual) and model.unit > 0.0:
         track_mean_square(model.noise, residual)
+
+
+@compiled
+def _track_bias(model: Regression, y: float, expected: float, share: float) -> None:
+    if model.unit > 0.0:
+        expected += short_correction(model.short, model.design[1:])
         error = (y - floored(model, in_raw_units(model, expected))) / model.unit
         track_bias(model.bias, share * max(-FARTHEST, min(error, FARTHEST)))
 
@@ -143,7 +166,7 @@ def _extend_scaler(model: Regression, target: float) -> float:
 @compiled
 def _residual_bounds(model: Regression, coverage: float) -> tuple[float, float]:
     residuals, work = model.residuals[: held(model.scaler.reservoir)], model.fit.work
-    reach = fence_reach(model) if model.mean else good_reach(residuals, work)
+    reach = fence_reach(model.fences) if model.mean else good_reach(residuals, work)
     return bounds_within(residuals, work, coverage, reach)
 
 
@@ -152,8 +175,8 @@ def _bound(model: Regression, fitted: float, residual: float) -> float:
     """Return the target that has this residual, for the event at hand."""
     if math.isinf(residual):
         return floored(model, residual)
-    t = fitted + correction(model.level) + residual * math.sqrt(relative_variance(model))
-    return floored(model, in_raw_units(model, t))
+    spread = math.sqrt(relative_variance(model)) * far_spread(model, abs(fitted) - FAR)
+    return floored(model, in_raw_units(model, corrected(model, fitted) + residual * spread))
 
 
 @kernel
@@ -191,7 +214,9 @@ def weigh_pending(model: Regression, y: float) -> float:
         fitted, leverage, variance = far, 1.0, 1.0
     if model.wide:
         variance += offset_variance(model.sparse, model.fields, values)
-    residual = (standard_target(model, target) - fitted - past_correction(model.level)) / math.sqrt(variance)
+    t = standard_target(model, target)
+    residual = (t - fitted - past_correction(model.level)) / math.sqrt(variance)
+    residual /= far_spread(model, far_excess(fitted, t))
     if model.unit == 0.0 and model.scaler.reservoir.seen and target != model.origin:
         residual = 1.0
     unstuck = stuck_weight(model.runs, model.scaler.row, model.coefficients[model.best, 1:], sigma)

@@ -9,32 +9,33 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, total, where
 
-from ..core.algebra import add_outer_products, copy, dot, fill, multiply
+from ..core.algebra import add_outer_products, add_scaled, copy, dot, fill, multiply
 from ..core.challenger import HELD_OUT, challenge_soon, has_lower_risk
+from ..core.fences import clear_fences, count_residual, fence_reach, place_fences
 from ..core.order import MAD_TO_SIGMA, median
 from ..core.reservoir import held, place_of
 from ..core.reweighting import DOWNWEIGHTED, TRUSTED
 from ..core.scales import median_and_scale
 from ..core.schedule import is_due
-from ..core.totals import clear_fences, forget_bias, place_fences
-from .level import choose_gains, forget_level
+from ..core.totals import far_excess, forget_bias, is_skewed
+from .level import choose_gains, correction, forget_level
 from .linear import choose_memory, fade_in, is_dominated, memory_of, restart_from_reservoir
 from .regression_state import (
     FARTHEST,
     LEAST_SIGMA,
     Regression,
-    count_residual,
-    fence_reach,
+    far_spread,
     is_inside_fences,
     noise_sigma,
     relative_variance,
     standard_target,
     target_weight,
 )
-from .ridge import BASE_RIDGE, FIRST_RIDGE, solve, tune
+from .ridge import BASE_RIDGE, FIRST_RIDGE, fit_weighted, solve, tune
 from .scaler import CAPACITY, refit_scaler, rescale_coefficients, rescale_products, stored_row
+from .short_memory import forget_change, has_lasted, is_convincing
 from .snapshots import as_predicted, take_snapshot
-from .trimmed_fit import allow_for_ties, challenger, fit_weighted, held_out_loss, tied_sigma
+from .trimmed_fit import allow_for_ties, challenger, held_out_loss, tied_sigma
 
 RISE = 1.3  # of σ between two challenges, which may be the start of a new regime
 CAPPED = 4.0 * TRUSTED  # deviations, past which a residual counts no further against a memory
@@ -43,8 +44,17 @@ CAPPED = 4.0 * TRUSTED  # deviations, past which a residual counts no further ag
 @compiled
 def update(model: Regression, rescale: bool, challenge: bool) -> None:
     _add_batch(model)
+    if model.automatic and is_skewed(model.skew, model.mean) != model.mean:
+        model.mean = not model.mean
+        forget_bias(model.bias)
+        if model.mean:  # what was learned left out the tail
+            model.rebuild_until, challenge = max(model.rebuild_until, model.scaler.reservoir.seen), True
+    if has_lasted(model.short):
+        _adopt_change(model)
+        challenge = True
     if rescale:
         refit_scaler(model.scaler, model.fields)
+        rescale_coefficients(model.scaler, model.short.coefficients)
         for index in range(len(model.products)):
             rescale_products(model.scaler, model.products[index])
             rescale_coefficients(model.scaler, model.coefficients[index])
@@ -52,6 +62,20 @@ def update(model: Regression, rescale: bool, challenge: bool) -> None:
                 rescale_coefficients(model.scaler, model.snapshots.coefficients[k, index])
     if challenge:
         _challenge(model)
+
+
+@compiled
+def _adopt_change(model: Regression) -> None:
+    """Start again from the short memory's fit, with the events since the change alone."""
+    scaler, short = model.scaler, model.short
+    add_scaled(model.coefficients[model.best], short.coefficients, short.unit)
+    for age in range(short.count, held(scaler.reservoir)):
+        scaler.weights[place_of(scaler.reservoir, age)] = 0.0
+    model.coefficients[model.best, 0] += correction(model.level)
+    fill(model.level.sums, 0.0)
+    forget_change(short)
+    forget_level(model.level)
+    restart_from_reservoir(model)
 
 
 @compiled
@@ -66,7 +90,7 @@ def _add_batch(model: Regression) -> None:
     shares, residuals = model.batch_weights[:count], model.fit.work[:count]
     for i in range(0 if model.mean else count):
         shares[i] = model.scaler.weights[place_of(model.scaler.reservoir, count - 1 - i)]
-    cap = min(fence_reach(model) / sigma, FARTHEST) if model.mean else CAPPED
+    cap = min(fence_reach(model.fences) / sigma, FARTHEST) if model.mean else CAPPED
     predicting = as_predicted(model.snapshots, model.coefficients, model.scaler.reservoir.seen - count // 2)
     for index in range(len(model.products)):
         memory = memory_of(model, index)
@@ -84,8 +108,13 @@ def _add_batch(model: Regression) -> None:
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
     take_snapshot(model.snapshots, model.coefficients, model.scaler.reservoir.seen, False)
     choose_gains(model.level, count, sigma)
-    if model.mean:
-        place_fences(model.fences)
+    if model.mean or model.automatic:
+        _place_fences(model)
+
+
+@inline
+def _place_fences(model: Regression) -> None:
+    place_fences(model.fences, model.median / model.unit if model.unit else 0.0)
 
 
 @inline
@@ -115,7 +144,7 @@ def _challenge(model: Regression) -> None:
         allow_for_ties(fit, scaler.targets[:count], model.median)
     model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, champion))
     too_few = count < min(CAPACITY, 8 + 3 * len(champion))  # half of them could be fitted exactly
-    if not too_few:
+    if not too_few and not is_convincing(model.short):  # that change will end, or be adopted
         strength = model.ridge.strength
         if model.ridge.automatic:  # a ridge that suited a time of no signal would hide the start of one
             model.ridge.strength = min(strength, FIRST_RIDGE)
@@ -126,6 +155,7 @@ def _challenge(model: Regression) -> None:
             copy(champion, fit.best)
             fill(model.level.sums, 0.0)  # the level only made up for the old model
             if not (model.mean and now <= model.rebuild_until):
+                forget_change(model.short)
                 restart_from_reservoir(model)
     if now <= model.rebuild_until:
         _rebuild(model, count, too_few)
@@ -170,6 +200,7 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
     coefficients[0] += (model.origin - origin) / unit
     if from_median or not dot(coefficients, coefficients) < FARTHEST:
         fill(coefficients, 0.0)
+    model.short.unit *= model.unit / unit if model.short.count else 0.0
     model.origin, model.unit = origin, unit
     for i in range(count):
         fit.design[i, 0] = standard_target(model, scaler.targets[i] - model.offsets[i, 0])
@@ -177,18 +208,19 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
     for _ in range(5 if from_median else 3):
         model.least_sigma = max(LEAST_SIGMA, tied_sigma(fit, count, coefficients))
         sigma = max(optimism * _measure_noise(model, count), model.least_sigma)
-        model.signed = False
+        model.signed, model.noise.sigma = False, sigma
         for i in range(count):
             y = scaler.targets[i]
             weight = target_weight(model, y, model.residuals[i], sigma, min(fit.trust[i], 1.0))
-            fit.weights[i] = fit.trust[i] * weight
+            fit.weights[i] = fit.trust[i] * weight / _stored_spread(model, i)
             model.signed |= y < 0.0 and weight >= DOWNWEIGHTED
         model.ridge.base = BASE_RIDGE * sigma
-        fit_weighted(fit, model.ridge, count, coefficients)
+        fit_weighted(model.ridge, fit.products, fit.design, fit.weights[:count], coefficients)
         optimism = count / max(count - tune(model.ridge, fit.products, coefficients, sigma), 0.1 * count)
-    model.noise.sigma, model.noise.seen = sigma, count
+    model.noise.seen = count
     for i in range(count):
-        model.residuals[i] = optimism * (fit.design[i, 0] - dot(coefficients, fit.design[i, 1:]))
+        residual = fit.design[i, 0] - dot(coefficients, fit.design[i, 1:])
+        model.residuals[i] = optimism * residual / _stored_spread(model, i)
     forget_level(model.level)
     forget_bias(model.bias)
     fill(model.errors, 0.0)
@@ -200,21 +232,33 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
     take_snapshot(model.snapshots, model.coefficients, scaler.reservoir.seen, True)
 
 
+@inline
+def _stored_spread(model: Regression, place: int) -> float:
+    """Return the `far_spread` of an event in the reservoir, under the fit in `best`."""
+    row = model.fit.design[place]
+    return far_spread(model, far_excess(dot(model.fit.best, row[1:]), row[0]))
+
+
 @compiled
 def _measure_noise(model: Regression, count: int) -> float:
-    """Fill `residuals` for the fit in `best`, and return their σ. For the mean, place the fences too."""
+    """Fill `residuals` for the fit in `best`, place the fences around them, and return their σ."""
     fit, residuals, targets = model.fit, model.residuals, model.scaler.targets
+    live = 0
     for i in range(count):
         residuals[i] = fit.design[i, 0] - dot(fit.best, fit.design[i, 1:])
-        fit.work[i] = abs(residuals[i])
-    if not model.mean:
-        return MAD_TO_SIGMA * median(fit.work[:count])
-    clear_fences(model.fences, 0.0, 1.0)
+        fit.work[live] = abs(residuals[i])
+        live += int(fit.trust[i] > 0.0)
+    model.noise.sigma = MAD_TO_SIGMA * median(fit.work[: max(live, 1)])
+    clear_fences(model.fences, 1.0)
     for i in range(count):
-        count_residual(model, targets[i], residuals[i])
-    place_fences(model.fences)
+        residuals[i] /= _stored_spread(model, i)
+        if fit.trust[i] > 0.0:
+            count_residual(model.fences, residuals[i], targets[i] == model.median)
+    _place_fences(model)
+    if not model.mean:
+        return model.noise.sigma
     squares = inside = 0.0
     for i in range(count):
-        if is_inside_fences(model, targets[i], residuals[i]):
+        if is_inside_fences(model, targets[i], residuals[i]) and fit.trust[i] > 0.0:
             squares, inside = squares + residuals[i] * residuals[i], inside + 1.0
     return math.sqrt(squares / max(inside, 1.0))

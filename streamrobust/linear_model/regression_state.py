@@ -5,38 +5,34 @@ Targets are held as t = (y − offset − origin) / unit, with an origin and a u
 
 from streamrobust.compiler.jit import Cube, Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import array, scratch, setting
-from streamrobust.saving.versions import Export, chain, renamed
+from streamrobust.saving.migrations import learners
 
+from ..core.fences import Fences, is_plausible
 from ..core.fields import Absent
 from ..core.reweighting import FLOOR, residual_weight
 from ..core.scales import RunningScale
 from ..core.schedule import Schedule
-from ..core.totals import Bias, Fences, is_plausible, track_target
+from ..core.totals import MOST_RELATIVE_NOISE, Bias, Skew
 from .level import Level, correction
 from .linear import Linear, count_memories
 from .ridge import FIRST_RIDGE, Ridge
 from .scaler import CAPACITY
+from .short_memory import ShortMemory, follows_below_zero, is_following, is_in_burst, short_correction
 from .snapshots import Snapshots
 from .stuck import Runs
 from .trimmed_fit import TrimmedFit
 
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
 SPARSE_PRIOR = 4.0  # the variance, in σ², that an event's unknown sparse fields add
-SQUARES_MEMORY = 4000.0  # events: the mean square of a long tail settles far more slowly than its median
+FAR_MEMORY = 50.0  # events with a far prediction
 FARTHEST = 1e150  # in t, so that squares are finite
 
 
-def _note_sign(saved: Export) -> Export:
-    return saved | {"signed": bool((saved["scaler"]["targets"] < 0.0).any())}
-
-
 class Regression(Linear):
-    _migrations = (
-        *Linear._migrations,
-        chain(renamed({"calm_sigma": "reference_sigma", "heaviest": "largest_weight"}), _note_sign),
-    )
+    _migrations = learners.REGRESSION_STATE
 
-    mean: bool = setting()  # whether it estimates the mean, or the typical value
+    automatic: bool = setting()  # whether `skew` decides `mean`
+    mean: bool  # whether it fits the plausible targets by least squares, or all by Huber reweighting
     origin: float
     unit: float  # 0 while the target has been constant
     signed: bool  # whether a trusted target has been negative
@@ -46,13 +42,16 @@ class Regression(Linear):
     batch_weights: Floats = array("batch_size")
     residuals: Floats = array("capacity")  # of the events in the reservoir as they were predicted, in t
     noise: RunningScale  # their MAD, or for the mean their root mean square
+    relative_noise: RunningScale  # the MAD of the residual over the `far_excess`, where there is one
     least_sigma: float = LEAST_SIGMA
     largest_weight: float  # of the recent ones that the user gave
     reference_sigma: float  # σ at the last challenge
     median: float  # of the reservoir's targets, at the last challenge
-    fences: Fences  # around the residuals, for the mean
+    fences: Fences
+    skew: Skew
     bias: Bias
     level: Level
+    short: ShortMemory
     snapshots: Snapshots
     runs: Runs
     ridge: Ridge
@@ -64,7 +63,8 @@ class Regression(Linear):
     def __init__(
         self,
         *,
-        mean: bool,
+        estimate: str,
+        follow_bursts: bool,
         horizon: int,
         contamination: float,
         l2: float | None,
@@ -77,9 +77,12 @@ class Regression(Linear):
             absent=absent,
             prior=SPARSE_PRIOR,
             memory=memory,
-            mean=mean,
-            noise=RunningScale(memory=SQUARES_MEMORY if mean else CAPACITY),
-            fences=Fences(contamination=contamination),
+            automatic=estimate == "auto",
+            mean=estimate == "mean",
+            noise=RunningScale(memory=CAPACITY),
+            relative_noise=RunningScale(memory=FAR_MEMORY),
+            fences=Fences(contamination=contamination, valleys=estimate == "auto"),
+            short=ShortMemory(follow_bursts, horizon),
             level=Level(horizon=horizon),
             snapshots=Snapshots(horizon, count_memories(memory)),
             ridge=Ridge(automatic=l2 is None, strength=FIRST_RIDGE if l2 is None else l2),
@@ -87,8 +90,13 @@ class Regression(Linear):
             fit=TrimmedFit(CAPACITY, contamination),
         )
 
+    def coefficients_in_use(self) -> Floats:
+        """Return the intercept and the slopes on z that predict now, in the target's units."""
+        short = self.short.unit * self.short.coefficients if is_following(self.short) else 0.0
+        return self.unit * (self.coefficients[self.best] + short)
+
     def dense_terms(self) -> tuple[Matrix, Floats]:
-        slopes, intercepts = self.scaler.in_raw_units(self.unit * self.coefficients[self.best, :, None])
+        slopes, intercepts = self.scaler.in_raw_units(self.coefficients_in_use()[:, None])
         return slopes, intercepts + (self.origin + self.unit * (correction(self.level) + self.bias.value))
 
     def add_to_intercepts(self, amounts: Floats) -> None:
@@ -108,7 +116,7 @@ def standard_target(model: Regression, target: float) -> float:
 @inline
 def floored(model: Regression, value: float) -> float:
     """Keep a prediction or a bound from being negative, unless a target has been."""
-    return value if model.signed else max(value, 0.0)
+    return value if model.signed or follows_below_zero(model.short) else max(value, 0.0)
 
 
 @inline
@@ -118,8 +126,14 @@ def in_raw_units(model: Regression, t: float) -> float:
 
 
 @inline
+def corrected(model: Regression, fitted: float) -> float:
+    """Add to the fit of the event at hand what the latest events have shown."""
+    return fitted + correction(model.level) + short_correction(model.short, model.design[1:])
+
+
+@inline
 def prediction(model: Regression, fitted: float) -> float:
-    return floored(model, in_raw_units(model, fitted + correction(model.level) + model.bias.value))
+    return floored(model, in_raw_units(model, corrected(model, fitted) + model.bias.value))
 
 
 @compiled
@@ -133,26 +147,21 @@ def relative_variance(model: Regression) -> float:
 
 
 @inline
-def is_inside_fences(model: Regression, y: float, residual: float) -> bool:
-    """A target equal to the median, as the zeros among claims are, is never a gross error."""
-    return y == model.median or is_plausible(model.fences, residual)
+def far_spread(model: Regression, excess: float) -> float:
+    """Return the noise of an event with that `far_excess`, over σ."""
+    if excess <= 0.0:
+        return 1.0
+    return max(1.0, min(model.relative_noise.sigma, MOST_RELATIVE_NOISE) * excess / noise_sigma(model))
 
 
 @inline
-def count_residual(model: Regression, y: float, residual: float) -> None:
-    """Put those targets in no bin of the fences, or the claims would lie beyond a gap."""
-    track_target(model.fences, 0.0 if y == model.median else residual)
+def is_inside_fences(model: Regression, y: float, residual: float) -> bool:
+    return is_plausible(model.fences, residual, y == model.median)
 
 
 @inline
 def target_weight(model: Regression, y: float, residual: float, sigma: float, leverage: float) -> float:
     """Return the redescending Huber weight of a residual. For the mean, only gross errors get less than 1."""
-    if model.mean and is_inside_fences(model, y, residual):
+    if model.mean and is_inside_fences(model, y, residual) and not is_in_burst(model.short):
         return 1.0
     return residual_weight(abs(residual) / sigma, FLOOR * leverage)
-
-
-@inline
-def fence_reach(model: Regression) -> float:
-    """For the mean, return the size past which no residual is plausible."""
-    return max(model.fences.high, -model.fences.low)

@@ -5,20 +5,24 @@ A row of a design is (target, 1, z), so the lower triangle of Σ weight · row r
 
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, scratch, setting
-from streamrobust.saving.versions import renamed
+from streamrobust.saving.migrations import learners
 
-from ..core.algebra import cholesky, copy, dot, fill, solve_lower, solve_upper
+from ..core.algebra import add_outer_products, cholesky, copy, dot, fill, solve_lower, solve_upper
+from ..core.scores import huber_weight
 
 LEAST_RIDGE, FIRST_RIDGE, MOST_RIDGE = 1e-9, 1.0, 1e3
 # With the floor under event weights, this ridge lets one wild event of a new category move its coefficient
 # by no more than twice the target's scale. It is in units of σ over that scale.
 BASE_RIDGE = 0.02
+# Past a slope of this size, that penalty grows only linearly, like Huber's loss. So a few events that agree
+# outweigh it, however large their category's effect.
+LARGE_SLOPE = 5.0
 
 
 class Ridge(State):
     """The penalty on a slope is `strength` times its field's variance, plus `base`."""
 
-    _migrations = (renamed({"restraint": "base"}),)
+    _migrations = learners.RIDGE_STATE
 
     automatic: bool = setting()
     strength: float
@@ -36,18 +40,31 @@ def _variance(products: Matrix, j: int) -> float:
 
 @compiled
 def solve(ridge: Ridge, products: Matrix, coefficients: Floats) -> None:
-    """Write the penalised least-squares intercept and slopes, unless the equations hold no weight."""
+    """Write the penalised least-squares intercept and slopes, unless the equations hold no weight.
+
+    `coefficients` come in as the last solution, which is one step of reweighting for the `base` penalty.
+    """
     if not products[1, 1] > 0.0:
         return
     factor = ridge.factor
     for j in range(len(factor)):
         copy(factor[j, : j + 1], products[j + 1, 1:])
-        ridge.penalties[j] = ridge.strength * _variance(products, j + 1) + ridge.base if j else 0.0
+        base = ridge.base * huber_weight(coefficients[j], LARGE_SLOPE)
+        ridge.penalties[j] = ridge.strength * _variance(products, j + 1) + base if j else 0.0
         factor[j, j] += ridge.penalties[j]
         coefficients[j] = products[j + 1, 0]
     cholesky(factor)
     solve_lower(factor, coefficients)
     solve_upper(factor, coefficients)
+
+
+@compiled
+def fit_weighted(ridge: Ridge, products: Matrix, rows: Matrix, weights: Floats, coefficients: Floats) -> None:
+    """Build the equations of as many rows as have weights, and solve them."""
+    for j in range(len(products)):
+        fill(products[j], 0.0)
+    add_outer_products(products, rows, weights)
+    solve(ridge, products, coefficients)
 
 
 @compiled

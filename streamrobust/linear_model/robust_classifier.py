@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamrobust.compiler.jit import Floats, Matrix
+from streamrobust.saving.migrations import learners
 
 from ..core.fields import Absent, Event
 from ..core.values import check_contamination, check_range, is_missing
@@ -22,12 +23,15 @@ MOST_FLIPS = 0.45  # at a half, a model and its opposite would be one
 class RobustClassifier(Explained, CompiledClassifier):
     """Logistic regression for any number of classes, on raw units, that wrong labels cannot ruin.
 
-    It estimates how often labels are flipped, and gives the probabilities of the true ones. It resists
+    It estimates how often labels are flipped, so that flips do not move its boundaries. It resists
     leverage points and wild or missing fields, follows a change, and keeps rare classes. Labels are any
     hashable values, and a class may appear at any time.
 
     Parameters
     ----------
+    denoise
+        By default the probabilities are those of the label that will be seen, flips included, which is
+        what a log loss measures. With `True` they are those of the true label.
     contamination
         The largest share of a class's labels that may be wrong.
     l2
@@ -48,14 +52,15 @@ class RobustClassifier(Explained, CompiledClassifier):
     ...     model.learn_one({"kelvin": kelvin}, "ice" if (kelvin < 273) != mislabelled else "water")
     >>> model.predict_one({"kelvin": 265})
     'ice'
-    >>> model.predict_proba_one({"kelvin": 285})["water"] > 0.99
-    True
+    >>> round(model.predict_proba_one({"kelvin": 285})["water"], 1)
+    0.9
 
     References
     ----------
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4, §6.7.
     """
 
+    _migrations = learners.CLASSIFIER
     _state: classification.Classification
     _answer = staticmethod(classification.answer_pending)
     _learn = staticmethod(classification.learn_pending)
@@ -64,6 +69,7 @@ class RobustClassifier(Explained, CompiledClassifier):
     def __init__(
         self,
         *,
+        denoise: bool = False,
         contamination: float = 0.3,
         l2: float = 1.0,
         memory: float | None = None,
@@ -73,6 +79,7 @@ class RobustClassifier(Explained, CompiledClassifier):
         super().__init__()
         check_contamination(contamination)
         check_range("l2", l2, 1e-6, 1e12)
+        self.denoise = denoise
         self.contamination = contamination
         self.l2 = l2
         self.memory = memory
@@ -85,10 +92,11 @@ class RobustClassifier(Explained, CompiledClassifier):
             absent=absent,
             seed=seed,
         )
+        self._state.denoise = bool(denoise)
 
     @property
     def weights(self) -> dict[Hashable, dict[Hashable, float]]:
-        """For each class and field, the change in log-odds for one of the field's units.
+        """For each class and field, the change in the true label's log-odds for one of the field's units.
 
         Of two classes, the odds are against the other; of more, against the average class.
         """

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
+
+from streamrobust.saving.migrations import learners
 
 from ..core.fields import Absent, Event
 from ..core.values import as_number, check_choice, check_contamination, check_count, check_range
@@ -13,21 +15,25 @@ from .base import IntervalRegressor
 from .explained import Explained
 from .regression_state import Regression
 
+Estimate = Literal["auto", "mean", "typical"]
 LONGEST_HORIZON = 100_000
 
 
 class RobustRegressor(Explained, IntervalRegressor):
     """Linear regression that dirty data cannot ruin, on raw units and with no learning rate.
 
-    It resists wrong targets, wild or missing fields, a bad start and bursts of up to 250 events, follows
-    a change that lasts longer, and is close to least squares on clean data. Until a target has been
-    negative, no prediction or bound is.
+    It resists wrong targets, wild or missing fields, a bad start and bursts, follows a change, and is
+    close to least squares on clean data. Until a target has been negative, no prediction or bound is.
 
     Parameters
     ----------
     estimate
-        `"typical"` predicts the usual target, and takes a long tail for outliers. `"mean"` predicts the
-        average, so that totals of money or counts are right, and leaves out only gross errors.
+        `"auto"` predicts the mean, so that totals of money or counts are right, and leaves out gross
+        errors. It fits the typical target for as long as the noise looks symmetric, since that is then the
+        mean. `"mean"` does not wait to see skew. `"typical"` takes a long tail for outliers.
+    follow_bursts
+        Whether a sudden change is followed within tens of events, and dropped at once if it ends. With
+        `False`, it is ignored until it has lasted some 250.
     horizon
         How many events are predicted before a target comes. Predictions and intervals then rely only on
         what is known that far ahead.
@@ -59,6 +65,7 @@ class RobustRegressor(Explained, IntervalRegressor):
     """
 
     _state: Regression
+    _migrations = learners.REGRESSOR
     _answer = staticmethod(regression.answer_pending)
     _bound = staticmethod(regression.bound_pending)
     _learn = staticmethod(regression.learn_pending)
@@ -67,7 +74,8 @@ class RobustRegressor(Explained, IntervalRegressor):
     def __init__(
         self,
         *,
-        estimate: Literal["typical", "mean"] = "typical",
+        estimate: Estimate = "auto",
+        follow_bursts: bool = True,
         horizon: int = 0,
         contamination: float = 0.3,
         l2: float | None = None,
@@ -75,12 +83,13 @@ class RobustRegressor(Explained, IntervalRegressor):
         absent: Absent = "auto",
         seed: int | None = None,
     ) -> None:
-        check_choice("estimate", estimate, ("typical", "mean"))
+        check_choice("estimate", estimate, get_args(Estimate))
         check_count("horizon", horizon, 0, LONGEST_HORIZON)
         check_contamination(contamination)
         if l2 is not None:
             check_range("l2", l2, 0, 1e12)
         self.estimate = estimate
+        self.follow_bursts = follow_bursts
         self.horizon = horizon
         self.contamination = contamination
         self.l2 = l2
@@ -88,7 +97,8 @@ class RobustRegressor(Explained, IntervalRegressor):
         self.absent = absent
         self.seed = seed
         self._state = Regression(
-            mean=estimate == "mean",
+            estimate=estimate,
+            follow_bursts=follow_bursts,
             horizon=horizon,
             contamination=contamination,
             l2=l2,
@@ -119,5 +129,5 @@ class RobustRegressor(Explained, IntervalRegressor):
 
     def _explain(self, x: Event) -> tuple[dict[Hashable, float], float]:
         state, predicted = self._state, self.predict_one(x)
-        parts = self._parts(x, state.unit * state.coefficients[state.best, 1:] * state.design[2:], np.ones(1))
+        parts = self._parts(x, state.coefficients_in_use()[1:] * state.design[2:], np.ones(1))
         return parts, predicted - sum(parts.values())

@@ -1,7 +1,8 @@
 """The latest events, and the robust centre and scale that they give to each field.
 
-Learners work on z = (value − centre) / scale, so units do not matter. Each z is clipped (winsorised)
-to the field's trusted range, and one absurdly far outside it is a broken cell, which counts as missing.
+Learners work on z = (value − centre) / scale, so units do not matter. Past the field's trusted range
+z grows like a logarithm, as far as the field's own tail has reached, and there it is clipped (winsorised).
+A value that a wide gap sets apart from both is a broken cell, which counts as missing.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, all_lanes, load, splat, store, total
 from streamrobust.compiler.state import State, array, scratch
-from streamrobust.saving.versions import renamed
+from streamrobust.saving.migrations import learners
 
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.order import median, quantile
@@ -22,7 +23,10 @@ from ..core.schedule import Schedule, is_due, restart
 
 CAPACITY = 512  # a burst shorter than half of this is outliers, and a longer one is a new regime
 CLIP = 10.0  # deviations to which a field is trusted until targets show that more is right
-BROKEN = 10.0  # times the trusted range, past which a value is taken for missing
+LINK = (
+    3.0  # a value within this factor of the end of a field's tail extends it, starting at so many deviations
+)
+BROKEN = 10.0  # times the trusted range and the tail, past which a value is taken for missing
 FAR_EVENTS = 192  # events with a field far out, after which the scaler is refitted
 SHRINK = 0.8  # a scale falls by no more than this at once, as a slow field's recent spread understates it
 STALE = 100.0  # a scale off by this factor was set by outliers, and what was learned in it is void
@@ -36,7 +40,7 @@ _TINIEST = 2.3e-308  # added to a scale, so that a constant field has z = 0
 class FieldScaler(State):
     """The axis "dense" runs over the first slots of the learner's `Fields`."""
 
-    _migrations = (renamed({"strays": "far_events"}),)
+    _migrations = learners.SCALER_STATE
 
     reservoir: Reservoir
     rows: Matrix = array("capacity", "dense", fill=ABSENT)
@@ -46,6 +50,7 @@ class FieldScaler(State):
     scale: Floats = array("dense")  # 0 while the field has been constant
     low: Floats = array("dense", fill=-CLIP)
     high: Floats = array("dense", fill=CLIP)
+    tails: Matrix = array(2, "dense")  # the size of z that the low and the high tail reach, or 0 if short
     schedule: Schedule
     far_events: int
     row: Floats = scratch("dense")  # the event at hand, in raw units
@@ -89,14 +94,44 @@ def _spread_weight(squares: float, fields: int) -> float:
     return share * share * share  # falls faster than leverage grows, so a far cluster cannot bend the fit
 
 
+@inline
+def reaches(scaler: FieldScaler, j: int, z: float) -> tuple[float, float]:
+    """Return the sizes at which a field's trusted range and its tail end, on the side of z."""
+    return (scaler.high[j], scaler.tails[1, j]) if z > 0.0 else (-scaler.low[j], scaler.tails[0, j])
+
+
+@inline
+def tamed(z: float, trusted: float, tail: float) -> float:
+    """Return the value that stands for z, which is ±trusted·(1 + log(|z| / trusted)) in the tail, or NaN."""
+    if abs(z) <= trusted:
+        return z
+    end = max(trusted, tail)
+    if not abs(z) <= BROKEN * end:
+        return math.nan
+    return math.copysign(trusted * (1.0 + math.log(min(abs(z), end) / trusted)), z)
+
+
+@inline
+def extended(tail: float, size: float) -> float:
+    """Return where a tail ends after a value of that size: unchanged if a gap lies between them."""
+    return size if max(tail, LINK) < size <= min(LINK * max(tail, LINK), _FARTHEST) else tail
+
+
+@inline
+def _extend_tail(scaler: FieldScaler, j: int, value: float) -> None:
+    z = (value - scaler.centre[j]) / scaler.scale[j]
+    scaler.tails[int(z > 0.0), j] = extended(scaler.tails[int(z > 0.0), j], abs(z))
+
+
 @compiled
 def _clip(scaler: FieldScaler, z: Floats) -> float:
     farthest = squares = 0.0
     for j in range(len(z)):
-        usable = BROKEN * scaler.low[j] <= z[j] <= BROKEN * scaler.high[j]
-        scaler.gaps[j] = 0.0 if usable else 1.0
-        z[j] = max(scaler.low[j], min(z[j], scaler.high[j])) if usable else 0.0
-        relative = CLIP * z[j] / (scaler.high[j] if z[j] > 0.0 else scaler.low[j])
+        trusted, tail = reaches(scaler, j, z[j])
+        z[j] = tamed(z[j], trusted, tail)
+        scaler.gaps[j] = 1.0 if math.isnan(z[j]) else 0.0
+        z[j] = 0.0 if math.isnan(z[j]) else z[j]
+        relative = CLIP * min(abs(z[j]) / trusted, 1.0)
         farthest = max(farthest, relative)
         squares += relative * relative
     excess = max(0.0, farthest * farthest - LEVERAGE * LEVERAGE)  # the farthest field has a weight of its own
@@ -159,6 +194,8 @@ def store_row(scaler: FieldScaler, target: float, weight: float, leverage: float
         store(scaler.rows[place], i, load(scaler.row, i))
     scaler.targets[place], scaler.weights[place] = target, weight
     scaler.far_events += int(leverage < 1.0)
+    for j in range(len(scaler.row) if scaler.irregular else 0):
+        _extend_tail(scaler, j, scaler.row[j])
     return place
 
 
@@ -215,6 +252,19 @@ def refit_scaler(scaler: FieldScaler, fields: Fields) -> None:
         scaler.centre[j], scaler.scale[j], scaler.stretch[j], scaler.shift[j] = centre, scale, stretch, shift
         scaler.low[j] = min(-CLIP, stretch * scaler.low[j] + shift) if scaler.low[j] < -CLIP else -CLIP
         scaler.high[j] = max(CLIP, stretch * scaler.high[j] + shift) if scaler.high[j] > CLIP else CLIP
+        _refit_tails(scaler, j, 0.0 if young else SHRINK * stretch)
+
+
+@compiled
+def _refit_tails(scaler: FieldScaler, j: int, kept: float) -> None:
+    """Keep a share of a field's tails, and extend them through the reservoir until they meet a gap."""
+    tails, reached = scaler.tails, -1.0
+    tails[0, j], tails[1, j] = kept * tails[0, j], kept * tails[1, j]
+    while tails[0, j] + tails[1, j] > reached:
+        reached = tails[0, j] + tails[1, j]
+        for i in range(held(scaler.reservoir)):
+            if abs(scaler.rows[i, j] - scaler.centre[j]) > LINK * scaler.scale[j]:
+                _extend_tail(scaler, j, scaler.rows[i, j])
 
 
 @compiled

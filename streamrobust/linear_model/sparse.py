@@ -11,7 +11,7 @@ from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.algebra import dot
 from ..core.fields import Fields
-from .scaler import BROKEN, CLIP
+from .scaler import CLIP, extended, tamed
 
 STEADY = 0.9  # a reading is listed in at least this share of the events since its first
 PROVEN = 8  # events that show a field to be steady
@@ -28,6 +28,7 @@ class Sparse(State):
     known: Floats = array("fields")  # the share of the prior variance that events have removed
     centre: Floats = array("fields")  # 0 unless the field is steady
     scale: Floats = array("fields")
+    tails: Floats = array("fields")  # on either side, in scales
     usual_count: float
     gain: float = 1.0  # on every weight
     gain_precision: float
@@ -38,9 +39,11 @@ class Sparse(State):
 
 @compiled
 def clipped_gap(sparse: Sparse, slot: int, value: float) -> float:
-    """Return a value less its centre, clipped like a dense one, and 0 if it is missing or broken."""
-    gap, bound = value - sparse.centre[slot], CLIP * sparse.scale[slot]
-    return max(-bound, min(gap, bound)) if abs(gap) <= BROKEN * bound and math.isfinite(gap) else 0.0
+    """Return a value less its centre, tamed like a dense one, and 0 if it is missing or broken."""
+    gap, scale = value - sparse.centre[slot], sparse.scale[slot]
+    if not abs(gap) <= CLIP * scale:
+        gap = scale * tamed(gap / scale, CLIP, sparse.tails[slot]) if scale > 0.0 else 0.0
+    return gap if math.isfinite(gap) else 0.0
 
 
 @compiled
@@ -110,6 +113,8 @@ def _follow(sparse: Sparse, fields: Fields, slot: int, value: float) -> None:
         sparse.scale[slot] = size
     else:
         sparse.scale[slot] = max(scale / 1.05, min(size, scale * 1.05))
+        if size > scale:
+            sparse.tails[slot] = extended(sparse.tails[slot], size / scale)
     if (
         listed >= PROVEN
         and fields.graded[slot]

@@ -7,12 +7,12 @@ to their least-squares fit. With blocks of one event this is the concentration s
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled
 from streamrobust.compiler.state import State, scratch, setting
 
-from ..core.algebra import add_outer_products, copy, dot, fill
+from ..core.algebra import copy, dot, fill
 from ..core.blocks import block_size_for, most_outliers
 from ..core.challenger import HELD_OUT
 from ..core.order import median, quantile
 from ..core.reservoir import Reservoir, age_of, block, block_means, partition
-from .ridge import Ridge, solve
+from .ridge import Ridge, fit_weighted
 
 SCOUTING_STEPS, FINAL_STEPS = 2, 4
 TIED = 0.6  # with a smaller share of targets that differ from the median, ties can fill the better half
@@ -50,14 +50,6 @@ def fill_losses(fit: TrimmedFit, count: int, coefficients: Floats) -> None:
 
 
 @compiled
-def fit_weighted(fit: TrimmedFit, ridge: Ridge, count: int, coefficients: Floats) -> None:
-    for j in range(len(fit.products)):
-        fill(fit.products[j], 0.0)
-    add_outer_products(fit.products, fit.design, fit.weights[:count])
-    solve(ridge, fit.products, coefficients)
-
-
-@compiled
 def _keep_better_half(fit: TrimmedFit, reservoir: Reservoir, count: int) -> float:
     """Give weight only to the blocks whose mean loss is at most the median, and return that median."""
     order, size = partition(reservoir) if fit.block_size > 1 else fit.order[:count], 0
@@ -80,9 +72,10 @@ def _keep_better_half(fit: TrimmedFit, reservoir: Reservoir, count: int) -> floa
 @compiled
 def _descend(fit: TrimmedFit, ridge: Ridge, reservoir: Reservoir, count: int, steps: int) -> float:
     """Take steps from the current `losses`, and return the robust loss of the `trial` that they reach."""
+    fill(fit.trial, 0.0)
     for _ in range(steps):
         _keep_better_half(fit, reservoir, count)
-        fit_weighted(fit, ridge, count, fit.trial)
+        fit_weighted(ridge, fit.products, fit.design, fit.weights[:count], fit.trial)
         fill_losses(fit, count, fit.trial)
     return _keep_better_half(fit, reservoir, count)
 
@@ -112,10 +105,11 @@ def challenger(fit: TrimmedFit, ridge: Ridge, reservoir: Reservoir, count: int) 
 def held_out_loss(fit: TrimmedFit, count: int, coefficients: Floats) -> float:
     """Return the median absolute residual of the events that the challenger has not seen."""
     fill_losses(fit, count, coefficients)
-    judges = (count + HELD_OUT - 1) // HELD_OUT
-    for i in range(judges):
-        fit.work[i] = fit.losses[HELD_OUT * i]
-    return quantile(fit.work[:judges], max(fit.must_fit, 0.5))
+    judges = 0
+    for i in range(0, count, HELD_OUT):
+        fit.work[judges] = fit.losses[i]
+        judges += int(fit.trust[i] > 0.0)
+    return quantile(fit.work[: max(judges, 1)], max(fit.must_fit, 0.5))
 
 
 @compiled

@@ -3,13 +3,22 @@
 import math
 from typing import Literal
 
-from streamrobust.compiler.jit import Floats, kernel
+import numpy as np
 
-from ..core.blocks import block_size_for, huber_of_means, median_of_means
+from streamrobust.compiler.jit import Floats, kernel
+from streamrobust.saving.migrations import learners
+
+from ..core.blocks import CLEAN_BLOCKS, BlockMeans, block_size_for, huber_of_means, median_of_means
+from ..core.fences import Fences
 from ..core.scores import EFFICIENT_BETA, SCORES, m_estimate
+from ..core.totals import fenced_mean
 from ..core.values import check_choice, check_contamination, check_range
 from .windowed import Windowed
 
+STRETCHES = 4  # default windows: a mean of rare, large amounts is still off by several percent after one
+AGREEING = 3.0  # standard errors
+
+_fenced_mean = kernel(fenced_mean)
 _median_of_means = kernel(median_of_means)
 _huber_of_means = kernel(huber_of_means)
 _m_estimate = kernel(m_estimate)
@@ -29,7 +38,7 @@ class MedianOfMeans(_OfMeans):
     """The median of the means of consecutive blocks (MOM).
 
     Small blocks resist more outliers, but read skewed data low: at the default contamination, a
-    log-normal mean by 12%. For skewed data, give the smallest contamination that is true.
+    log-normal mean by 12%. For skewed data, use `HuberOfMeans`.
 
     Parameters
     ----------
@@ -59,14 +68,19 @@ class MedianOfMeans(_OfMeans):
 class HuberOfMeans(_OfMeans):
     """Huber's estimate of the centre of the means of consecutive blocks (HOME).
 
-    On clean data it is closer to the plain mean than `MedianOfMeans`; outliers move it a little more.
+    It gives the mean of skewed amounts too, and on clean data it is close to the plain mean.
 
     Parameters
     ----------
+    estimate
+        `"mean"` leaves out the blocks that a gap sets apart, and joins the rest into large ones, which lose
+        no tail. `"typical"` takes the small blocks as they are: it reads skewed data low, and resists
+        outliers that lie close to the rest.
     contamination
         The largest share of outliers to resist. It sets the size of the blocks.
     window
-        How many of the latest values count. By default 10,000, or 32 blocks if that is more.
+        How many of the latest values count. By default 10,000, or 32 blocks if that is more. The mean
+        then goes back up to four times as far, while the older values agree.
     block_size
         Overrides the size that `contamination` gives.
 
@@ -75,15 +89,45 @@ class HuberOfMeans(_OfMeans):
     >>> mean = HuberOfMeans()
     >>> mean.update_many([20.0, 21.0, -9999.0, 19.0, 20.0])
     >>> round(mean.get(), 1)
-    19.5
+    20.0
 
     References
     ----------
     [^1]: Minsker and Mathieu (2021), Excess risk bounds in robust empirical risk minimization.
     """
 
+    _migrations = learners.HUBER_OF_MEANS
+
+    def __init__(
+        self,
+        *,
+        estimate: Literal["mean", "typical"] = "mean",
+        contamination: float = 0.05,
+        window: int | None = None,
+        block_size: int | None = None,
+    ) -> None:
+        check_choice("estimate", estimate, ("mean", "typical"))
+        super().__init__(contamination=contamination, window=window, block_size=block_size)
+        self.estimate = estimate
+        self._stretch = len(self._state.means)
+        if estimate == "mean" and window is None:
+            self._state = BlockMeans(blocks=STRETCHES * self._stretch, size=self._state.size)
+
     def _combine(self, means: Floats, work: Floats) -> float:
-        return _huber_of_means(means, work)
+        """Pool the stretches from the newest back, until one differs from the rest (Lepski's method)."""
+        if self.estimate == "typical":
+            return _huber_of_means(means, work)
+        newest_first = np.roll(means, -self._state.closed)[::-1].copy()
+        fences = Fences(contamination=max(self.contamination, 1.0 - CLEAN_BLOCKS), valleys=True)
+        work, mean, error = np.empty(2 * min(len(means), self._stretch)), 0.0, 0.0
+        for start in range(0, len(means), self._stretch):
+            stretch = newest_first[start : start + self._stretch]
+            found, doubt = _fenced_mean(stretch, self._state.size, fences, work)
+            if start and not abs(found - mean) <= AGREEING * math.hypot(error, doubt):
+                break
+            share = len(stretch) / (start + len(stretch))
+            mean, error = mean + share * (found - mean), math.hypot((1.0 - share) * error, share * doubt)
+        return mean
 
 
 class MEstimator(Windowed):

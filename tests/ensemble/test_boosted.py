@@ -98,10 +98,11 @@ def test_the_mean_gets_the_total_of_claims_right_among_sentinels(kind):
     rng, X, _ = curved(30_000)
     y = rng.lognormal(6, 0.8, 30_000) * (rng.random(30_000) < 0.05 + 0.1 * (X[:, 0] > 0))
     seen, late = np.where(rng.random(30_000) < 0.01, 1e9, y), slice(6000, None)
-    found = kind(estimate="mean", seed=0).predict_learn_many(X, seen)
-    assert found[late].sum() == pytest.approx(y[late].sum(), rel=0.06)
-    assert found.min() >= 0
-    assert kind(seed=0).predict_learn_many(X, seen)[late].sum() < 0.1 * y[late].sum()
+    for estimate in ("auto", "mean"):
+        found = kind(estimate=estimate, seed=0).predict_learn_many(X, seen)
+        assert found[late].sum() == pytest.approx(y[late].sum(), rel=0.06)
+        assert found.min() >= 0
+    assert kind(estimate="typical", seed=0).predict_learn_many(X, seen)[late].sum() < 0.1 * y[late].sum()
 
 
 @pytest.mark.parametrize("kind", [BoostedRegressor, RobustRegressor])

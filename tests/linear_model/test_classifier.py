@@ -6,6 +6,7 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import average_precision_score
 
 from streamrobust import datasets, dumps, loads
+from streamrobust.ensemble import BoostedClassifier
 from streamrobust.linear_model import RobustClassifier
 
 ROWS = 8000
@@ -37,12 +38,14 @@ def test_it_is_near_the_best_possible_and_ahead_of_river(classes, damage):
     assert ours < min(0.003 * classes, theirs)
 
 
-def test_flips_do_not_flatten_the_probabilities():
+@pytest.mark.parametrize(("kind", "within"), [(RobustClassifier, 0.02), (BoostedClassifier, 0.05)])
+def test_probabilities_are_those_of_the_seen_label_unless_denoised(kind, within):
     stream = datasets.Classification(20_000, seed=1)
     X, y = datasets.Corrupted(stream, flips=0.2, seed=1).arrays()
-    model = RobustClassifier(seed=0)
-    found = model.predict_proba_learn_many(X, y)[10_000:, model.classes.index(True)]
-    assert found[stream.truth[10_000:, 1] > 0.99].mean() > 0.97  # the labels there are true 4 times in 5
+    for denoise, chance in ((False, 0.8), (True, 0.99)):  # the labels there are true 4 times in 5
+        model = kind(denoise=denoise, seed=0)
+        found = model.predict_proba_learn_many(X, y)[10_000:, model.classes.index(True)]
+        assert found[stream.truth[10_000:, 1] > 0.99].mean() == pytest.approx(chance, abs=within)
 
 
 def test_a_rare_class_is_not_taken_for_outliers():

@@ -254,4 +254,4 @@ def test_a_burst_in_a_constant_target_is_not_taken_for_its_rare_values(seed):
     for start in range(1400, 1620, 40):
         y = np.zeros(4000)
         y[start : start + 220] = 50 + X[start : start + 220] @ [10.0, 20.0, 30.0]
-        assert np.abs(RobustRegressor(seed=0).predict_learn_many(X, y)).max() < 1e-3
+        assert np.abs(RobustRegressor(follow_bursts=False, seed=0).predict_learn_many(X, y)).max() < 1e-3

@@ -70,7 +70,7 @@ def test_the_classifiers_weights_give_its_probabilities(classes):
     rng = np.random.default_rng(0)
     Z = rng.normal(size=(3000, 2))
     y = np.argmax(Z @ rng.normal(size=(2, classes)) + rng.gumbel(size=(3000, classes)), axis=1)
-    X, model = Z * [8, 0.1] + [1013, 5], RobustClassifier(seed=0)
+    X, model = Z * [8, 0.1] + [1013, 5], RobustClassifier(denoise=True, seed=0)
     model.learn_many(X, y)
     odds = np.array([X @ list(model.weights[k].values()) + model.intercept[k] for k in model.classes]).T
     expected = special.expit(odds) if classes == 2 else special.softmax(odds, axis=1)
