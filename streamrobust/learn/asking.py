@@ -1,15 +1,19 @@
 """Rows put to an estimator: as a table where they can be, and else one event at a time."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamrobust.core.fields import Event
 from streamrobust.ensemble.base import BoostedLearner
 from streamrobust.pipeline.read.cells import Floats
 
+from .calendar import SHARES
 from .flags import as_fields
 from .tasks import Recipe, Task
 
@@ -70,17 +74,39 @@ class Questions:
         x |= as_fields(self._flags[row])
         self._task.answer_one(model, x, found.values[row])
         if self._recipe.explain:
-            found.reasons[row] = self._reasons(model.contributions_one(x))
+            found.reasons[row] = self._reasons(model, x)
         if target is not None and target == target:
             if self._recipe.weights:
                 found.weights[row] = model.weight_one(x, target)
             model.learn_one(x, target)
 
-    def _reasons(self, contributions: dict[Hashable, float]) -> list[dict[str, Any]]:
-        """Add up the fields of each column, and return the largest contributions."""
-        totals: dict[str, float] = {}
-        for field, part in contributions.items():
-            column = self._column_of(field)
-            totals[column] = totals.get(column, 0.0) + part
+    def _reasons(self, model: Any, x: Event) -> list[dict[str, Any]]:
+        """Add up the contributions of each column's fields, and return the largest.
+
+        A wide model measures each flag from 0, though every row has one, so an average flag is taken off.
+        """
+        of_class = (model.predict_one(x),) if self._task.classes else ()
+        parts = list(model.contributions_one(x, *of_class).items())
+        if getattr(model._state, "wide", False):
+            usual = model.contributions_one(self._even_flags, *of_class)
+            parts += [(flag, -usual[flag]) for flag in self._even_flags]
+        totals: dict[str, float] = defaultdict(float)
+        for field, part in parts:
+            totals[self._column_of(field)] += part
         largest = sorted(totals.items(), key=lambda item: -abs(item[1]))[:MOST_REASONS]
         return [{"field": column, "contribution": part} for column, part in largest if part]
+
+    @cached_property
+    def _even_flags(self) -> dict[str, float]:
+        """Return the share of rows that each flag of the table would have if all values were as common."""
+        columns = {name: self._column_of(name) for name in self._names}
+        flags = {name: column for name, column in columns.items() if name.startswith(f"{column}=")}
+        counts = Counter(flags.values())
+        times = {
+            name: SHARES.get(name.removeprefix(f"{column}."))
+            for name, column in columns.items()
+            if name != column
+        }
+        return {name: share for name, share in times.items() if share} | {
+            name: 1 / counts[column] for name, column in flags.items()
+        }

@@ -11,6 +11,10 @@ DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 DAY_KINDS = ("Mon-Fri", "Sat", "Sun")
 THURSDAY = 3  # the first day of 1970
 YEAR = 365.2425
+HOURS = [f"{kind} {start:02}h" for kind in DAY_KINDS for start in range(24)]
+SHARES = {hour: (5 if i < 24 else 1) / (7 * 24) for i, hour in enumerate(HOURS)} | dict.fromkeys(
+    DAYS[:5], 1 / 7
+)
 
 
 class Calendar(ReadStage[Rows]):
@@ -42,7 +46,6 @@ class Calendar(ReadStage[Rows]):
 
 def _flags(hour: Floats, weekday: Floats, season: Floats) -> dict[str, Floats]:
     absent, slot = 0 * hour, 24 * np.maximum(weekday - 4, 0) + hour // 1
-    names = [f"{kind} {start:02}h" for kind in DAY_KINDS for start in range(24)]
-    found = {name: absent + (slot == number) for number, name in enumerate(names)}
+    found = {name: absent + (slot == number) for number, name in enumerate(HOURS)}
     found |= {name: absent + (weekday == number) for number, name in enumerate(DAYS[:5])}
     return found | {"season.sin": np.sin(2 * np.pi * season), "season.cos": np.cos(2 * np.pi * season)}

@@ -19,7 +19,7 @@ MAX_ID_LENGTH = 256
 AGREEING = 3  # So many events on end must have reached a time before the clock does.
 
 
-class Event(msgspec.Struct):
+class Event(msgspec.Struct, gc=False):
     """A row that may yet get a label, or another label.
 
     Attributes

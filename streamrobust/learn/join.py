@@ -1,9 +1,10 @@
 """The join of labels to their events, whichever comes first, in bounded memory."""
 
+import copy
 import heapq
 import math
 from collections import OrderedDict
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -51,8 +52,19 @@ class JoinState(msgspec.Struct):
         self.waiting, self.learned = OrderedDict(self.waiting), OrderedDict(self.learned)
         self.early = OrderedDict(self.early)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "JoinState":
+        """An event holds only immutable values, and there are too many to visit each."""
+        return msgspec.structs.replace(
+            self,
+            waiting=OrderedDict((id, copy.copy(event)) for id, event in self.waiting.items()),
+            learned=OrderedDict((id, copy.copy(event)) for id, event in self.learned.items()),
+            early=OrderedDict(self.early),
+            scheduled=list(self.scheduled),
+            clocks=copy.deepcopy(self.clocks, memo),
+        )
 
-class _Step(NamedTuple):
+
+class _Step(msgspec.Struct, gc=False):
     """A row for the models: an event to answer, to learn, or both."""
 
     event: Event
@@ -134,7 +146,8 @@ class Join(GatherStage[LabelledRows]):
             if id in state.waiting:
                 self._end_wait(id, may_assume=False)
             state.learned.pop(id, None)
-        self._advance(event, id, time)
+        if time != NO_TIME or state.is_timed:
+            self._advance(event, id, time)
         if id in state.early:
             state.joined += 1
             early = state.early.pop(id)
@@ -183,8 +196,7 @@ class Join(GatherStage[LabelledRows]):
         state = self.state
         clock = state.clocks.get(event.origin) or state.clocks.setdefault(event.origin, EventClock())
         if time == NO_TIME:
-            now = max(it.now for it in state.clocks.values())
-            event.since = now if now > -math.inf else None
+            event.since = max(it.now for it in state.clocks.values())
             return
         event.since, timed = math.inf, clock.advance(id, time)
         if clock.now == -math.inf:
@@ -235,8 +247,9 @@ class Join(GatherStage[LabelledRows]):
         steps, self._steps, width = self._steps, [], len(self.state.names)
         if not steps:
             return []
-        events, targets, teaches, is_late, ids = zip(*steps, strict=True)
-        values = b"".join((event.values + NO_VALUE * width)[: len(NO_VALUE) * width] for event in events)
+        events, targets, teaches, is_late, ids = zip(*map(msgspec.structs.astuple, steps), strict=True)
+        blank = NO_VALUE * width
+        values = b"".join([event.values + blank[len(event.values) :] for event in events])
         rows = LabelledRows(
             positions=np.array(positions, np.int64),
             partition=partition,

@@ -136,11 +136,11 @@ class Predictions(KeyStage[KeyEstimator, LabelledRows, Answers]):
             estimator.margin.widen(answers[at])
             return
         columns = (column[at].tolist() for column in (rows.events, rows.is_late, rows.labelled, rows.targets))
+        padding, none = (np.full(task.width, fill).tobytes() for fill in (task.padding, np.nan))
         for answer, event, is_late, teaches, target in zip(answers[at], *columns, strict=True):
             if is_late:
-                given, event.answer = np.frombuffer(event.answer), b""
-                answer[:] = task.padding if len(given) else np.nan
-                answer[: len(given)] = given
+                given = event.answer + padding[len(event.answer) :] if event.answer else none
+                answer[:], event.answer = np.frombuffer(given), b""
                 if coverage:
                     estimator.margin.add(target, *answer[OWN_BOUNDS].tolist())
                 continue

@@ -12,6 +12,7 @@ from .versions import migrate, versioned
 
 T = TypeVar("T")
 
+_PLAIN = {str, bytes, int, float, bool, type(None)}
 _type_info: Any = functools.cache(inspect.type_info)
 
 
@@ -22,7 +23,7 @@ def export_struct(value: Any) -> Any:
     if isinstance(value, State):
         return value.export()
     if isinstance(value, dict):
-        return {key: export_struct(item) for key, item in value.items()}
+        return {key: it if type(it) in _PLAIN else export_struct(it) for key, it in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(export_struct, value))
     return value

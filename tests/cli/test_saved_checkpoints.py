@@ -136,3 +136,16 @@ def test_keys_that_join_an_old_run_get_its_meaning_and_held_labels_find_their_ev
         "new": ("typical", 32),
     }
     assert [line["id"] for line in done.lines] == list(map(str, range(40)))
+
+
+def test_events_that_waited_in_an_old_run_get_labels_from_a_second_file(command):
+    shutil.copytree(SAVED / "0.2.0", ".", dirs_exist_ok=True)
+    rows = read("source.jsonl")
+    Path("source.jsonl").write_text("".join(Path("source.jsonl").read_text().splitlines(True)[:CHECKPOINTED]))
+    waiting = {row["id"] for row in rows[:CHECKPOINTED]} - {
+        it["id"] for it in rows[:CHECKPOINTED] if it.get("wear")
+    }
+    Path("labels.csv").write_text("id,wear\n" + "".join(f"{id},35\n" for id in waiting))
+    done = command(json.loads(Path("commands.json").read_text())["regression"] + " --labels labels.csv")
+    assert waiting
+    assert "Events: 0 still wait" in done.err

@@ -168,6 +168,20 @@ def test_daily_runs_learn_each_event_and_label_once(tmp_path):
     assert json.loads(daily[0].splitlines()[-1])["probabilities"].keys() == {"0", "1"}
 
 
+def test_ending_a_stream_changes_no_state(tmp_path):
+    """A label from after the last event is learned for the model that is saved, and is still to come."""
+    labels = write(tmp_path / "labels.jsonl", [label(0, "ok") | {"at": MONDAY + 600}])
+    run(
+        model := learner(time="at", labels=True),
+        write(tmp_path / "a.jsonl", [event(0, 0)]),
+        Kept(),
+        labels=labels,
+    )
+    head = model.snapshot().head
+    assert model.model().models["a"].n_learned == model.model().models["a"].n_learned == 1
+    assert model.snapshot().head == head
+
+
 def test_too_many_labels_ahead_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(join, "MAX_READ_AHEAD", 3)
     labels = write(tmp_path / "labels.jsonl", [label(id, "ok") for id in range(4)])

@@ -255,6 +255,10 @@ def test_a_column_with_hundreds_of_values_is_learned_saved_and_summarised():
     fresh = payments(3000, merchants=401, seed=1)
     predictor = Predictor(streamrobust.loads(streamrobust.dumps(learner.model())))
     assert auc(feed(predictor, as_batches(fresh))[0]) > 0.78  # The true risks give about 0.83.
+    rows = {"merchant": ["m20", "m21"], "amount": [60, 60]}
+    risky, safe = feed(Predictor(learner.model(), explain=True), as_batches(rows))[0]
+    assert risky["fields"][0]["field"] == "merchant"
+    assert abs(risky["fields"][0]["contribution"]) > 1.5 > abs(safe["fields"][0]["contribution"])
     unknown = fresh["merchant"].count("m400")
     assert f"Rows with a text that the model does not know: merchant ({unknown})" in predictor.summary()
 

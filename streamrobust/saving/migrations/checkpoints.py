@@ -14,6 +14,8 @@ from ..versions import Export
 
 def upgraded_head(layout: int, old: Export, settings: Mapping[str, Any]) -> Export:
     states = _shared_out(old, settings) if layout == 1 else old
+    if layout < 3 and "waiting" in states:
+        states["waiting"]["names"] = states["fields"]["names"]
     if layout < 3 and (scores := states.get("scores")):
         rows = states["intervals"]["rows"] if "intervals" in states else states["reader"]["accepted"]
         states["alerts"] = {"judged": scores["judged"], "count": scores["evicted_alerts"], "rows": rows}

@@ -19,7 +19,7 @@ def _with_answers_in_events(old: Export) -> Export:
         for id, (position, key, values) in old.get("events", {}).items()
         if position in answers
     }
-    return {"waiting": events, "joined": old.get("joined", 0), "dropped": old.get("dropped", 0)}
+    return {name: old[name] for name in ("joined", "dropped", "names")} | {"waiting": events}
 
 
 def _before_the_join(old: Export) -> Export:
