@@ -28,14 +28,25 @@ def ticks_per_second(epoch: Any) -> Any:
     return 1000 ** (1 * (size >= LATEST) + (size >= 1e3 * LATEST) + (size >= 1e6 * LATEST))
 
 
+def split_datetime(value: datetime) -> tuple[int, float | None]:
+    """Return the microseconds since 1970, and the seconds by which the zone is ahead, if there is one."""
+    if (offset := value.utcoffset()) is None:
+        return (value - _EPOCH) // _MICROSECOND, None
+    return (value - _ZONED_EPOCH) // _MICROSECOND, offset.total_seconds()
+
+
+def parse_iso(text: str) -> datetime:
+    """Read any form of ISO 8601, or raise ValueError."""
+    return datetime.fromisoformat(text.strip())
+
+
 def as_moment(value: Any, name: Hashable) -> tuple[float, float]:
     """Read a datetime, a date, NumPy's or pandas' kind of either, ISO 8601 text or an epoch number."""
     if isinstance(value, datetime):
-        if value != value:  # pandas' NaT
+        if value != value:  # This is pandas' NaT.
             return math.nan, 0.0
-        offset = value.utcoffset()
-        since = value - (_EPOCH if offset is None else _ZONED_EPOCH)
-        return since // _MICROSECOND / 1e6, offset.total_seconds() if offset else 0.0
+        microseconds, offset = split_datetime(value)
+        return microseconds / 1e6, offset or 0.0
     if isinstance(value, date):
         return (value - _EPOCH.date()).total_seconds(), 0.0
     if isinstance(value, np.datetime64):
@@ -60,9 +71,8 @@ def as_moments(values: Any, name: Hashable) -> tuple[Column, Column]:
         moments = np.array([as_moment(value, name) for value in found.tolist()]).reshape(-1, 2)
         return moments[:, 0], moments[:, 1]
     epochs = as_column(found, name)
-    return np.where(abs(epochs) < 1e9 * LATEST, epochs / ticks_per_second(epochs), math.nan), np.zeros(
-        len(found)
-    )
+    seconds = np.where(abs(epochs) < 1e9 * LATEST, epochs / ticks_per_second(epochs), math.nan)
+    return seconds, np.zeros(len(found))
 
 
 def timed_table(X: Any, time: Hashable) -> tuple[Names, Column, Column, Table]:
@@ -86,7 +96,7 @@ def _from_numpy(times: Any) -> Any:
 
 def _from_text(value: Any, name: Hashable) -> datetime:
     try:
-        return datetime.fromisoformat(value.strip())
+        return parse_iso(value)
     except (AttributeError, TypeError, ValueError):
         raise ValueError(
             f"{name!r} must be a datetime, ISO 8601 text or an epoch number, not {value!r:.80}"

@@ -184,7 +184,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         if interval:
             allowance = interval if lateness is None else parse_duration("lateness", lateness, least=0)
             summaries = IntervalFields(choice, categories, tuned)
-            gather = [Intervals(summaries, interval, allowance)]
+            gather = [Intervals(summaries, interval, allowance, max_keys)]
             read += [summaries, *gather]
             choice.is_quiet = True
             directions = _with_highs(directions)

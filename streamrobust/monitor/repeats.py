@@ -11,9 +11,10 @@ from streamrobust.pipeline.rows import Rows
 from streamrobust.pipeline.stages import Models, ReadStage
 
 SAMPLE_ROWS, SAMPLE_COLUMNS = 5_000, 20
-COMMON, RARE = 0.2, 0.1  # shares of the rows that repeat a time; and of those that a good key leaves
-ROWS_FOR_EACH = 20  # value of a key's column, at the least: one with more values is a reading or an id
-_STAMP = ""  # stands for the key and the time among the columns
+COMMON = 0.2  # A key is suspect if more than this share of the rows repeat a time.
+RARE = 0.1  # A column that belongs in the key leaves at most this share of the repeats.
+ROWS_FOR_EACH = 20  # A column with fewer rows than this for each value holds readings or ids.
+_STAMP = ""  # This name stands for the key and the time among the columns.
 
 
 class RepeatsState(msgspec.Struct):
@@ -55,10 +56,12 @@ class RepeatedTimes(ReadStage[Rows]):
         repeats = len(stamps) - len(np.unique(stamps))
         if repeats <= COMMON * len(stamps):
             return []
-        few = {name: it for name, it in sample.items() if ROWS_FOR_EACH * len(np.unique(it)) <= len(it)}
+        # A row with no value has the hash 0, and could not be given a key.
         few = {
-            name: it for name, it in few.items() if it.all()
-        }  # a row with no value in it would be rejected
+            name: it
+            for name, it in sample.items()
+            if it.all() and ROWS_FOR_EACH * len(np.unique(it)) <= len(it)
+        }
         left = {name: len(it) - np.unique([stamps, it], axis=1).shape[1] for name, it in few.items()}
         return sorted(name for name, count in left.items() if count <= RARE * repeats)
 

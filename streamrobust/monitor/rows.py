@@ -7,6 +7,14 @@ from streamrobust.pipeline.read.cells import Labels
 from streamrobust.pipeline.rows import Rows, unread
 
 
+class Closings(msgspec.Struct):
+    """The closings of intervals, as `windows.watermarks` writes them, with their keys and rows' positions."""
+
+    table: np.ndarray
+    keys: Labels
+    positions: np.ndarray
+
+
 class MonitorRows(Rows):
     """Rows with their text.
 
@@ -20,9 +28,9 @@ class MonitorRows(Rows):
         had its turn. `step` is the usual time between a key's rows. Each origin has a clock of its own.
     peers
         With `--peers`: each row's group, or −1 while its key has none.
-    intervals, closed, codes
-        With `--every`: each event's interval, the first interval that is still open after it, and its value
-        in each column that has shares.
+    tracks, codes, closings
+        With `--every`: each event's track, its value in each column that has shares, and the intervals that
+        the batch has closed.
     """
 
     categories: dict[str, Labels] = msgspec.field(default_factory=dict)
@@ -31,6 +39,6 @@ class MonitorRows(Rows):
     sweep: np.ndarray = unread()
     step: np.ndarray = unread()
     peers: Labels = msgspec.field(default_factory=Labels.none)
-    intervals: np.ndarray = unread()
-    closed: np.ndarray = unread()
+    tracks: np.ndarray = unread()
+    closings: Closings | None = None
     codes: dict[str, np.ndarray] = msgspec.field(default_factory=dict)

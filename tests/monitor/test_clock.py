@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from streamrobust.monitor.clock import StreamClock, StreamClockState
+from streamrobust.monitor.clock.stage import StreamClock, StreamClockState
 from streamrobust.monitor.rows import MonitorRows
 from streamrobust.pipeline.read.cells import Labels
 from streamrobust.saving.structs import export_struct, restore_struct
@@ -199,3 +199,16 @@ def test_keys_that_have_gone_are_forgotten():
     keys, minutes = grid(steps=4000)
     timed(keys + 10 * (minutes // 200), minutes, range(0, 40_000, 500), stage := StreamClock(None, 10))
     assert len(stage.state.origins[0].slots) <= 30
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_the_summary_says_when_a_keys_rows_are_out_of_order(is_shuffled):
+    keys, minutes = skewed(5, 2)
+    timed(
+        keys,
+        np.random.default_rng(0).permutation(minutes) if is_shuffled else minutes,
+        stage=(stage := StreamClock(None, 10)),
+    )
+    assert [note[:28] + note[-16:] for note in stage.summary({})] == [
+        "Note: Rows are out of order:so sort by time."
+    ] * is_shuffled

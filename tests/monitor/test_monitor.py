@@ -245,7 +245,7 @@ def test_nested_fields_are_ignored_together_and_suggested_by_their_last_name():
 
 
 @pytest.mark.parametrize(
-    ("rows", "step", "notes"), [(200, 1, []), (30, 1, ["Every score"]), (200, -1, ["Time mostly"])]
+    ("rows", "step", "notes"), [(200, 1, []), (30, 1, ["Every score"]), (200, -1, ["Rows are ou"])]
 )
 def test_the_summary_warns_when_no_alerts_is_not_all_clear(rows, step, notes):
     feed(monitor := Monitor(time="at"), as_batches(pumps(rows) | {"at": MONDAY + step * np.arange(rows)}))

@@ -9,17 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, Floats, Ints, fold, listing, to_mask, to_numbers
-from streamrobust.pipeline.read.column_types import is_mostly_numbers
-from streamrobust.pipeline.read.fields import MAX_FIELDS, FieldChoice
+from streamrobust.pipeline.read.column_types import FEW_VALUES, guess_type
+from streamrobust.pipeline.read.fields import MAX_FIELDS, PAST_LIMIT, FieldChoice
 from streamrobust.pipeline.stages import Models, ReadStage
 from streamrobust_connectors.names import rejoined
 
 from ..rows import MonitorRows
 from .open_intervals import MAX_SHARES, QUANTILE, Windows
 
-TRIAL_VALUES = 200  # a column with at most FEW distinct values among so many has few
-FEW = 12
-CODE_SPACING = 10  # whole numbers this far apart on average, as HTTP's are, name things and measure nothing
+TRIAL_VALUES = 200  # A column has few values if it has no more than FEW_VALUES among this many.
+LARGEST_CODE = 999  # A whole number up to this that fills the trial may be a flag or a status.
 MAX_VALUE_LENGTH = 100
 COUNT, OTHER = "count", "(other)"
 
@@ -30,15 +29,17 @@ def high_of(column: str) -> str:
 
 class _Column(msgspec.Struct):
     kind: Literal["trial", "shares", "plain"] = "trial"
-    named: bool = False  # in --categories
+    named: bool = False  # Whether it is in --categories.
     trial: dict[str, int] = {}
-    values: list[str] = []  # that have a share, by code
-    established: int = 0  # how many of them came in the trial
+    values: list[str] = []  # Those that have a share, by code.
+    established: int = 0  # The number of them that came in the trial.
+    # A column of one number has shares, and is also summarised from when later values show it a quantity.
+    doubt: Literal["none", "open", "quantity"] = "none"
 
 
 class _Field(msgspec.Struct):
     name: str
-    since: int  # the position of the row with which it joined
+    since: int  # The position of the row with which it joined.
     kind: Literal["count", "mean", "high", "share", "other"]
     column: str = ""
     code: int = 0
@@ -83,23 +84,23 @@ class IntervalFields(ReadStage[MonitorRows]):
     def read(self, cells: Cells, rows: MonitorRows) -> None:
         named, state, joining = cells.whole(self._categories), self.state, []
         first_numbers = dict(zip(rows.names, rows.joined, strict=True))
-        summarised = {field.column for field in state.fields}
+        present = {(field.column, field.kind) for field in state.fields}
         for name in sorted({*named, *self._choice.seen()}):
             column, start = state.columns.setdefault(name, _Column(named=name in named)), 0
             if column.kind == "trial":
                 start = self._try(column, cells, cells.column(name))
             if column.kind == "shares":
-                rows.codes[name], firsts = _encode(column, cells, cells.column(name), start)
-                since = [start] * column.established * (name not in summarised) + firsts
+                rows.codes[name], firsts, shown = _encode(column, cells, cells.column(name), start)
+                is_new = not {(name, "share"), (name, "other")} & present
+                since = [start] * column.established * is_new + firsts
                 for code, row in enumerate(since, len(column.values) - len(since)):
                     joining.append(_Field(f"{name}={column.values[code]}", row, "share", name, code))
-                joining += [_Field(f"{name}={OTHER}", start, "other", name)] * (name not in summarised)
-            elif column.kind == "plain" and name in first_numbers and name not in summarised:
+                joining += [_Field(f"{name}={OTHER}", start, "other", name)] * is_new
+                start = shown
+            is_quantity = column.kind == "plain" or column.doubt == "quantity"
+            if is_quantity and name in first_numbers and (name, "mean") not in present:
                 row, mean = max(start, first_numbers[name]), f"{name}.mean" if name == COUNT else name
-                joining += [
-                    _Field(mean, row, "mean", name),
-                    _Field(high_of(name), row, "high", name),
-                ]
+                joining += [_Field(mean, row, "mean", name), _Field(high_of(name), row, "high", name)]
         for field in sorted(joining, key=lambda it: it.since)[: MAX_FIELDS - len(state.fields)]:
             field.since = cells.positions.item(field.since) if len(cells.positions) else -1
             state.fields.append(field)
@@ -111,28 +112,33 @@ class IntervalFields(ReadStage[MonitorRows]):
             codes, texts = cells.categories(values.take(rows))
             for row, code in zip(rows[codes >= 0].tolist(), codes[codes >= 0].tolist(), strict=True):
                 counts[texts[code][:MAX_VALUE_LENGTH]] += 1
-                if counts.total() == TRIAL_VALUES or (len(counts) > FEW and not column.named):
-                    column.kind, column.trial = "plain", {}
-                    if column.named or (len(counts) <= FEW and self._are_categories(counts)):
-                        column.kind, column.values = "shares", [text for text, _ in counts.most_common(FEW)]
-                        column.established = len(column.values)
+                if counts.total() == TRIAL_VALUES or (len(counts) > FEW_VALUES and not column.named):
+                    self._settle(column, counts)
                     return row
         column.trial = dict(counts)
         return 0
 
-    def _are_categories(self, counts: Counter[str]) -> bool:
-        """Tell whether a few values are texts, a flag or codes, which a robust mean would be blind to."""
-        numbers, times = to_numbers(pa.array(list(counts))).values, np.array(list(counts.values()))
-        if not is_mostly_numbers(times[~np.isnan(numbers)].sum(), times[np.isnan(numbers)].sum()):
-            return True
-        repeated = numbers[(times > 1) & ~np.isnan(numbers)]
-        if self._choice.is_explicit or len(repeated) < 2 or (repeated % 1).any():
-            return False
-        return set(numbers) == {0, 1} or bool(np.ptp(repeated) >= CODE_SPACING * len(repeated))
+    def _settle(self, column: _Column, counts: Counter[str]) -> None:
+        """Give shares to texts, flags and codes, which a robust mean would be blind to."""
+        column.kind, column.trial = "plain", {}
+        if not column.named:
+            kind, repeated = guess_type(counts), [text for text, count in counts.items() if count > 1]
+            if len(counts) > FEW_VALUES or (self._choice.is_explicit and kind not in ("text", "flag")):
+                return
+            if kind != "text" and len(repeated) == 1 and _may_be_codes([*repeated, *counts]):
+                column.doubt = "open"
+            elif kind in ("counts", "quantity"):
+                return
+        column.kind, column.values = "shares", [text for text, _ in counts.most_common(FEW_VALUES)]
+        column.established = len(column.values)
 
     def quantities(self) -> list[str]:
         """Return the columns whose numbers an interval may need."""
-        return [name for name, column in self.state.columns.items() if column.kind != "shares"]
+        return [
+            name
+            for name, column in self.state.columns.items()
+            if column.kind != "shares" or column.doubt != "none"
+        ]
 
     def initialise_from(self) -> dict[str, str]:
         """Return each share that came after the trial, with that of the other values: both had been 0."""
@@ -162,26 +168,45 @@ class IntervalFields(ReadStage[MonitorRows]):
 
     def summary(self, models: Models) -> list[str]:
         used = {field.column for field in self.state.fields}
-        rest = [(name, column.kind) for name, column in self.state.columns.items() if name not in used]
+        rest = {name: column.kind for name, column in self.state.columns.items() if name not in used}
+        numeric = {name for name, trial in self._choice.state.columns.items() if trial.is_numeric}
         names = {fold(field.name) for field in self.state.fields}
+        texts = [name for name, kind in rest.items() if kind == "plain" and name not in numeric]
+        untried = [name for name, kind in rest.items() if kind == "trial"]
         groups = {
             "Named in the settings, but no field": [name for name in self._tuned if fold(name) not in names],
             "Fields used": [field.name for field in self.state.fields],
-            "Not used (text with many values; see --categories)": [n for n, kind in rest if kind == "plain"],
-            "Not used (too few values so far)": [name for name, kind in rest if kind == "trial"],
+            "Not used (text with many values; see --categories)": texts,
+            "Not used (too few values so far)": untried,
+            PAST_LIMIT.format(MAX_FIELDS): [name for name in rest if name not in {*texts, *untried}],
         }
         return [f"{title}: {listing(names)}" for title, names in groups.items() if names]
 
 
-def _encode(column: _Column, cells: Cells, values: pa.Array, start: int) -> tuple[Ints, list[int]]:
-    """Return the codes from row `start` on, and the rows at which new values got codes of their own."""
+def _may_be_codes(values: list[str]) -> bool:
+    """Tell whether a column that began with the first of these numbers may yet be a flag or codes."""
+    kind = guess_type(dict.fromkeys(values, TRIAL_VALUES))
+    is_constant = kind == "counts" and len(set(values)) == 1
+    first = to_numbers(pa.array(values[:1])).values[0]
+    return (kind in ("flag", "codes") or is_constant) and 0 <= first <= LARGEST_CODE
+
+
+def _encode(column: _Column, cells: Cells, values: pa.Array, start: int) -> tuple[Ints, list[int], int]:
+    """Return the codes from row `start` on, the rows at which new values got codes of their own, and the row
+    at which the column showed itself a quantity, if it did."""
     indices, texts = cells.categories(values.slice(start))
-    known, firsts = {text: code for code, text in enumerate(column.values)}, []
+    known, firsts, shown = {text: code for code, text in enumerate(column.values)}, [], start
     texts = [text[:MAX_VALUE_LENGTH] for text in texts]
-    for index, text in enumerate(texts):  # in order of appearance
-        if text not in known and len(known) < MAX_SHARES:
+    for index, text in enumerate(texts):  # They are in order of appearance.
+        if text in known or len(known) == MAX_SHARES or column.doubt == "quantity":
+            continue
+        row = start + int((indices == index).argmax())
+        is_number = column.doubt == "open" and not np.isnan(to_numbers(pa.array([text])).values[0])
+        if is_number and not _may_be_codes([*known, text]):
+            column.doubt, shown = "quantity", row
+        else:
             known[text] = len(known)
-            firsts.append(start + int((indices == index).argmax()))
+            firsts.append(row)
     column.values = list(known)
     codes = np.array([*(known.get(text, MAX_SHARES) for text in texts), -1], np.int8)[indices]
-    return np.concatenate([np.full(start, -1, np.int8), codes]), firsts
+    return np.concatenate([np.full(start, -1, np.int8), codes]), firsts, shown

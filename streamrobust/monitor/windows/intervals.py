@@ -1,264 +1,217 @@
 """Raw events, gathered into one row for each key and interval."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from streamrobust.compiler.jit import Ints, kernel
+from streamrobust.compiler.jit import Matrix
 from streamrobust.pipeline.durations import spell_duration
-from streamrobust.pipeline.read.cells import Cells, Labels, Mask, listing
+from streamrobust.pipeline.read.cells import Cells, Ints, Labels, Mask, listing
 from streamrobust.pipeline.stages import GatherStage, Models, ReadStage
+from streamrobust.saving.migrations.intervals import with_tracks
+from streamrobust.saving.versions import Migrations
 
-from ..rows import MonitorRows
+from ..clock.state import LEAP, MOVED_ON, KeyedClock, slots_of
+from ..rows import Closings, MonitorRows
+from . import watermarks as w
 from .fields import IntervalFields
 from .open_intervals import Events, Windows
-from .stream_time import StreamTime, follow_time
 
-EARNED_EMPTY, MOST_EMPTY = 60, 1440  # empty intervals that follow a key's last: so many for each that was not
-LOOSE_EVENTS, LOOSE_BATCHES = 2_000, 50  # that may wait to be sorted into windows, or as many as those hold
-IDLE_ROWS = 200_000  # of other origins, after which one that sends nothing holds no interval open
-SLICE_ROWS = 100_000  # handed on at once, however long a gap was
-CUT_SHARE, CUT_EVENTS = 0.1, 4  # an interval is cut short if the stream misses this share, and so many events
-LATE_KEYS = 100
-NEVER = -(2**60)
-_NEXT, _UNTIL, _OFFSET, _ORIGIN = range(4)
+LOOSE_EVENTS, LOOSE_BATCHES = (
+    2_000,
+    50,
+)  # This many may wait to be sorted into windows, or all that those hold.
+IDLE_ROWS = 200_000  # After this many rows of others, an origin that sends nothing holds no interval open.
+SLICE_ROWS = 100_000  # At most this many rows are handed on at once, however long a gap was.
+CUT_SHARE, CUT_EVENTS = 0.1, 4  # An interval is cut short if its track misses this share, and so many events.
+LATE_KEYS = 100  # The late rows of this many keys are counted.
 
 
-class _Origin(msgspec.Struct):
-    time: StreamTime = msgspec.field(default_factory=StreamTime)
-    closed: int = NEVER  # the first interval that is still open
-    position: int = 0  # of its last row
+class _Origin(KeyedClock):
+    position: int = 0  # That of its last row.
 
 
 class IntervalsState(msgspec.Struct):
-    """`progress` has a row for each of `keys`: its next interval, where its empty ones end, its last offset
-    from UTC and its origin. `mixed` says that some key has come from two origins."""
+    _migrations: ClassVar[Migrations] = (with_tracks,)
 
     origins: dict[int, _Origin] = {}
-    mixed: bool = False
-    keys: dict[str, int] = {}
-    progress: np.ndarray = msgspec.field(default_factory=lambda: np.zeros((0, 4), np.int64))
+    mixed: bool = False  # Whether some key has come from two origins.
+    slots: dict[str, int] = {}
+    tracks: w.Tracks = msgspec.field(default_factory=w.Tracks)
     windows: Windows = msgspec.field(default_factory=Windows)
     loose: list[Events] = []
     partition: int | None = None
-    began: int | None = None  # the time of the first event
     rows: int = 0
     late: int = 0
-    late_keys: dict[str, int] = {}  # the first few that had late rows, and how many
-    lateness_needed: int = 0  # in intervals
+    late_keys: dict[str, int] = {}
 
 
 class Intervals(ReadStage[MonitorRows], GatherStage[MonitorRows]):
-    """Closes an interval when the stream's time is `lateness` past its end, and rejects rows that come later.
+    """Closes an interval when time is `lateness` past its end, and rejects rows that come later.
 
-    An interval's row has its start as its time and the position of the row that closed
-    it. Each origin has a time of its own, unless they share keys: then the one that is furthest behind
-    counts. List this stage after all others that read. Durations are in microseconds.
+    An interval's row has its start as its time, and the position of the row that closed it. List this stage
+    after all others that reject rows. Durations are in microseconds.
     """
 
     name = "intervals"
 
-    def __init__(self, fields: IntervalFields, every: int, lateness: int) -> None:
+    def __init__(self, fields: IntervalFields, every: int, lateness: int, max_keys: int) -> None:
         self.state = IntervalsState()
-        self._fields, self._every, self._lateness = fields, every, lateness
+        self._fields, self._every, self._lateness, self._max_keys = fields, every, lateness, max_keys
 
     def read(self, cells: Cells, rows: MonitorRows) -> None:
-        keys = rows.keys
-        good = np.flatnonzero(cells.good & (keys.codes >= 0))
-        intervals = rows.intervals = rows.times // self._every
-        closed = rows.closed = np.full(len(intervals), NEVER)
+        good = np.flatnonzero(cells.good & (rows.keys.codes >= 0))
         if not len(good):
             return
-        state, known = self.state, np.array([self.state.keys.get(key, -1) for key in keys.texts])
-        state.mixed |= bool((state.progress[known[known >= 0], _ORIGIN] != rows.origin).any())
-        closed[good] = self._watermarks(rows.origin, rows.times[good], rows.positions.item(good[-1]))
-        is_late = np.zeros(len(intervals), bool)
-        own = np.append(state.progress[:, _NEXT], NEVER)[known][keys.codes[good]]
-        is_late[good] = intervals[good] < np.maximum(closed[good], own)
-        if is_late.any():
-            self._note_late(keys.codes[is_late], keys.texts, (closed - intervals)[is_late].max())
+        rows.tracks = np.zeros(len(rows), np.int64)
+        rows.tracks[good], rows.closings = self._place(rows, good)
+        is_late = rows.tracks == w.IS_LATE
         cells.reject(is_late, f"its interval has closed (--lateness {spell_duration(self._lateness)})")
+        cells.reject(rows.tracks == w.IS_FAR, "its time is more than a year from that of the rows before it")
+        self.state.late, late_keys = self.state.late + int(is_late.sum()), self.state.late_keys
+        for code, count in Counter(rows.keys.codes[is_late].tolist()).items():
+            if (key := rows.keys.texts[code]) in late_keys or len(late_keys) < LATE_KEYS:
+                late_keys[key] = late_keys.get(key, 0) + count
 
-    def _note_late(self, codes: Ints, keys: list[str], intervals: int) -> None:
-        state = self.state
-        state.late, state.lateness_needed = (
-            state.late + len(codes),
-            max(state.lateness_needed, int(intervals)),
+    def _place(self, rows: MonitorRows, good: Ints) -> tuple[Ints, Closings]:
+        """Return the track of each good row, and the closings that they bring about."""
+        state, codes, times = self.state, rows.keys.codes[good], rows.times[good]
+        origin = state.origins.get(rows.origin) or state.origins.setdefault(rows.origin, _Origin())
+        origin.position, state.partition = rows.positions.item(good[-1]), rows.partition
+        # A jump of more than an interval is a leap, however close the events are.
+        origin.prepare(self._max_keys, self._every / 1e6 / LEAP, MOVED_ON * self._every / 1e6)
+        slots = slots_of(rows.keys.texts, state.slots, state.tracks)
+        is_known = ~np.isnan(state.tracks.stamps[slots])
+        state.mixed |= bool((state.tracks.origins[slots[is_known]] != rows.origin).any())
+        voters = slots_of(rows.keys.texts, origin.slots, origin.clock)
+        events = np.column_stack(
+            [slots[codes], voters[codes], times / 1e6, times // self._every, rows.offsets[good]]
         )
-        for code, count in Counter(codes.tolist()).items():
-            if keys[code] in state.late_keys or len(state.late_keys) < LATE_KEYS:
-                state.late_keys[keys[code]] = state.late_keys.get(keys[code], 0) + count
+        found, parts, done = np.empty(len(good), np.int64), [], 0
+        while done < len(good):
+            room = self._prepare(rows.origin)
+            done = w.place_events(state.tracks, origin.clock, events, done, room, found)
+            parts.append(room[: state.tracks.written])
+        return found, self._closings(np.concatenate(parts), rows.positions[good])
 
-    def _watermarks(self, number: int, times: Ints, position: int) -> Ints:
-        origins = self.state.origins
-        origin = origins.get(number) or origins.setdefault(number, _Origin())
-        follow_time(
-            origin.time, times.astype(float), self._lateness, self._every, now := np.empty(len(times))
-        )
-        if self.state.mixed:
-            active = (it for it in origins.values() if it.position >= position - IDLE_ROWS or it is origin)
-            now = np.minimum(now, min(it.time.now for it in active))
-        closed = (
-            np.floor((now - self._lateness) / self._every).clip(NEVER).astype(np.int64).clip(origin.closed)
-        )
-        origin.closed, origin.position = closed.item(-1), position
-        return closed
+    def _prepare(self, number: int) -> Matrix:
+        """Set the tracks up for an origin's rows, and return room for closings."""
+        state, tracks, origin = self.state, self.state.tracks, self.state.origins[number]
+        others = (it for it in state.origins.values() if it.position >= origin.position - IDLE_ROWS)
+        tracks.others_now = min((it.clock.now for it in others if it is not origin), default=math.inf)
+        tracks.every, tracks.lateness = self._every / 1e6, self._lateness / 1e6
+        tracks.origin, tracks.is_mixed, tracks.row, tracks.written = number, state.mixed, 0, 0
+        return np.empty((2 * len(tracks.stamps) + 4096, w.ENDED + 1))
+
+    def _closings(self, table: Matrix, positions: Ints) -> Closings:
+        slots, codes = np.unique(table[:, w.KEY].astype(np.int64), return_inverse=True)
+        names = {slot: key for key, slot in self.state.slots.items()} if len(slots) else {}
+        keys = Labels(codes, [names[slot] for slot in slots.tolist()])
+        return Closings(table, keys, positions[table[:, w.ROW].astype(np.int64)])
 
     def gather(self, rows: MonitorRows) -> Iterator[MonitorRows]:
-        if not len(rows):
-            return
-        state, closed = self.state, rows.closed
-        self._keep(rows)
-        in_scope = (state.progress[:, _ORIGIN] == rows.origin) | state.mixed
-        if (state.progress[in_scope, _NEXT] < closed[-1]).any():
-            ends = np.where(in_scope, closed[-1], NEVER)
-            yield from self._close(ends, ends, closed, rows.positions, rows.origin)
+        state, wanted = self.state, set(self._fields.quantities())
+        if len(rows):
+            numbers = {name: it for name, it in zip(rows.names, rows.columns, strict=True) if name in wanted}
+            state.loose.append(
+                Events(rows.tracks, rows.times // self._every, rows.offsets, numbers, rows.codes)
+            )
+        if rows.closings:
+            yield from self._close(rows.closings, rows.origin)
         loose = sum(len(events.keys) for events in state.loose)
         if loose > max(LOOSE_EVENTS, len(state.windows.owners)) or len(state.loose) > LOOSE_BATCHES:
-            self._sort_in()
-
-    def _keep(self, rows: MonitorRows) -> None:
-        state, (indices, texts) = self.state, rows.keys
-        codes = np.full(len(texts), -1)
-        for index in np.flatnonzero(np.bincount(indices)).tolist():
-            codes[index] = state.keys.setdefault(texts[index], len(state.keys))
-        if new := len(state.keys) - len(state.progress):
-            state.progress = np.vstack([state.progress, np.tile([NEVER, NEVER, 0, rows.origin], (new, 1))])
-        state.partition = rows.partition
-        state.began = rows.times.item(0) if state.began is None else state.began
-        wanted = set(self._fields.quantities())
-        numbers = {name: it for name, it in zip(rows.names, rows.columns, strict=True) if name in wanted}
-        state.loose.append(Events(codes[indices], rows.intervals, rows.offsets, numbers, rows.codes))
-
-    def _sort_in(self) -> None:
-        self.state.windows, self.state.loose = self.state.windows.added(self.state.loose), []
+            state.windows, state.loose = state.windows.added(state.loose), []
 
     def holds_rows(self) -> bool:
-        return bool(self.state.keys)
+        return not np.isnan(self.state.tracks.stamps).all()
 
     def flush(self) -> Iterator[MonitorRows]:
-        """Close every interval. One that is far ahead of the stream's time brings no empty ones with it."""
-        self._sort_in()
-        state, intervals = self.state, self.state.windows.intervals
-        position = max(origin.position for origin in state.origins.values())
+        state = self.state
         for number, origin in sorted(state.origins.items()):
-            now = max(it.time.now for it in state.origins.values()) if state.mixed else origin.time.now
-            in_scope = (state.progress[:, _ORIGIN] == number) | state.mixed
-            intervals = state.windows.intervals[in_scope[state.windows.keys]]
-            end = intervals[intervals <= now // self._every + EARNED_EMPTY].max(initial=NEVER) + 1
-            ends, horizons = np.where(in_scope, -NEVER, NEVER), np.where(in_scope, end, NEVER)
-            yield from self._close(
-                ends, horizons, np.array([-NEVER]), np.array([position]), number, int(max(now, NEVER))
-            )
+            w.end_tracks(state.tracks, origin.clock, room := self._prepare(number))
+            position = np.array([max(it.position for it in state.origins.values())])
+            yield from self._close(self._closings(room[: state.tracks.written], position), number)
 
-    def _close(
-        self, ends: Ints, horizons: Ints, closed: Ints, positions: Ints, origin: int, ended: int | None = None
-    ) -> Iterator[MonitorRows]:
-        """Hand on each key's windows before its `ends`, and its empty intervals before its `horizons`."""
-        self._sort_in()
-        state, texts = self.state, list(self.state.keys)
-        is_due = state.windows.intervals < ends[state.windows.keys]
-        due, state.windows = state.windows.filter(is_due), state.windows.filter(~is_due)
-        keys, intervals, windows, offsets = _with_empty_intervals(due, state.progress, horizons)
-        state.progress[:, _NEXT] = np.maximum(state.progress[:, _NEXT], horizons)
-        state.rows += len(keys)
-        self._forget_finished_keys()
-
+    def _close(self, closings: Closings, origin: int) -> Iterator[MonitorRows]:
+        """Hand on the windows that are due and the empty intervals among them, in the order of closing."""
+        if not len(table := closings.table):
+            return
+        state, (codes, texts) = self.state, closings.keys
+        held, state.loose = state.windows.added(state.loose), []
+        closers = _first_closings(table, held.keys, held.intervals)
+        due, state.windows = held.filter(closers >= 0), held.filter(closers < 0)
         count, *others = self._fields.values(due)
-        count[self._are_cut_short(due, ended)] = np.nan
+        count[self._are_cut_short(due, table[closers[closers >= 0]])] = np.nan
         columns = [np.append(count, 0), *(np.append(column, np.nan) for column in others)]
+
+        closers, intervals, windows = _with_empty_intervals(table, closers[closers >= 0], due.intervals)
+        offsets = np.where(windows < 0, table[closers, w.ZONE], np.append(due.offsets, 0)[windows])
+        ranks = np.argsort(sorted(range(len(texts)), key=texts.__getitem__))
+        order = np.lexsort((ranks[codes[closers]], intervals, table[closers, w.ROW]))
+        state.rows += len(order)
         fields = self._fields.state.fields
-        order = np.lexsort((np.argsort(sorted(range(len(texts)), key=texts.__getitem__))[keys], intervals))
         for start in range(0, len(order), SLICE_ROWS):
             part = order[start : start + SLICE_ROWS]
-            closers = positions[np.searchsorted(closed, intervals[part], "right")]
-            joined = np.searchsorted(closers, [field.since for field in fields]).tolist()
+            positions = closings.positions[closers[part]]
             yield MonitorRows(
-                positions=closers,
+                positions=positions,
                 partition=state.partition,
-                origin=origin,
-                keys=Labels(keys[part], texts),
+                origin=min(state.origins) if state.mixed else origin,
+                keys=Labels(codes[closers[part]], texts),
                 times=intervals[part] * self._every,
-                offsets=offsets[part],
+                offsets=offsets[part].astype(np.int64),
                 names=tuple(field.name for field in fields),
-                joined=joined,
+                joined=np.searchsorted(positions, [field.since for field in fields]).tolist(),
                 columns=[column[windows[part]] for column in columns],
                 initialise_from=self._fields.initialise_from(),
             )
 
-    def _are_cut_short(self, due: Windows, ended: int | None) -> Mask:
-        """Mark the windows in which the stream began or ended: a low count there says nothing."""
-        is_cut, every, began = np.zeros(len(due.keys), bool), self._every, self.state.began or 0
-        edges = [(began, began % every)] + ([] if ended is None else [(ended, every - ended % every)])
-        for time, missed in edges:
-            inside = due.intervals == time // every
-            is_cut |= inside & (
-                missed / every > max(CUT_SHARE, CUT_EVENTS / max(due.counts[inside].sum(), 1))
-            )
-        return is_cut
-
-    def _forget_finished_keys(self) -> None:
-        state = self.state
-        is_live = state.progress[:, _UNTIL] > state.progress[:, _NEXT]
-        is_live[state.windows.keys] = True
-        if not is_live.all():
-            live = (key for key, lives in zip(state.keys, is_live.tolist(), strict=True) if lives)
-            state.keys, state.progress = {key: code for code, key in enumerate(live)}, state.progress[is_live]
-            state.windows.keys = (np.cumsum(is_live) - 1)[state.windows.keys]
+    def _are_cut_short(self, due: Windows, closings: Matrix) -> Mask:
+        """Mark the windows in which a track began or ended: a low count there says nothing."""
+        began, ended = (closings[:, edge] * 1e6 / self._every - due.intervals for edge in (w.BEGAN, w.ENDED))
+        missed = np.clip(began, 0, 1) + np.where(ended < 0, 0, 1 - np.clip(ended, 0, 1))
+        return missed > np.maximum(CUT_SHARE, CUT_EVENTS * (1 - missed) / due.counts)
 
     def summary(self, models: Models) -> list[str]:
         lines = [f"Intervals: {self.state.rows:,} of {spell_duration(self._every)}"]
         if late := self.state.late:
-            needed = self._lateness + self.state.lateness_needed * self._every
+            needed = self._lateness + int(self.state.tracks.lateness_needed) * self._every
             lines.append(
                 f"Note: {late:,} rows came more than {spell_duration(self._lateness)} after their interval "
                 f"had ended, and were left out. Sort by time, or pass --lateness {spell_duration(needed)}."
             )
-            if named := [
-                f"{key} ({count:,})" for key, count in Counter(self.state.late_keys).most_common() if key
-            ]:
-                lines.append(f"Note: The late rows were of {listing(named)}. Check the senders' clocks.")
+            counts = Counter(self.state.late_keys).most_common()
+            if named := [f"{key} ({count:,})" for key, count in counts if key]:
+                lines.append(f"Note: The late rows were of {listing(named)}.")
         return lines
 
 
-def _with_empty_intervals(
-    due: Windows, progress: np.ndarray, horizons: Ints
-) -> tuple[Ints, Ints, Ints, Ints]:
-    """Return the key, interval, window (−1 if empty) and offset of each row, and bring `progress` up to date.
+def _first_closings(closings: Matrix, tracks: Ints, intervals: Ints) -> Ints:
+    """Return the closing that hands on each window, or −1. Complex numbers sort as pairs do."""
+    limits = closings[:, [w.TRACK, w.UNTIL]].copy(order="C").view(np.complex128)[:, 0]
+    order = np.argsort(limits, kind="stable")
+    first = np.append(order, -1)[np.searchsorted(limits[order], tracks + 1j * intervals, "right")]
+    return np.where(closings[first, w.TRACK] == tracks, first, -1)
 
-    Rows come in runs: a window and the empty intervals after it, or those that a key's earlier window is
-    owed.
-    """
-    count, until = len(progress), progress[:, _UNTIL].copy()
-    earn_empty_intervals(due.keys, due.intervals, until.copy(), earned := np.empty_like(due.keys))
-    order = np.argsort(np.concatenate([np.arange(count), due.keys]), kind="stable")
-    keys, firsts, limits, windows, offsets = (
-        np.concatenate(pair)[order]
-        for pair in (
-            (np.arange(count), due.keys),
-            (progress[:, _NEXT], due.intervals),
-            (until, earned),
-            (np.full(count, -1), np.arange(len(due.keys))),
-            (progress[:, _OFFSET], due.offsets),
-        )
+
+def _with_empty_intervals(closings: Matrix, closers: Ints, intervals: Ints) -> tuple[Ints, Ints, Ints]:
+    """Add the empty intervals to those of windows. Return each row's closing, interval and window, or −1."""
+    starts, stops = closings[:, [w.START, w.STOP]].astype(np.int64).T
+    owners = np.repeat(np.arange(len(closings)), stops - starts)
+    shifts = (
+        np.cumsum(stops - starts) - stops
+    )  # An interval plus its closing's shift is its place in `owners`.
+    is_empty = np.ones(len(owners), bool)
+    is_empty[(intervals + shifts[closers])[(intervals >= starts[closers]) & (intervals < stops[closers])]] = (
+        False
     )
-    is_last = np.append(keys[1:] != keys[:-1], True)[: len(keys)]
-    progress[:, _UNTIL], progress[:, _OFFSET] = limits[is_last], offsets[is_last]
-    stops = np.minimum(np.where(is_last, limits, np.minimum(limits, np.roll(firsts, -1))), horizons[keys])
-    lengths = np.maximum(stops - firsts, windows >= 0)
-    runs = np.repeat(np.arange(len(keys)), lengths)
-    steps = np.arange(len(runs)) - (np.cumsum(lengths) - lengths)[runs]
-    return keys[runs], firsts[runs] + steps, np.where(steps, -1, windows[runs]), offsets[runs]
-
-
-@kernel
-def earn_empty_intervals(keys: Ints, intervals: Ints, until: Ints, found: Ints) -> None:
-    """Give the interval at which each window's key is forgotten if no other follows.
-
-    So a key that came once, or a stamp from 1970, costs little.
-    """
-    for i in range(len(keys)):
-        after = intervals[i] + 1
-        until[keys[i]] = found[i] = min(max(until[keys[i]], after) + EARNED_EMPTY, after + MOST_EMPTY)
+    places = np.flatnonzero(is_empty)
+    return (
+        np.concatenate([closers, owners[places]]),
+        np.concatenate([intervals, places - shifts[owners[places]]]),
+        np.concatenate([np.arange(len(closers)), np.full(len(places), -1)]),
+    )

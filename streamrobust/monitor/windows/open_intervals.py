@@ -23,7 +23,7 @@ def _none() -> np.ndarray:
 
 
 class Events(msgspec.Struct):
-    """Events in the order in which they came. `codes` run up to MAX_SHARES, with −1 for no value."""
+    """Events in the order in which they came. `keys` are tracks, and `codes` are −1 for no value."""
 
     keys: np.ndarray
     intervals: np.ndarray
@@ -33,7 +33,7 @@ class Events(msgspec.Struct):
 
 
 class Windows(msgspec.Struct):
-    """One entry for each key and interval that has had events, sorted by key and then by interval.
+    """One entry for each key's track and interval that has had events, sorted by track and then by interval.
 
     Attributes
     ----------
@@ -148,14 +148,18 @@ def summarise(
 
 def _grouped(keys: Ints, intervals: Ints) -> tuple[Ints, Ints, Ints]:
     """Sort by key and interval. Return the order, each sorted entry's group, and where each group starts."""
-    encoded = pa.array(intervals).dictionary_encode()
-    ranks = np.argsort(np.argsort(encoded.dictionary.to_numpy()))
-    pairs = keys * len(ranks) + ranks[encoded.indices.to_numpy()]
+    ranks = _ranks(intervals)
+    pairs = _ranks(keys) * (ranks.max() + 1) + ranks
     pairs = pairs.astype(np.min_scalar_type(pairs.max()))  # a radix sort, to 16 bits
     order = np.argsort(pairs, kind="stable")
     pairs = pairs[order]
     is_first = np.append(True, pairs[1:] != pairs[:-1])
     return order, np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+
+
+def _ranks(values: Ints) -> Ints:
+    encoded = pa.array(values).dictionary_encode()
+    return np.argsort(np.argsort(encoded.dictionary.to_numpy()))[encoded.indices.to_numpy()]
 
 
 def _stacked(tables: list[dict[str, np.ndarray]], sizes: list[int], fill: float) -> dict[str, np.ndarray]:

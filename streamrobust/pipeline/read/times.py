@@ -1,6 +1,7 @@
 """Times as people write them, read a column at a time into microseconds since 1970, in UTC."""
 
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -8,21 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamrobust.core.times import ticks_per_second
+from streamrobust.core.times import parse_iso, split_datetime, ticks_per_second
 from streamrobust_connectors import StreamError
 
 from ..rows import Rows
-from ..stages import Models, ReadStage
-from .cells import Cells, Ints, is_numeric, plain, to_labels, to_mask, to_numbers
-from .zones import offsets_at, offsets_of_local, zone_named
+from ..stages import ReadStage
+from .cells import Cells, Floats, Ints, is_numeric, plain, to_labels, to_mask, to_numbers
+from .zones import DAY, FIRST, LAST, SECOND, from_local, offsets_at, zone_named
 
 TIME = pa.timestamp("us", "UTC")
 NO_TIME = NO_ZONE = np.iinfo(np.int64).min
-SECOND, DAY = 10**6, 86_400 * 10**6
-FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY  # the years 1 to 9999
-SERIAL_OF_1970 = 25_569  # spreadsheets count days from 30 December 1899
-TICKS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}  # microseconds in each
-BACKWARD_STEPS = 4  # for each step forward; keys whose clocks differ give at most about one
+SERIAL_OF_1970 = 25_569  # Spreadsheets count days from 30 December 1899.
+TICKS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}  # The microseconds in each unit.
 ORDERS = ("day-first", "month-first")
 FORMATS = (*ORDERS, *TICKS, "serial")
 
@@ -35,13 +33,12 @@ _WRITTEN = (
     r"[ \x{202f}]?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?$"
 )
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class TimesState(msgspec.Struct):
-    order: str | None = None  # of day and month, as the stream has shown it
-    last: list[int] = []
-    steps: tuple[int, int] = (0, 0)  # back and forth
+    order: str | None = None  # That of day and month, as the stream has shown it.
+    last: list[int] = []  # The latest row's time, once there has been one.
+    recent_local: list[int] = msgspec.field(default_factory=lambda: [FIRST, FIRST])  # See `from_local`.
 
 
 class Times(ReadStage[Rows]):
@@ -75,34 +72,24 @@ class Times(ReadStage[Rows]):
         self._names, self._format, self._required = names, format, required
         self._zone = zone_named(zone) if zone else None
 
-    @property
-    def names(self) -> list[str]:
-        return self._names
-
-    def summary(self, models: Models) -> list[str]:
-        back, forth = self.state.steps
-        note = "Note: Time mostly ran backwards, so no trend or cycle was learned: sort by time."
-        return [note] if back > BACKWARD_STEPS * (forth + 1) else []
-
     def read(self, cells: Cells, rows: Rows) -> None:
         """Add the times, and reject the rows that have none."""
         names, state = cells.whole(self._names), self.state
         columns = [plain(cells.column(name)) for name in names]
         column = columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(_text, columns), " ")
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            times, offsets = _from_arrow(column), _zone_offsets(column)
-        elif self._format and self._format not in FORMATS:
-            times, offsets = _by_pattern(column, self._format)
+            times, zone = _from_arrow(column), getattr(column.type, "tz", None)
+            offsets = offsets_at(times, zone_named(zone)) if zone else np.full(len(times), NO_ZONE)
+        elif (pattern := self._format) and pattern not in FORMATS:
+            times, offsets = _one_by_one(column, lambda text: datetime.strptime(text, pattern))
         elif is_numeric(column.type):
-            times, offsets = self._from_numbers(column), np.full(len(column), self._number_offset)
+            times = self._from_numbers(to_numbers(column).values, True)
+            offsets = np.full(len(column), self._number_offset)
         else:
             times, offsets = self._from_text(_text(column))
         times = np.where((times >= FIRST) & (times < LAST), times, NO_TIME)
         times, offsets = self._localised(times, offsets)
-        known = np.concatenate([np.array(state.last, np.int64), times[times != NO_TIME]])
-        steps = np.diff(known)
-        state.steps = state.steps[0] + int((steps < 0).sum()), state.steps[1] + int((steps > 0).sum())
-        state.last = known[-1:].tolist()
+        state.last = times[times != NO_TIME][-1:].tolist() or state.last
         name = ",".join(names)
         is_absent = to_mask(column.is_null(nan_is_null=True))
         cells.reject(is_absent & self._required, f"{name!r} has no value")
@@ -111,13 +98,10 @@ class Times(ReadStage[Rows]):
         rows.times, rows.offsets = times, offsets
 
     def _localised(self, times: Ints, offsets: Ints) -> tuple[Ints, Ints]:
-        """An hour that comes twice, as the clocks go back, is taken for the first."""
-        is_local = offsets == NO_ZONE
         if self._zone is None:
-            return times, np.where(is_local, 0, offsets)
-        if is_local.any():
-            is_local &= times != NO_TIME
-            times = times - np.where(is_local, offsets_of_local(times, self._zone) * SECOND, 0)
+            return times, np.where(offsets == NO_ZONE, 0, offsets)
+        is_local = (offsets == NO_ZONE) & (times != NO_TIME)
+        times[is_local] = from_local(times[is_local], self._zone, self.state.recent_local)
         return times, offsets_at(times, self._zone)
 
     @property
@@ -125,12 +109,12 @@ class Times(ReadStage[Rows]):
         return NO_ZONE if self._format == "serial" else 0
 
     def _from_text(self, column: pa.Array) -> tuple[Ints, Ints]:
-        for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")) if self._format is None else ():
+        """Read ISO 8601, the usual written dates and numbers. Arrow's cast is a fast way for the first."""
+        for kind in (pa.timestamp("us"), TIME) if self._format is None else ():
             try:
-                column[:100].cast(kind)  # a cast is slow to fail on a long column
-                if not pc.any(pc.match_substring_regex(column, r"^.{11,13}(?:$|[-+Z])|^.{13}[0-9]")).as_py():
-                    offsets = _iso_offsets(column) if kind.tz else np.full(len(column), NO_ZONE)
-                    return _from_arrow(column.cast(kind)), offsets
+                column[:100].cast(kind)  # A cast is slow to fail on a long column.
+                times = _from_arrow(column.cast(kind))
+                return times, _iso_offsets(column) if kind.tz else np.full(len(column), NO_ZONE)
             except pa.ArrowInvalid:
                 pass
         day_first, month_first, offsets = _from_writing(column)
@@ -140,8 +124,14 @@ class Times(ReadStage[Rows]):
             self._choose_order(column, day_first, month_first, telling)
         if order := given or self.state.order:
             times = day_first if order == "day-first" else month_first
-        offsets = np.where(times == NO_TIME, self._number_offset, offsets)
-        return np.where(times == NO_TIME, self._from_numbers(column, times), times), offsets
+        rest = np.flatnonzero(times == NO_TIME)
+        numbers = to_numbers(column.take(rest))
+        odd = rest[numbers.is_text]
+        times[odd], offsets[odd] = _one_by_one(column.take(odd), parse_iso)
+        rows, values = rest[~np.isnan(numbers.values)], numbers.values[~np.isnan(numbers.values)]
+        is_first = len(rows) > 0 and (times[: rows[0]] == NO_TIME).all()
+        times[rows], offsets[rows] = self._from_numbers(values, is_first), self._number_offset
+        return times, offsets
 
     def _choose_order(self, column: pa.Array, day_first: Ints, month_first: Ints, telling: Ints) -> None:
         row = int(telling[0])
@@ -152,20 +142,20 @@ class Times(ReadStage[Rows]):
             )
         self.state.order = ORDERS[int(day_first[row] == NO_TIME)]
 
-    def _from_numbers(self, column: pa.Array, written: Ints | None = None) -> Ints:
-        values = to_numbers(column).values
+    def _from_numbers(self, values: Floats, is_first: bool) -> Ints:
+        """Read epoch times. `is_first` says that no row of the batch has a time before these."""
         if self._format == "serial":
             return _whole(np.round((values - SERIAL_OF_1970) * 86_400) * SECOND)
         if self._format in TICKS:
             return _whole(values * TICKS[self._format])
         rows = np.flatnonzero(~np.isnan(values))
-        if len(rows) and not self.state.last and (written is None or (written[: rows[0]] == NO_TIME).all()):
+        if len(rows) and is_first and not self.state.last:
             _check_epoch(values[rows[0]])
         return _whole(values * (SECOND / ticks_per_second(values)))
 
 
 def _check_epoch(first: float) -> None:
-    if 20_000 <= first < 80_000:  # as days, the years 1954 to 2119
+    if 20_000 <= first < 80_000:  # As days, these are the years 1954 to 2119.
         raise StreamError(
             f"the time {first:.10g} may be a spreadsheet's date: pass --time-format serial or s"
         )
@@ -189,12 +179,6 @@ def _from_arrow(column: pa.Array) -> Ints:
     return np.asarray(times.fill_null(NO_TIME).to_numpy())
 
 
-def _zone_offsets(column: pa.Array) -> Ints:
-    if not (zone := getattr(column.type, "tz", None)) or zone == "UTC":
-        return np.full(len(column), 0 if zone else NO_ZONE)
-    return offsets_at(_from_arrow(column), zone_named(zone))
-
-
 def _iso_offsets(column: pa.Array) -> Ints:
     """Read the endings of valid ISO 8601 times: Z, ±hh, ±hhmm or ±hh:mm."""
     endings = pc.utf8_slice_codeunits(column, -6).dictionary_encode()
@@ -206,17 +190,13 @@ def _iso_offsets(column: pa.Array) -> Ints:
     return np.array([*offsets, 0])[endings.indices.fill_null(-1).to_numpy()]
 
 
-def _by_pattern(column: pa.Array, pattern: str) -> tuple[Ints, Ints]:
+def _one_by_one(column: pa.Array, parse: Callable[[str], datetime]) -> tuple[Ints, Ints]:
     def read(text: str) -> tuple[int, int]:
         try:
-            time = datetime.strptime(text, pattern)
+            time, offset = split_datetime(parse(text))
         except ValueError:
             return NO_TIME, 0
-        since = time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH
-        offset = time.utcoffset()
-        return since // timedelta(microseconds=1), NO_ZONE if offset is None else offset // timedelta(
-            seconds=1
-        )
+        return time, NO_ZONE if offset is None else int(offset)
 
     codes, texts = to_labels(column)
     times, offsets = np.array([*map(read, texts), (NO_TIME, 0)]).T
@@ -250,7 +230,7 @@ def _from_writing(column: pa.Array) -> tuple[Ints, Ints, Ints]:
     a, b, c = number("a"), number("b"), number("c")
     month_a, month_b = named_month("a"), named_month("b")
     year_first = a > 99
-    year = np.where(year_first, a, np.where(c > 99, c, c + np.where(c < 69, 2000, 1900)))  # as strptime does
+    year = np.where(year_first, a, np.where(c > 99, c, c + np.where(c < 69, 2000, 1900)))  # As in strptime.
 
     def read(month_first: bool) -> Ints:
         swapped = (month_a > 0) | (month_first & ~year_first & (month_b == 0) & ~equals("mark", "."))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamrobust.monitor import Monitor
-from streamrobust.monitor.windows import open_intervals
+from streamrobust.monitor.windows import fields, open_intervals
 from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts, first_critical
 
 
@@ -78,6 +78,10 @@ def test_rows_may_come_late_by_the_allowance(lateness, rejected):
 def test_one_stamp_far_ahead_closes_nothing():
     columns = requests()
     columns["at"][700] += 1e9
+    found, rejects = gathered(columns)
+    assert len(found) == 60
+    assert rejects == [(700, "its time is more than a year from that of the rows before it")]
+    columns["at"][700] -= 1e9 - 86_400
     found, rejects = gathered(columns)
     assert (len(found), rejects) == (61, [])
 
@@ -151,12 +155,52 @@ def test_a_dead_key_pages_once():
 
 def test_the_summary_names_the_keys_that_are_late_and_the_allowance_that_they_need():
     columns = requests()
-    columns["at"] = columns["at"] + 300 * (columns["host"] == "b")
-    columns["host"][100:300], columns["at"][100:300] = "b", MONDAY + 300 + np.linspace(100, 300, 200)
+    columns["at"][600::7] -= 300 * (columns["host"][600::7] == "a")
     monitor = Monitor(time="at", key="host", every="1m")
     late = len(feed(monitor, as_batches(columns, [500]))[1])
     summary = " ".join(monitor.summary())
-    assert late > 500
+    assert late > 50
     assert f"The late rows were of a ({late:,})." in summary
     needed = re.search(r"pass --lateness (\w+)", summary)[1]
     assert gathered(columns, lateness=needed)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("usual", "rare", "settings"), [(0, 1, {}), (0, 1, {"fields": "error"}), (200, 500, {})]
+)
+def test_a_flag_or_status_that_begins_with_one_value_has_shares(usual, rare, settings):
+    columns = requests(600, 600)
+    chances = np.where(between(columns, 500, 520), 0.03, 0.001) * ~between(columns, 0, 2)
+    is_error = np.random.default_rng(1).random(len(chances)) < chances
+    columns = {"at": columns["at"], "error": np.where(is_error, rare, usual)}
+    (incident,) = criticals(columns, **settings)
+    assert incident["start"].timestamp() == pytest.approx(MONDAY + 60 * 500, abs=120)
+    assert incident["fields"][0]["field"] in (f"error={rare}", f"error={usual}")
+
+
+@pytest.mark.parametrize("cuts", [(), (100, 250, 301, 900)])
+def test_a_quantity_that_begins_with_zeros_gets_its_mean(cuts):
+    columns = requests()
+    columns["ms"][:300] = 0
+    monitor = Monitor(time="at", every="1m", emit="all")
+    lines, _ = feed(monitor, as_batches(columns, cuts))
+    assert "ms=0, ms=(other)" in (summary := " ".join(monitor.summary()))
+    assert "ms, ms.p95" in summary
+    assert lines == feed(Monitor(time="at", every="1m", emit="all"), as_batches(columns))[0]
+    assert gathered(columns)[0]["a", 20]["ms"] == pytest.approx(50, abs=4)
+
+
+def test_numbers_past_the_limit_are_not_called_text(monkeypatch):
+    monkeypatch.setattr(fields, "MAX_FIELDS", 3)
+    columns = requests()
+    columns = {
+        "at": columns["at"],
+        "a": columns["ms"],
+        "b": columns["ms"],
+        "id": np.char.add("r", columns["ms"].astype(str)),
+    }
+    feed(monitor := Monitor(time="at", every="1m"), as_batches(columns))
+    assert [line for line in monitor.summary() if line.startswith("Not used")] == [
+        "Not used (text with many values; see --categories): id",
+        "Not used (past the limit of 3 fields; choose with --fields): b",
+    ]

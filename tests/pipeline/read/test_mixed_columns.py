@@ -73,3 +73,10 @@ def test_a_word_in_every_field_opens_the_incident_that_blanks_do():
     assert "missing" in [line["kind"] for line in lines]
     assert (lines, []) == incidents("")
     assert rejects == [(row, "'heat' is not a number: 'ERR'") for row in range(800, 900)]
+
+
+def test_a_column_that_some_rows_lack_is_not_advised_for_the_key():
+    i = np.arange(600)
+    columns = {"at": MONDAY + i // 2, "value": np.sqrt(i) % 1, "name": np.where(i % 2, "cpu", "disk")}
+    feed(monitor := Monitor(time="at"), as_batches(columns | {"path": np.where(i % 2, None, "/")}))
+    assert "Add name to --key." in " ".join(monitor.summary())

@@ -1,8 +1,11 @@
 from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamrobust.core.times import as_moment
 from streamrobust.monitor import Monitor
 from streamrobust_connectors import StreamError
 from tests.streaming import as_batches, feed
@@ -10,8 +13,8 @@ from tests.streaming import as_batches, feed
 RIGHT = datetime(2024, 3, 14, 15, 9, tzinfo=UTC)
 
 
-def read(times, time_format=None, cuts=()):
-    monitor = Monitor(time="t", time_format=time_format, emit="all")
+def read(times, time_format=None, cuts=(), zone=None):
+    monitor = Monitor(time="t", time_format=time_format, time_zone=zone, emit="all")
     lines, rejects = feed(monitor, as_batches({"t": times, "x": [1] * len(times)}, cuts))
     return [line["time"] for line in lines], [reject.cause for reject in rejects]
 
@@ -94,3 +97,21 @@ def test_a_time_that_does_not_fit_the_given_format_names_it():
 
 def test_a_zoned_column_is_read_in_utc():
     assert read(pa.array([RIGHT], pa.timestamp("ns", "Asia/Tokyo"))) == ([RIGHT], [])
+
+
+def test_every_form_of_iso_8601_is_read_as_the_detectors_read_it():
+    days = "2024-03-14", "20240314", "2024-W11-4"
+    clocks = "T15", " 15", "T1509", "T15:09", "T150926", "T15:09:26,5", "T15:09:26.123456789"
+    texts = [day + clock + zone for day in days for clock in clocks for zone in ("", "Z", "+01", "-0530")]
+    right = [as_moment(text, "t")[0] for text in texts]
+    for cuts in ((), range(len(texts))):  # Alone, some take Arrow's way.
+        assert [time.timestamp() for time in read(texts, None, cuts)[0]] == right
+
+
+@pytest.mark.parametrize("cuts", [(), range(0, 400, 7)])
+def test_a_wrong_clock_does_not_decide_which_autumn_hour_it_is(cuts):
+    seconds = 1_761_433_200 + 60 * np.arange(200)
+    local = [f"{datetime.fromtimestamp(it, ZoneInfo('Europe/Berlin')):%F %T}" for it in seconds.tolist()]
+    texts = [text for right in local for text in (right, "2099-01-01 00:00:00")]
+    times, _ = read(texts, None, cuts, "Europe/Berlin")
+    assert [time.timestamp() for time in times[::2]] == seconds.tolist()

@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from streamrobust.pipeline.read.zones import offsets_at, offsets_of_local, zone_named
+from streamrobust.pipeline.read.zones import from_local, offsets_at, zone_named
 from tests.streaming import MONDAY
 
-TIMES = (MONDAY + np.arange(0, 366 * 86_400, 1777)) * 10**6
+TIMES = (MONDAY + np.arange(0, 366 * 86_400, 877)) * 10**6
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +24,7 @@ def test_offsets_are_arrows_without_the_systems_files(name):
     local = pc.local_timestamp(pa.array(TIMES, pa.timestamp("us", name)))
     clocks = local.cast(pa.int64()).to_numpy()
     assert np.array_equal(TIMES + 10**6 * offsets_at(TIMES, zone_named(name)), clocks)
-    earliest = pc.assume_timezone(local, name, ambiguous="earliest").cast(pa.int64())
-    assert np.array_equal(clocks - 10**6 * offsets_of_local(clocks, zone_named(name)), earliest)
+    assert np.array_equal(from_local(clocks, zone_named(name), [0, 0]), TIMES)
 
 
 @pytest.mark.parametrize("name", ["Berlin", "Europe", "../Berlin", "+25:00"])
