@@ -4,7 +4,7 @@ import heapq
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
@@ -26,6 +26,7 @@ from .roster import Name, Roster
 from .verdicts import Verdicts
 
 MOST_FOLLOWED = 1_000  # In one batch, rows are kept for at most this many incidents, the worst.
+NEW_WARNINGS = 16  # Once `FAVOURED` incidents have rows, a batch adds those of at most this many warnings.
 FAVOURED = 200  # This many of the latest and worst incidents are the last to lose their rows.
 
 
@@ -195,9 +196,8 @@ class Board:
         stops = np.array([rows.stop for _, rows in key_rows], np.int64)
         self._skip_replayed(slots, starts, stops)
         places = {key: i for i, key in enumerate(keys)}
-        for span, i in heapq.nlargest(
-            MOST_FOLLOWED, self._spans(scored, partition, places, slots, starts, stops), lambda it: it[0].rank
-        ):
+        spans = self._spans(scored, partition, places, slots, starts, stops)
+        for span, i in self._worth_following(spans):
             own = slice(starts.item(i), stops.item(i))
             self.history.excerpts.follow(span, scored.positions[own], scored.scores[own])
         if (has_rows := starts < stops).any():
@@ -236,6 +236,14 @@ class Board:
                 yield Span(record.id, slots.item(i), record.start_row, end_row, rank(record)), i
         if scored.key_rows:
             yield from self.verdicts.spans(self._rows, self.timed, places, slots, starts, stops)
+
+    def _worth_following(self, spans: Iterable[tuple[Span, int]]) -> list[tuple[Span, int]]:
+        """A backlog has warnings by the hundred in each batch, whose rows would only push one another out."""
+        kept = self.history.excerpts.kept
+        ranked = heapq.nlargest(MOST_FOLLOWED, spans, lambda it: it[0].rank)
+        new_warnings = [span.id for span, _ in ranked if not (span.rank[0] or span.id in kept)]
+        left_out = set(new_warnings[max(NEW_WARNINGS, FAVOURED - len(kept)) :])
+        return [(span, i) for span, i in ranked if span.id not in left_out]
 
     def _count(self, record: Incident, slot: int) -> None:
         held, tally = self.ledger.get(record.id), self.roster.tally[slot]
