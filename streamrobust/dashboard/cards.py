@@ -88,6 +88,6 @@ class Cards:
             "id": fault_id(fault, name.key),
             "kind": "missed",
             "start": start,
-            "end": end,
+            "end": round(end, 3),  # A day ends at midnight, and not a microsecond before.
             "scope": None if name.key == fault.key_text else fault.key_text or "*",
         }

@@ -57,13 +57,14 @@ class Axis {
       .join(" · ");
   }
 
-  /** Split the buckets in view that have a value into runs, with no long gap and no empty bucket in them. */
-  runs(values) {
+  /** Split the buckets in view that have a value into runs, at each long gap and, unless `bridged`, each empty one. */
+  runs(values, bridged = false) {
     const present = this.inView.filter((i) => values[i] !== null);
     const longest = GAP * usualStep(present.map((i) => this.x[i]));
     const runs = [];
     present.forEach((i, n) => {
-      if (present[n - 1] !== i - 1 || this.x[i] - this.x[i - 1] > longest) runs.push([]);
+      const last = present[n - 1];
+      if (!n || this.x[i] - this.x[last] > longest || (last < i - 1 && !bridged)) runs.push([]);
       runs.at(-1).push(i);
     });
     return runs;
@@ -79,8 +80,8 @@ class Axis {
     };
   }
 
-  area(lows, highs, place, style) {
-    const runs = this.runs(lows);
+  area(lows, highs, place, { bridged, ...style }) {
+    const runs = this.runs(lows, bridged);
     const y = runs.flatMap((run) => [
       ...run.map((i) => place(highs[i])),
       ...run.map((i) => place(lows[i])).reverse(),

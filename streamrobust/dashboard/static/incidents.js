@@ -39,8 +39,8 @@ function showIncidents({ incidents, missed, counts }, { summary, recent, focus, 
   const warned = Math.max(counts.warnings, warnings.length);
   const open = warnings.filter((incident) => incident.open).length;
   const texts = {
-    "incidents-order": incidents.length > 1 && (recent ? "Open first, then the latest." : "The worst first."),
-    "missed-title": missed.length && plural(missed.length, "missed fault"),
+    "incidents-order": incidents.length > 1 && (recent ? "Open ones come first, then the latest." : "Incidents are listed worst first."),
+    "missed-title": missed.length && `${plural(missed.length, "missed fault")}, by time`,
     "false-title": wrong.length && plural(wrong.length, "false page"),
     "critical-title": (missed.length || wrong.length) && right.length && "Pages that caught a fault",
     "critical-note": critical.length ? leftOut(critical.length, counts.critical) : noneText(counts, summary),

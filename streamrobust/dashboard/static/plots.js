@@ -101,6 +101,7 @@ class FieldChart {
       traces: [
         axis.area(field.band_low, field.band_high, place, {
           name: "band",
+          bridged: true,
           fillcolor: colour("band"),
           line: { width: 0 },
         }),

@@ -1,6 +1,7 @@
 // What a key's charts draw: its buckets, or single rows where those are kept and the zoom is close enough.
 
 const FEW_BUCKETS = 6; // a zoom that is narrower than this says little, and goes to the single rows in it
+const KEPT_SHARE = 0.75; // of the rows in a zoom: if so many are kept, they are drawn one by one
 const LEAST_STEPS = 30; // on each side of an incident that is zoomed to
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
@@ -20,7 +21,7 @@ function chooseTrace({ whole, excerpts }, zoom, incident) {
   const inside = (places) => places.filter((x) => wanted[0] <= x && x <= wanted[1]);
   if (trace !== singles && singles && inside(singles.at).length) {
     const rows = trace.rows.reduce((sum, n, i) => sum + n * overlap(trace.start[i], trace.end[i], wanted), 0);
-    if (inside(singles.at).length >= 0.9 * rows || inside(trace.at).length < FEW_BUCKETS) {
+    if (inside(singles.at).length >= KEPT_SHARE * rows || inside(trace.at).length < FEW_BUCKETS) {
       const [first, last] = rangeOf(singles, wanted);
       const goesOn = incident?.kind === "silent" && !zoom;
       return { trace: singles, range: [first, goesOn ? Math.max(last, Math.min(incident.end, wanted[1])) : last] };
