@@ -16,7 +16,18 @@ from streamrobust.dashboard.server import Server
 from streamrobust.dashboard.verdicts import Table, Verdicts
 from streamrobust.monitor.periods import Period
 from streamrobust_connectors import Progress
-from tests.dashboard.browsers import PROGRAMS, chart, drag, expect, launched, opened, plotted, total, trace
+from tests.dashboard.browsers import (
+    PHONE,
+    PROGRAMS,
+    chart,
+    drag,
+    expect,
+    launched,
+    opened,
+    plotted,
+    total,
+    trace,
+)
 from tests.dashboard.support import metrics, record, serving, show, wait_until
 
 pytestmark = pytest.mark.slow
@@ -257,14 +268,74 @@ def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
         expect(page.get_by_text("Reset zoom")).to_be_hidden()
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_an_outage_is_one_card_and_its_members_are_a_click_away(page, tmp_path, live):
+    board, keys = Board("test", "host,metric"), [f"web-{i},cpu" for i in range(6)]
+    outage = {"severity": "critical", "group": f"{keys[3]}#1", "shared": {"zone": IMAGE}}
+    members = [
+        record(keys[i], "closed", 100 * i + 50, members=n, **outage) for n, i in enumerate((3, 1, 4), 1)
+    ]
+    alone = record(keys[0], "closed", 50, severity="critical", magnitude=7.0)
+    show(board, np.arange(600), keys=keys, key_columns=("host", "metric"), incidents=[*members, alone])
+    with Server(board, "127.0.0.1", 0) as server:
+        page.goto(f"{server.url}#span=whole" if live else reported(board, tmp_path))
+        cards = page.locator("#critical .card")
+        expect(cards).to_contain_text(["web-0", f"Leads 3 keys, all with zone {IMAGE}"])
+        expect(page.locator("#incidents-order")).to_contain_text("worst first")
+        expect(total(page, "Critical, open now" if live else "Critical")).to_have_text("0" if live else "2")
+        cards.last.click()
+        page.locator("#members button", has_text="web-4").click()
+        expect(page.locator("#focus")).to_contain_text("One of 3 keys")
+        expect(page.locator("#chosen")).to_have_text("hostweb-4metriccpu")
+        expect(page.locator("#moment")).to_have_text("row 450")
+        expect(cards.last).to_have_attribute("aria-current", "true")
+        page.get_by_role("searchbox").fill("web-2 cpu")
+        expect(page.locator(".key .name")).to_have_text(["hostweb-2metriccpu"])
+
+
+def test_a_backtests_mistakes_are_each_a_click_from_their_rows(page, tmp_path):
+    board, keys = Board("test", "key"), [f"k{i}" for i in range(1200)]
+    faults = [Period(300 * i + 100, 300 * i + 110, (keys[i],)) for i in range(1175, 1200)]
+    board.verdicts.faults, false = faults, record("k5", "closed", 1600, severity="critical")
+    show(board, np.random.default_rng(0).normal(size=(300 * 1200, 3)), keys=keys, incidents=[false])
+    board.verdicts = Verdicts(faults, faults, {false.group})
+    page.goto(reported(board, tmp_path))
+    expect(page.locator("#missed .card")).to_have_count(25)
+    page.locator("#missed .card").last.click()
+    expect(page.locator("#chosen")).to_have_text("k1199")
+    expect(page.locator("#moment")).to_have_text("row 359,800 · known fault")
+    page.locator("#false .card", has_text="False page").click()
+    expect(page.locator("#moment")).to_have_text("row 1,600")
+
+
+def test_shares_read_as_percentages_and_lines_are_true_to_the_rows(page, tmp_path):
+    board, times = Board("test"), EPOCH + 60.0 * np.arange(200_000)
+    values, scores = np.tile([7.912e-5, 1 / 3], (len(times), 1)), np.ones(len(times))
+    values[1000, 0], scores[1000], values[1010:1012, 1] = 0.2712, 9, np.nan
+    fields = [{"field": "status=500", "value": 0.2712, "expected": 7.912e-5}]
+    incident = timed(record("", "closed", 1000, severity="critical", fields=fields), times)
+    bands = {"forecasts": np.full(values.shape, 0.01), "margins": np.full(values.shape, 1.5), "every": 60.0}
+    show(board, values, scores, times=times, names=("status=500", "ms"), incidents=[incident], **bands)
+    page.goto(reported(board, tmp_path))
+    page.locator("#critical .card", has_text="27.12% ↑ expected 0.007912%").click()
+    expect(page.locator("#moment")).to_contain_text("row 1,000")
+    expect(chart(page, "ms").locator(".readout b")).to_have_text("0.333333")
+    assert min(filter(None, trace(chart(page, "status=500"), "band")["y"])) >= 0
+    assert trace(chart(page, "ms"), "value")["x"].count(None) == 2  # One is the gap, and one the end.
+    page.goto(f"{page.url.partition('#')[0]}#key=&from={times[990]}&to={times[1500]}")
+    expect(page.locator("#moment")).to_contain_text("row 1,032")  # which is the last that is kept
+    line, axis = trace(chart(page, "ms"), "value")["x"], plotted(chart(page, "ms"), "plot.layout.xaxis.range")
+    assert np.datetime64(axis[1]) - np.datetime64(line[-2]) == np.timedelta64(30, "s")
+
+
 @pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 def test_a_touch_reads_a_value(browser, tmp_path):
     show(board := Board("test"), np.arange(101) + 0.5)
-    with opened(browser, viewport={"width": 340, "height": 700}, has_touch=True, is_mobile=True) as page:
+    with opened(browser, **PHONE) as page:
         page.goto(reported(board, tmp_path))
         chart(page, "x0").locator(".nsewdrag").tap()
         expect(chart(page, "x0").locator(".readout b")).to_have_text("50.5")
-        assert page.evaluate("document.documentElement.scrollWidth") == 340
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_a_printed_report_has_every_chart_card_note_and_figure(page, tmp_path):
