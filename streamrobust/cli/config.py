@@ -1,6 +1,7 @@
 """`--config FILE`: the flags of any command from TOML, going by what the command itself declares."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +13,9 @@ from typer.core import TyperCommand
 from .options import option
 from .terminal import Display
 
-FIELD_TABLE = "field"
+FIELD_TABLE, KEY_TABLE = "field", "keys"
+# TOML lets no table share its name with the setting `key`, so [key."web-*"] is read as [keys."web-*"].
+_KEY_HEADER = re.compile(r"^([ \t]*\[[ \t]*)key(?=[ \t]*\.)", re.MULTILINE)
 
 
 class ConfigurableCommand(TyperCommand):
@@ -48,7 +51,8 @@ def _load(ctx: typer.Context, path: Path | None) -> None:
     if path is None:
         return
     try:
-        ctx.default_map = _defaults(ctx, tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
+        text = _KEY_HEADER.sub(rf"\1{KEY_TABLE}", path.read_text(encoding="utf-8-sig"))
+        ctx.default_map = _defaults(ctx, tomllib.loads(text), path)
     except OSError as error:
         raise typer.BadParameter(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
@@ -83,8 +87,18 @@ def _settings(document: dict[str, Any]) -> Iterable[tuple[str, str | None, Any]]
             yield name.replace("_", "-"), None, value
         elif name == FIELD_TABLE:
             yield from _field_settings(value, [])
+        elif name == KEY_TABLE:
+            yield "key-setting", None, list(_key_settings(value))
         else:
-            raise ValueError(f"there is no table [{name}]: a field's settings go under [{FIELD_TABLE}.NAME]")
+            raise ValueError(f'there is no table [{name}], only [{FIELD_TABLE}.NAME] and [key."PATTERN"]')
+
+
+def _key_settings(patterns: dict[str, Any]) -> Iterable[str]:
+    for pattern, table in patterns.items():
+        if not isinstance(table, dict):
+            raise ValueError(f'{pattern} needs a pattern of keys above it, as in [key."web-*"]')
+        for flag, field, value in _settings(table):
+            yield f"{pattern}:{flag}={'' if field is None else f'{field}='}{_text(flag, value)}"
 
 
 def _field_settings(table: dict[str, Any], nest: list[str]) -> Iterable[tuple[str, str, Any]]:

@@ -1,5 +1,6 @@
 """The flags that say what a monitor judges, which `monitor` and `backtest` share."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,10 @@ from .options import FIELDS, TIMES, ModelOptions, TimeOptions, option, split_nam
 from .prometheus import PrometheusOptions
 
 INCIDENTS = "Alerts and incidents"
+KEY_FLAGS = {"for": "lasting"} | {
+    flag: flag.replace("-", "_")
+    for flag in ("sensitivity", "direction", "min-change", "baseline-after", "retire-after")
+}
 
 
 @dataclass(kw_only=True)
@@ -22,7 +27,7 @@ class MonitorOptions:
     rate: Annotated[float, option("SHARE", "The share of normal rows that may be alerts.", INCIDENTS)] = 0.001
     min_change: Annotated[
         list[str] | None,
-        option("[FIELD=]SIZE", "The smallest change worth an alert. Repeat for more fields.", INCIDENTS),
+        option("[FIELD=]SIZE", "The smallest change worth an alert, such as 5 or 5%.", INCIDENTS),
     ] = None
     sensitivity: Annotated[
         float, option("FACTOR", "At 2, a fault of half the size is critical.", INCIDENTS)
@@ -33,6 +38,19 @@ class MonitorOptions:
     baseline_after: Annotated[
         str, option("LENGTH", "How long a new level lasts before it is the baseline.", INCIDENTS)
     ] = "12h"
+    lasting: Annotated[
+        str, option("LENGTH", "How long a fault lasts before it may be critical.", INCIDENTS, "--for")
+    ] = "0s"
+    retire_after: Annotated[
+        str, option("LENGTH", "How long a key is silent before it is given up.", INCIDENTS)
+    ] = "7d"
+    planned: Annotated[
+        Path | None, option("FILE", "Periods that neither page nor are learned.", INCIDENTS)
+    ] = None
+    key_setting: Annotated[
+        list[str] | None,
+        option("PATTERN:FLAG=VALUE", "A setting for some keys, such as 'web-*:for=5m'.", INCIDENTS),
+    ] = None
     peers: Annotated[
         list[str] | None, option("A,B", "Compare the keys that agree on these columns.", INCIDENTS)
     ] = None
@@ -58,16 +76,51 @@ class MonitorOptions:
         """Return the flags as a monitor's parameters."""
         from streamrobust.monitor.model import as_model
 
-        plain = "rate", "sensitivity", "baseline_after", "every", "lateness"
+        plain = (
+            "rate",
+            "sensitivity",
+            "baseline_after",
+            "lasting",
+            "retire_after",
+            "planned",
+            "every",
+            "lateness",
+        )
         flags = {name: getattr(self, name) for name in plain} | self.keys.arguments() | self.clock.arguments()
         flags |= {"categories": split_names(self.categories), "pivot": split_names(self.pivot), "model": None}
         flags["peers"] = split_names(self.peers)
-        flags["min_change"] = _for_fields(self.min_change, float, 0.0, "--min-change", "size")
+        flags["min_change"] = _for_fields(self.min_change, _size, 0.0, "--min-change", "size")
         flags["direction"] = _for_fields(self.direction, str, "both", "--direction", "way")
+        flags["key_settings"] = _for_keys(self.key_setting or [])
         if self.model:
             with reading_model(self.model):
                 flags["model"] = as_model(self.model)
         return flags
+
+
+def _size(text: str) -> float | str:
+    return f"{float(text[:-1]):g}%" if text.endswith("%") else float(text)
+
+
+def _for_keys(given: list[str]) -> dict[str, dict[str, Any]] | None:
+    """Read the settings of each pattern. Of two values for one flag, or for one field, the later wins."""
+    readers: dict[str, Callable[[str], Any]] = {"sensitivity": float, "min-change": _size}
+    patterns: dict[str, dict[str, Any]] = {}
+    for text in given:
+        if not (match := re.fullmatch(f"(.+?):({'|'.join(KEY_FLAGS)})=(?:(.+)=)?(.*)", text)):
+            problem = f"{text!r} must be PATTERN:FLAG=VALUE, with one of the flags {', '.join(KEY_FLAGS)}"
+            raise typer.BadParameter(problem, param_hint="--key-setting")
+        pattern, flag, field, value = match.groups()
+        own, name = patterns.setdefault(pattern, {}), KEY_FLAGS[flag]
+        try:
+            setting = readers.get(flag, str)(value)
+        except ValueError:
+            raise typer.BadParameter(f"{text!r} must end in a number", param_hint="--key-setting") from None
+        if field:
+            earlier = own.get(name, {})
+            setting = (earlier if isinstance(earlier, dict) else {"": earlier}) | {field: setting}
+        own[name] = setting
+    return patterns or None
 
 
 def _for_fields(

@@ -173,7 +173,7 @@ class ModelOptions:
     ignore: Annotated[list[str] | None, option("A,B", "Leave these fields out.", FIELDS)] = None
     max_keys: Annotated[
         int | None,
-        option("N", "The most models kept; the stalest go first.", FIELDS, min=1, show_default="10000"),
+        option("N", "The most keys that have a model.", FIELDS, min=1, show_default="10000"),
     ] = None
     rows: RowOptions
 

@@ -24,7 +24,7 @@ def make_view(
     strides: Sequence[Any] = (),
 ) -> Any:
     """Return an array that owns nothing. It is contiguous unless it has `strides`."""
-    item_size, size = WORD(kind.dtype.bitwidth // 8), shape[0]
+    item_size, size = WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype))), shape[0]
     for length in shape[1:]:
         size = builder.mul(size, length)
     if not strides:

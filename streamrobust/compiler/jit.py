@@ -29,6 +29,8 @@ Matrix = Annotated[NDArray[np.float64], types.float64[:, ::1]]
 Cube = Annotated[NDArray[np.float64], types.float64[:, :, ::1]]
 Cubes = Annotated[NDArray[np.float64], types.float64[:, :, :, ::1]]
 Ints = Annotated[NDArray[np.int64], types.int64[::1]]
+IntMatrix = Annotated[NDArray[np.int64], types.int64[:, ::1]]
+Flags = Annotated[NDArray[np.bool_], types.boolean[::1]]
 # Users' data is read where it lies: it may be read-only, and have any strides.
 Column = Annotated[NDArray[np.float64], types.Array(types.float64, 1, "A", readonly=True)]
 Table = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "A", readonly=True)]

@@ -192,6 +192,13 @@ class State:
                     new[tuple(map(slice, old.shape))] = old
                 setattr(state, member.name, new)
 
+    def clear(self, size: str, entries: list[int]) -> None:
+        """Give these entries of each array whose first axis has that size their declared fill again."""
+        for state in self._tree():
+            for member in state._sized.get(size, ()):
+                if member.axes[0] == (0, size):
+                    getattr(state, member.name)[entries] = member.fill
+
     def on_new_fields(self) -> None:
         """Called on a model's state once its `Fields` has admitted new names."""
 

@@ -7,42 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from streamrobust.pipeline.stages import KeyedBatch, KeyStage
 from streamrobust_connectors import Batch, Result
 
-from .findings import Findings
+from .fleet.groups import Groups, GroupsState
 from .history import History
 from .incidents.record import Incident
-from .incidents.records import Records
-from .incidents.stage import Tracking
+from .incidents.severity import FACTORS
 from .known_faults import Outcome, judge
 from .monitor import Monitor
 from .periods import Period
-from .rows import MonitorRows
 
-FACTORS = (0.5, 0.7, 1.4, 2.0)  # The other sensitivities are these multiples of the one that was asked for.
 WEEK, WEEK_ROWS = 604_800_000_000, 10_080  # Without a time, a row counts as a minute.
-
-
-class _Trial(KeyStage[Any, MonitorRows, Findings]):
-    """Follows incidents at one sensitivity, and keeps the critical records."""
-
-    KeyState = Tracking.KeyState
-
-    def __init__(self, tracking: Tracking, typing: Records) -> None:
-        self.name = tracking.name = f"trial at {tracking.sensitivity}"  # type: ignore[misc]
-        self.sensitivity, self.records = tracking.sensitivity, list[Incident]()
-        self._tracking, self._typing = tracking, typing
-
-    def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
-        if critical := [
-            it for it in self._tracking.follow(batch, found.scores) if it["severity"] == "critical"
-        ]:
-            times = dict(zip(batch.rows.positions.tolist(), batch.rows.times.tolist(), strict=False))
-            self.records += [self._typing.typed(it, times.get(it["row"])) for it in critical]
-
-    def move_fields(self, state: Any, before: tuple[str, ...], after: tuple[str, ...]) -> None:
-        self._tracking.move_fields(state, before, after)
 
 
 class Backtest(Monitor):
@@ -58,12 +33,9 @@ class Backtest(Monitor):
         self._history = History(column)
         self._known = self._history.labelled if labels is None or isinstance(labels, str) else labels
         self._critical, self._paged = list[Incident](), set[str]()
-        sensitivities = (round(self._tracking.sensitivity * factor, 4) for factor in FACTORS)
-        self._trials = [_Trial(self._tracking.at(it), self._records) for it in sensitivities]
-        stages = self._stages
-        self._stages = replace(
-            stages, read=[*stages.read, self._history], for_each_key=[*stages.for_each_key, *self._trials]
-        )
+        self._trials = {factor: list[Incident]() for factor in FACTORS if factor != 1}
+        self._tracking.trials = [(Groups(GroupsState(), it), records) for it, records in self._trials.items()]
+        self._stages = replace(self._stages, read=[*self._stages.read, self._history])
         self._reader.state.unmatched = list(flags.get("ignore", ()))  # the history has a better message
 
     def process(self, batch: Batch) -> Result:
@@ -110,6 +82,8 @@ class Backtest(Monitor):
         """Return how each sensitivity did, the lowest first."""
         interval, faults = round(1e6 * (self._every or 0)), self.faults()
         steps = {name: interval or key.coverage()[1] for name, key in self._history.keys.items()}
-        tried = {trial.sensitivity: trial.records for trial in self._trials}
+        tried = {
+            round(self._settings["sensitivity"] * it, 4): records for it, records in self._trials.items()
+        }
         tried[self._settings["sensitivity"]] = self._critical
         return [judge(it, tried[it], faults, steps, lag=interval) for it in sorted(tried)]

@@ -12,13 +12,10 @@ from streamrobust.core.values import check_choice, check_range
 from streamrobust.pipeline.durations import parse_duration
 from streamrobust.pipeline.keys import MAX_KEYS
 from streamrobust.pipeline.pipeline import Pipeline
-from streamrobust.pipeline.read.fields import FieldChoice
 from streamrobust.pipeline.read.key_columns import KeyColumns
-from streamrobust.pipeline.read.pivot import Pivot
-from streamrobust.pipeline.read.reader import Reader
-from streamrobust.pipeline.read.times import Times
 from streamrobust.pipeline.settings import (
     Allowance,
+    File,
     Identity,
     Interval,
     Key,
@@ -30,29 +27,28 @@ from streamrobust.pipeline.settings import (
     Values,
     declared,
 )
-from streamrobust.pipeline.stages import KeyStage, ReadStage, Stages
+from streamrobust.pipeline.stages import Stages
 from streamrobust_connectors import Batch, Result
-from streamrobust_connectors.names import fold
 from streamrobust_connectors.protocol import check_settings
 
-from .clock import StreamClock
+from .feed import Feed
 from .findings import Findings
-from .fleet.tags import Tags
+from .fleet.membership import Fleets
+from .incidents.habits import Habits
+from .incidents.readings import Readings
 from .incidents.record import Incident
-from .incidents.records import Records
-from .incidents.stage import SIGNS, Tracking
-from .incidents.watch import Thresholds, advance
+from .incidents.stage import Tracking
+from .incidents.watch import advance
 from .model import MonitorModel, as_model
 from .outputs import IncidentLines, ScoreLines
-from .repeats import RepeatedTimes
+from .policy import Policies
 from .rows import MonitorRows
 from .scored import Observers, Scored
 from .scoring.alerts import Alerts
-from .scoring.categories import CATEGORY_EXPLANATION, Categories
+from .scoring.categories import CATEGORY_EXPLANATION
 from .scoring.explanations import EXPLANATION
 from .scoring.stage import Scoring
-from .windows.fields import IntervalFields, high_of
-from .windows.intervals import Intervals
+from .windows.fields import high_of
 
 
 class Monitor(Pipeline[MonitorRows, Findings]):
@@ -89,7 +85,8 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     rate
         The share of normal rows that may be alerts.
     min_change
-        The smallest change worth an alert, in the fields' own units: one number, or one for each name.
+        The smallest change worth an alert, in a field's own unit or as a share such as "5%": one for all
+        fields, or one for each name.
     sensitivity
         How readily an incident is critical: at 2, one of half the size is.
     direction
@@ -97,10 +94,18 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     baseline_after
         How long a new level must last to become the baseline, such as "6h". Without a time, a row is a
         minute.
+    lasting
+        How long a fault must last before it may be critical. This is the flag `--for`.
+    retire_after
+        How long a key may be silent before its incident is closed and no more is expected of it.
+    planned
+        A file of periods that neither page nor are learned.
+    key_settings
+        For each pattern of keys, such as "web-*", its own values of the six before `planned`.
     emit
         Whether the output has the "alerts", the "incidents" or "all" rows.
     max_keys
-        The most models that are kept. A new key beyond it drops the tenth that were seen longest ago.
+        The most models that are kept. Further keys are left out, until others have long been idle.
     model
         The models to start from: what another monitor's `model` returned, or the file that holds it.
     threads
@@ -145,6 +150,10 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         sensitivity: Policy[float] = 1.0,
         direction: Policy[str | dict[str, str]] = "both",
         baseline_after: Policy[Length] = "12h",
+        lasting: Policy[Length] = 0,
+        retire_after: Policy[Length] = "7d",
+        planned: Policy[File] = None,
+        key_settings: Policy[dict[str, dict[str, Any]] | None] = None,
         emit: Policy[Literal["alerts", "incidents", "all"]] = "alerts",
         max_keys: Policy[int] = MAX_KEYS,
         model: MonitorModel | str | os.PathLike[str] | None = None,
@@ -153,76 +162,36 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     ) -> None:
         settings = declared("monitor", Monitor.__init__, locals())
         _check(settings)
-        time, fields, ignore, categories = map(
-            settings.__getitem__, ("time", "fields", "ignore", "categories")
-        )
-        directions = direction if isinstance(direction, dict) else {"": direction}
-        timed, as_incidents = bool(time), emit == "incidents"
-        interval = None if every is None else parse_duration("every", every)
-        self._every = interval and interval / 1e6
-
-        keys = KeyColumns(settings["key"])
-        peers = settings["peers"] or []
-        choice = FieldChoice(keys, fields, [*time, *categories, *peers], ignore)
-        self._tags = Tags(keys, peers, [*time, *categories, *fields], ignore, max_keys)
-        tuned = [*(min_change if isinstance(min_change, dict) else ()), *filter(None, directions)]
-        long = settings["pivot"] or []
-        named = [*time, *long, *fields, *categories, *([] if interval else tuned)]
-        named += [name for name in peers if not keys.is_labels and fold(name) not in map(fold, keys.names)]
-        times = Times(time, time_format, time_zone) if timed else None
-        reader = Reader(
-            keys,
-            choice,
-            named,
-            ignore,
-            settings["missing"],
-            needs_fields=not (categories or interval),
-            pivot=Pivot(long, keys, times, ignore, max_keys) if long else None,
-        )
-        read: list[ReadStage[Any]] = [*([times] if times else []), choice]
-        gather, explanation = [], EXPLANATION
-        if interval:
-            allowance = interval if lateness is None else parse_duration("lateness", lateness, least=0)
-            summaries = IntervalFields(choice, categories, tuned)
-            gather = [Intervals(summaries, interval, allowance, max_keys)]
-            read += [summaries, *gather]
-            choice.is_quiet = True
-            directions = _with_highs(directions)
-            min_change = _with_highs(min_change) if isinstance(min_change, dict) else min_change
-        elif timed:
-            read.append(RepeatedTimes(choice))
-
-        scorer = Scoring(timed=timed, rate=rate, min_change=min_change, margins=bool(observers))
-        for_each_key: list[KeyStage[Any, MonitorRows, Findings]] = [scorer]
-        if categories and not interval:
-            rare, explanation = Categories(categories), CATEGORY_EXPLANATION
-            read.append(rare)
-            for_each_key.append(rare)
-        thresholds = Thresholds(
-            alert=-math.log10(rate),
-            sensitivity=sensitivity,
-            gathered=bool(interval),
-            baseline_after=parse_duration("baseline_after", baseline_after) / 1e6,
-        )
+        self._every = None if every is None else parse_duration("every", every) / 1e6
+        keys, threshold, timed = KeyColumns(settings["key"]), -math.log10(rate), bool(settings["time"])
+        policies = Policies(settings, keys.labels, gathered=bool(every))
+        feed = Feed(settings, keys, policies.named_fields)
+        self._tags, fleets = feed.tags, Fleets()
         self._tracking = Tracking(
-            ",".join(time), thresholds, directions, counted=as_incidents, silences=not interval
+            Readings(alert_score=threshold, timed=timed, gathered=bool(every), has_peers=bool(peers)),
+            fleets,
+            policies,
+            feed.planned,
+            lambda key, row: (keys.labels(key), feed.tags.of(key, row)),
+            ",".join(settings["time"]),
+            counted=emit == "incidents",
         )
-        self._records, self._observers = (
-            Records(self._tracking, keys),
-            Observers(observers, keys, self._every),
-        )
+        self._observers = Observers(observers, keys, self._every)
+        min_change = _with_highs(min_change) if every and isinstance(min_change, dict) else min_change
+        scorer = Scoring(timed=timed, rate=rate, min_change=min_change, margins=bool(observers))
+        explanation = CATEGORY_EXPLANATION if feed.categories else EXPLANATION
         stages = Stages(
             rows=MonitorRows,
-            read=[*read, self._tags],
-            gather=[*gather, self._tags, StreamClock(self._every, max_keys)],
+            read=feed.read,
+            gather=feed.gather,
             findings=scorer.no_scores,
-            for_each_key=[*for_each_key, self._tracking],
-            across_keys=[Alerts(-math.log10(rate)), self._records, self._observers],
+            for_each_key=[scorer, *feed.categories, Habits()],
+            across_keys=[Alerts(threshold), fleets, self._tracking, self._observers],
             output=IncidentLines(keys, explanation, timed=timed)
-            if as_incidents
+            if emit == "incidents"
             else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all"),
         )
-        super().__init__(settings, reader, stages, threads)
+        super().__init__(settings, feed.reader, stages, threads)
         if model is not None:
             trained = as_model(model)
             check_settings(trained.settings, settings, "the model")
@@ -230,7 +199,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
 
     def model(self) -> MonitorModel:
         """Return what has been learned, for `streamrobust.save` or for another monitor's `model`."""
-        return MonitorModel(self.settings(), *self._learned())
+        return MonitorModel(self.settings(), *self._learned(self._tracking.habits_of))
 
     def _compile_ahead(self) -> None:
         """On a first run, compile the two detectors side by side."""
@@ -260,7 +229,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
 
     def open_incidents(self) -> list[Incident]:
         """Return an "ongoing" record for each incident that is open now."""
-        return self._records.open_incidents(self._models)
+        return self._tracking.open_incidents()
 
 
 def _with_highs(by_field: dict[str, Any]) -> dict[str, Any]:
@@ -271,10 +240,6 @@ def _with_highs(by_field: dict[str, Any]) -> dict[str, Any]:
 def _check(settings: dict[str, Any]) -> None:
     check_range("rate", settings["rate"], 0, 1, ends="()")
     check_choice("emit", settings["emit"], ("alerts", "incidents", "all"))
-    check_range("sensitivity", settings["sensitivity"], 0.01, 100)
-    direction = settings["direction"]
-    for way in direction.values() if isinstance(direction, dict) else [direction]:
-        check_choice("direction", way, SIGNS)
     for name, what in (
         ("time_format", "a time format"),
         ("time_zone", "a time zone"),

@@ -53,6 +53,7 @@ class IncidentLines(Output[MonitorRows, Findings]):
         types = self._keys.types() | {"incident": count, "status": text, "kind": text}
         types |= {"start": moment, "end": moment, "start_row": count, "end_row": count, "alerts": count}
         types |= {"peak_score": pa.float64(), "severity": text, "id": text, "group": text}
+        types |= {"members": count, "shared": pa.map_(text, text)} if "key" in types else {}
         return pa.schema(types | {"fields": self._explanation})
 
     def lines(self, batch: KeyedBatch[MonitorRows], found: Findings) -> pa.RecordBatch:

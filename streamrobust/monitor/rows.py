@@ -31,6 +31,8 @@ class MonitorRows(Rows):
     tracks, codes, closings
         With `--every`: each event's track, its value in each column that has shares, and the intervals that
         the batch has closed.
+    planned
+        Whether a row is in a period that neither pages nor is learned.
     """
 
     categories: dict[str, Labels] = msgspec.field(default_factory=dict)
@@ -38,6 +40,7 @@ class MonitorRows(Rows):
     uptime: np.ndarray = unread()
     sweep: np.ndarray = unread()
     step: np.ndarray = unread()
+    planned: np.ndarray = unread()
     peers: Labels = msgspec.field(default_factory=Labels.none)
     tracks: np.ndarray = unread()
     closings: Closings | None = None

@@ -46,7 +46,7 @@ class Scored:
     incidents
         The records that these rows gave, as in the output.
     evicted
-        The keys whose models were dropped just before these rows.
+        The keys that were retired during these rows, or whose models were dropped just before them.
     categories
         The text of each column that is judged as a category, for each row.
     rare
@@ -112,7 +112,7 @@ class Observers(FleetStage[MonitorRows, Findings]):
             scores=found.scores,
             threshold=found.threshold,
             incidents=findings.incidents,
-            evicted=list(batch.evicted),
+            evicted=findings.retired,
             categories={name: column.to_arrow() for name, column in batch.rows.categories.items()},
             rare=found.categories,
             every=self._every,

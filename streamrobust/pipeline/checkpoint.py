@@ -45,7 +45,7 @@ def unpack_state(
 def unpack_part(data: bytes, key: str, head: Export | None = None) -> tuple[Export, bool]:
     """Return a key's saved model, and whether it had to be migrated, and so should be saved again."""
     part = unpack(data, f"the model of {key!r}")
-    return (part, False) if isinstance(part, dict) else (upgraded_part(part, head), True)
+    return (part, False) if isinstance(part, dict) else (upgraded_part(key, part, head), True)
 
 
 def restore_states(states: Export, stages: Sequence[Stage]) -> None:

@@ -1,17 +1,20 @@
-"""Which keys have a model. Eviction goes by position in the stream, never by the clock or the batch."""
+"""Which keys have a model. That goes by the count of rows, never by the clock or the batch."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
 
+from streamrobust.saving.migrations.checkpoints import with_row_count
+from streamrobust.saving.versions import Migrations
 from streamrobust_connectors.names import LABELS
 
 from .read.cells import Ints
 
 MAX_KEYS = 10_000
-EVICTED_SHARE = 0.1  # This share of a full table goes at once, so that a stream of new keys is seldom cut.
+IDLE_TURNS = 10  # A key may make way once it has missed so many times as many rows as there can be keys.
+EVICTED_SHARE = 0.1  # At most this share of a full table goes at once, so a stream of new keys is seldom cut.
 
 
 class KeyRows(NamedTuple):
@@ -27,66 +30,92 @@ class Cut(NamedTuple):
     Attributes
     ----------
     order
-        Their indices, sorted by key and then by position.
+        The indices of those that have a model, sorted by key and then by position.
     evicted
         The keys that must go before the first of them.
+    refused
+        The indices of the others, whose keys found no room.
     """
 
     order: Ints
     key_rows: list[KeyRows]
     evicted: list[str]
+    refused: Ints
 
 
 class KeyTableState(msgspec.Struct):
+    """`last_seen` and `next_try` count `rows`. No key can be idle before `next_try`."""
+
     last_seen: dict[str, int] = {}
+    rows: int = 0
+    next_try: int = 0
     evictions: int = 0
+    refusals: int = 0
+
+    _migrations: ClassVar[Migrations] = (with_row_count,)
 
 
 class KeyTable:
-    """The position at which each key was last seen. When a new key finds it full, the stalest tenth goes."""
+    """When a new key finds the table full, idle keys make way. If there are none, its rows are refused.
+
+    So a fleet that outgrows the limit costs only the keys beyond it. Dropping the stalest would cost them
+    all, since keys that report in turn are each the stalest just before they are due.
+    """
 
     name = "keys"
 
     def __init__(self, limit: int) -> None:
         self.state = KeyTableState()
+        self.cause = f"there is no room for the key: raise --max-keys from {limit}"
         self._limit = limit
 
-    def cuts(self, codes: Ints, keys: list[str], positions: Ints) -> Iterator[Cut]:
+    def cuts(self, codes: Ints, keys: list[str]) -> Iterator[Cut]:
         """Cut rows where keys are evicted, and note their keys. `codes` are indices into `keys`."""
-        last_seen, start, span = self.state.last_seen, 0, len(codes)
+        state, last_seen, start, span = self.state, self.state.last_seen, 0, len(codes)
         while start < len(codes):
             is_full = len(last_seen) >= self._limit and keys[codes[start]] not in last_seen
-            evicted = self._evict() if is_full else []
-            order, key_rows = _sorted_by_key(codes[start : start + span], keys)
+            evicted = self._evict() if is_full and state.rows >= state.next_try else []
+            part, refused = codes[start : start + span], np.zeros(0, np.int64)
+            order, key_rows = _sorted_by_key(part, keys)
             arrivals = sorted(order[own.rows.start] for own in key_rows if own.key not in last_seen)
-            if len(arrivals) > (room := max(0, self._limit - len(last_seen))):
-                order, key_rows = _sorted_by_key(codes[start : start + arrivals[room]], keys)
-            order += start
-            lasts = positions[order[[own.rows.stop - 1 for own in key_rows]]]
+            if beyond := arrivals[max(0, self._limit - len(last_seen)) :]:
+                is_refused = np.isin(part, part[beyond])
+                tries = np.flatnonzero(is_refused[(wait := max(state.next_try - state.rows, 1)) :])
+                is_refused = is_refused[: wait + tries[0] if len(tries) else None]
+                refused, taken = np.flatnonzero(is_refused), np.flatnonzero(~is_refused)
+                order, key_rows = _sorted_by_key(part[taken], keys)
+                order = taken[order]
+                state.refusals += len(refused)
+            lasts = state.rows + order[[own.rows.stop - 1 for own in key_rows]]
             last_seen.update(zip((own.key for own in key_rows), lasts.tolist(), strict=True))
-            yield Cut(order, key_rows, evicted)
-            start += len(order)
-            span = 2 * len(order)  # looking further would be wasted on the next cut
+            yield Cut(start + order, key_rows, evicted, start + refused)
+            length = len(order) + len(refused)
+            start, span, state.rows = start + length, 2 * length, state.rows + length
+
+    def _evict(self) -> list[str]:
+        state, last_seen, idle = self.state, self.state.last_seen, IDLE_TURNS * self._limit
+        stalest, most = sorted(last_seen, key=last_seen.__getitem__), max(1, int(EVICTED_SHARE * self._limit))
+        if len(last_seen) > self._limit:  # The limit was lowered at a restart.
+            evicted = stalest[: len(last_seen) - self._limit + 1]
+        elif not (evicted := [key for key in stalest[:most] if last_seen[key] + idle <= state.rows]):
+            state.next_try = max(last_seen[stalest[0]] + idle, state.rows + most)
+        for key in evicted:
+            del last_seen[key]
+        state.evictions += len(evicted)
+        return evicted
 
     def summary(self, key: str | None) -> list[str]:
         line = f"Keys: {len(self.state.last_seen):,} of {'labels' if key == LABELS else key}"
         if evictions := self.state.evictions:
-            line += f"; {evictions:,} models were dropped to stay within --max-keys {self._limit}"
+            line += f"; {evictions:,} idle ones were dropped to stay within --max-keys {self._limit}"
+        if refusals := self.state.refusals:
+            line += f"; {refusals:,} rows of further keys were left out (--max-keys {self._limit})"
         return [line] if key else []
-
-    def _evict(self) -> list[str]:
-        last_seen = self.state.last_seen
-        stalest = sorted(last_seen, key=lambda key: (last_seen[key], key))
-        evicted = stalest[: len(last_seen) - self._limit + max(1, int(EVICTED_SHARE * self._limit))]
-        for key in evicted:
-            del last_seen[key]
-        self.state.evictions += len(evicted)
-        return evicted
 
 
 def _sorted_by_key(codes: Ints, keys: list[str]) -> tuple[Ints, list[KeyRows]]:
     order = np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable")  # a radix sort, to 16 bits
     ordered = codes[order]
-    starts = np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1])
-    bounds = zip(ordered[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(codes)], strict=True)
+    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+    bounds = zip(ordered[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(codes)], strict=False)
     return order, [KeyRows(keys[code], slice(start, stop)) for code, start, stop in bounds]

@@ -1,8 +1,9 @@
 """A processor made of stages, with one model for each key. `Pipeline.process` is the way of a batch."""
 
 import copy
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Generic
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from streamrobust.core.values import check_count
 from streamrobust.saving.migrations.checkpoints import unlearned_rows
 from streamrobust.saving.structs import export_struct
-from streamrobust_connectors import Batch, Result, Snapshot, StreamError
+from streamrobust_connectors import Batch, Reject, Result, Snapshot, StreamError
 
 from . import checkpoint
 from .keys import Cut, KeyTable
@@ -23,6 +24,8 @@ from .read.reader import Reader
 from .stages import F, KeyedBatch, R, Stage, Stages
 
 MAX_THREADS = 8  # More threads gain nothing, since reading and writing take one.
+
+log = logging.getLogger(__name__)
 
 
 class Pipeline(Generic[R, F]):
@@ -39,12 +42,17 @@ class Pipeline(Generic[R, F]):
         self._models = KeyModels()
         self._trained: Mapping[str, bytes] = {}  # the models that keys start from
         self._learned_to: dict[str, int] = {}  # see `unlearned_rows`
+        self._refused: list[int] = []  # The positions of the batch's rows whose keys found no room.
+        self._has_warned = False
         self._final_summary: list[str] | None = None
 
     def process(self, batch: Batch) -> Result:
-        self._final_summary = None
+        self._final_summary, self._refused = None, []
         batches, rejects = self._reader.read(batch, self._stages)
-        return Result(self._joined(self._answer(self._gather(batches))), rejects)
+        lines = self._joined(self._answer(self._gather(batches)))
+        refused = np.intersect1d(self._refused, batch.positions).tolist() if self._refused else []
+        causes = dict.fromkeys(refused, self._table.cause) | dict(rejects)
+        return Result(lines, sorted(map(Reject._make, causes.items())))
 
     def _gather(self, batches: list[R], *, flush: bool = False) -> list[R]:
         batches = self._reader.flush(self._stages) if flush else batches
@@ -118,12 +126,23 @@ class Pipeline(Generic[R, F]):
         for start, stop in pairwise(sorted({0, *rows.joined, len(rows)})):
             width = int(np.searchsorted(rows.joined, start, "right"))
             bare = replace(rows, names=rows.names[:width], joined=[], columns=[])
-            codes, positions = rows.keys.codes[start:stop], rows.positions[start:stop]
-            for cut in self._table.cuts(codes, rows.keys.texts, positions):
+            for cut in self._table.cuts(rows.keys.codes[start:stop], rows.keys.texts):
+                if len(cut.refused):
+                    self._refuse(rows, start + cut.refused)
+                if not len(cut.order):
+                    continue
                 order, values = start + cut.order, np.empty((len(cut.order), width))
                 for j, column in enumerate(rows.columns[:width]):
                     values[:, j] = column[order]
                 yield self._keyed(bare.take(order), values, cut)
+
+    def _refuse(self, rows: R, indices: np.ndarray) -> None:
+        """Rows that were made of several are no row of the source, so only the log can tell of those."""
+        if rows.are_as_read:
+            self._refused += rows.positions[indices].tolist()
+        elif not self._has_warned:
+            self._has_warned = True
+            log.warning("%r is left out: %s", rows.keys.texts[rows.keys.codes[indices[0]]], self._table.cause)
 
     def _keyed(self, rows: R, values: np.ndarray, cut: Cut) -> KeyedBatch[R]:
         evicted = {key: self._models.drop(key) for key in cut.evicted if key in self._models}
@@ -133,13 +152,13 @@ class Pipeline(Generic[R, F]):
             model = self._models.edit(key)
             if model.fields != rows.names:
                 self._move_fields(model, rows.names)
-        arrival = np.empty_like(cut.order)
-        arrival[cut.order - cut.order.min()] = np.arange(len(arrival))
+        places = np.full(len(cut.order) + len(cut.refused), -1)
+        places[cut.order - cut.refused.min(initial=cut.order.min())] = np.arange(len(cut.order))
         return KeyedBatch(
             rows=rows,
             values=values,
             key_rows=cut.key_rows,
-            arrival=arrival,
+            arrival=places[places >= 0],
             models=self._models,
             evicted=evicted,
             threads=self._threads,
@@ -205,10 +224,13 @@ class Pipeline(Generic[R, F]):
         for stage in self._all_stages():
             stage.restored()
 
-    def _learned(self) -> tuple[dict[str, Any], dict[str, bytes]]:
-        """Return what holds for any source: the portable states, and each key's model."""
+    def _learned(self, more: Callable[[str], dict[str, Any]]) -> tuple[dict[str, Any], dict[str, bytes]]:
+        """Return what holds for any source: the portable states, and each key's model with `more` states."""
         states = {stage.name: export_struct(stage.state) for stage in self._all_stages() if stage.portable}
-        models = {key: checkpoint.pack_part(model) for key, model in self._models.items()}
+        models = {
+            key: checkpoint.pack_part(KeyModel(model.states | more(key), model.fields))
+            for key, model in self._models.items()
+        }
         return states, {**self._trained, **models}
 
     def _start_from(self, states: dict[str, Any], models: Mapping[str, bytes]) -> None:

@@ -17,6 +17,8 @@ class Rows(msgspec.Struct, kw_only=True):
         The row number or offset of each row, and the partition of a topic in which those count.
     origin
         Which of several merged streams they are from.
+    are_as_read
+        Whether each is one row of the source, and not made of several.
     keys
         Each row's key. Without a key, all have "".
     times, offsets
@@ -32,6 +34,7 @@ class Rows(msgspec.Struct, kw_only=True):
     positions: np.ndarray
     partition: int | None = None
     origin: int = 0
+    are_as_read: bool = False
     keys: Labels = msgspec.field(default_factory=Labels.none)
     times: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
     offsets: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0, np.int64))

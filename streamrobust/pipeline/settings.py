@@ -5,6 +5,7 @@ there are: they may change, and what was learned of the other fields is kept. *P
 """
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -44,6 +45,7 @@ Policy = Annotated[T, POLICY]
 # A function in an annotation gives the setting the one form in which it is saved and compared.
 Names = Annotated[str | Sequence[str] | None, texts]
 NamesIfAny = Annotated[Names, lambda names: names or None]
+File = Annotated[str | os.PathLike[str] | None, lambda path: path and os.fspath(path)]
 Values = Annotated[Sequence[str | float], texts]
 Value = Annotated[str | float | None, as_text]
 Length = Annotated[Duration, _plain_length]

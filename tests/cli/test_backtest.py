@@ -22,6 +22,7 @@ def history(command):
     cpu, faulty = np.random.default_rng(0).normal(20, 1, ROWS), np.zeros(ROWS, int)
     cpu[4004:4020:2] += 60
     cpu[7001] += 60
+    cpu[9001] += 11
     faulty[4000:4020:2] = faulty[8000:8020:2] = 1
     columns = {"at": list(map(stamp, range(ROWS))), "host": ["a", "b"] * (ROWS // 2), "cpu": cpu}
     write_csv(Path("history.csv"), columns)
@@ -37,7 +38,7 @@ def test_labels_as_a_column_or_a_file_give_the_same_table(command, history):
     assert [line["sensitivity"] for line in done.lines] == [0.5, 0.7, 1, 1.4, 2]
     counts = {"pages": 2, "caught": 1, "missed": 1, "false_pages": 1}
     assert done.lines[2] == {"sensitivity": 1, **counts, "false_per_key_week": 1, "delay_seconds": 120}
-    assert done.lines[4]["false_pages"] > 1
+    assert done.lines[4]["false_pages"] == 2
     assert command("backtest labelled.csv --key host --time at --labels fault").lines == done.lines
 
 
@@ -49,7 +50,10 @@ def test_faults_that_name_no_key_are_pointed_out(command, history):
 
 def test_without_labels_it_prints_the_pages_of_the_monitor(command, history):
     done = command(FLAGS)
-    assert [(line["row"], line["key"]) for line in done.lines] == [(4004, "a"), (7001, "b")]
+    assert [(line["row"], line["key"]) for line in done.lines] == [
+        (4005, "a"),
+        (7001, "b"),
+    ]  # as the step ends
     assert "Pages at a sensitivity of 1: 2," in done.err
     lines = command("monitor history.csv --key host --time at --emit incidents --sensitivity 2").lines
     critical = {line["group"] for line in lines if line["severity"] == "critical"}

@@ -5,9 +5,11 @@ import pytest
 
 import streamrobust
 from streamrobust.monitor import Monitor
+from streamrobust.monitor.incidents.record import pages
 from streamrobust.monitor.model import pooled
 from streamrobust_connectors import StreamError
-from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts, pumps
+from tests.monitor.support import blips, fleet, watch
+from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts, first_critical, pumps
 
 SETTINGS = {"key": "pump", "time": "at"}
 COLUMNS = pumps(3000, keys=3) | {"at": MONDAY + 60 * np.arange(3000)}
@@ -39,10 +41,22 @@ def test_the_time_between_the_sources_is_no_incident():
     history, live = part(slice(1000)), part(slice(2000, None))
     history["heat"] = history["heat"] + 500 * (np.arange(1000) == 980)
     live["heat"] = live["heat"] + 500 * (np.arange(1000) == 5)
-    first, *_ = feed(
+    lines, _ = feed(
         Monitor(emit="incidents", rate=1e-4, model=trained(history), **SETTINGS), as_batches(live)
-    )[0]
-    assert (first["row"], first["incident"], first["severity"]) == (5, 1, "critical")
+    )
+    assert [it["fields"][0]["value"] for it in first_critical(lines)] == [live["heat"][5]]
+    assert "missing" not in {line["kind"] for line in lines}
+
+
+def test_a_saved_model_knows_the_usual_pauses_and_the_routine():
+    columns = fleet(blips, keys=20, rows=900)
+    columns["idle"] = np.where(np.arange(18_000) // 20 % 100 < 40, np.nan, columns["value"])
+    history, live = part(slice(12_000), columns), part(slice(12_000, None), columns)
+    live["value"] = live["value"] + 2e4 * (live["host"] == "h003") * (np.arange(6000) < 100)
+    feed(monitor := Monitor(key="host", time="at"), as_batches(history))
+    found = watch(live, model=monitor.model())
+    assert [it.key for it in pages(found)] == ["h003"]
+    assert "missing" not in {it.kind for it in found}
 
 
 def test_partitions_take_the_keys_that_they_meet_and_pool_them_again():

@@ -90,19 +90,25 @@ def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, emit, seed)
 @pytest.mark.parametrize("limit", [1, 7, 30])
 def test_eviction_matches_a_loop_over_the_rows(limit):
     rng = np.random.default_rng(limit)
-    codes, keys = rng.zipf(1.3, 2000) % 60, [str(key) for key in range(60)]
-    last_seen, right = {}, []
-    for position, code in enumerate(codes):
-        if keys[code] not in last_seen and len(last_seen) == limit:
-            for key in sorted(last_seen, key=last_seen.get)[: max(1, limit // 10)]:
-                right.append((position, key))
-                del last_seen[key]
-        last_seen[keys[code]] = position
-    table, found = KeyTable(limit), []
-    for part in np.split(np.arange(2000), [1, 700]):
-        for stretch in table.cuts(codes[part], keys, part):
-            found += [(part[stretch.order].min(), key) for key in stretch.evicted]
-    assert (found, table.state.last_seen) == (right, last_seen)
+    codes, keys = (rng.zipf(1.5, 4000) + np.arange(4000) // 400 * 5) % 90, [str(key) for key in range(90)]
+    last_seen, next_try, evicted, refused = {}, 0, [], []
+    for row, key in enumerate(keys[code] for code in codes):
+        if key not in last_seen and len(last_seen) == limit and row >= next_try:
+            stalest = sorted(last_seen, key=last_seen.get)[: max(1, limit // 10)]
+            idle = [it for it in stalest if row - last_seen[it] >= 10 * limit]
+            next_try = next_try if idle else max(last_seen[stalest[0]] + 10 * limit, row + len(stalest))
+            evicted += [(row, it) for it in idle if last_seen.pop(it) >= 0]
+        if key in last_seen or len(last_seen) < limit:
+            last_seen[key] = row
+        else:
+            refused.append(row)
+    table, found = KeyTable(limit), ([], [])
+    for part in np.split(np.arange(4000), [1, 700]):
+        for cut in table.cuts(codes[part], keys):
+            found[0].extend((part[cut.order].min(), key) for key in cut.evicted)
+            found[1].extend(part[cut.refused])
+    assert min(len(evicted), len(refused)) > 5
+    assert (*found, table.state.last_seen) == (evicted, refused, last_seen)
 
 
 def test_keys_are_the_same_whichever_type_carries_them():

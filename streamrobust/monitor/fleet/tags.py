@@ -104,9 +104,9 @@ class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
         fields = dict(zip(rows.names, rows.columns, strict=True))
         table = KeyTable(self._most_keys)
         table.state = state.table
-        for cut in table.cuts(rows.keys.codes[good], rows.keys.texts, rows.positions[good]):
+        for cut in table.cuts(rows.keys.codes[good], rows.keys.texts):
             order = good[cut.order]
-            for name in list(state.tags):
+            for name in list(state.tags) if len(order) else ():
                 for key in cut.evicted:
                     self._set(name, key, None, rows.positions.item(order.min()))
                 ends = [self._follow(name, columns[name], cut, order, rows.positions)]

@@ -1,294 +1,248 @@
-"""One key's open incidents, and what each row that is news does to them."""
+"""An incident's life: which episodes make it, when it is news, and when it closes.
 
+`LifeCycle.update` is the whole of it. How severe the incident is, and to whom that matters, comes later.
+"""
+
+import hashlib
 import math
-from typing import ClassVar
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
-from streamrobust.anomaly.series.scoring import BASELINE, DRIFT, MAGNITUDE, SEASON, SPREAD
-from streamrobust.compiler.jit import Floats
-from streamrobust.saving.versions import Export, Migrations
+from ..scoring.explanations import MOST_FIELDS, Reason
+from .episodes import BEGAN, DEPARTED, ENDED, GAP, MISSING, SETTLED, SILENT, STUCK, UNLIKE, WORSENED
+from .readings import WHOLE_ROW
+from .record import Incident, Kind, Status
+from .severity import CRITICAL_MAGNITUDE
+from .watch import Watch
 
-from ..scoring.scores import Scores
-from . import stuck as faults
-from .recovery import BACK, CALM, CLEAR, GOING, SETTLED, WORSE, begin, release
-from .state import MISSING, OUTLIER, REGIME, STUCK, Incident, Moment, Record
-from .watch import NAMED_SHARE, Thresholds, Watch
-
-CATEGORIES = 0  # their slot among the excursions, in which a field's is one more than its column
-JOINING = 30  # rows after an incident opened or turned critical, in which other fields are part of it
-FAULT_KINDS = {faults.STUCK: STUCK, faults.MISSING: MISSING}
-RESTING = -1.0  # holds a field whose critical fault has just ended, so that its recovery is no new page
-SCORE_WEIGHT = 0.2  # a score of 5 weighs as much as a magnitude of 1
+# A field joins an incident within so many rows of its opening or turning critical. In a fleet the groups
+# gather what belongs together, and a longer time would hide a key's next fault.
+JOINING_ROWS, FLEET_JOINING_ROWS = 30, 5
+STILL_AWAY_ROWS = 3  # One of the incident's fields must have been at fault this lately.
+KINDS: dict[int, Kind] = {DEPARTED: "outlier", UNLIKE: "outlier", STUCK: "stuck"}
+KINDS |= dict.fromkeys((MISSING, SILENT, GAP), "missing")
 
 
-def _with_watch(old: Export) -> Export:
-    """Version 1 had one run of alerts at most. Its field is held as one that is back."""
-    runs, alerting = old["runs"], old["alerting"]
-    values = {"runs": runs["values"], "pulse": {"gaps": old["silences"]["values"]}, "age": math.inf}
-    if alerting:
-        holder, calm = np.zeros((2, 1 + runs["sizes"]["fields"]))
-        slot = alerting[0]["slots"][0] + 1
-        holder[slot], calm[slot] = alerting[0]["number"], min(alerting[1]["quiet"], CALM)
-        values["excursions"] = {
-            "holder": holder,
-            "calm": calm,
-            "back": holder * BACK,
-            "level": holder * math.nan,
-        }
-    watch = {"sizes": runs["sizes"], "values": values}
-    return old | {"watch": watch, "excursions": alerting[:1] if alerting else []}
+class Moment(msgspec.Struct):
+    """Where a stream is. `time` is in seconds, and is its uptime if it has no time."""
+
+    row: int = 0
+    time: float = 0.0
+    step: float = 0.0
+    origin: int = 0
+    partition: int | None = None
 
 
-class Incidents(msgspec.Struct):
-    """`partition` is the stream by whose uptime the key falls silent."""
+class Episode(msgspec.Struct, frozen=True):
+    """A copy of one of the kernel's. Its start and end are a row and a time."""
 
-    count: int = 0
-    watch: Watch = msgspec.field(default_factory=Watch)
-    excursions: list[Incident] = []
-    faults: list[Incident] = []
-    silence: Incident | None = None
-    last: Moment = (0, math.nan)
-    partition: int = 0
-
-    _migrations: ClassVar[Migrations] = (_with_watch,)
-
-    def open(self, kind: str, start: Moment) -> Incident:
-        self.count += 1
-        return Incident(self.count, kind, start, start, fresh=float(self.watch.rows), first_kind=kind)
-
-    def unfinished(self, row: int, time: float) -> list[Record]:
-        """Return a record for each incident that is still open, at that row and time of the stream."""
-        incidents = [replace(fault, end=self.last) for fault in self.faults]
-        incidents += map(self.so_far, self.excursions)
-        if self.silence:
-            incidents.append(replace(self.silence, end=(row, max(self.silence.end[1], time))))
-        return [incident.record(row, "ongoing") for incident in sorted(incidents, key=lambda it: it.number)]
-
-    def held(self, incident: Incident) -> list[int]:
-        return (self.watch.excursions.holder == incident.number).nonzero()[0].tolist()
-
-    def so_far(self, incident: Incident) -> Incident:
-        """Return a copy that is up to date with the fields that it holds."""
-        state, slots = self.watch.excursions, self.held(incident)
-        ends = [(int(row), time) for row, time in state.end[slots].tolist()]
-        is_lasting = any(state.away[slot] >= CALM and state.back[slot] < BACK for slot in slots)
-        return replace(incident, end=max([incident.end, *ends]), kind=REGIME if is_lasting else incident.kind)
+    kind: int
+    start: tuple[float, float]
+    end: tuple[float, float]
+    magnitude: float
+    alerts: int
+    peak_score: float
+    reason: Reason
+    weight: float
+    has_settled: bool
 
 
-class News:
-    """One row at which `advance` stopped. `records` are what is to be said of it."""
+class IncidentState(msgspec.Struct):
+    """An open incident. `fresh` is its key's count of rows when it opened or turned critical."""
+
+    id: str
+    number: int
+    fresh: float
+    open: list[int] = []
+    ended: list[Episode] = []
+    magnitude: float = 0.0
+    category: Reason | None = None
+
+
+class IncidentUpdate(NamedTuple):
+    """An incident as a warning in a group of its own. Unless it `is_news`, only its magnitude has risen."""
+
+    record: Incident
+    is_news: bool
+
+
+class LifeCycle:
+    """Works on the open incidents of each key.
+
+    Parameters
+    ----------
+    names
+        The name of each slot: the time's column, which stands for the whole row, and then the fields.
+    describe
+        Gives a key's labels and tags.
+    """
 
     def __init__(
-        self, key: Incidents, found: Scores, i: int, thresholds: Thresholds, directions: Floats
+        self,
+        incidents: dict[str, list[IncidentState]],
+        watch: Watch,
+        names: tuple[str, ...],
+        describe: Callable[[str], tuple[dict[str, str], dict[str, str]]],
+        *,
+        timed: bool,
+        is_fleet: bool,
     ) -> None:
-        self._key, self._watch, self._state = key, key.watch, key.watch.excursions
-        self._found, self._i, self._directions = found, i, directions
-        self._now, self._score = found.moment(i), found.scores.item(i)
-        self._is_alert = bool(self._score >= thresholds.alert)
-        self._is_relation = bool(found.by_relation[i])
-        self._known, self._changed = key.count, set[int]()
-        self._closed: list[Incident] = []
+        self._incidents, self._watch, self._episodes = incidents, watch, watch.episodes
+        self._names, self._describe, self._timed, self._is_fleet = names, describe, timed, is_fleet
 
-    def records(self, before: Moment) -> list[Record]:
-        key, watch, row = self._key, self._watch, self._now[0]
-        if watch.runs_changed:
-            self._follow_faults(before)
-        if watch.has_news:
-            self._follow_excursions()
-        if watch.is_large:
-            sizes = watch.sizes.tolist()
-            ranked = sorted(range(len(sizes)), key=lambda column: -sizes[column])
-            self._take(
-                [column + 1 for column in ranked if sizes[column] >= min(max(sizes), 1.0)], critical=True
-            )
-        if self._is_alert:
-            self._alert()
-        records = [incident.record(row, "closed") for incident in self._closed]
-        for incident in [*key.faults, *key.excursions]:
-            if incident.number > self._known:
-                records.append(incident.record(row, "open"))
-            elif incident.number in self._changed or incident.peak > 2 * incident.told_peak > 0:
-                so_far = replace(incident, end=self._now) if incident.slots else key.so_far(incident)
-                records.append(so_far.record(row, "ongoing"))
-            else:
-                incident.told_peak = incident.told_peak or incident.peak
-                continue
-            incident.told_peak = incident.peak
-        return records
+    def update(self, key: str, changed: list[int], at: Moment, rare: Reason | None) -> list[IncidentUpdate]:
+        """Take in the news of one key's episodes. `rare` is the category that the row's alert names."""
+        episodes, incidents = self._episodes, self._incidents.setdefault(key, [])
+        known, touched, is_news = len(incidents), dict[int, IncidentState](), set[int]()
 
-    def _holder(self, slot: int) -> Incident | None:
-        number = self._state.holder.item(slot)
-        return next((incident for incident in self._key.excursions if incident.number == number), None)
+        # An episode that begins joins an incident, or else opens one.
+        for episode in changed:
+            if episodes.news.item(episode) & BEGAN:
+                incident = self._joined_by(episode, incidents)
+                if incident is None:
+                    incidents.append(incident := self._open(key, episode, at))
+                incident.open.append(episode)
+        opened = {incident.number for incident in incidents[known:]}
 
-    def _follow_excursions(self) -> None:
-        state = self._state
-        for slot in state.news.nonzero()[0].tolist():
-            news, incident = state.news[slot], self._holder(slot)
-            if news != WORSE:
-                if incident and news == SETTLED:
-                    incident.kind = REGIME
-                release(state, slot, self._watch.clock)
-                self._let_go(slot)
-            elif incident:
-                self._changed.add(incident.number)
-                self._describe(incident, slot)
-            state.news[slot] = GOING
+        # It is news that an incident has gained a field, doubled or become the baseline.
+        for episode in changed:
+            incident = next(it for it in incidents if episode in it.open)
+            touched[incident.number], news = incident, episodes.news.item(episode)
+            if episodes.slot.item(episode) == WHOLE_ROW and episodes.kind.item(episode) == DEPARTED:
+                incident.category = rare or incident.category
+            if news & (BEGAN | WORSENED | SETTLED):
+                is_news.add(incident.number)
+            if news & ENDED:
+                incident.open.remove(episode)
+                incident.ended = _merged([*incident.ended, self._copy(episode, incident)])
 
-    def _let_go(self, slot: int) -> None:
-        key, incident = self._key, self._holder(slot)
-        if incident:
-            incident.end = key.so_far(incident).end
-        self._state.holder[slot] = self._state.paged[slot] = 0.0
-        if incident and not key.held(incident):
-            key.excursions.remove(incident)
-            self._closed.append(incident)
+        # An incident closes with its last episode.
+        updates = []
+        for number, incident in sorted(touched.items()):
+            statuses: list[Status] = ["open"] if number in opened else []
+            statuses += ["closed"] if not incident.open else [] if statuses else ["ongoing"]
+            for status in statuses:
+                record = self.record(key, incident, status, at)
+                updates.append(IncidentUpdate(record, status != "ongoing" or number in is_news))
+            if not incident.open:
+                incidents.remove(incident)
+            elif incident.magnitude < CRITICAL_MAGNITUDE <= record.magnitude:
+                incident.fresh = self._watch.arrivals.rows.item(episodes.key.item(incident.open[0]))
+            incident.magnitude = record.magnitude
+        if not incidents:
+            del self._incidents[key]
+        return updates
 
-    def _alert(self) -> None:
-        """Count the alert for the incident of its leading field, and take in the fields that it names."""
-        found, i, state = self._found, self._i, self._state
-        shares = found.shares[i].tolist()
-        ranked = sorted(range(len(shares)), key=lambda column: -shares[column])
-        slots = [column + 1 for column in ranked if shares[column] >= min(max(shares), NAMED_SHARE) > 0]
-        if i in found.categories or not slots:
-            slots.insert(0, CATEGORIES)
-            state.calm[CATEGORIES], state.end[CATEGORIES] = 0.0, self._now
-        elif self._is_relation:
-            state.end[slots[0]] = self._now
-        if self._watch.is_certain and not state.paged[slots[0]]:
-            self._take([slot for slot in slots if self._matters(slot)], critical=True)
-        self._take(slots, critical=False)
-        stuck = (fault for fault in self._key.faults if fault.kind == STUCK and slots[0] - 1 in fault.slots)
-        if incident := self._holder(slots[0]) or next(stuck, None):
-            incident.alerts, incident.peak = incident.alerts + 1, max(incident.peak, self._score)
+    def _joined_by(self, episode: int, incidents: list[IncidentState]) -> IncidentState | None:
+        """Return the incident that has the same fault by another sign, or else a fresh one of its kind."""
+        episodes = self._episodes
+        kind, slot = episodes.kind.item(episode), episodes.slot.item(episode)
+        if kind in (SILENT, GAP):
+            return None
+        rows = self._watch.arrivals.rows.item(episodes.key.item(episode))
+        for incident in incidents if kind in (STUCK, UNLIKE) else ():
+            for other in incident.open:
+                is_same = episodes.slot[other] == slot and episodes.kind[other] == DEPARTED
+                if is_same and (kind == UNLIKE or not episodes.stands[other]):
+                    return incident
+        joining = FLEET_JOINING_ROWS if self._is_fleet else JOINING_ROWS
+        for incident in sorted(incidents, key=lambda it: it.magnitude < CRITICAL_MAGNITUDE):
+            for other in incident.open if rows - incident.fresh <= joining else ():
+                if (
+                    KINDS[episodes.kind.item(other)] == KINDS[kind]
+                    and episodes.calm[other] <= STILL_AWAY_ROWS
+                ):
+                    return incident
+        return None
 
-    def _matters(self, slot: int) -> bool:
-        if slot == CATEGORIES:
-            return True
-        at = self._i, slot - 1
-        return not (self._found.values[at] - self._found.expected[at]) * self._directions[slot - 1] < 0
+    def _open(self, key: str, episode: int, at: Moment) -> IncidentState:
+        """The id comes from where the incident is and from all that its key has read, so no other has it."""
+        watch, index = self._watch, self._episodes.key.item(episode)
+        watch.incidents[index] += 1
+        number, start = watch.incidents.item(index), self._episodes.start[episode].tolist()
+        facts = repr((key, at.partition, at.row, number, start, watch.checksum.item(index)))
+        id = hashlib.blake2b(facts.encode(), digest_size=8).hexdigest()
+        return IncidentState(id, number, watch.arrivals.rows.item(index))
 
-    def _take(self, slots: list[int], *, critical: bool) -> None:
-        """Give these fields, the leader first, to an incident: a fresh one, the leader's, or a new one."""
-        key, state = self._key, self._state
-        stuck = self._watch.runs.faulty[faults.STUCK]
-        slots = [slot for slot in slots if state.holder[slot] != RESTING and not (slot and stuck[slot - 1])]
-        free = [slot for slot in slots if not (state.paged[slot] if critical else state.holder[slot])]
-        if free:
-            fresh = [it for it in key.excursions if self._watch.rows - it.fresh <= JOINING]
-            choices = [it for it in fresh if it.critical], [self._holder(free[0])], fresh
-            incident = next((it for choice in choices for it in choice if it), None)
-            if incident is None:
-                key.excursions.append(incident := key.open(OUTLIER, self._start(free[0])))
-            for slot in free:
-                self._hold(incident, slot)
-                state.paged[slot] = critical
-            if critical and not incident.critical:
-                incident.escalate(self._watch.rows)
-            self._changed.add(incident.number)
-        for slot in slots:
-            if holder := self._holder(slot):
-                self._describe(holder, slot)
-
-    def _start(self, slot: int) -> Moment:
-        row, time = self._state.start[slot].tolist()
-        return (int(row), time) if self._found.timed and slot != CATEGORIES else self._now
-
-    def _hold(self, incident: Incident, slot: int) -> None:
-        state, former = self._state, self._holder(slot)
-        if former is not None and former is not incident:
-            self._let_go(slot)
-        if former is None or self._drifts(slot):  # a drift began long before the alert that held the field
-            begin(state, slot, *self._departure(slot), self._watch.clock)
-            state.end[slot] = self._now
-        state.holder[slot] = incident.number
-
-    def _drifts(self, slot: int) -> bool:
-        details = self._found.details
-        return self._state.size[slot] > 1.0 and self._state.size[slot] > abs(
-            details[self._i, slot - 1, MAGNITUDE]
+    def _copy(self, episode: int, incident: IncidentState) -> Episode:
+        episodes = self._episodes
+        kind, slot = episodes.kind.item(episode), episodes.slot.item(episode)
+        value, expected = episodes.value.item(episode), episodes.expected.item(episode)
+        reason = Reason(self._names[slot], _known(value), _known(expected))
+        return Episode(
+            kind,
+            tuple(episodes.start[episode].tolist()),
+            tuple(episodes.end[episode].tolist()),
+            episodes.magnitude.item(episode),
+            int(episodes.alerts.item(episode)),
+            episodes.peak_score.item(episode),
+            incident.category or reason if slot == WHOLE_ROW and kind == DEPARTED else reason,
+            episodes.weight.item(episode),
+            bool(episodes.stands.item(episode)),
         )
 
-    def _reading(self, slot: int) -> tuple[float, float]:
-        """Return a field's value and what was expected, which is the baseline for one that drifts."""
-        found, at = self._found, (self._i, slot - 1)
-        expected = found.details.item(*at, BASELINE) if self._drifts(slot) else found.expected.item(at)
-        return found.values.item(at), expected
+    def record(self, key: str, incident: IncidentState, status: Status, at: Moment) -> Incident:
+        """Say how an incident stands. Its kind is that of the field that matters most."""
+        episodes = _merged([*incident.ended, *(self._copy(it, incident) for it in incident.open)])
+        lead, (labels, tags) = episodes[0], self._describe(key)
+        kind = KINDS[lead.kind]
+        if kind == "outlier" and any(it.has_settled for it in episodes):
+            kind = "change of regime"
+        start, end = min(it.start for it in episodes), max(it.end for it in episodes)
+        end = max(end, (at.row, at.time)) if lead.kind == SILENT and incident.open else end
+        reasons, whole = [it.reason for it in episodes[:MOST_FIELDS]], sum(it.weight for it in episodes)
+        if lead.kind in (DEPARTED, UNLIKE) and whole:
+            reasons = [replace(it.reason, share=it.weight / whole) for it in episodes[:MOST_FIELDS]]
+        return Incident(
+            row=at.row,
+            time=round(at.time * 1e6) if self._timed else None,
+            partition=at.partition,
+            key=key,
+            labels=labels,
+            tags=tags,
+            id=incident.id,
+            incident=incident.number,
+            group=incident.id,
+            status=status,
+            kind=kind,
+            first_kind=kind,
+            severity="warning",
+            start=self._moment(start),
+            end=None if status == "open" else self._moment(end),
+            start_row=int(start[0]),
+            end_row=None if status == "open" else int(end[0]),
+            alerts=sum(it.alerts for it in episodes),
+            peak_score=max(it.peak_score for it in episodes),
+            magnitude=max(it.magnitude for it in episodes),
+            fields=reasons,
+            lacks_rows=lead.kind in (SILENT, GAP),
+        )
 
-    def _departure(self, slot: int) -> tuple[float, float]:
-        """Return the level and the depth with which a field's excursion begins."""
-        if slot == CATEGORIES:
-            return math.nan, math.nan
-        value, expected = self._reading(slot)
-        if not self._found.timed:
-            return expected, value - expected
-        details, depth = self._found.details[self._i, slot - 1].tolist(), value - expected
-        if self._drifts(slot):  # one value says little of a drift that is within the noise
-            depth = math.copysign(max(abs(depth) - 2 * details[SPREAD], details[SPREAD]), details[DRIFT])
-        elif self._is_relation:  # what the other fields expect of it is no guide to its own course
-            expected = details[BASELINE]
-            depth = math.copysign(max(abs(value - expected), CLEAR * details[SPREAD]), depth)
-        return expected - details[SEASON], depth
+    def _moment(self, place: tuple[float, float]) -> int:
+        return round(place[1] * 1e6) if self._timed else int(place[0])
 
-    def _describe(self, incident: Incident, slot: int) -> None:
-        found, i = self._found, self._i
-        weight = SCORE_WEIGHT * self._score * self._is_alert
-        if slot == CATEGORIES:
-            for rare in found.categories.get(i, ()):
-                if rare.category is not None:
-                    incident.note(msgspec.to_builtins(rare), weight * (rare.share or 0.0))
-            return
-        value, expected = (number if number == number else None for number in self._reading(slot))
-        item = {"field": found.names[slot - 1], "value": value, "expected": expected}
-        size = max(self._state.size.item(slot), weight * found.shares.item(i, slot - 1))
-        incident.note(item, min(size, 1e300))
 
-    def _follow_faults(self, before: Moment) -> None:
-        key = self._key
-        for kind, name in FAULT_KINDS.items():
-            severities = self._watch.runs.faulty[kind]
-            faulty = set(severities.nonzero()[0].tolist())
-            for fault in [fault for fault in key.faults if fault.kind == name]:
-                for column in set(fault.slots) - faulty if fault.critical else ():
-                    self._rest(column + 1, self._watch.runs.last_fault[kind, column])
-                fault.slots = [column for column in fault.slots if column in faulty]
-                faulty.difference_update(fault.slots)
-                if not fault.slots:
-                    key.faults.remove(fault)
-                    self._closed.append(replace(fault, end=before))
-            if faulty:
-                self._begin_fault(kind, sorted(faulty))
-            for fault in key.faults:
-                if (
-                    fault.kind == name
-                    and not fault.critical
-                    and severities[fault.slots].max() == faults.CRITICAL
-                ):
-                    fault.escalate(self._watch.rows)
-                    self._changed.add(fault.number)
+def _known(number: float) -> float | None:
+    return number if math.isfinite(number) else None
 
-    def _rest(self, slot: int, rows: float) -> None:
-        if not self._state.holder[slot]:
-            begin(self._state, slot, math.nan, math.nan, self._watch.clock)
-            self._state.holder[slot], self._state.paged[slot] = RESTING, 1.0
-            self._state.away[slot] = rows
 
-    def _begin_fault(self, kind: int, columns: list[int]) -> None:
-        """Open a fault. An incident that only stuck fields have set off turns out to have been its start."""
-        key, runs, state = self._key, self._watch.runs, self._state
-        first = min(columns, key=lambda column: runs.start_row[kind, column])
-        start = int(runs.start_row[kind, first]), float(runs.start_time[kind, first])
-        slots = [column + 1 for column in columns] if kind == faults.STUCK else []
-        known = (it for it in key.excursions if it.start[0] >= start[0] and set(key.held(it)) <= set(slots))
-        if fault := next(known, None):
-            held = key.held(fault)
-            state.holder[held] = state.paged[held] = 0.0
-            key.excursions.remove(fault)
-            self._changed.add(fault.number)
-        fault = fault or key.open(FAULT_KINDS[kind], start)
-        fault.kind, fault.start, fault.slots = FAULT_KINDS[kind], start, columns
-        values = runs.value.tolist() if kind == faults.STUCK else [None] * len(runs.value)
-        fault.fields = [{"field": self._found.names[column], "value": values[column]} for column in columns]
-        key.faults.append(fault)
+def _merged(episodes: Iterable[Episode]) -> list[Episode]:
+    """Make one of each field's episodes, and put first the fields that matter most."""
+    by_field: dict[str, Episode] = {}
+    for new in episodes:
+        if old := by_field.get(new.reason.field):
+            new = replace(
+                max(old, new, key=lambda it: (it.kind == STUCK, it.weight)),
+                start=min(old.start, new.start),
+                end=max(old.end, new.end),
+                magnitude=max(old.magnitude, new.magnitude),
+                alerts=old.alerts + new.alerts,
+                peak_score=max(old.peak_score, new.peak_score),
+                weight=max(old.weight, new.weight),
+                has_settled=old.has_settled or new.has_settled,
+            )
+        by_field[new.reason.field] = new
+    return sorted(by_field.values(), key=lambda it: -it.weight)

@@ -1,178 +1,137 @@
-"""Each field's excursion from where it was before an incident: when it began, how deep it is, when it ends.
+"""When a field that has departed is back.
 
-An incident *holds* a field. The field's reference is what was expected of it at the start, carried on along
-its cycle. A CUSUM test tells whether it is still away or back, and it is let go after `CALM` calm rows.
+Its *reference* is what was expected of it at the start, carried on along its cycle. Its *depth* is how far
+from that it went. A CUSUM test (Page, 1954) weighs "at the reference" against "at the depth": each row adds
+(½ − departure / depth) · (depth / spread)², the log-likelihood ratio for normal noise.
 """
 
 import math
 
-from streamrobust.anomaly.series.cycles import DAY, DAYS
-from streamrobust.anomaly.series.magnitude import NOTABLE, RATES, SLOW
-from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
-from streamrobust.compiler.state import State, array
+from streamrobust.compiler.jit import compiled, inline
 
-CALM = 30.0  # rows
-BACK = 3.0  # the sum of evidence at which a field is back. A row gives 1 at most,
-ROW_EVIDENCE = 3.0  # for this log-likelihood ratio
-DEPTH_MEMORY = 8.0
-CLEAR = 3.0  # deviations from the reference, at which a row counts towards the depth
-CREEP = 0.25  # deviations by which the second half of a period lies further out, if the field still moves
-GOING, WORSE, RETURNED, SETTLED = range(4)  # news of a field
-MOST_MUTED = 1.0 / RATES[SLOW]  # rows: the memory of the drift
-TREND_AGE = 2.0 * DAY
-REMEMBERED = DAYS * DAY  # for so long, the end of a regime is a recovery
-ROW, TIME = range(2)
-LEVEL, DEPTH, UNTIL = range(3)
+from .episodes import ENDED, HOURS, SETTLED, Episodes, announce, extend, is_critical
+from .readings import Readings
 
-
-class Excursions(State):
-    """The first slot stands for all categories."""
-
-    holder: Floats = array("1+fields")  # the number of the incident, or 0
-    paged: Floats = array("1+fields")  # 1 once the field has been critical in it
-    news: Floats = array("1+fields")
-    level: Floats = array("1+fields")  # the reference, less the season
-    depth: Floats = array("1+fields")  # a geometric mean of the departures, with their sign
-    reference: Floats = array("1+fields")  # its size when the depth was last measured
-    samples: Floats = array("1+fields")
-    told: Floats = array("1+fields")  # the greatest departure that has been reported
-    back: Floats = array("1+fields")
-    calm: Floats = array("1+fields")
-    away: Floats = array("1+fields")  # rows
-    since: Floats = array("1+fields")  # the clock at the start of this period
-    halves: Matrix = array("1+fields", 4)  # of the period: the rows and the sum of departures in each
-    trend: Floats = array("1+fields")  # seconds for which it has kept moving away
-    reach: Floats = array("1+fields")  # how far it had come by the last period,
-    season: Floats = array("1+fields")  # and the season then
-    end: Matrix = array("1+fields", 2)
-    # Of every field, held or not.
-    size: Floats = array("1+fields")  # in the last row
-    start: Matrix = array("1+fields", 2)  # of the run of notable sizes
-    muted: Floats = array("1+fields")  # calm rows until the drift of a field that was let go counts again
-    former: Matrix = array("1+fields", 3, fill=-math.inf)  # the regime before the last change
-
-
-@inline
-def note_size(state: Excursions, slot: int, magnitude: float, drift: float, row: float, time: float) -> float:
-    """Return the larger of the two, with its sign. An excursion starts where that is notable, or doubles."""
-    if state.muted[slot]:
-        state.muted[slot], drift = max(0.0, state.muted[slot] - (abs(drift) <= NOTABLE)), 0.0
-    size, last = drift if abs(drift) > abs(magnitude) else magnitude, state.size[slot]
-    if last < NOTABLE or abs(size) > 2.0 * last:
-        state.start[slot, ROW], state.start[slot, TIME] = row, time
-    state.size[slot] = abs(size)
-    return size
+DAY = 86_400.0
+CALM_ROWS = 30.0  # An episode ends after so many rows in which its field is back.
+BACK = 3.0  # A field is back at this sum of evidence, to which a row adds at most 1,
+ROW_EVIDENCE = 3.0  # for this log-likelihood ratio.
+CLEAR = 3.0  # A reading counts towards the depth from so many deviations off the reference.
+DEPTH_ROWS = 8.0  # The depth is a geometric mean of about so many readings,
+DEPTH_SECONDS = DAY / 4  # and once the departure stands, a plain mean over this long.
+SEASON_HOLDS = 3 * DAY  # After this, the median of seven days would take in the departure itself.
+STANDS_FOR = 7 * DAY  # A critical departure that does not go back stays open for so long,
+GROWTH = 1.05  # and then for as long as it grows by this factor in a day, as a leak does.
+LATELY_ROWS = 16.0  # This is long beside the few rows that it takes to judge a jump.
+VALUE, DEPARTURE = range(2)
 
 
 @compiled
-def begin(state: Excursions, slot: int, level: float, departure: float, clock: float) -> None:
-    state.level[slot], state.depth[slot], state.told[slot] = level, departure, abs(departure)
-    state.samples[slot] = state.away[slot] = 1.0
-    state.reference[slot] = state.trend[slot] = state.reach[slot] = 0.0
-    state.back[slot] = state.calm[slot] = state.paged[slot] = 0.0
-    _start_period(state, slot, clock)
+def start_departure(episodes: Episodes, episode: int, level: float, depth: float) -> None:
+    """Set the reference, less its season, and the first depth. They are NaN for a category."""
+    episodes.level[episode], episodes.depth[episode], episodes.depth_samples[episode] = level, depth, 1.0
+    episodes.depth_reference[episode] = episodes.depth_yesterday[episode] = episodes.back[episode] = 0.0
+    episodes.lately[episode, VALUE] = episodes.lately[episode, DEPARTURE] = math.nan
+    for hour in range(HOURS):
+        episodes.profile[episode, hour] = math.nan
 
 
 @inline
-def _start_period(state: Excursions, slot: int, clock: float) -> None:
-    state.since[slot] = clock
-    for part in range(4):
-        state.halves[slot, part] = 0.0
+def reference_of(episodes: Episodes, episode: int, rows: Readings, season: float) -> float:
+    """Return the reference now. The detector's season gives it at first, and then its first days' profile."""
+    time, reference = rows.times[rows.i], season + episodes.level[episode]
+    hour = int(time % DAY * (HOURS / DAY)) % HOURS if time == time else 0
+    kept = episodes.profile[episode, hour]
+    if rows.age - episodes.born[episode] > SEASON_HOLDS and kept == kept:
+        return kept
+    episodes.profile[episode, hour] = reference if kept != kept else 0.5 * (kept + reference)
+    return reference
 
 
 @inline
-def depth_at(state: Excursions, slot: int, reference: float) -> float:
+def _depth_at(episodes: Episodes, episode: int, reference: float) -> float:
     """Return the depth, less where the cycle is lower: traffic that falls to a tenth loses less by night."""
-    share = abs(reference) / state.reference[slot]
-    return state.depth[slot] * share if share < 1.0 else state.depth[slot]
+    share = abs(reference) / episodes.depth_reference[episode]
+    return episodes.depth[episode] * (share if share < 1.0 else 1.0)
 
 
 @compiled
-def follow(
-    state: Excursions, slot: int, value: float, season: float, error: float, spread: float, is_hot: bool
-) -> bool:
-    """Take in a held field's reading and its error, and return whether it is away.
-
-    A row is hot if it alerts or is large. One with an error but no departure is the field's recovery.
-    """
-    reference = season + state.level[slot]
-    departure, back = value - reference, state.back[slot]
-    size, depth = abs(departure), abs(depth_at(state, slot, reference))
-    is_clear = max(CLEAR * spread, 0.5 * abs(error)) < size < math.inf
-    if is_hot and is_clear:
-        samples = state.samples[slot] = min(state.samples[slot] + 1.0, DEPTH_MEMORY)
-        depth = depth * math.exp(math.log(size / depth) / samples) if 0.0 < size / depth < math.inf else size
-        state.depth[slot], state.reference[slot], back = math.copysign(depth, departure), abs(reference), 0.0
-    elif departure == departure:
-        sharpness = min(depth / spread, 1e6) if spread > 0.0 else 1e6
-        evidence = (
-            (0.5 - departure / math.copysign(depth, state.depth[slot])) * sharpness * sharpness / ROW_EVIDENCE
-        )
-        back = max(0.0, min(back + max(-1.0, min(evidence, 1.0)), 2 * BACK)) if evidence == evidence else BACK
-    is_away = back == 0.0 and departure == departure
-    if is_away and is_clear and size >= 2.0 * max(state.told[slot], CLEAR * spread):
-        state.news[slot], state.told[slot] = WORSE, size
-    state.back[slot], state.calm[slot] = back, 0.0 if is_hot or is_away else state.calm[slot] + 1.0
-    state.away[slot] += is_away
-    if state.calm[slot] >= CALM and not (0.0 < back < BACK and departure == departure):
-        state.news[slot] = RETURNED
-    return is_away
-
-
-@compiled
-def settle(
-    state: Excursions,
-    slot: int,
-    value: float,
-    season: float,
-    spread: float,
-    clock: float,
-    period: float,
-    is_hot: bool,
+def weigh_evidence(
+    episodes: Episodes, episode: int, departure: float, reference: float, spread: float
 ) -> None:
-    """Let go of a field that has been held for a `period`, unless it is still moving away, as a leak does.
-
-    The daily cycle soon takes in a trend, so one that has lasted is followed by whole days of plain values.
-    """
-    halves, age, depth = state.halves[slot], clock - state.since[slot], abs(state.depth[slot])
-    departure = value - season - state.level[slot]
-    if state.trend[slot] >= TREND_AGE:
-        departure, period = (
-            value - state.level[slot] - state.season[slot],
-            2.0 * DAY * math.ceil(0.5 * period / DAY),
-        )
-    outward = departure if state.depth[slot] > 0.0 else -departure
-    reach = max(depth, state.reach[slot])
-    half = 2 if halves[0] >= 0.5 * CALM and age >= 0.5 * period else 0
-    halves[half] += 1.0
-    halves[half + 1] += max(-reach, min(outward, CLEAR * reach)) if outward == outward else reach
-    if age < 0.0:
-        state.since[slot] = clock
-    elif age >= period and halves[2] >= 0.5 * CALM and not is_hot:
-        is_away, creep = state.back[slot] < BACK, halves[3] / halves[2] - halves[1] / halves[0]
-        if is_away and creep > max(CREEP * spread, depth / CALM):
-            state.reach[slot], state.season[slot] = halves[3] / halves[2], season
-            state.trend[slot] += age
-            _start_period(state, slot, clock)
-        else:
-            state.news[slot] = SETTLED if is_away else RETURNED
+    if departure == departure:
+        depth = _depth_at(episodes, episode, reference)
+        sharpness = min(abs(depth) / spread, 1e6) if spread > 0.0 else 1e6
+        evidence = (0.5 - departure / depth) * sharpness * sharpness / ROW_EVIDENCE
+        back = episodes.back[episode] + max(-1.0, min(evidence, 1.0)) if evidence == evidence else BACK
+        episodes.back[episode] = max(0.0, min(back, 2.0 * BACK))
+    elif episodes.depth[episode] != episodes.depth[episode]:
+        episodes.back[episode] = BACK
 
 
 @compiled
-def release(state: Excursions, slot: int, clock: float) -> None:
-    """Let a field go, by its `news`. Its baseline needs about as long to recover as the field was away."""
-    has_settled = state.news[slot] == SETTLED
-    if has_settled or state.paged[slot]:
-        state.muted[slot] = max(state.muted[slot], min(state.away[slot], MOST_MUTED))
-    if has_settled:
-        former = state.former[slot]
-        former[LEVEL], former[DEPTH], former[UNTIL] = state.level[slot], state.depth[slot], clock + REMEMBERED
+def follow(episodes: Episodes, episode: int, rows: Readings, departure: float, reference: float) -> None:
+    """Count a reading as away or calm, by the evidence so far, and end the episode if it is over."""
+    if episodes.back[episode] > 0.0:
+        episodes.calm[episode] += 1.0
+    elif departure == departure:
+        extend(episodes, episode, rows)
+        if episodes.stands[episode]:
+            _follow_depth(episodes, episode, rows, departure, reference)
+    if episodes.calm[episode] >= CALM_ROWS and episodes.back[episode] >= BACK:
+        announce(episodes, episode, ENDED)
+    else:
+        _review(episodes, episode, rows)
+
+
+@compiled
+def note_move(episodes: Episodes, episode: int, value: float, departure: float) -> float:
+    """Return how far a field has just moved, both in itself and against its reference."""
+    move = math.inf
+    for which, now in ((VALUE, value), (DEPARTURE, departure)):
+        lately = episodes.lately[episode, which]
+        if abs(now) < math.inf:
+            move = min(move, abs(now - lately)) if lately == lately else move
+            episodes.lately[episode, which] = (
+                lately + (now - lately) / LATELY_ROWS if lately == lately else now
+            )
+    return move
+
+
+@compiled
+def deepen(episodes: Episodes, episode: int, departure: float, reference: float) -> None:
+    """Take in a reading that is clearly away, and that the detector still finds wrong."""
+    size, depth = abs(departure), abs(_depth_at(episodes, episode, reference))
+    samples = episodes.depth_samples[episode] = min(episodes.depth_samples[episode] + 1.0, DEPTH_ROWS)
+    depth = depth * math.exp(math.log(size / depth) / samples) if 0.0 < size / depth < math.inf else size
+    episodes.depth[episode], episodes.depth_reference[episode] = (
+        math.copysign(depth, departure),
+        abs(reference),
+    )
+    episodes.back[episode] = 0.0
 
 
 @inline
-def is_recovery(state: Excursions, slot: int, value: float, season: float, size: float, clock: float) -> bool:
-    """Tell whether a notable reading is back where the field was before its last change of regime."""
-    former = state.former[slot]
-    if not clock < former[UNTIL] or abs(size) < NOTABLE or size * former[DEPTH] > 0.0:
-        return False
-    return abs(value - season - former[LEVEL]) < 0.5 * abs(former[DEPTH])
+def _follow_depth(
+    episodes: Episodes, episode: int, rows: Readings, departure: float, reference: float
+) -> None:
+    depth, rate = episodes.depth[episode], min(rows.elapsed / DEPTH_SECONDS, 0.5)
+    episodes.depth[episode] *= 1.0 + rate * (max(0.0, min(departure / depth, CLEAR)) - 1.0)
+    episodes.depth_reference[episode] += rate * (abs(reference) - episodes.depth_reference[episode])
+
+
+@inline
+def _review(episodes: Episodes, episode: int, rows: Readings) -> None:
+    """Make a departure that has lasted the baseline. A warning then ends, and a critical one *stands*."""
+    age, period = rows.age - episodes.born[episode], rows.table.baseline_after[rows.policy]
+    if not episodes.stands[episode]:
+        if age >= period and episodes.rows[episode] >= CALM_ROWS:
+            is_away = episodes.back[episode] < BACK and episodes.depth[episode] == episodes.depth[episode]
+            episodes.stands[episode] = is_away
+            stays = is_away and is_critical(episodes, episode)
+            announce(episodes, episode, SETTLED * is_away + ENDED * (not stays))
+    elif age // DAY > (age - rows.elapsed) // DAY:
+        depth = abs(episodes.depth[episode])
+        if age >= STANDS_FOR and depth < GROWTH * episodes.depth_yesterday[episode]:
+            announce(episodes, episode, ENDED)
+        episodes.depth_yesterday[episode] = depth

@@ -1,146 +1,117 @@
-"""Gaps in a key's rows, and keys that fall silent while others go on, by the rows' own time.
-
-A stamp may be wrong, so a time is *confirmed* only when the next row's is no earlier.
-"""
+"""Gaps in a key's rows, and keys that fall silent while others go on."""
 
 import math
 
-from streamrobust.anomaly.series.sensors import LATE_RUN
-from streamrobust.compiler.jit import Floats, Matrix, inline, kernel
-from streamrobust.compiler.state import State, scratch
+from streamrobust.compiler.jit import Flags, Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
 
-from .stuck import EVIDENCE, HABIT, MARGIN, SHORTEST_RUN, count_similar
-
-UPTIME, PAUSED, COUNT = range(3)  # a stream's clocks at a row
-STEP_MEMORY = 64.0
+from .episodes import ENDED, GAP, NONE, ROW, SILENT, TIME, Episodes, announce, begin, find
+from .pauses import ABSENCES, GAPS, SHORTEST_FAULT, Pauses, fault_length, learn_pause
+from .readings import WHOLE_ROW, Readings
 
 
-class Silences(State):
-    """What is known of the gaps between a key's rows, in seconds."""
+class Arrivals(State):
+    """When each key was last heard, and by when it must be heard again."""
 
-    latest: float = math.nan  # the time of the last row
-    ended: float
-    total: float
-    longest: float  # of the ordinary gaps
-    last_fault: float
-    similar_faults: float
-
-
-@inline
-def limit_of(silences: Silences) -> float:
-    """Return the shortest gap that is a fault."""
-    if silences.ended < EVIDENCE:
-        return math.inf
-    return max(SHORTEST_RUN * silences.total / silences.ended, MARGIN * silences.longest)
+    rows: Floats = array("keys")
+    age: Floats = array("keys")
+    origin: Ints = array("keys")
+    fleet: Ints = array("keys")
+    last: Matrix = array("keys", 2, fill=math.nan)  # Its last row whose stamp was believed.
+    doubted: Matrix = array("keys", 2, fill=math.nan)  # The first since then whose stamp was not.
+    heard_at: Floats = array("keys", fill=math.nan)  # The stream's uptime at its last row,
+    heard_after: Floats = array("keys")  # and the stream's rows.
+    totals: Matrix = array("keys", 2)  # The sums of its ordinary gaps, and of its ordinary absences.
+    deadline: Floats = array("keys", fill=math.inf)
+    is_expected: Flags = array("keys")  # At its deadline it is silent, and not just retired.
+    stream_rows: float
+    last_gap: float = -math.inf  # The start of the last gap that was reported, of any key.
+    soonest: float = scratch(fill=-math.inf)  # No key of the origin in hand has an earlier deadline.
 
 
 @inline
-def learn_gap(silences: Silences, gap: float) -> None:
-    is_fault = gap >= limit_of(silences)
-    if is_fault:
-        silences.similar_faults = count_similar(gap, silences.last_fault, silences.similar_faults)
-        silences.last_fault = gap
-    else:
-        silences.ended, silences.total = silences.ended + 1.0, silences.total + gap
-    if not is_fault or silences.similar_faults >= HABIT:
-        silences.longest = max(silences.longest, gap)
-
-
-class Pulse(State):
-    """A key's `gaps` by its own stamps, and its `absences` by the uptime of its stream."""
-
-    gaps: Silences
-    absences: Silences
-    confirmed: float = -math.inf
-    late: float
-    before: float = math.nan  # the time at which the last row's gap began
-    before_row: float
-    latest_row: float
-    is_leap: bool  # that gap was longer than the key's whole past, and waits to be confirmed
-    paused: float
-    count: float
-    deadline: float = math.inf  # the uptime at which the key is silent
-    # What the last row ended: the deadline that it missed, or a gap's first and last row and time.
-    missed: float = scratch()
-    gap: Floats = scratch(4)
-    has_gap: bool = scratch()
+def _shortest(arrivals: Arrivals, pauses: Pauses, key: int, kind: int) -> float:
+    step = arrivals.totals[key, kind] / max(pauses.ended[key, WHOLE_ROW, kind], 1.0)
+    return fault_length(pauses, key, WHOLE_ROW, kind, step)
 
 
 @inline
-def step_pulse(pulse: Pulse, row: float, time: float, clocks: Floats) -> bool:
-    """Take in a row, and tell whether it ends a gap or a silence."""
-    gaps, last = pulse.gaps, pulse.gaps.latest
-    pulse.has_gap, is_confirmed = False, pulse.confirmed <= last <= time
-    if is_confirmed:
-        if pulse.is_leap:
-            _report(pulse, pulse.latest_row, last)
-        if last > pulse.before:
-            learn_gap(gaps, last - pulse.before)
-        pulse.confirmed, pulse.before_row = last, pulse.latest_row
-    pulse.late = pulse.late + 1.0 if time < pulse.confirmed else 0.0
-    if pulse.late >= LATE_RUN:
-        pulse.confirmed = time
-    pulse.before = pulse.confirmed if pulse.confirmed > -math.inf else math.nan
-    own_gap = time - pulse.before - max(clocks[PAUSED] - pulse.paused, 0.0)
-    is_fault = own_gap >= limit_of(gaps) and clocks[UPTIME] < pulse.deadline
-    pulse.is_leap = is_fault and own_gap > gaps.total
-    if is_fault and not pulse.is_leap:
-        _report(pulse, row, time)
-    gaps.latest, pulse.latest_row, pulse.paused = time, row, clocks[PAUSED]
-    return _ends_absence(pulse, clocks) | pulse.has_gap
+def _learn(arrivals: Arrivals, pauses: Pauses, key: int, kind: int, length: float) -> bool:
+    """Learn a pause, and tell whether it was a fault."""
+    shortest = _shortest(arrivals, pauses, key, kind)
+    learn_pause(pauses, key, WHOLE_ROW, kind, length, length >= shortest)
+    arrivals.totals[key, kind] += length if length < shortest else shortest / SHORTEST_FAULT
+    return length >= shortest
 
 
 @inline
-def _report(pulse: Pulse, row: float, time: float) -> None:
-    pulse.gap[0], pulse.gap[1], pulse.gap[2], pulse.gap[3] = pulse.before_row, pulse.before, row, time
-    pulse.has_gap = True
+def arrive(arrivals: Arrivals, pauses: Pauses, episodes: Episodes, rows: Readings) -> None:
+    """Take in the arrival of the row in hand, and give it its `age` and `elapsed`."""
+    key, i = rows.key, rows.i
+    uptime, step = rows.uptime[i], rows.step[i]
+    absence = uptime - arrivals.heard_at[key] if arrivals.origin[key] == rows.origin else math.nan
+    # Only absences that other keys' rows filled count, so a file that is sorted by key has no silences.
+    if absence > 0.0 and arrivals.stream_rows > arrivals.heard_after[key] and rows.timed:
+        _learn(arrivals, pauses, key, ABSENCES, absence)
+    was_silent = episodes.newest[key, WHOLE_ROW] != NONE and _end_silence(episodes, rows)
+    own_gap = _follow_stamps(arrivals, pauses, episodes, rows, was_silent) if rows.timed else step
+    rows.elapsed = min(own_gap, max(absence, SHORTEST_FAULT * step) if absence == absence else own_gap)
+    rows.age = arrivals.age[key] = arrivals.age[key] + rows.elapsed
+    arrivals.rows[key] += 1.0
+    arrivals.stream_rows += 1.0
+    arrivals.origin[key], arrivals.heard_at[key] = rows.origin, uptime
+    arrivals.heard_after[key], arrivals.fleet[key] = arrivals.stream_rows, rows.fleet
+
+    patience = max(_shortest(arrivals, pauses, key, ABSENCES), rows.table.lasting[rows.policy])
+    arrivals.is_expected[key] = patience < math.inf
+    if patience == math.inf:
+        patience = max(rows.table.retire_after[rows.policy], SHORTEST_FAULT * step)
+    arrivals.deadline[key] = uptime + patience if rows.timed else math.inf
+    arrivals.soonest = min(arrivals.soonest, arrivals.deadline[key])
+
+
+@compiled
+def _end_silence(episodes: Episodes, rows: Readings) -> bool:
+    episode = find(episodes, rows.key, WHOLE_ROW, SILENT)
+    if episode != NONE:
+        episodes.end[episode, ROW], episodes.end[episode, TIME] = rows.positions[rows.i], rows.times[rows.i]
+        announce(episodes, episode, ENDED)
+    return episode != NONE
 
 
 @inline
-def _ends_absence(pulse: Pulse, clocks: Floats) -> bool:
-    """Only absences that other keys' rows filled count, so a file that is sorted by key has no silences."""
-    absences, uptime = pulse.absences, clocks[UPTIME]
-    pulse.missed = pulse.deadline if uptime >= pulse.deadline else math.nan
-    if uptime > absences.latest and clocks[COUNT] > pulse.count + 1.0:
-        learn_gap(absences, uptime - absences.latest)
-    absences.latest, pulse.count, pulse.deadline = uptime, clocks[COUNT], uptime + limit_of(absences)
-    return pulse.missed == pulse.missed
+def _follow_stamps(
+    arrivals: Arrivals, pauses: Pauses, episodes: Episodes, rows: Readings, was_silent: bool
+) -> float:
+    """Report a gap by the key's own stamps, and return the seconds by which they have moved on.
 
-
-class StreamClock(State):
-    """The time of all keys together: `paused` while all were silent, and otherwise `uptime`."""
-
-    latest: float = math.nan
-    confirmed: float = math.nan
-    before_leap: float = math.inf  # the confirmed time, while the steps since the last pause are few
-    since_leap: float
-    late: float
-    step: float  # the usual one
-    steps: float
-    uptime: float
-    paused: float
-    count: float
-
-
-@kernel
-def tick(clock: StreamClock, times: Floats, clocks: Matrix) -> None:
-    """Give the clocks at each row. Rows that come late, as from a device's buffer, do not move them.
-
-    A leap is taken back if the rows after it go on from where they were.
+    A stamp that is late, or further ahead than the key's whole past, must agree with the stream's time.
     """
-    for i in range(len(times)):
-        now = min(times[i], clock.latest) if clock.latest == clock.latest else math.nan
-        step, clock.latest = now - clock.confirmed, times[i]
-        clock.late = clock.late + 1.0 if clock.before_leap <= now < clock.confirmed else 0.0
-        if step > 0.0:
-            counted = min(step, MARGIN * clock.step) if clock.steps else step
-            clock.since_leap = 0.0 if step > SHORTEST_RUN * counted else clock.since_leap + 1.0
-            if clock.since_leap == 0.0 or clock.since_leap > LATE_RUN:
-                clock.before_leap = math.inf if clock.since_leap else clock.confirmed
-            clock.steps += 1.0
-            clock.step += (counted - clock.step) / min(clock.steps, STEP_MEMORY)
-            clock.uptime, clock.paused = clock.uptime + counted, clock.paused + (step - counted)
-        if not step <= 0.0 or clock.late >= LATE_RUN:
-            clock.confirmed = now
-        clock.count += 1.0
-        clocks[i, UPTIME], clocks[i, PAUSED], clocks[i, COUNT] = clock.uptime, clock.paused, clock.count
+    key, time = rows.key, rows.times[rows.i]
+    last, doubted, reach = arrivals.last[key], arrivals.doubted[key], SHORTEST_FAULT * rows.step[rows.i]
+    gap, is_now = time - last[TIME], abs(time - rows.now[rows.i]) <= reach
+    is_near = 0.0 <= gap <= max(arrivals.totals[key, GAPS], reach)
+    if not (is_near or gap != gap or (is_now and abs(gap) > reach)):
+        if not doubted[TIME] <= time <= doubted[TIME] + reach:
+            doubted[ROW], doubted[TIME] = rows.positions[rows.i], time
+        return 0.0
+    is_fault = gap > 0.0 and _learn(arrivals, pauses, key, GAPS, gap) and not was_silent
+    # A pause of the whole feed is a gap in every key, and one report of it will do.
+    if is_fault and abs(last[TIME] - arrivals.last_gap) > _shortest(arrivals, pauses, key, GAPS) / 2:
+        episode = begin(episodes, key, WHOLE_ROW, GAP, last[ROW], last[TIME], arrivals.age[key])
+        episodes.end[episode, ROW], episodes.end[episode, TIME] = rows.positions[rows.i], time
+        if time - reach <= doubted[TIME] <= time:
+            episodes.end[episode, ROW], episodes.end[episode, TIME] = doubted[ROW], doubted[TIME]
+        announce(episodes, episode, ENDED)
+        arrivals.last_gap = last[TIME]
+    last[ROW], last[TIME] = rows.positions[rows.i], time
+    return gap if gap > 0.0 else 0.0
+
+
+@compiled
+def has_overdue(arrivals: Arrivals, origin: int, uptime: float) -> bool:
+    soonest = math.inf
+    for key in range(len(arrivals.deadline)):
+        soonest = min(soonest, arrivals.deadline[key]) if arrivals.origin[key] == origin else soonest
+    arrivals.soonest = soonest
+    return soonest <= uptime

@@ -1,209 +1,330 @@
-"""The stage that follows every key's incidents, and finds the keys that have fallen silent."""
+"""The stage that takes each batch through the kernel, the life cycle and the groups."""
 
-import copy
 import math
+from collections.abc import Callable, Iterable
+from typing import ClassVar
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamrobust.compiler.compaction import compact
-from streamrobust.compiler.jit import Floats, Matrix
-from streamrobust.pipeline.models import KeyModels
-from streamrobust.pipeline.read.cells import fold
-from streamrobust.pipeline.stages import KeyedBatch, KeyStage, Models
+from streamrobust.pipeline.stages import FleetStage, KeyedBatch, Models
+from streamrobust.saving.migrations.incidents import gathered_from_keys
+from streamrobust.saving.versions import Migrations
 
 from ..findings import Findings
+from ..fleet.groups import Groups, GroupsState
+from ..fleet.membership import Fleets, move_fields
+from ..fleet.replacement import Births
+from ..planned import Planned
+from ..policy import Policies
 from ..rows import MonitorRows
-from ..scoring.scores import Scores
-from .life_cycle import Incidents, News
-from .silence import UPTIME, StreamClock, tick
-from .state import MISSING, Record
-from .watch import Thresholds, Watch, advance
+from ..scoring.explanations import Reason
+from .episodes import ENDED, NONE, SILENT, announce, begin, clear_news, find
+from .habits import Habits, KeyHabits
+from .life_cycle import IncidentState, LifeCycle, Moment
+from .pauses import SHORTEST_FAULT
+from .readings import WHOLE_ROW, Readings
+from .record import Incident
+from .severity import FACTORS
+from .watch import Watch, advance, leave_fleet
 
-SIGNS = {"up": 1.0, "down": -1.0, "both": 0.0}
+SILENCE_MAGNITUDE = 1 / min(FACTORS)  # A silent key is critical at every sensitivity.
 
 
 class TrackingState(msgspec.Struct):
-    evicted_incidents: int = 0
-    clocks: dict[int, StreamClock] = {}  # for each partition
+    """`keys` has the key at each index of the watch's arrays, or None where one has been dropped."""
+
+    keys: list[str | None] = []
+    fields: tuple[str, ...] = ()
+    watch: Watch = msgspec.field(default_factory=Watch)
+    incidents: dict[str, list[IncidentState]] = {}
+    groups: GroupsState = msgspec.field(default_factory=GroupsState)
+    births: Births = msgspec.field(default_factory=Births)
+    at: Moment = msgspec.field(default_factory=Moment)
+    dropped_incidents: int = 0
+
+    _migrations: ClassVar[Migrations] = (gathered_from_keys,)
 
 
-class _Timeline:
-    """A batch's clocks for each row, and its rows in the order in which they came."""
+class Tracking(FleetStage[MonitorRows, Findings]):
+    """Fills in the findings' `incidents`.
 
-    def __init__(self, batch: KeyedBatch[MonitorRows], found: Scores, clock: StreamClock) -> None:
-        order = batch.in_input_order() if found.timed else np.empty(0, np.int64)
-        self._found, self._order, ordered = found, order, np.empty((len(order), 3))
-        tick(clock, found.times[order], ordered)
-        self.clocks: Matrix = np.empty_like(ordered)
-        self.clocks[order], self._uptimes = ordered, ordered[:, UPTIME].copy()
+    Parameters
+    ----------
+    rows
+        Says what kind of stream it is.
+    describe
+        Gives a key's labels and its tags as of a row.
+    counted
+        Whether the summary gives the number of incidents.
 
-    def first_past(self, deadline: float) -> int:
-        """Return the index of the first row at that uptime."""
-        return self._order.item(self._uptimes.searchsorted(deadline))
-
-
-class Tracking(KeyStage[Incidents, MonitorRows, Findings]):
-    """Reads the `Scores`. `counted` puts the number of incidents in the summary.
-
-    `directions` are by field, or under "" for all. `silences` says whether a key may fall silent.
+    Attributes
+    ----------
+    trials
+        For a backtest: further groups, each with the list to which its records go.
     """
 
-    name = "incidents"
-    KeyState = Incidents
+    name = "tracking"
 
     def __init__(
         self,
+        rows: Readings,
+        fleets: Fleets,
+        policies: Policies,
+        planned: Planned,
+        describe: Callable[[str, int], tuple[dict[str, str], dict[str, str]]],
         time_name: str,
-        thresholds: Thresholds,
-        directions: dict[str, str],
         *,
         counted: bool,
-        silences: bool,
     ) -> None:
         self.state = TrackingState()
-        self._time_name, self._thresholds, self._counted, self._silences = (
-            time_name,
-            thresholds,
-            counted,
-            silences,
-        )
-        self._signs = {fold(name): SIGNS[direction] for name, direction in directions.items()}
-        self._soonest: dict[int, float] = {}  # for each partition, a time before which no deadline falls
+        self.trials: list[tuple[Groups, list[Incident]]] = []
+        self._rows, self._fleets, self._policies, self._planned = rows, fleets, policies, planned
+        self._describe, self._time_name, self._counted = describe, time_name, counted
+        self._found: Findings  # Those of the batch in hand.
+        self.restored()
 
     def restored(self) -> None:
-        self._soonest = {}
+        """Derive again what is not saved."""
+        keys, routine = self.state.keys, self._fleets.state.routine
+        self._indices = {key: index for index, key in enumerate(keys) if key is not None}
+        self._policy_of = np.array([self._policies.index_of(key or "") for key in keys], np.int64)
+        self._rows.table, self._known = self._policies.table(self.state.fields), self.state
+        routine.keys[:] = np.bincount(self.state.watch.member_of, minlength=1 + len(routine.keys))[1:]
 
-    @property
-    def sensitivity(self) -> float:
-        return float(self._thresholds.sensitivity)
-
-    def at(self, sensitivity: float) -> "Tracking":
-        """Return a copy of a stage that has yet to run, with another sensitivity."""
-        other = copy.deepcopy(self)
-        other._thresholds.sensitivity = sensitivity
-        return other
-
-    def transplant(self, state: Incidents) -> None:
-        """Keep what is known of usual runs and gaps. The time between the two sources is no gap."""
-        old, state.watch = state.watch, Watch(age=state.watch.age)
-        state.watch.resize("fields", len(old.sizes))
-        for name in ("ended", "longest", "lowest"):
-            getattr(state.watch.runs, name)[:] = getattr(old.runs, name)
-        state.watch.pulse.gaps, state.watch.pulse.absences = old.pulse.gaps, old.pulse.absences
-        old.pulse.gaps.latest = old.pulse.absences.latest = math.nan
-        state.count, state.excursions, state.faults, state.silence = 0, [], [], None
+    def _follow_state(self) -> None:
+        """At the end of a stream the pipeline lends a copy of the state, and then takes it back."""
+        if self._known is not self.state:
+            self.restored()
 
     def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
-        found.updates += self.follow(batch, found.scores)
+        self._follow_state()
+        self._found = found
+        if batch.is_last:
+            self._release()
+            found.incidents += self.open_incidents()
+            return
+        state, watch = self.state, self.state.watch
+        state.at = self._moment(batch, batch.arrival.item(0))
+        self._drop(batch.evicted)
+        self._load(batch, found)
+        place, room = -1, 4 * (1 + len(state.fields))
+        while True:
+            watch.episodes.make_room(room)
+            watch.is_awaited = any(groups.state.waiting for groups, _ in self._all_groups())
+            place = advance(watch, self._fleets.state.routine, self._rows, batch.arrival, place + 1)
+            if place == len(batch.arrival):
+                break
+            self._take_news(batch, found, batch.arrival.item(place))
+        state.at = self._moment(batch, batch.arrival.item(-1))
 
-    def follow(self, batch: KeyedBatch[MonitorRows], found: Scores) -> list[Record]:
-        partition = batch.rows.partition or batch.rows.origin
-        self.state.evicted_incidents += sum(incidents.count for _, incidents in self.states(batch.evicted))
-        clock = self.state.clocks.get(partition) or self.state.clocks.setdefault(partition, StreamClock())
-        timeline, soonest = _Timeline(batch, found, clock), self._soonest.get(partition, -math.inf)
-        directions = np.array([self._signs.get(fold(name), self._signs.get("", 0.0)) for name in found.names])
-        records = []
-        for incidents, (key, at) in zip(batch.states(self), batch.key_rows, strict=True):
-            if incidents.partition != partition:
-                incidents.partition, incidents.watch.pulse.deadline = partition, math.inf
-            records += [it | {"key": key} for it in self._follow(incidents, found, at, timeline, directions)]
-            soonest = min(soonest, incidents.watch.pulse.deadline)
-        self._soonest[partition] = soonest
-        if self._silences and soonest <= clock.uptime:
-            records += self._find_silent(batch.models, found, timeline, partition)
-        return sorted(records, key=lambda record: (record["row"], record["key"]))
+    def _take_news(self, batch: KeyedBatch[MonitorRows], found: Findings, i: int) -> None:
+        state, watch, uptime = self.state, self.state.watch, batch.rows.uptime.item(i)
+        state.at = self._moment(batch, i)
+        own = replace(state.at, time=found.scores.times.item(i)) if self._rows.timed else state.at
+        self._publish(own, found.scores.categories.get(i, [None])[0])
+        if watch.is_birth:
+            self._welcome(self._rows.fleet, uptime)
+        if watch.is_overdue:
+            self._find_silent(uptime)
+        if watch.ends_sweep:
+            self._spare_replaced(uptime)
+            self._release()
 
-    def _follow(
-        self, key: Incidents, found: Scores, at: slice, timeline: _Timeline, directions: Floats
-    ) -> list[Record]:
-        watch, start, thresholds = key.watch, at.start, self._thresholds
-        if len(found.names) > len(watch.sizes):
-            watch.resize("fields", len(found.names))
-            compact(watch)
-        records = (
-            self._close_orphans(key, found.positions.item(start)) if key.faults or key.excursions else []
+    def _moment(self, batch: KeyedBatch[MonitorRows], i: int) -> Moment:
+        rows = batch.rows
+        time = rows.now.item(i) if self._rows.timed else rows.uptime.item(i)
+        time = time if time == time else rows.times.item(i) / 1e6
+        return Moment(rows.positions.item(i), time, rows.step.item(i), rows.origin, rows.partition)
+
+    # From the episodes' news to records.
+
+    def _publish(self, at: Moment, rare: Reason | None = None) -> None:
+        """Take the episodes' news through the life cycle and the groups."""
+        episodes, by_key = self.state.watch.episodes, dict[int, list[int]]()
+        if not episodes.changes:
+            return
+        for episode in episodes.changed[: episodes.changes].tolist():
+            by_key.setdefault(episodes.key.item(episode), []).append(episode)
+        life_cycle = self._life_cycle()
+        for index, changed in by_key.items():
+            for update in life_cycle.update(self.state.keys[index] or "", changed, at, rare):
+                for groups, records in self._all_groups():
+                    records += groups.take(update, at)
+        clear_news(episodes)
+
+    def _release(self) -> None:
+        for groups, records in self._all_groups():
+            records += groups.release(self.state.at) if groups.state.waiting else []
+
+    def _all_groups(self) -> list[tuple[Groups, list[Incident]]]:
+        return [(Groups(self.state.groups), self._found.incidents), *self.trials]
+
+    def _life_cycle(self) -> LifeCycle:
+        state = self.state
+        names, row = (self._time_name, *state.fields), state.at.row
+        return LifeCycle(
+            state.incidents,
+            state.watch,
+            names,
+            lambda key: self._describe(key, row),
+            timed=self._rows.timed,
+            is_fleet=self._fleets.state.routine.keys.sum() > 1,
         )
-        findings = found.values, found.expected, found.shares, found.details, timeline.clocks
-        columns = directions, *findings, found.positions, found.times, found.scores, found.evidence
-        while (i := advance(watch, thresholds, *columns, start, at.stop)) < at.stop:
-            key.last = found.moment(i - 1) if i > at.start else key.last
-            if watch.pulse_changed:
-                records += self._follow_pulse(key, found, i, timeline)
-            records += News(key, found, i, thresholds, directions).records(key.last)
-            start = i + 1
-        if key.silence:  # it came back on another partition
-            records.append(
-                replace(key.silence, end=found.moment(at.start)).record(
-                    found.positions.item(at.start), "closed"
-                )
-            )
-        key.last, key.silence = found.moment(at.stop - 1), None
-        return records
 
-    def _close_orphans(self, key: Incidents, row: int) -> list[Record]:
-        """Close the incidents whose fields are no longer used."""
-        gone = [replace(fault, end=key.last) for fault in key.faults if not fault.slots]
-        gone += [incident for incident in key.excursions if not key.held(incident)]
-        key.faults = [fault for fault in key.faults if fault.slots]
-        key.excursions = [incident for incident in key.excursions if incident not in gone]
-        return [incident.record(row, "closed") for incident in gone]
-
-    def _follow_pulse(self, key: Incidents, found: Scores, i: int, timeline: _Timeline) -> list[Record]:
-        pulse, row, records = key.watch.pulse, found.positions.item(i), []
-        if pulse.missed == pulse.missed and not key.silence and self._silences:
-            records += self._fall_silent(key, found, timeline.first_past(pulse.missed))
-        if key.silence:
-            records.append(replace(key.silence, end=found.moment(i)).record(row, "closed"))
-            key.silence = None
-        if pulse.has_gap:
-            start_row, start, end_row, end = pulse.gap.tolist()
-            gap = key.open(MISSING, (int(start_row), start))
-            gap.end, gap.fields = (int(end_row), end), [{"field": self._time_name}]
-            records += [gap.record(row, "open"), gap.record(row, "closed")]
-        return records
-
-    def _find_silent(
-        self, models: KeyModels, found: Scores, timeline: _Timeline, partition: int
-    ) -> list[Record]:
-        uptime, records, soonest = self.state.clocks[partition].uptime, [], math.inf
-        for name, key in self.states(models):
-            if key.partition != partition or key.silence:
-                continue
-            if (deadline := key.watch.pulse.deadline) > uptime:
-                soonest = min(soonest, deadline)
-                continue
-            opened = self._fall_silent(
-                models.edit(name).states[self.name], found, timeline.first_past(deadline)
-            )
-            records += [record | {"key": name} for record in opened]
-        self._soonest[partition] = soonest
-        return records
-
-    def _fall_silent(self, key: Incidents, found: Scores, i: int) -> list[Record]:
-        silence = key.silence = key.open(MISSING, key.last)
-        silence.critical, silence.end, silence.fields = True, found.moment(i), [{"field": self._time_name}]
-        return [silence.record(found.positions.item(i), "open")]
-
-    def move_fields(self, state: Incidents, before: tuple[str, ...], after: tuple[str, ...]) -> None:
-        """An incident goes on in the fields that remain."""
-        fresh = len(before)
-        state.watch.resize("fields", fresh + 1)
-        order = [before.index(name) if name in before else fresh for name in after]
-        state.watch.resize("fields", len(after), np.array(order, np.int64))
-        for fault in state.faults:
-            fault.slots = [order.index(slot) for slot in fault.slots if slot in order]
-
-    def open_incidents(self, models: Models, row: int) -> list[Record]:
-        times = {partition: float(clock.confirmed) for partition, clock in self.state.clocks.items()}
+    def open_incidents(self) -> list[Incident]:
+        """Return an "ongoing" record for each open incident."""
+        state, life_cycle, groups = self.state, self._life_cycle(), Groups(self.state.groups)
         return [
-            record | {"key": key}
-            for key, its in self.states(models)
-            if its.faults or its.excursions or its.silence
-            for record in its.unfinished(row, times.get(its.partition, math.nan))
+            groups.stamped(life_cycle.record(key, incident, "ongoing", state.at))
+            for key in sorted(state.incidents)
+            for incident in state.incidents[key]
+            if incident.id not in state.groups.waiting
         ]
 
+    # Keys that fall silent, are replaced, or are dropped.
+
+    def _find_silent(self, uptime: float) -> None:
+        state, arrivals = self.state, self.state.watch.arrivals
+        overdue = np.flatnonzero((arrivals.deadline <= uptime) & (arrivals.origin == state.at.origin))
+        grace = SHORTEST_FAULT * state.at.step
+        state.watch.episodes.make_room(len(overdue))
+        for key in sorted(state.keys[index] or "" for index in overdue.tolist()):
+            index = self._indices[key]
+            retirement = arrivals.heard_at[index] + self._rows.table.retire_after[self._policy_of[index]]
+            if self._planned.covers(key, (state.at.time - grace) * 1e6, state.at.time * 1e6):
+                arrivals.deadline[index] = uptime + grace
+            elif self._is_replaced(index) or (uptime >= retirement and not self._falls_silent(index)):
+                self._retire(index)
+            else:
+                arrivals.deadline[index] = max(retirement, uptime + grace)
+                self._open_silence(index)
+        self._publish(state.at)
+
+    def _falls_silent(self, index: int) -> bool:
+        watch = self.state.watch
+        is_open = find(watch.episodes, index, WHOLE_ROW, SILENT) != NONE
+        return bool(watch.arrivals.is_expected[index] and not is_open and not self._rows.gathered)
+
+    def _open_silence(self, index: int) -> None:
+        """With `--every`, a key's empty intervals have told of it long before."""
+        arrivals, episodes = self.state.watch.arrivals, self.state.watch.episodes
+        if self._falls_silent(index):
+            row, time = arrivals.last[index]
+            episode = begin(episodes, index, WHOLE_ROW, SILENT, row, time, arrivals.age[index])
+            episodes.magnitude[episode] = SILENCE_MAGNITUDE
+
+    def _fleet_name(self, fleet: int) -> str:
+        return f"{self.state.at.origin}/{fleet}"
+
+    def _is_replaced(self, index: int) -> bool:
+        watch = self.state.watch
+        fleet, arrivals = self._fleet_name(watch.arrivals.fleet.item(index)), watch.arrivals
+        return self.state.births.claim(
+            fleet, arrivals.heard_at[index], arrivals.rows[index], self.state.at.step
+        )
+
+    def _welcome(self, fleet: int, uptime: float) -> None:
+        """A new key may be the late heir of one that has already paged for its silence."""
+        self.state.births.note(self._fleet_name(fleet), uptime)
+        episodes = self.state.watch.episodes
+        silent = episodes.key[(episodes.kind == SILENT)].tolist() if self.state.incidents else []
+        for key in sorted({self.state.keys[index] or "" for index in silent} & self._indices.keys()):
+            index = self._indices[key]
+            if find(episodes, index, WHOLE_ROW, SILENT) != NONE and self._is_replaced(index):
+                self._retire(index)
+                return self._publish(self.state.at)
+        return None
+
+    def _spare_replaced(self, uptime: float) -> None:
+        """With `--every`, a key that has been replaced shows as a fall in its count. That is no page."""
+        waiting = self.state.groups.waiting
+        for record in list(waiting.values()) if self._rows.gathered else ():
+            lead, index = record.fields[0], self._indices[record.key]
+            has_fallen = lead.field == self.state.fields[0] and (lead.value or 0) < (lead.expected or 0)
+            if has_fallen and self._is_replaced(index):
+                for groups, records in self._all_groups():
+                    records += filter(None, [groups.state.waiting.pop(record.id, None)])
+                self._retire(index)
+                self._publish(self.state.at)
+
+    def _retire(self, index: int) -> None:
+        """End a key's episodes, and expect no more of it. Its model stays until its room is needed."""
+        watch, at = self.state.watch, self.state.at
+        for episode in watch.episodes.of_key(index):
+            if watch.episodes.kind[episode] == SILENT:
+                watch.episodes.end[episode] = at.row, at.time
+            announce(watch.episodes, episode, ENDED)
+        self._found.retired.append(self.state.keys[index] or "")
+        leave_fleet(watch, self._fleets.state.routine, index)
+        watch.is_retired[index], watch.arrivals.deadline[index] = True, math.inf
+
+    def _drop(self, keys: Iterable[str]) -> None:
+        if indices := [self._indices.pop(key) for key in keys if key in self._indices]:
+            for index in indices:
+                self._retire(index)
+            self._publish(self.state.at)
+            self.state.dropped_incidents += int(self.state.watch.incidents[indices].sum())
+            self.state.watch.clear("keys", indices)
+            for index in indices:
+                self.state.keys[index] = None
+
+    # From a batch to the kernel's arrays.
+
+    def _load(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
+        state, rows, scores, readings = self.state, batch.rows, found.scores, self._rows
+        if state.fields != rows.names:
+            self._move_fields(rows.names)
+        if len(state.watch.peers.sweep) < (fleets := len(self._fleets.state.routine.keys)):
+            state.watch.resize("fleets", fleets)
+        keys = [key for key, _ in batch.key_rows]
+        self._admit([key for key in keys if key not in self._indices], found.habits)
+        lengths = np.diff([*(own.start for _, own in batch.key_rows), len(rows)])
+        readings.keys = np.repeat([self._indices[key] for key in keys], lengths)
+        readings.fleets, readings.policies = found.fleets, self._policy_of[readings.keys]
+        for name in ("now", "uptime", "sweep", "step"):
+            setattr(readings, name, np.ascontiguousarray(getattr(rows, name)))
+        for name in ("positions", "times", "scores", "evidence", "values", "expected", "shares", "details"):
+            setattr(readings, name, np.ascontiguousarray(getattr(scores, name)))
+        readings.planned, readings.rare = rows.planned, np.zeros(len(rows), bool)
+        readings.rare[list(scores.categories)] = True
+        readings.origin, state.watch.arrivals.soonest = rows.origin, -math.inf
+
+    def _admit(self, keys: list[str], habits: Callable[[str], KeyHabits | None]) -> None:
+        if not keys:
+            return
+        state = self.state
+        if (short := len(self._indices) + len(keys) - len(state.keys)) > 0:
+            state.keys += [None] * max(short, len(state.keys) // 4)
+            state.watch.resize("keys", len(state.keys))
+            self._policy_of = np.resize(self._policy_of, len(state.keys))
+        free = (index for index, key in enumerate(state.keys) if key is None)
+        for key, index in zip(keys, free, strict=False):
+            state.keys[index], self._indices[key] = key, index
+            self._policy_of[index] = self._policies.index_of(key)
+            if known := habits(key):
+                known.give_to(state.watch, index, state.fields)
+
+    def _move_fields(self, names: tuple[str, ...]) -> None:
+        """An incident goes on in the fields that remain."""
+        state, episodes = self.state, self.state.watch.episodes
+        slots = np.array([WHOLE_ROW, *(1 + names.index(it) if it in names else -1 for it in state.fields)])
+        for incidents in state.incidents.values():
+            for episode in (episode for incident in incidents for episode in incident.open):
+                if slots[episodes.slot[episode]] < 0:
+                    announce(episodes, episode, ENDED)
+        self._publish(state.at)
+        episodes.slot[:] = slots[episodes.slot].clip(0)
+        move_fields(state.watch, state.fields, names)
+        state.fields, self._rows.table = names, self._policies.table(names)
+
+    def habits_of(self, key: str) -> dict[str, KeyHabits]:
+        """Return what a saved model should keep of a key beside its detectors, by the stage's name."""
+        self._follow_state()
+        index, state = self._indices.get(key), self.state
+        return {} if index is None else {Habits.name: KeyHabits.of(state.watch, index, state.fields)}
+
     def summary(self, models: Models) -> list[str]:
-        count = self.state.evicted_incidents + sum(incidents.count for _, incidents in self.states(models))
-        return [f"Incidents: {count:,}"] if self._counted else []
+        count = self.state.dropped_incidents + int(self.state.watch.incidents.sum())
+        return [f"Incidents: {count:,}"] * self._counted

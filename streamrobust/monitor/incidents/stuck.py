@@ -1,83 +1,88 @@
-"""Faults that no single row shows: a field that is stuck or missing."""
+"""Faults that no single row shows: a field that repeats its value, or has none."""
 
 import math
 
-from streamrobust.compiler.jit import Floats, Matrix, inline
+from streamrobust.compiler.jit import Cube, Cubes, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array
 
-STUCK, MISSING = range(2)
-WARNING, CRITICAL = 1, 2
-SHORTEST_RUN = 10  # rows; a shorter one is nobody's concern
-MARGIN = 3  # a fault lasts this many times the longest ordinary run: about one run in a million, by chance
-EVIDENCE = 50  # runs that must have ended before any is judged
-HABIT = 3  # this many faults of much the same length on end, such as every night, become ordinary
-SIMILAR = 1.25
+from ..fleet.routine import RUN, Routine, note_departure, routine_level
+from .episodes import ENDED, MISSING, NONE, ROW, STUCK, TIME, Episodes, announce, begin, extend, find, worsen
+from .pauses import BLANKS, FEWEST_PAUSES, REPEATS, Pauses, fault_length, learn_pause
+from .readings import Readings, may_be_critical
+from .recovery import DAY
+from .severity import CRITICAL_MAGNITUDE, CRITICAL_RUN, beyond_routine
 
 
 class Runs(State):
-    """For each kind of fault and each field, the current run of dull rows and what is known of earlier ones.
+    """Each field's run of repeated values and its run of blanks. A blank does not end a run of repeats."""
 
-    A row is dull for STUCK if it repeats the value before, and for MISSING if it has none.
-    """
-
-    length: Matrix = array(2, "fields")
-    start_row: Matrix = array(2, "fields")
-    start_time: Matrix = array(2, "fields")
-    faulty: Matrix = array(2, "fields")  # 0, or the run's severity
-    ended: Matrix = array(2, "fields")
-    longest: Matrix = array(2, "fields")  # of the ordinary runs
-    last_fault: Matrix = array(2, "fields")
-    similar_faults: Matrix = array(2, "fields")
-    value: Floats = array("fields", fill=math.nan)
-    lowest: Floats = array("fields", fill=math.inf)
+    length: Cube = array("keys", "1+fields", 2)
+    start: Cubes = array("keys", "1+fields", 2, 2)
+    value: Matrix = array("keys", "1+fields", fill=math.nan)
+    lowest: Matrix = array("keys", "1+fields", fill=math.inf)
 
 
 @inline
-def count_similar(length: float, last: float, count: float) -> float:
-    return count + 1 if last / SIMILAR <= length <= last * SIMILAR else 1.0
+def follow_runs(
+    runs: Runs, pauses: Pauses, episodes: Episodes, routine: Routine, rows: Readings, slot: int
+) -> None:
+    key, value = rows.key, rows.values[rows.i, slot - 1]
+    if value != value:
+        if not runs.length[key, slot, BLANKS]:
+            _start_run(runs, rows, slot, BLANKS)
+        _lengthen(runs, pauses, episodes, routine, rows, slot, BLANKS)
+        return
+    if runs.length[key, slot, BLANKS] or pauses.ended[key, slot, BLANKS] < FEWEST_PAUSES:
+        _end_run(runs, pauses, episodes, key, slot, BLANKS)
+    if value == runs.value[key, slot]:
+        _lengthen(runs, pauses, episodes, routine, rows, slot, REPEATS)
+        return
+    if runs.length[key, slot, REPEATS] or pauses.ended[key, slot, REPEATS] < FEWEST_PAUSES:
+        _end_run(runs, pauses, episodes, key, slot, REPEATS)
+    _start_run(runs, rows, slot, REPEATS)
+    runs.value[key, slot], runs.lowest[key, slot] = value, min(runs.lowest[key, slot], value)
 
 
 @inline
-def _step(runs: Runs, kind: int, j: int, dull: bool, row: float, time: float, patience: float) -> bool:
-    """Go on with one run. It is critical once it is `patience` times as long as makes it a fault."""
-    length, was_faulty = runs.length[kind, j], runs.faulty[kind, j] > 0
-    if (dull and length == 0) if kind == MISSING else not dull:  # a stuck value dates from its first row
-        runs.start_row[kind, j], runs.start_time[kind, j] = row, time
-    if dull:
-        runs.length[kind, j] = length + 1
-        limit = max(SHORTEST_RUN, MARGIN * (runs.longest[kind, j] + 1))
-        severity = 0 if length + 1 < limit else WARNING if length + 1 < patience * limit else CRITICAL
-        if severity > runs.faulty[kind, j] and runs.ended[kind, j] >= EVIDENCE:
-            runs.faulty[kind, j] = severity
-            return True
-        return False
-    if was_faulty:
-        runs.similar_faults[kind, j] = count_similar(
-            length, runs.last_fault[kind, j], runs.similar_faults[kind, j]
+def _start_run(runs: Runs, rows: Readings, slot: int, run: int) -> None:
+    runs.start[rows.key, slot, run, ROW] = rows.positions[rows.i]
+    runs.start[rows.key, slot, run, TIME] = rows.times[rows.i]
+
+
+@compiled
+def _end_run(runs: Runs, pauses: Pauses, episodes: Episodes, key: int, slot: int, run: int) -> None:
+    episode = find(episodes, key, slot, STUCK if run == REPEATS else MISSING)
+    learn_pause(pauses, key, slot, run, runs.length[key, slot, run] + 1.0, episode != NONE)
+    runs.length[key, slot, run] = 0.0
+    if episode != NONE:
+        announce(episodes, episode, ENDED)
+
+
+@compiled
+def _lengthen(
+    runs: Runs, pauses: Pauses, episodes: Episodes, routine: Routine, rows: Readings, slot: int, run: int
+) -> None:
+    """A field at its lowest value is off. It may be so each night, and it counts as a departure downwards."""
+    key, kind = rows.key, STUCK if run == REPEATS else MISSING
+    length = runs.length[key, slot, run] = runs.length[key, slot, run] + 1.0
+    episode = find(episodes, key, slot, kind)
+    is_off = run == REPEATS and runs.value[key, slot] == runs.lowest[key, slot]
+    if is_off and rows.timed and rows.age < DAY and episode == NONE:
+        pauses.longest[key, slot, run] = max(pauses.longest[key, slot, run], length + 1.0)
+    shortest = fault_length(pauses, key, slot, run, 1.0)
+    if length < shortest:
+        return
+    if episode == NONE:
+        start = runs.start[key, slot, run]
+        episode = begin(episodes, key, slot, kind, start[ROW], start[TIME], rows.age)
+        episodes.away[episode] = (length - 1.0) * rows.elapsed
+        episodes.value[episode] = runs.value[key, slot] if run == REPEATS else math.nan
+    extend(episodes, episode, rows)
+    faults = length / shortest
+    if episodes.peak[episode] < CRITICAL_MAGNITUDE:
+        note_departure(routine, rows.fleet, slot, RUN, faults)
+    if not is_off or may_be_critical(rows, slot, -1.0):
+        magnitude = beyond_routine(
+            faults / CRITICAL_RUN, faults, routine_level(routine, rows.fleet, slot, RUN)
         )
-        runs.last_fault[kind, j] = length
-    if runs.ended[kind, j] > 0 and (not was_faulty or runs.similar_faults[kind, j] >= HABIT):
-        runs.longest[kind, j] = max(runs.longest[kind, j], length)
-    runs.ended[kind, j] += 1
-    runs.length[kind, j] = runs.faulty[kind, j] = 0
-    return was_faulty
-
-
-@inline
-def step_runs(runs: Runs, values: Floats, row: float, time: float, is_young: bool, patience: float) -> bool:
-    """Take in a row, and tell whether a fault began, turned critical or ended.
-
-    A field that rests at its lowest value in a key's first day is off, as it may be each night.
-    """
-    changed = False
-    for j in range(min(len(values), len(runs.value))):
-        value = values[j]
-        changed |= _step(runs, MISSING, j, value != value, row, time, patience)
-        if value == value:
-            runs.lowest[j] = min(runs.lowest[j], value)
-            repeats = value == runs.value[j]
-            if repeats and is_young and value == runs.lowest[j] and not runs.faulty[STUCK, j]:
-                runs.longest[STUCK, j] = max(runs.longest[STUCK, j], runs.length[STUCK, j] + 1)
-            changed |= _step(runs, STUCK, j, repeats, row, time, patience)
-            runs.value[j] = value
-    return changed
+        worsen(episodes, episode, rows, magnitude * rows.table.sensitivity[rows.policy])

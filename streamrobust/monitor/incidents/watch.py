@@ -1,140 +1,151 @@
-"""The kernel that follows one key's rows until one of them is news for its incidents."""
+"""The kernel that takes the rows of all keys in the order in which they came, until one of them is news."""
 
-import math
+from streamrobust.anomaly.series.magnitude import NOTABLE
+from streamrobust.compiler.jit import Flags, Floats, Ints, compiled, inline, kernel
+from streamrobust.compiler.state import State, array, scratch
 
-from streamrobust.anomaly.series.cycles import DAY
-from streamrobust.anomaly.series.magnitude import row_magnitude
-from streamrobust.anomaly.series.scoring import DRIFT, MAGNITUDE, SEASON, SPREAD
-from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, inline, kernel
-from streamrobust.compiler.state import State, scratch
+from ..fleet.peers import Peers, Unlikeness, compare
+from ..fleet.routine import LASTING, SPIKE, Routine, count_row, is_fleet, note_departure, routine_level
+from .departures import LARGE, NAMED_SHARE, Departures, follow_whole_row, measure, report
+from .episodes import NONE, Episodes, clear_news, count_alert
+from .pauses import Pauses
+from .readings import WHOLE_ROW, Readings, may_be_critical, take_row
+from .severity import (
+    GROSS_SCORE,
+    LASTING_SCORE,
+    NOTICED_MAGNITUDE,
+    beyond_routine,
+    magnitude_of,
+)
+from .silence import Arrivals, arrive, has_overdue
+from .stuck import Runs, follow_runs
 
-from .recovery import CALM, GOING, ROW, TIME, Excursions, follow, is_recovery, note_size, settle
-from .silence import Pulse, step_pulse
-from .stuck import STUCK, Runs, step_runs
-
-LINE = 2.05  # the magnitude at which a row is critical
-PATIENCE = 6.0  # a stuck or missing field is critical at this many times the run that makes it a fault
-# Relations and categories have scores but no magnitudes. They are critical if their running mean is high,
-# or, where there is no time to judge a spike by, if one is gross.
-LASTING_SCORE, GROSS_SCORE = 5.0, 7.0
-SCORE_MEMORY, SCORE_CAP = 24.0, 8.0
-NAMED_SHARE = 0.25  # of an alert, from which a field is part of it
-UNTIMED_ROW = 60.0  # seconds that a row counts for, where there is no time
-
-
-class Thresholds(State):
-    alert: float  # a score
-    sensitivity: float
-    baseline_after: float  # in seconds
-    gathered: bool  # whether rows are intervals, with their count first
+MEMBER_ROWS = 16.0  # A key counts in its fleet from here: before it is judged, but not if it is a stray.
+SCORE_MEMORY, SCORE_CAP = 24.0, 8.0  # The running mean is of so many rows, and no score counts for more.
 
 
 class Watch(State):
+    """All that is kept of each key and field, beside the detectors."""
+
+    arrivals: Arrivals
+    pauses: Pauses
     runs: Runs
-    pulse: Pulse
-    excursions: Excursions
-    rows: float
-    clock: float  # the confirmed time
-    age: float  # in seconds
-    mean_score: float
-    # What the last row did.
-    sizes: Floats = scratch("fields")  # of the fields that have not paged, if their direction matters
-    is_large: bool = scratch()
-    is_certain: bool = scratch()  # the relations or the categories are critical
-    runs_changed: bool = scratch()
-    pulse_changed: bool = scratch()
-    has_news: bool = scratch()  # of a held field
+    departures: Departures
+    unlikeness: Unlikeness
+    peers: Peers
+    episodes: Episodes
+    mean_score: Floats = array("keys")
+    checksum: Floats = array("keys")  # The sum of the key's values, which sets its incidents' ids apart.
+    member_of: Ints = array("keys")  # One more than the fleet in which it is counted, or 0.
+    incidents: Ints = array("keys")  # How many it has had.
+    sweep: int
+    is_retired: Flags = array("keys")
+
+    # Why `advance` stopped, if not for the episodes' news.
+    is_birth: bool = scratch()
+    is_overdue: bool = scratch()
+    ends_sweep: bool = scratch()
+    is_awaited: bool = scratch()  # This is set from outside: the end of a sweep is news.
 
 
 @kernel
-def advance(
-    watch: Watch,
-    thresholds: Thresholds,
-    directions: Floats,
-    values: Matrix,
-    expected: Matrix,
-    shares: Matrix,
-    details: Cube,
-    clocks: Matrix,
-    rows: Ints,
-    times: Floats,
-    scores: Floats,
-    evidence: Floats,
-    start: int,
-    stop: int,
-) -> int:
-    """Take in rows until one is an alert, is critical, or changes a fault. Return its index, or else `stop`.
+def advance(watch: Watch, routine: Routine, rows: Readings, order: Ints, start: int) -> int:
+    """Take in the rows `order[start:]`. Return the place of the first that is news, or else their number."""
+    arrivals, episodes = watch.arrivals, watch.episodes
+    clear_news(episodes)
+    for place in range(start, len(order)):
+        take_row(rows, order[place])
+        key, uptime = rows.key, rows.uptime[rows.i]
+        watch.is_birth = arrivals.rows[key] == 0.0
+        if not (rows.is_empty and watch.is_retired[key]):
+            watch.is_retired[key] = False
+            arrive(arrivals, watch.pauses, episodes, rows)
+            if not rows.planned[rows.i]:
+                _judge(watch, routine, rows)
+        watch.is_overdue = uptime >= arrivals.soonest and has_overdue(arrivals, rows.origin, uptime)
+        watch.ends_sweep, watch.sweep = rows.sweep[rows.i] != watch.sweep, rows.sweep[rows.i]
+        if episodes.changes or watch.is_birth or watch.is_overdue or (watch.ends_sweep and watch.is_awaited):
+            return place
+    return len(order)
 
-    `details` and `clocks` have no rows if there is no time.
-    """
-    runs, state, timed = watch.runs, watch.excursions, len(clocks) > 0
-    for i in range(start, stop):
-        row, time, is_alert = float(rows[i]), times[i], scores[i] >= thresholds.alert
-        watch.pulse_changed = timed and step_pulse(watch.pulse, row, time, clocks[i])
-        _keep_time(watch, timed)
-        is_empty = thresholds.gathered and values[i, 0] == 0.0  # its other fields are missing for that reason
-        watch.runs_changed = step_runs(
-            runs,
-            values[i, :1] if is_empty else values[i],
-            row,
-            time,
-            timed and watch.age < DAY,
-            PATIENCE / thresholds.sensitivity,
+
+@inline
+def _judge(watch: Watch, routine: Routine, rows: Readings) -> None:
+    state, episodes, key = watch.departures, watch.episodes, rows.key
+    is_member = watch.arrivals.rows[key] >= MEMBER_ROWS or rows.scores[rows.i] > 0.0
+    if is_member and watch.member_of[key] != rows.fleet + 1:
+        _join_fleet(watch, routine, rows)
+    if rows.has_peers:
+        compare(watch.peers, watch.unlikeness, episodes, routine, rows)
+    state.is_explained, present, largest = False, 0, 0.0
+    if episodes.newest[key, WHOLE_ROW] != NONE:
+        follow_whole_row(state, episodes, rows)
+    for slot in range(1, 1 + rows.values.shape[1]):
+        value = rows.values[rows.i, slot - 1]
+        if slot == 1 or not rows.is_empty:  # An empty interval's other fields are missing for that reason.
+            follow_runs(watch.runs, watch.pauses, episodes, routine, rows, slot)
+        measure(state, episodes, routine, rows, slot)
+        largest = max(largest, state.size[slot])
+        if value == value:
+            present, watch.checksum[key] = present + 1, watch.checksum[key] + value
+    certainty = _certainty(watch, routine, rows)
+    if rows.is_alert or largest * max(rows.table.sensitivity[rows.policy], 1.0) >= NOTABLE:
+        _report(watch, rows, present, largest, certainty)
+    if rows.scores[rows.i] > 0.0 and is_fleet(routine, rows.fleet):
+        count_row(routine, rows.fleet, rows.step[rows.i])
+
+
+@compiled
+def _join_fleet(watch: Watch, routine: Routine, rows: Readings) -> None:
+    leave_fleet(watch, routine, rows.key)
+    watch.member_of[rows.key] = rows.fleet + 1
+    routine.keys[rows.fleet] += 1.0
+
+
+@compiled
+def leave_fleet(watch: Watch, routine: Routine, key: int) -> None:
+    if 0 < watch.member_of[key] <= len(routine.keys):
+        routine.keys[watch.member_of[key] - 1] -= 1.0
+    watch.member_of[key] = 0
+
+
+@inline
+def _certainty(watch: Watch, routine: Routine, rows: Readings) -> float:
+    """Return the magnitude of a broken relation or a rare category, which have a score but no size."""
+    key, fleet, score = rows.key, rows.fleet, rows.evidence[rows.i]
+    mean = watch.mean_score[key] + (min(score, SCORE_CAP) - watch.mean_score[key]) / SCORE_MEMORY
+    mean = watch.mean_score[key] = 0.0 if watch.departures.is_explained else mean
+    note_departure(routine, fleet, WHOLE_ROW, LASTING, mean)
+    note_departure(routine, fleet, WHOLE_ROW, SPIKE, 0.0 if watch.departures.is_explained else score)
+    if score < rows.alert_score:
+        return 0.0
+    lasting = beyond_routine(mean / LASTING_SCORE, mean, routine_level(routine, fleet, WHOLE_ROW, LASTING))
+    gross = beyond_routine(score / GROSS_SCORE, score, routine_level(routine, fleet, WHOLE_ROW, SPIKE))
+    return lasting if rows.timed else max(lasting, gross)
+
+
+@compiled
+def _report(watch: Watch, rows: Readings, present: int, largest: float, certainty: float) -> None:
+    """Give the episodes the fields that an alert names, and those of a row that is large enough."""
+    state, episodes, i, slots = watch.departures, watch.episodes, rows.i, 1 + rows.values.shape[1]
+    sensitivity = rows.table.sensitivity[rows.policy]
+    magnitude, most = sensitivity * magnitude_of(state.size[1:slots], present), 0.0
+    for slot in range(1, slots if rows.is_alert else 0):
+        most = max(most, rows.shares[i, slot - 1])
+
+    is_counted = rows.is_alert and (rows.rare[i] or not most)
+    if is_counted:
+        count_alert(
+            episodes, report(state, episodes, rows, WHOLE_ROW, certainty * sensitivity), rows.scores[i]
         )
-        watch.has_news, present, is_explained = False, 0, state.paged[0] > 0.0
-        for j in range(min(values.shape[1], len(watch.sizes))):
-            slot, size, spread, season = j + 1, 0.0, 0.0, 0.0
-            if timed:
-                size = note_size(state, slot, details[i, j, MAGNITUDE], details[i, j, DRIFT], row, time)
-                spread, season = details[i, j, SPREAD], details[i, j, SEASON]
-                is_explained |= state.muted[slot] > 0.0
-                if is_recovery(state, slot, values[i, j], season, size, watch.clock):
-                    size, state.muted[slot] = 0.0, max(state.muted[slot], CALM)
-            present += int(values[i, j] == values[i, j])
-            is_free = not (state.paged[slot] or runs.faulty[STUCK, j]) and size * directions[j] >= 0.0
-            watch.sizes[j] = abs(size) if is_free else 0.0
-            is_explained |= state.paged[slot] > 0.0
-            if state.holder[slot]:
-                is_hot = (timed and abs(details[i, j, MAGNITUDE]) >= 1.0) or (
-                    is_alert and shares[i, j] >= NAMED_SHARE
-                )
-                error = values[i, j] - expected[i, j]
-                _follow(watch, thresholds, slot, values[i, j], season, error, spread, is_hot, row, time)
-        if state.holder[0]:
-            _follow(watch, thresholds, 0, math.nan, 0.0, 0.0, 0.0, False, row, time)
-        watch.is_large = timed and row_magnitude(watch.sizes, present) * thresholds.sensitivity >= LINE
-        watch.mean_score += (min(evidence[i], SCORE_CAP) - watch.mean_score) / SCORE_MEMORY
-        watch.mean_score = 0.0 if is_explained else watch.mean_score
-        certainty = max(0.0 if timed else evidence[i] / GROSS_SCORE, watch.mean_score / LASTING_SCORE)
-        watch.is_certain = certainty * thresholds.sensitivity >= 1.0 and evidence[i] >= thresholds.alert
-        if is_alert or watch.is_large or watch.has_news or watch.runs_changed or watch.pulse_changed:
-            return i
-    return stop
-
-
-@inline
-def _keep_time(watch: Watch, timed: bool) -> None:
-    clock = watch.pulse.confirmed if timed else watch.rows * UNTIMED_ROW
-    watch.age += clock - watch.clock if -math.inf < watch.clock < clock and watch.rows else 0.0
-    watch.clock, watch.rows = clock, watch.rows + 1.0
-
-
-@inline
-def _follow(
-    watch: Watch,
-    thresholds: Thresholds,
-    slot: int,
-    value: float,
-    season: float,
-    error: float,
-    spread: float,
-    is_hot: bool,
-    row: float,
-    time: float,
-) -> None:
-    state = watch.excursions
-    if follow(state, slot, value, season, error, spread, is_hot):
-        state.end[slot, ROW], state.end[slot, TIME] = row, time
-    if state.news[slot] == GOING:
-        settle(state, slot, value, season, spread, watch.clock, thresholds.baseline_after, is_hot)
-    watch.has_news |= state.news[slot] != GOING
+    for slot in range(1, slots):
+        share = rows.shares[i, slot - 1]
+        is_named = share >= min(most, NAMED_SHARE) > 0.0
+        is_large = magnitude >= NOTICED_MAGNITUDE and state.size[slot] >= min(largest, LARGE)
+        if is_named or is_large:
+            error = rows.values[i, slot - 1] - rows.expected[i, slot - 1]
+            relation = certainty * sensitivity if is_named and may_be_critical(rows, slot, error) else 0.0
+            episode = report(state, episodes, rows, slot, max(magnitude if is_large else 0.0, relation))
+            if episode != NONE and is_named and share == most and not is_counted:
+                count_alert(episodes, episode, rows.scores[i])
+                is_counted = True

@@ -125,6 +125,7 @@ class Reader(Stage):
     def _read(self, batch: Batch, stages: Stages[R, Any], wide: Wide | None = None) -> tuple[R, list[Reject]]:
         cells = Cells(batch, self._missing)
         rows = stages.rows(positions=batch.positions, partition=batch.partition, origin=batch.origin)
+        rows.are_as_read = not wide
         self._find_names(cells, is_whole=cells.fixed)
         if wide:
             rows.keys, rows.times, rows.offsets = wide.keys, wide.times, wide.offsets

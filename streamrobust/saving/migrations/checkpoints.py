@@ -19,6 +19,7 @@ def upgraded_head(layout: int, old: Export, settings: Mapping[str, Any]) -> Expo
     if layout < 3 and (scores := states.get("scores")):
         rows = states["intervals"]["rows"] if "intervals" in states else states["reader"]["accepted"]
         states["alerts"] = {"judged": scores["judged"], "count": scores["evicted_alerts"], "rows": rows}
+        states["tracking"] = {"keys": {}, "dropped_incidents": states["incidents"]["evicted_incidents"]}
     return states
 
 
@@ -33,14 +34,36 @@ def _shared_out(old: Export, settings: Mapping[str, Any]) -> Export:
     return states | (_monitor(old) if "retired" in old else _supervised(old))
 
 
-def upgraded_part(part: list[Any], head: Export | None) -> Export:
-    """Return a key's part, and add to the head what the key used to count for itself."""
+def upgraded_part(key: str, part: list[Any], head: Export | None) -> Export:
+    """Return a key's part, and move to the head what the key used to count and follow for itself."""
     upgraded = (
         _named("learned_to states fields", part[:3]) if len(part) > 2 else _first_part(*part, head=head)
     )
     if head and "scores" in upgraded["states"]:
         head["alerts"]["count"] += upgraded["states"]["scores"]["alerts"]
+    if incidents := upgraded["states"].pop("incidents", None):
+        if head:
+            head["tracking"]["keys"][key] = upgraded["fields"], incidents
+        else:
+            upgraded["states"]["habits"] = habits(upgraded["fields"], incidents)
     return upgraded
+
+
+def habits(fields: list[str], incidents: Export) -> Export:
+    """Return what a key knew of its usual pauses, from the state in which it followed its incidents."""
+    if watch := incidents.get("watch"):
+        runs, pulse, age = (watch["values"][name] for name in ("runs", "pulse", "age"))
+    else:
+        runs, pulse, age = incidents["runs"]["values"], {"gaps": incidents["silences"]["values"]}, 86_400.0
+    pauses = pulse["gaps"], pulse.get("absences", {})
+    ended, longest, totals = ([it.get(name, 0.0) for it in pauses] for name in ("ended", "longest", "total"))
+    return {
+        "fields": fields[: len(runs["value"])],
+        "age": age,
+        "totals": np.array(totals),
+        "ended": np.vstack([ended, runs["ended"].T]),
+        "longest": np.vstack([longest, runs["longest"].T + 1]),
+    }
 
 
 def _first_part(learned_to: int, old: Export, *, head: Export | None) -> Export:
@@ -59,6 +82,11 @@ def unlearned_rows(rows: Any, learned_to: dict[str, int]) -> Any:
     if rows.positions[-1] > max(learned_to.values()):
         learned_to.clear()
     return rows.take(np.flatnonzero(rows.positions > limits[rows.keys.codes]))
+
+
+def with_row_count(old: Export) -> Export:
+    """Version 1 of the table of keys went by positions, from the last of which the count of rows goes on."""
+    return old | {"rows": 1 + max(old["last_seen"].values(), default=-1)}
 
 
 def named_columns(old: Export) -> Export:

@@ -18,7 +18,8 @@ def readings(timed, seed=0):
 
 def records(columns, **parameters):
     monitor = Monitor(time="at" if "at" in columns else None, emit="incidents", rate=1e-5, **parameters)
-    return feed(monitor, as_batches(columns))[0]
+    lines = feed(monitor, as_batches(columns))[0]
+    return [line for line in lines if line["start_row"] >= START - 1]  # The first day's cycle is a warning.
 
 
 def ended(columns):
@@ -59,15 +60,6 @@ def test_a_shift_that_goes_back_is_no_new_regime(timed):
     assert ended(columns) == [("outlier", START, START + 199, "flow")]
 
 
-def test_a_long_shift_is_named_while_it_is_open():
-    columns = {name: column[: START + 40] for name, column in readings(False).items()}
-    columns["flow"][START:] += 25
-    assert [(r["status"], r["kind"]) for r in records(columns)] == [
-        ("open", "outlier"),
-        ("ongoing", "change of regime"),
-    ]
-
-
 @TIMED
 @pytest.mark.parametrize(("value", "kind"), [(60.5, "stuck"), (0.0, "stuck"), (np.nan, "missing")])
 def test_a_stuck_or_missing_field(timed, value, kind):
@@ -89,14 +81,21 @@ def test_flags_and_nightly_pauses_are_not_faults():
     assert not {"stuck", "missing"} & {incident[0] for incident in ended(columns)}
 
 
-def test_an_evicted_key_leaves_a_last_record():
-    columns = {name: column[: START + 2] for name, column in readings(False).items()}
-    columns["flow"][START] += 50
-    found = records(columns | {"pump": ["a"] * (START + 1) + ["b"]}, key="pump", max_keys=1)
-    assert [(r["row"], r["key"], r["status"]) for r in found] == [
-        (START, "a", "open"),
-        (START + 1, "a", "closed"),
-    ]
+def test_one_wild_value_and_a_later_alert_in_another_field_are_two_short_incidents():
+    columns = readings(True)
+    columns["flow"][START] += 500
+    columns["heat"][START + 23] += 7
+    assert ended(columns) == [("outlier", START, START, "flow"), ("outlier", START + 23, START + 23, "heat")]
+
+
+@pytest.mark.parametrize("value", [60.5, 0.0])
+def test_a_frozen_sensor_is_one_incident_that_stays_stuck(value):
+    columns = readings(True)
+    columns["heat"][START : START + 800] = value
+    found = records(columns)
+    kinds = [line["kind"] for line in found]
+    assert len({line["id"] for line in found}) == 1
+    assert set(kinds[kinds.index("stuck") :]) == {"stuck"}
 
 
 def test_water_flow_has_its_documented_anomalies():

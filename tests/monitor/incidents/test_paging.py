@@ -44,8 +44,8 @@ def gaps(columns, **settings):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_healthy_stream_warns_but_does_not_page(seed):
-    assert {record["severity"] for record in records(server(seed=seed)) if record["row"] > DAY} == {"warning"}
+def test_a_healthy_stream_does_not_page(seed):
+    assert not [row for row, _ in pages(server(seed=seed)) if row > DAY]
 
 
 def test_an_open_incident_hides_no_fault_in_another_field():
@@ -58,8 +58,8 @@ def test_an_open_incident_hides_no_fault_in_another_field():
 def test_a_field_that_joins_at_once_is_named_first_if_it_is_worse():
     columns = server()
     columns["cpu"][AT] += 8
-    columns["net"][AT + 10] *= 100
-    first, worse = (record for record in records(columns) if AT <= record["row"] <= AT + 10)
+    columns["net"][AT + 2] *= 100
+    first, worse = (record for record in records(columns) if AT <= record["row"] <= AT + 2)
     assert (first["status"], first["severity"]) == ("open", "warning")
     assert (worse["status"], worse["severity"], worse["incident"]) == (
         "ongoing",
@@ -86,8 +86,38 @@ def test_a_level_that_lasts_becomes_the_baseline_after_the_stated_time(length, r
     columns["cpu"][AT:] += 20
     critical = [it for it in records(columns, baseline_after=length) if it["severity"] == "critical"]
     assert len({record["incident"] for record in critical}) == 1
-    assert (critical[-1]["status"], critical[-1]["kind"]) == ("closed", "change of regime")
-    assert critical[-1]["row"] == pytest.approx(AT + rows, abs=3)
+    settled = next(record for record in critical if record["kind"] == "change of regime")
+    assert (settled["status"], settled["row"]) == ("ongoing", pytest.approx(AT + rows, abs=3))
+    assert (critical[-1]["status"], critical[-1]["row"]) == ("closed", pytest.approx(AT + 7 * DAY, abs=DAY))
+
+
+def test_a_lesser_fault_pages_while_an_older_one_stands_and_both_close_when_it_is_back():
+    columns = server(12)
+    columns["ms"][AT : AT + 5 * DAY] += 300
+    columns["ms"][AT + 2 * DAY : AT + 2 * DAY + 10] += 140
+    assert pages(columns)[-2:] == [(AT, "ms"), (AT + 2 * DAY, "ms")]
+    ends = [
+        it["end_row"] for it in records(columns) if (it["status"], it["severity"]) == ("closed", "critical")
+    ]
+    assert ends[-2:] == [pytest.approx(AT + 2 * DAY + 9, abs=20), pytest.approx(AT + 5 * DAY, abs=5)]
+
+
+def test_an_outage_pages_while_an_incident_for_high_traffic_is_open():
+    columns = server()
+    columns["net"][AT:] *= 4
+    columns["net"][AT + 100 : AT + 120] = np.random.default_rng(0).normal(9, 1, 20)
+    assert pages(columns) == [(AT, "net"), (AT + 100, "net")]
+
+
+@pytest.mark.parametrize("step", [10, 60])
+def test_a_fault_that_comes_back_pages_once_more_and_then_is_flapping(step):
+    rng, rows = np.random.default_rng(0), 600 // step
+    values = rng.normal(20, 1, 8000)
+    for start in range(4000, 4000 + 20 * rows, rows):
+        values[start : start + 60 // step] += 60
+    values[7000] += 60
+    found = pages({"at": MONDAY + step * np.arange(8000), "v": values})
+    assert [row for row, _ in found] == [4000, 4000 + rows, 7000]
 
 
 def test_a_leak_pages_and_stays_open():
@@ -197,11 +227,11 @@ def test_one_wrong_timestamp_breaks_nothing(row, error):
     assert gaps(columns, key="host") == wanted
 
 
-def test_a_gap_longer_than_all_before_it_waits_for_the_next_row():
+def test_a_gap_longer_than_all_before_it_waits_until_the_clock_runs_on():
     columns = rows_of(server(), slice(400))
     columns["at"][200:] += 86_400
     (_, closed) = (record for record in records(columns) if record["kind"] == "missing")
-    assert (closed["row"], closed["start_row"], closed["end_row"]) == (201, 199, 200)
+    assert (closed["row"], closed["start_row"], closed["end_row"]) == (pytest.approx(202, abs=2), 199, 200)
 
 
 @pytest.mark.parametrize(
@@ -306,10 +336,10 @@ def test_a_key_that_is_still_silent_after_a_restart_is_shown_with_its_whole_sile
     assert (silence.end - silence.start) / 60e6 == pytest.approx(300, abs=1)
 
 
-def test_an_incident_keeps_the_kind_under_which_it_fired_through_a_restart():
+def test_an_incident_keeps_its_id_and_the_kind_under_which_it_fired_through_a_restart():
     columns = server()
-    columns["ms"][AT : AT + 400] *= 10
-    first, second = resumed(columns, AT + 300)
+    columns["ms"][AT:] *= 10
+    first, second = resumed(columns, AT + 800)
     page = next(it for it in first.latest_incidents() if it.is_critical)
     (later,) = (it for it in second.open_incidents() if it.id == page.id)
     assert (page.kind, later.kind, later.first_kind) == ("outlier", "change of regime", "outlier")

@@ -1,0 +1,273 @@
+"""A field's departures from what was expected: how large each is, and to which episode it belongs."""
+
+import math
+
+from streamrobust.anomaly.series.magnitude import NOTABLE, RATES, SLOW
+from streamrobust.anomaly.series.scoring import BASELINE, DRIFT, MAGNITUDE, SEASON, SPREAD
+from streamrobust.compiler.jit import Cube, Flags, Floats, Matrix, compiled, inline
+from streamrobust.compiler.state import State, array, scratch
+
+from ..fleet.routine import Routine, is_fleet
+from ..fleet.standing_out import Errors, drift_in_fleet, size_in_fleet
+from . import episodes as pool
+from .episodes import DEPARTED, ENDED, NONE, ROW, STUCK, TIME, UNLIKE, Episodes, announce, find, is_critical
+from .readings import WHOLE_ROW, Readings, detail, may_be_critical
+from .recovery import (
+    BACK,
+    CALM_ROWS,
+    CLEAR,
+    deepen,
+    follow,
+    note_move,
+    reference_of,
+    start_departure,
+    weigh_evidence,
+)
+
+NAMED_SHARE = 0.25  # A field with this share of an alert is part of it.
+SCORE_WEIGHT = 0.2  # In an explanation, a score of 5 weighs as much as a size of 1.
+LARGE = 1.0  # From this size the detector still finds a field wrong.
+FRESH_ROWS = 30.0  # A critical departure is old news after so many rows.
+FADING = 1.0 - 0.5 / FRESH_ROWS  # A field's recent peak falls to 0.6 of itself in that time.
+JUMP_ROWS = 12.0  # The detector's sizes remember a jump for so long,
+DRIFT_ROWS = 1.0 / RATES[SLOW]  # and its drift for so long.
+MOST_OPEN = 4  # A field has at most so many departures open, each on top of the one before.
+
+
+class Departures(State):
+    """The counts of rows run down by one with each row."""
+
+    errors: Errors
+    last_size: Matrix = array("keys", "1+fields")
+    recent_peak: Matrix = array("keys", "1+fields")
+    onset: Cube = array("keys", "1+fields", 2)  # The first of the notable rows on end.
+    sudden: Matrix = array("keys", "1+fields")  # The rows for which a size of twice that peak is still new.
+    returning: Matrix = array("keys", "1+fields")  # Those in which an error of this sign is a recovery.
+    resting: Matrix = array("keys", "1+fields")  # Those in which any is, as a sensor comes back.
+    muted: Matrix = array("keys", "1+fields")  # The calm rows before the baseline has recovered too.
+
+    # What the row in hand did in each field.
+    size: Floats = scratch("1+fields")  # This is 0 where the field may not page.
+    drifts: Flags = scratch("1+fields")  # The drift gave that size.
+    move: Floats = scratch("1+fields")  # How far a field that has an open departure has just moved.
+    is_known: Flags = scratch("1+fields")  # The field is in a fault that is old news.
+    is_explained: bool = scratch()  # Some field is in a fault, which explains a broken relation.
+
+
+@inline
+def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readings, slot: int) -> None:
+    """Follow a field's open episodes, and leave its size."""
+    key, value = rows.key, rows.values[rows.i, slot - 1]
+    error = value - rows.expected[rows.i, slot - 1] if rows.timed or rows.is_alert else 0.0
+    error = error if abs(error) < math.inf else 0.0
+    size, drift = detail(rows, slot, MAGNITUDE), detail(rows, slot, DRIFT)
+    state.is_known[slot] = False
+    if episodes.newest[key, slot] != NONE:
+        drift = _follow_open(state, episodes, rows, slot, error, drift)
+    _note_size(state, rows, slot, abs(size), abs(drift))
+
+    # A recovery is no departure.
+    if state.muted[key, slot]:
+        state.muted[key, slot], drift = max(0.0, state.muted[key, slot] - (abs(drift) <= NOTABLE)), 0.0
+        state.is_explained = True
+    if state.resting[key, slot]:
+        state.resting[key, slot], size, error, drift = state.resting[key, slot] - 1.0, 0.0, 0.0, 0.0
+    if state.returning[key, slot]:
+        size, error = (0.0, 0.0) if size * state.returning[key, slot] > 0.0 else (size, error)
+        state.returning[key, slot] -= math.copysign(1.0, state.returning[key, slot])
+
+    quick = abs(size) if may_be_critical(rows, slot, size) else 0.0
+    slow = abs(drift) if may_be_critical(rows, slot, drift) else 0.0
+    if rows.timed and is_fleet(routine, rows.fleet):
+        quick = size_in_fleet(state.errors, routine, rows, slot, error, quick, not state.is_known[slot])
+        slow = drift_in_fleet(routine, rows.fleet, slot, slow, not state.is_known[slot])
+    if state.is_known[slot]:  # Only a further jump counts.
+        quick, slow = quick if _has_jumped(state, rows, slot, error) else 0.0, 0.0
+    state.size[slot], state.drifts[slot] = max(quick, slow), slow > quick
+
+
+@inline
+def _has_jumped(state: Departures, rows: Readings, slot: int, error: float) -> bool:
+    """Tell whether a field that is away has itself moved. While a forecast adapts, it too can jump."""
+    return state.move[slot] >= max(0.5 * abs(error), 2.0 * CLEAR * detail(rows, slot, SPREAD))
+
+
+@inline
+def _note_size(state: Departures, rows: Readings, slot: int, size: float, drift: float) -> None:
+    """A departure dates from the row at which it became notable, or doubled."""
+    key, larger = rows.key, max(size, drift)
+    last, state.last_size[key, slot] = state.last_size[key, slot], larger
+    if not rows.timed and rows.is_alert:
+        size = rows.scores[rows.i] * rows.shares[rows.i, slot - 1]
+    peak, sudden = state.recent_peak[key, slot], state.sudden[key, slot]
+    is_sudden = size > 2.0 * peak and size >= NOTABLE
+    if larger >= NOTABLE and (last < NOTABLE or larger > 2.0 * last or (is_sudden and not sudden)):
+        state.onset[key, slot, ROW], state.onset[key, slot, TIME] = rows.positions[rows.i], rows.times[rows.i]
+    state.sudden[key, slot] = JUMP_ROWS if is_sudden else max(sudden - 1.0, 0.0)
+    state.recent_peak[key, slot] = max(size, FADING * peak)
+
+
+@compiled
+def follow_whole_row(state: Departures, episodes: Episodes, rows: Readings) -> None:
+    episode = find(episodes, rows.key, WHOLE_ROW, DEPARTED)
+    if episode != NONE:
+        episodes.rows[episode] += 1.0
+        state.is_explained |= is_critical(episodes, episode)
+        episodes.back[episode] = BACK
+        follow(episodes, episode, rows, math.nan, math.nan)
+
+
+@compiled
+def _follow_open(
+    state: Departures, episodes: Episodes, rows: Readings, slot: int, error: float, drift: float
+) -> float:
+    """Take a reading into each of a field's episodes. Return its drift, or 0 if that is a recovery's."""
+    key, episode = rows.key, episodes.newest[rows.key, slot]
+    stuck, newest = find(episodes, key, slot, STUCK), find(episodes, key, slot, DEPARTED)
+    while episode != NONE:
+        kind, has_paged = episodes.kind[episode], is_critical(episodes, episode)
+        episodes.rows[episode] += 1.0
+        if has_paged and kind != UNLIKE:
+            state.is_known[slot] |= episodes.rows[episode] > FRESH_ROWS and not episodes.calm[episode]
+            state.is_explained |= not episodes.stands[episode]
+        elif has_paged and episodes.calm[episode]:  # It is like its peers again, however sudden that was.
+            state.resting[key, slot], state.muted[key, slot] = 1.0, DRIFT_ROWS
+        if kind == DEPARTED and stuck != NONE and not episodes.stands[episode]:
+            pool.worsen(episodes, stuck, rows, episodes.peak[episode])  # It was the start of the stuck value.
+            announce(episodes, episode, ENDED)
+        elif kind == DEPARTED:
+            _follow_departure(state, episodes, episode, rows, error, episode == newest)
+            drift = 0.0 if has_paged and drift * episodes.depth[episode] < 0.0 else drift
+        if episodes.news[episode] & ENDED and kind != UNLIKE and (has_paged or episodes.stands[episode]):
+            # The baseline needs about as long to recover as the field was away.
+            away = min(1.0 + episodes.away[episode] / rows.step[rows.i], DRIFT_ROWS)
+            state.muted[key, slot] = max(state.muted[key, slot], away)
+            state.resting[key, slot] = 0.0 if kind == DEPARTED else CALM_ROWS
+        episode = episodes.older[episode]
+    if stuck != NONE:
+        state.resting[key, slot] = max(state.resting[key, slot], 1.0)
+    return drift
+
+
+@inline
+def _follow_departure(
+    state: Departures, episodes: Episodes, episode: int, rows: Readings, error: float, is_newest: bool
+) -> None:
+    slot, has_paged = episodes.slot[episode], is_critical(episodes, episode)
+    reference = reference_of(episodes, episode, rows, detail(rows, slot, SEASON))
+    departure, spread = rows.values[rows.i, slot - 1] - reference, detail(rows, slot, SPREAD)
+    is_large = abs(detail(rows, slot, MAGNITUDE)) >= LARGE
+    is_wrong = is_large or (rows.is_alert and rows.shares[rows.i, slot - 1] >= NAMED_SHARE)
+    is_away = max(CLEAR * spread, 0.5 * abs(error)) < abs(departure) < math.inf
+    # A fall from three times the reference to nothing is no recovery, though it ends nearer to the reference.
+    is_past = departure * episodes.depth[episode] < 0.0
+    overshoots = is_past and abs(departure) > max(CLEAR * spread, 0.5 * abs(reference))
+    if overshoots and not is_newest:
+        return
+    is_recovery = abs(departure) < 0.5 * abs(error) and error * episodes.depth[episode] < 0.0
+    if has_paged and is_wrong and is_recovery and not overshoots:
+        state.returning[rows.key, slot] = math.copysign(JUMP_ROWS, error)
+    if (
+        has_paged
+        and is_newest
+        and episodes.back[episode] >= BACK
+        and is_large
+        and is_away
+        and abs(error) > CLEAR * spread
+    ):
+        announce(episodes, episode, ENDED)  # It was over, and this is another.
+        return
+    if is_newest:
+        state.move[slot] = note_move(episodes, episode, rows.values[rows.i, slot - 1], departure)
+    if is_wrong and is_away and is_newest and not episodes.stands[episode]:
+        deepen(episodes, episode, departure, reference)
+    else:
+        weigh_evidence(episodes, episode, departure, reference, spread)
+    follow(episodes, episode, rows, departure, reference)
+    if episodes.news[episode] & ENDED and abs(departure) < 0.5 * abs(episodes.depth[episode]):
+        _end_those_on_top(episodes, episode)
+
+
+@compiled
+def _end_those_on_top(episodes: Episodes, episode: int) -> None:
+    """A field that is back where it first was has also left the faults that began while it was away."""
+    newer = episodes.newest[episodes.key[episode], episodes.slot[episode]]
+    while newer != episode:
+        is_on_top = abs(episodes.level[newer] - episodes.level[episode]) > 0.5 * abs(episodes.depth[episode])
+        if episodes.kind[newer] == DEPARTED and is_on_top:
+            announce(episodes, newer, ENDED)
+        newer = episodes.older[newer]
+
+
+@compiled
+def report(state: Departures, episodes: Episodes, rows: Readings, slot: int, magnitude: float) -> int:
+    """Give a field's departure to its newest episode, or to a new one. Return that, or `NONE`."""
+    key, i = rows.key, rows.i
+    stuck, episode = find(episodes, key, slot, STUCK), find(episodes, key, slot, DEPARTED)
+    is_returning = state.returning[key, slot] * detail(rows, slot, MAGNITUDE) > 0.0
+    if stuck != NONE or state.resting[key, slot] or is_returning:
+        return episode if stuck == NONE else stuck
+    value = expected = math.nan
+    weight = SCORE_WEIGHT * rows.scores[i] * rows.is_alert
+    if slot != WHOLE_ROW:
+        value = rows.values[i, slot - 1]
+        expected = detail(rows, slot, BASELINE) if state.drifts[slot] else rows.expected[i, slot - 1]
+        weight = max(state.size[slot], weight * rows.shares[i, slot - 1])
+    if episode == NONE or _is_another(state, episodes, episode, rows, value - expected):
+        episode = _begin(state, episodes, rows, slot)
+        _set_reference(state, episodes, episode, rows, value, expected)
+    elif state.drifts[slot] and not episodes.peak[episode]:  # A drift began long before the alert that led.
+        _set_reference(state, episodes, episode, rows, value, expected)
+    if episodes.depth[episode] != episodes.depth[episode]:  # With no reference, only its alerts extend it.
+        pool.extend(episodes, episode, rows)
+    if not state.drifts[slot]:
+        episodes.calm[episode] = 0.0
+    had_paged = is_critical(episodes, episode)
+    pool.describe(episodes, episode, value, expected, weight)
+    pool.worsen(episodes, episode, rows, magnitude)
+    if is_critical(episodes, episode) and not had_paged:
+        episodes.rows[episode] = 0.0
+    return episode
+
+
+@inline
+def _is_another(state: Departures, episodes: Episodes, episode: int, rows: Readings, error: float) -> bool:
+    """Tell whether an error is a further fault on top of an old one, and not that one's ups and downs."""
+    slot, depth = episodes.slot[episode], abs(episodes.depth[episode])
+    count, older, is_sudden = 0, episode, state.sudden[rows.key, slot] > 0.0
+    while older != NONE:
+        count, older = count + 1, episodes.older[older]
+    if episodes.rows[episode] <= FRESH_ROWS or count >= MOST_OPEN or state.drifts[slot]:
+        return False
+    if not is_critical(episodes, episode):
+        return is_sudden and abs(error) >= 0.5 * depth and state.move[slot] >= 0.5 * abs(error)
+    is_far = abs(error) >= depth or (is_sudden and (episodes.stands[episode] or abs(error) >= 0.5 * depth))
+    return is_far and _has_jumped(state, rows, slot, error)
+
+
+@inline
+def _begin(state: Departures, episodes: Episodes, rows: Readings, slot: int) -> int:
+    episode = pool.begin(
+        episodes, rows.key, slot, DEPARTED, rows.positions[rows.i], rows.times[rows.i], rows.age
+    )
+    if state.last_size[rows.key, slot] >= NOTABLE:
+        episodes.start[episode, ROW] = state.onset[rows.key, slot, ROW]
+        episodes.start[episode, TIME] = state.onset[rows.key, slot, TIME]
+    return episode
+
+
+@inline
+def _set_reference(
+    state: Departures, episodes: Episodes, episode: int, rows: Readings, value: float, expected: float
+) -> None:
+    slot = episodes.slot[episode]
+    depth, spread = value - expected, detail(rows, slot, SPREAD)
+    is_relation = state.last_size[rows.key, slot] < NOTABLE and rows.evidence[rows.i] >= rows.alert_score
+    if state.drifts[slot]:  # One value says little of a drift that is within the noise.
+        depth = math.copysign(max(abs(depth) - 2.0 * spread, spread), detail(rows, slot, DRIFT))
+    elif (
+        rows.timed and is_relation and slot != WHOLE_ROW
+    ):  # What others expect of it is no guide to its course.
+        expected = detail(rows, slot, BASELINE)
+        depth = math.copysign(max(abs(value - expected), CLEAR * spread), depth)
+    start_departure(episodes, episode, expected - detail(rows, slot, SEASON), depth)
