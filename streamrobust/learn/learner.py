@@ -162,6 +162,8 @@ class Learner(Pipeline[LabelledRows, Answers]):
         self._predictions = Predictions(
             self._targets, recipe, lambda: [*self._fields.seen(), settings["time"] or ""], learn=True
         )
+        if not all(getattr(it.model, "follow_bursts", True) for it in self._inherited.values()):
+            self._predictions.state.defaults = {"follow_bursts": False}
         self._clock = Times(times, settings["time_format"], settings["time_zone"], required=False)
         read: list[ReadStage[Any]] = [self._targets, self._fields]
         gather: list[GatherStage[LabelledRows]] = [self._targets]
@@ -255,8 +257,8 @@ class Learner(Pipeline[LabelledRows, Answers]):
                 "Warning: Only one class was learned, so its chance is always 1. If an event with no label "
                 "is of another, name that with --unlabelled."
             )
-        if (recipe := self._predictions.recipe) != recipe_of(self._settings):
-            flag = "--denoise" if task.classes else f"--estimate {recipe.estimate}"
+        name, flag = ("denoise", "--denoise") if task.classes else ("estimate", "--estimate typical")
+        if getattr(self._predictions.recipe, name) != self._settings[name]:
             lines.append(f"Note: This run began when {flag} was the default, and its models keep it.")
         if state.runs.are_long:
             lines.append(

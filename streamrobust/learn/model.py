@@ -99,9 +99,8 @@ class KeyedModel(Saved):
     def _flags(self) -> dict[str, Any]:
         """Return the parameters of the `Learner` that would have trained these models."""
         first = next(iter(self.models.values()))
-        flags = {
-            name: getattr(first, name) for name in ("estimate", "denoise", "horizon") if hasattr(first, name)
-        }
+        names = ("estimate", "horizon") if self.task == "regression" else ("denoise",)
+        flags = {name: getattr(first, name) for name in names}
         flags |= {name: getattr(self, name) for name in ("target", "task", "key", "time_format", "time_zone")}
         flags |= {"learner": "boosted" if self.is_boosted else "linear", "time": ",".join(self.time) or None}
         return flags | {"categories": ",".join(self.nominal) or None}

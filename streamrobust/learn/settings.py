@@ -49,7 +49,9 @@ def task_of(settings: Settings) -> str | None:
 
 
 def recipe_of(settings: Settings) -> Recipe:
-    return Recipe(settings["learner"] == "boosted", *(settings[name] for name in Recipe._fields[1:]))
+    return Recipe(
+        settings["learner"] == "boosted", **{it: settings[it] for it in Recipe._fields if it in settings}
+    )
 
 
 def as_trained(settings: Settings, model: KeyedModel, init: Callable[..., None]) -> Settings:

@@ -6,7 +6,7 @@ its bounds, or the chance of each class. NaN means that there is none.
 
 import math
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ import pyarrow as pa
 from streamrobust import ensemble, linear_model
 from streamrobust.core.fields import Event
 from streamrobust.linear_model.base import MAX_CLASSES
+from streamrobust.linear_model.robust_regressor import Estimate
 from streamrobust.pipeline.read.cells import Cells, Floats, Ints, Labels, Mask, to_labels, to_numbers
 from streamrobust_connectors import StreamError
 
@@ -29,12 +30,13 @@ class Recipe(NamedTuple):
     """Which model each key gets, and what is written of it besides its predictions."""
 
     boosted: bool = False
-    estimate: Literal["auto", "mean", "typical"] = "auto"
+    estimate: Estimate = "auto"
     denoise: bool = False
     horizon: int = 0
     coverage: float | None = None
     weights: bool = False
     explain: bool = False
+    follow_bursts: bool = True  # No flag sets it, but the models of a saved run may differ.
 
 
 def has_target(cells: Cells, column: pa.Array) -> Mask:
@@ -59,7 +61,7 @@ class Regression:
     def new_model(self, recipe: Recipe) -> Any:
         kind = ensemble.BoostedRegressor if recipe.boosted else linear_model.RobustRegressor
         return kind(
-            estimate="mean" if recipe.estimate == "mean" else "typical", horizon=recipe.horizon, seed=SEED
+            estimate=recipe.estimate, follow_bursts=recipe.follow_bursts, horizon=recipe.horizon, seed=SEED
         )
 
     def encode(self, column: pa.Array) -> tuple[Floats, Mask]:
@@ -114,7 +116,7 @@ class Classification:
                 "the target is taken for classes, which have no mean, horizon or interval: see --task"
             )
         kind = ensemble.BoostedClassifier if recipe.boosted else linear_model.RobustClassifier
-        return kind(seed=SEED)
+        return kind(denoise=recipe.denoise, seed=SEED)
 
     def encode(self, column: pa.Array) -> tuple[Floats, Mask]:
         codes, spellings = to_labels(column)

@@ -65,6 +65,8 @@ def test_claims_are_a_quantity_and_the_summary_tells_the_truth(command):
     assert "use --estimate auto" in typical
     predicted, true = map(float, re.search(r"Total: (\S+) predicted, against (\S+)", mean).groups())
     assert (predicted, true) == (pytest.approx(true, rel=0.15), pytest.approx(cost.sum(), rel=0.02))
+    by_default = [line["prediction"] for line in command("learn claims.csv --target cost").lines[-2000:]]
+    assert np.mean(by_default) == pytest.approx(cost.mean(), rel=0.15)
 
 
 def test_rows_get_their_weights_and_intervals(command):

@@ -113,7 +113,7 @@ def test_a_learner_keeps_the_meaning_that_it_was_trained_with(command, folder, n
     for _ in range(2):
         assert command(f"{line} {flag}").status == 0
         (model,) = streamrobust.load("wear.model" if name == "regression" else "worn.model").models.values()
-        assert model.estimate == "typical" if name == "regression" else model.classes
+        assert model.estimate == "typical" if name == "regression" else model.denoise
         with Path("source.jsonl").open("a") as source:
             print(json.dumps(read("source.jsonl")[-1] | {"id": "last"}), file=source)
 

@@ -8,7 +8,7 @@ from .checkpoints import named_columns
 
 def _with_former_defaults(old: Export) -> Export:
     """Keys that come later get models of the same meaning as those that the run has trained."""
-    return old | {"defaults": {"estimate": "typical", "denoise": True}}
+    return old | {"defaults": {"estimate": "typical", "follow_bursts": False, "denoise": True}}
 
 
 def _with_answers_in_events(old: Export) -> Export:
