@@ -9,7 +9,7 @@ import typer
 
 from streamrobust_connectors import Processor, Progress, kafka
 from streamrobust_connectors.kafka.reading import find_metric_format
-from streamrobust_connectors.kafka.running import default_dead_letters, is_topic
+from streamrobust_connectors.kafka.running import check_places, default_dead_letters, is_topic
 from streamrobust_connectors.notify import Notifier
 from streamrobust_connectors.ports import Sink
 
@@ -69,6 +69,7 @@ def run(
 
 def find_format(options: StreamOptions, key: str | None) -> str | None:
     """Tell the metric format of a topic. One that is empty is waited for, unless a key tells enough."""
+    check_places(options.source, options.out, options.dead_letter, None, options.kafka.group, options.state)
     if options.kafka.schema_registry:
         return None
     with messages_on(Display()):

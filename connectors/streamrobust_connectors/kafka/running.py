@@ -97,23 +97,13 @@ def run(
     origin = as_topic(source) if is_topic(source) else None
     decoding = Decoding(processor.settings().get("key"), decoder, origin.name if origin else "", format)
     halted = (stop or threading.Event()).is_set
-    check_distinct(
-        *(as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter, labels))
-    )
-    if labels and group:
-        raise StreamError(
-            "one process reads the events and their labels: leave out --group, and give --state"
-        )
+    check_places(source, out, dead_letter, labels, group, state)
+    if not origin and start != "earliest":
+        raise StreamError("--start is for a source that is a topic")
 
     if origin and is_topic(out) and not labels:
-        if state or (dead_letter and not is_topic(dead_letter)):
-            raise StreamError(
-                "from topic to topic, models and dead letters are kept in Kafka: "
-                + ("leave out --state" if state else "give --dead-letter a kafka:// address")
-            )
         output = as_topic(out)
         letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output))
-        check_same_cluster(origin, output, letters)
         group = group or f"streamrobust.{origin.name}.{output.name}"
         options = WorkerOptions(output.name, letters.name, group, read_range, checkpoint_every)
         with Stopper() as stopper, Connection(origin, lambda: stopper.requested or halted()) as connection:
@@ -121,7 +111,6 @@ def run(
             processors = worker.run()
             return Outcome(worker.progress, processors)
 
-    _check_flags(origin, out, group, state, read_range)
     with ExitStack() as stack:
 
         def topic_to_write(place: Topic | str) -> Sender:
@@ -166,16 +155,27 @@ def default_dead_letters(out: Topic) -> str:
     return f"{out}.dead-letters"
 
 
-def _check_flags(
-    origin: Topic | None,
-    out: Place | Sink,
-    group: str | None,
-    state: str | Path | None,
-    read_range: ReadRange,
+def check_places(
+    source: object, out: object, dead_letter: object, labels: object, group: str | None, state: File | None
 ) -> None:
-    if not origin and (group or read_range.start != "earliest"):
-        raise StreamError("--group and --start are for a source that is a topic")
-    if group and (state or (isinstance(out, str | Path) and str(out) != "-")):
+    """Refuse what would break delivery. This needs no connection."""
+    topics = [as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter, labels)]
+    check_distinct(*topics)
+    origin, output, letters, _ = topics
+    if labels and group:
+        raise StreamError(
+            "one process reads the events and their labels: leave out --group, and give --state"
+        )
+    if origin and output and not labels:
+        if state or (dead_letter and not letters):
+            raise StreamError(
+                "from topic to topic, models and dead letters are kept in Kafka: "
+                + ("leave out --state" if state else "give --dead-letter a kafka:// address")
+            )
+        check_same_cluster(origin, output, letters or output)
+    elif group and not origin:
+        raise StreamError("--group is for a source that is a topic")
+    elif group and (state or (isinstance(out, str | Path) and str(out) != "-")):
         raise StreamError(
             "--group goes with output to a topic, or to standard output without --state: "
             "for a file that is resumed, use --state alone"
