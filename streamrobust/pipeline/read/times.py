@@ -69,12 +69,12 @@ class Times(ReadStage[Rows]):
                 f"the time format must be one of {', '.join(FORMATS)} or a pattern such as %d/%m/%Y"
             )
         self.state = TimesState()
-        self._names, self._format, self._required = names, format, required
+        self.names, self._format, self._required = names, format, required
         self._zone = zone_named(zone) if zone else None
 
     def read(self, cells: Cells, rows: Rows) -> None:
         """Add the times, and reject the rows that have none."""
-        names, state = cells.whole(self._names), self.state
+        names, state = cells.whole(self.names), self.state
         columns = [plain(cells.column(name)) for name in names]
         column = columns[0] if len(columns) == 1 else pc.binary_join_element_wise(*map(_text, columns), " ")
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
