@@ -13,7 +13,7 @@ from streamrobust.compiler.state import State, array
 from ..core.algebra import fill
 
 BLOCKS, BLOCK_ROWS = 8, 64
-PADDING = 0.1  # of the width, on each side: with it, one Gaussian value in a few hundred lies outside
+PADDING = 0.1  # With this share added on each side, one Gaussian value in a few hundred lies outside.
 
 
 class Bands(State):

@@ -1,10 +1,9 @@
 """All that the page and the metrics know of a run. One thread writes it, and others read it."""
 
-import heapq
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal
@@ -18,16 +17,12 @@ from streamrobust.pipeline.read.fields import MAX_FIELDS
 from streamrobust_connectors import Progress
 from streamrobust_connectors.names import LABELS, split_key, split_labels
 
-from .buckets import ScoredRows
-from .excerpts import Span
+from .buckets import Parts, ScoredRows
+from .excerpts import FAVOURED, Span
 from .history import History, compile_kernels
 from .ledger import Ledger, is_open, is_page, latest_and_worst, rank
 from .roster import Name, Roster
 from .verdicts import Verdicts
-
-MOST_FOLLOWED = 1_000  # In one batch, rows are kept for at most this many incidents, the worst.
-NEW_WARNINGS = 16  # Once `FAVOURED` incidents have rows, a batch adds those of at most this many warnings.
-FAVOURED = 200  # This many of the latest and worst incidents are the last to lose their rows.
 
 
 class Board:
@@ -189,63 +184,32 @@ class Board:
             rows.margins = aligned(scored.margins, names, self.fields)
 
     def _add(self, scored: Scored, key_rows: Sequence[KeyRows], partition: int | None) -> None:
-        """Take in the rows and records of these keys, some of which may have no rows."""
+        """Take in the records and the rows of these keys, some of which may have no rows."""
         keys = [key for key, _ in key_rows]
         slots = self.admit(keys, partition)
         starts = np.array([rows.start for _, rows in key_rows], np.int64)
         stops = np.array([rows.stop for _, rows in key_rows], np.int64)
-        self._skip_replayed(slots, starts, stops)
-        places = {key: i for i, key in enumerate(keys)}
-        spans = self._spans(scored, partition, places, slots, starts, stops)
-        for span, i in self._worth_following(spans):
-            own = slice(starts.item(i), stops.item(i))
-            self.history.excerpts.follow(span, scored.positions[own], scored.scores[own])
-        if (has_rows := starts < stops).any():
-            slots, starts, stops = slots[has_rows], starts[has_rows], stops[has_rows]
-            self._tally_rows(scored, slots, starts, stops)
-            self.history.add(self._rows, slots, starts, stops)
-
-    def _skip_replayed(self, slots: Ints, starts: Ints, stops: Ints) -> None:
-        """A rebalance may bring rows again. Intervals that close together share a position."""
-        rows, tally = self._rows, self.roster.tally
-        heard = np.flatnonzero(starts < stops)
-        for i in heard[rows.positions[starts[heard]] <= tally["position"][slots[heard]]].tolist():
-            last, own = tally[slots[i]], slice(starts[i], stops[i])
-            is_same = (rows.positions[own] == last["position"]) & (rows.at[own] <= last["at"])
-            starts[i] += np.count_nonzero((rows.positions[own] < last["position"]) | is_same)
-
-    def _spans(
-        self,
-        scored: Scored,
-        partition: int | None,
-        places: dict[str, int],
-        slots: Ints,
-        starts: Ints,
-        stops: Ints,
-    ) -> Iterator[tuple[Span, int]]:
-        """Take in the records, and yield what is worth an excerpt, each with the place of its key."""
-        news = {}
+        parts = self.roster.without_replayed(self._rows, Parts(slots, starts, stops))
+        places, news = dict(zip(keys, range(len(keys)), strict=True)), {}
         for record in scored.incidents:
             if record.key in places and self.ledger.is_news(record):
-                self._count(record, slots.item(places[record.key]))
+                self._count_incident(record, slots.item(places[record.key]))
                 self.ledger.put(record)
                 news[record.id] = record
-        for record in (self.ledger.open | news).values():
-            if record.partition == partition and (i := places.get(record.key)) is not None:
-                end_row = None if is_open(record) else record.end_row
-                yield Span(record.id, slots.item(i), record.start_row, end_row, rank(record)), i
-        if scored.key_rows:
-            yield from self.verdicts.spans(self._rows, self.timed, places, slots, starts, stops)
+        spans = [
+            Span(it.id, places[it.key], it.start_row, None if is_open(it) else it.end_row, rank(it))
+            for it in (self.ledger.open | news).values()
+            if it.partition == partition and it.key in places
+        ]
+        spans += self.verdicts.spans(self._rows, parts, places, timed=self.timed) if scored.key_rows else ()
+        self.history.excerpts.follow(spans, self._rows, parts)
+        if (has_rows := parts.starts < parts.stops).any():
+            parts = Parts(*(column[has_rows] for column in parts))
+            self.counts["scored"] += int((parts.stops - parts.starts).sum())
+            self._count_alerts(scored, self.roster.add(self._rows, parts))
+            self.history.add(self._rows, parts)
 
-    def _worth_following(self, spans: Iterable[tuple[Span, int]]) -> list[tuple[Span, int]]:
-        """A backlog has warnings by the hundred in each batch, whose rows would only push one another out."""
-        kept = self.history.excerpts.kept
-        ranked = heapq.nlargest(MOST_FOLLOWED, spans, lambda it: it[0].rank)
-        new_warnings = [span.id for span, _ in ranked if not (span.rank[0] or span.id in kept)]
-        left_out = set(new_warnings[max(NEW_WARNINGS, FAVOURED - len(kept)) :])
-        return [(span, i) for span, i in ranked if span.id not in left_out]
-
-    def _count(self, record: Incident, slot: int) -> None:
+    def _count_incident(self, record: Incident, slot: int) -> None:
         held, tally = self.ledger.get(record.id), self.roster.tally[slot]
         if held is None:
             self.counts["opened"] += 1
@@ -257,35 +221,12 @@ class Board:
             self.closed_by_kind[record.kind] += 1
         tally["magnitude"] = max(tally["magnitude"], record.magnitude)
 
-    def _tally_rows(self, scored: Scored, slots: Ints, starts: Ints, stops: Ints) -> None:
-        rows, tally = self._rows, self.roster.tally
-
-        def ours(indices: Ints) -> tuple[Ints, Ints]:
-            """Keep those rows that are being taken in, and give the slot of each."""
-            places = np.searchsorted(starts, indices, "right") - 1
-            is_ours = (places >= 0) & (indices < stops[places])
-            return indices[is_ours], slots[places[is_ours]]
-
-        self.counts["scored"] += (count := int((stops - starts).sum()))
-        self.roster.fade(count)
-        tally["rows"][slots] += stops - starts
-        tally["position"][slots], tally["at"][slots] = rows.positions[stops - 1], rows.at[stops - 1]
-        tally["retired"][slots] = False
-        if not tally["judged"][slots].all():
-            tally["judged"][ours(np.flatnonzero(rows.scores))[1]] = True
-        if self.fields and len(unscored := np.flatnonzero(rows.scores == 0)):
-            unscored = unscored[np.isnan(rows.values[unscored, 0])]
-            np.add.at(tally["blank"], ours(unscored[np.isnan(rows.values[unscored]).all(axis=1)])[1], 1)
-        alerts, owners = ours(np.flatnonzero(rows.scores >= self.threshold))
-        if len(alerts):
-            self.counts["alerts"] += len(alerts)
-            self.roster.note_alerts(
-                owners, rows.scores[alerts], rows.positions.max() - rows.positions[alerts]
-            )
-            is_rare = np.isin(alerts, list(scored.rare))
-            self.alerts_by_field.update(scored.rare[row][0].field for row in alerts[is_rare].tolist())
-            leads = rows.shares[alerts[~is_rare]].argmax(axis=1).tolist() if self.fields else []
-            self.alerts_by_field.update(self.fields[j] for j in leads)
+    def _count_alerts(self, scored: Scored, alerts: Ints) -> None:
+        self.counts["alerts"] += len(alerts)
+        is_rare = np.array([row in scored.rare for row in alerts.tolist()], bool)
+        self.alerts_by_field.update(scored.rare[row][0].field for row in alerts[is_rare].tolist())
+        leads = self._rows.shares[alerts[~is_rare]].argmax(axis=1).tolist() if self.fields else []
+        self.alerts_by_field.update(self.fields[j] for j in leads)
 
 
 def aligned(matrix: Matrix, names: Sequence[str], fields: Sequence[str], absent: float = np.nan) -> Matrix:

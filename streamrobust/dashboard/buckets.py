@@ -1,6 +1,7 @@
 """Rows gathered into a fixed number of buckets, each of which keeps its extremes, so no peak is lost."""
 
 import math
+from typing import NamedTuple
 
 from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, compiled, inline, kernel
 from streamrobust.compiler.lanes import LANES, load, splat, store
@@ -10,7 +11,7 @@ from ..core.algebra import copy, fill
 from .bands import Bands, accept, block_room, empty, has_band, higher, lower, widen
 from .latest import AT, BAND_HIGH, BAND_LOW, EXPECTED, POSITION, SCALARS, SCORE, VALUES
 
-MARKED_SHARE = 0.5  # of the leading field's share in an alert, from which another field is marked too
+MARKED_SHARE = 0.5  # An alert marks each field that has at least this much of the leading field's share.
 
 
 class Buckets(State):
@@ -51,6 +52,17 @@ class ScoredRows(State):
     high: Floats = scratch("fields")
     band_low: Floats = scratch("fields")
     band_high: Floats = scratch("fields")
+
+
+class Parts(NamedTuple):
+    """For each of some keys: its slot, and where its part of the scored rows starts and stops."""
+
+    slots: Ints
+    starts: Ints
+    stops: Ints
+
+    def rows(self, place: int) -> slice:
+        return slice(self.starts.item(place), self.stops.item(place))
 
 
 @kernel

@@ -53,7 +53,6 @@ class Cards:
         if is_open(record):
             end = max(end, self.board.latest_at if record.lacks_rows else self._last_at[record.id])
         group = self.groups.get(record.group) or Group([record])
-        widest = group.widest
         return {
             **key_name(self.board, Name.of(record)),
             **{name: getattr(record, name) for name in ("id", "group", "start_row", "alerts", "peak_score")},
@@ -65,8 +64,8 @@ class Cards:
             "open": is_open(record),
             "group_open": group.is_open if whole_group else is_open(record),
             "critical": record.is_critical,
-            "members": max(widest.members, len({it.key for it in group.incidents})),
-            "shared": list(widest.shared.items()),
+            "members": group.size,
+            "shared": list(group.widest.shared.items()),
             "false": record.group in self.board.verdicts.false_pages,
         }
 

@@ -13,10 +13,10 @@ from .board import Board
 from .history import KeyBuckets
 from .latest import AT, POSITION, Rows, widened
 
-DIGITS = 4  # of a field's usual spread: finer than a pixel. Single rows' values are never rounded.
-MOST_WINDOWS = 32  # of one zoom; one that takes in more is too wide for single rows to be read
-TRIMMED_SHARE = 0.02  # of the times at each end, which may be wrong
-FAR, YEAR = 10, 365 * 86_400  # spans of the other times, and seconds: a first or last time past both is wrong
+DIGITS = 4  # Bands and buckets keep this many digits of a field's usual spread, which is finer than a pixel.
+MOST_WINDOWS = 32  # A zoom that takes in more windows than this is too wide for single rows to be read.
+TRIMMED_SHARE = 0.02  # This share of the times at each end may be wrong.
+FAR, YEAR = 10, 365 * 86_400  # A first or last time is wrong if it is 10 spans and a year from the rest.
 
 View = dict[str, Any]
 

@@ -1,25 +1,30 @@
 """The single rows around incidents and known faults, copied out of the latest rows before they pass."""
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from streamrobust.compiler.jit import Floats, Ints, Matrix
 
+from .buckets import Parts, ScoredRows
 from .latest import POSITION, Latest
 from .ledger import Rank
 
 EXCERPT_BYTES = 32 << 20
 REACH = 32  # A window has this many rows on each side of its middle.
 OPENING_WINDOWS = 4  # This many windows follow one another from the start, so that 260 rows have no gap.
+MOST_FOLLOWED = 1_000  # In one batch, rows are kept for at most this many spans, the worst.
+FAVOURED = 200  # This many of the latest and worst incidents are the last to lose their rows.
+NEW_WARNINGS = 16  # Once that many have rows, a batch adds those of at most this many warnings.
 
 
 class Span(NamedTuple):
-    """Some rows of the key in a slot, by their positions. One that is still going on has no `end_row`."""
+    """Some rows of the key at a place among a batch's parts. One that is still going on has no `end_row`."""
 
     id: str
-    slot: int
+    place: int
     start_row: int
     end_row: int | None
     rank: Rank
@@ -61,9 +66,20 @@ class Excerpts:
     def _room(self) -> int:
         return EXCERPT_BYTES // ((2 * REACH + 1) * self._latest.row_bytes)
 
-    def follow(self, span: Span, positions: Ints, scores: Floats) -> None:
-        """Ask for a span's windows, given the rows that its key is about to get."""
-        id, slot, count = span.id, span.slot, self._latest.counts.item(span.slot)
+    def follow(self, spans: Iterable[Span], rows: ScoredRows, parts: Parts) -> None:
+        """Ask for the windows of the spans that are worth it, before their keys get these rows.
+
+        A backlog has warnings by the hundred in each batch, whose rows would only push one another out.
+        """
+        room = max(NEW_WARNINGS, FAVOURED - len(self.kept))
+        for span in heapq.nlargest(MOST_FOLLOWED, spans, attrgetter("rank")):
+            is_new_warning = not (span.rank[0] or span.id in self.kept)
+            if not is_new_warning or (room := room - 1) >= 0:
+                own = parts.rows(span.place)
+                self._follow(span, parts.slots.item(span.place), rows.positions[own], rows.scores[own])
+
+    def _follow(self, span: Span, slot: int, positions: Ints, scores: Floats) -> None:
+        id, count = span.id, self._latest.counts.item(slot)
         excerpt = self.kept.get(id) or self.kept.setdefault(id, Excerpt(slot, span.rank))
         excerpt.rank = span.rank
         if excerpt.start is None:

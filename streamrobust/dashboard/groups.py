@@ -1,14 +1,16 @@
 """Incidents gathered by their `group`: one outage, however many keys it touches."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from streamrobust.monitor import Incident
 
 from .ledger import is_open, rank
 
 
-class Group(NamedTuple):
+@dataclass
+class Group:
     """The incidents of a group that the page has: its leader first, and then the worst."""
 
     incidents: list[Incident]
@@ -17,11 +19,16 @@ class Group(NamedTuple):
     def leader(self) -> Incident:
         return self.incidents[0]
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
         return any(map(is_open, self.incidents))
 
-    @property
+    @cached_property
+    def size(self) -> int:
+        """The number of its keys, which may be more than the page has kept."""
+        return max(self.widest.members, len({record.key for record in self.incidents}))
+
+    @cached_property
     def widest(self) -> Incident:
         """The record that knows of the most keys, and so has the labels that all of them share."""
         return max(self.incidents, key=lambda record: (record.members, record.row))

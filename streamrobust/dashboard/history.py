@@ -7,14 +7,14 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints, Matrix
 
 from .bands import Bands
-from .buckets import Buckets, ScoredRows, add_rows, squeeze
+from .buckets import Buckets, Parts, ScoredRows, add_rows, squeeze
 from .excerpts import Excerpts
 from .latest import PARTS, SCALARS, Latest
 
-WHOLE_BYTES, LATEST_BYTES = 136 << 20, 96 << 20
-FEWEST_BUCKETS, MOST_BUCKETS = 8, 1024  # a chart is about a thousand pixels wide
+WHOLE_BYTES, LATEST_BYTES = 136 << 20, 96 << 20  # All keys share these for their buckets and latest rows.
+FEWEST_BUCKETS, MOST_BUCKETS = 8, 1024  # A chart is about a thousand pixels wide.
 FEWEST_ROWS, MOST_ROWS = 9, 500
-MOST_CELLS = 32_768  # buckets × fields of one key: what a browser redraws each second with ease
+MOST_CELLS = 32_768  # A browser redraws this many points, over all fields, each second with ease.
 
 
 class KeyBuckets(NamedTuple):
@@ -62,9 +62,9 @@ class History:
         room = min(MOST_ROWS, drawable, LATEST_BYTES // (keys * 8 * (SCALARS + PARTS * fields)))
         self.latest.resize(keys, max(FEWEST_ROWS, room), fields)
 
-    def add(self, scored: ScoredRows, slots: Ints, starts: Ints, stops: Ints) -> None:
-        """Take in a range of the scored rows for each slot, pausing wherever an excerpt is complete."""
-        starts = starts.copy()
+    def add(self, scored: ScoredRows, parts: Parts) -> None:
+        """Take in each key's rows, pausing wherever an excerpt is complete."""
+        slots, starts, stops = parts.slots, parts.starts.copy(), parts.stops
         for i in np.flatnonzero(np.isin(slots, list(self.excerpts.due))).tolist():
             while (rows := self.excerpts.cut(slots.item(i))) and starts[i] + rows <= stops[i]:
                 self._add(scored, slots[i : i + 1], starts[i : i + 1], starts[i : i + 1] + rows)
@@ -125,4 +125,4 @@ def _put(buckets: Buckets, slot: int, own: KeyBuckets) -> None:
 def compile_kernels() -> None:
     history, none = History(), np.zeros(0, np.int64)
     history.resize(1, 1)
-    history.add(ScoredRows(), none, none, none)
+    history.add(ScoredRows(), Parts(none, none, none))

@@ -79,7 +79,7 @@ class Ledger:
     def surplus(self) -> list[Incident]:
         """Return the closed incidents that are too old, or for which there is no room."""
         oldest = time.time() - KEPT_SECONDS
-        if len(self.closed) <= MOST_CLOSED and next(iter(self.closed_at.values()), oldest) >= oldest:
+        if len(self.closed) <= MOST_CLOSED and min(self.closed_at.values(), default=oldest) >= oldest:
             return []
         kept = [record for id, record in self.closed.items() if self.closed_at[id] >= oldest]
         if len(kept) > MOST_CLOSED:

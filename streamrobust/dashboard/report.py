@@ -15,7 +15,7 @@ from .cards import Cards
 from .charts import Chart, View
 
 LISTED_KEYS = 1_000
-CHART_BYTES, EXCERPT_BYTES = 800_000, 1_000_000  # as written; these are spent on the worst first
+CHART_BYTES, EXCERPT_BYTES = 800_000, 1_000_000  # These bytes of the file are spent on the worst first.
 CITED_BYTES = 30_000_000  # Before those, this much more may go to the charts that the cards lead to.
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 

@@ -8,6 +8,8 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints
 from streamrobust.monitor import Incident
 
+from .buckets import Parts, ScoredRows
+
 HALF_LIFE = 300  # After this many rows for each key, an alert's score counts half.
 FORGOTTEN = 1.0  # A score that has faded below this counts as none, so that calm keys keep their order.
 PROTECTED_SHARE = 0.05  # This share of the keys, those in most trouble, is the last to be dropped.
@@ -87,14 +89,41 @@ class Roster:
         plain = (slot for slot in self.slots.values() if self.names[slot].key == text)
         return self.slots[text] if text in self.slots else next(plain, None)
 
-    def fade(self, rows: int) -> None:
-        self.tally["lately"] = self._faded(self.tally["lately"], rows)
+    def without_replayed(self, rows: ScoredRows, parts: Parts) -> Parts:
+        """Skip the rows that a rebalance brings again. Intervals that close together share a position."""
+        starts, heard = parts.starts.copy(), np.flatnonzero(parts.starts < parts.stops)
+        for i in heard[rows.positions[starts[heard]] <= self.tally["position"][parts.slots[heard]]].tolist():
+            last, own = self.tally[parts.slots[i]], parts.rows(i)
+            is_same = (rows.positions[own] == last["position"]) & (rows.at[own] <= last["at"])
+            starts[i] += np.count_nonzero((rows.positions[own] < last["position"]) | is_same)
+        return parts._replace(starts=starts)
 
-    def note_alerts(self, slots: Ints, scores: Floats, ages: Ints) -> None:
-        """Count alerts that came so many rows of the stream ago."""
-        np.add.at(self.tally["alerts"], slots, 1)
-        np.maximum.at(self.tally["peak"], slots, scores)
-        np.maximum.at(self.tally["lately"], slots, self._faded(scores, ages))
+    def add(self, rows: ScoredRows, parts: Parts) -> Ints:
+        """Tally some rows of each key, and return the indices of the alerts among them."""
+        (slots, starts, stops), tally = parts, self.tally
+
+        def owned(indices: Ints) -> tuple[Ints, Ints]:
+            """Keep the rows that are in the parts, and give the slot of each."""
+            places = np.searchsorted(starts, indices, "right") - 1
+            is_owned = (places >= 0) & (indices < stops[places])
+            return indices[is_owned], slots[places[is_owned]]
+
+        tally["rows"][slots] += stops - starts
+        tally["position"][slots], tally["at"][slots] = rows.positions[stops - 1], rows.at[stops - 1]
+        tally["retired"][slots] = False
+        if not tally["judged"][slots].all():
+            tally["judged"][owned(np.flatnonzero(rows.scores))[1]] = True
+        if rows.values.shape[1] and len(unscored := np.flatnonzero(rows.scores == 0)):
+            unscored = unscored[np.isnan(rows.values[unscored, 0])]
+            np.add.at(tally["blank"], owned(unscored[np.isnan(rows.values[unscored]).all(axis=1)])[1], 1)
+        tally["lately"] = self._faded(tally["lately"], int((stops - starts).sum()))
+        alerts, owners = owned(np.flatnonzero(rows.scores >= rows.threshold))
+        if len(alerts):
+            scores, ages = rows.scores[alerts], rows.positions.max() - rows.positions[alerts]
+            np.add.at(tally["alerts"], owners, 1)
+            np.maximum.at(tally["peak"], owners, scores)
+            np.maximum.at(tally["lately"], owners, self._faded(scores, ages))
+        return alerts
 
     def _faded(self, scores: Floats, rows: int | Ints) -> Floats:
         faded = scores * 0.5 ** (rows / (HALF_LIFE * len(self.slots)))

@@ -23,8 +23,8 @@ from .cards import Cards
 from .key_metrics import KeyCollector
 from .metrics import BoardCollector
 
-VIEW_SHARE = 0.04  # of the time, at most, goes into views, however many people are looking
-TIMEOUT_SECONDS = 10.0  # for a client to send or take data, and for a view to get its turn
+VIEW_SHARE = 0.04  # At most this share of the time goes into views, however many people are looking.
+TIMEOUT_SECONDS = 10.0  # A client has this long to send or take data, and a view to get its turn.
 FAREWELL_SECONDS = 1.5  # An open page asks each second, so in this time it learns that the run has ended.
 POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 JSON, SCRIPT, TEXT = "application/json", "text/javascript; charset=utf-8", "text/plain; charset=utf-8"

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrobust.compiler.jit import Ints
 from streamrobust.monitor.periods import Period
 
-from .buckets import ScoredRows
+from .buckets import Parts, ScoredRows
 from .excerpts import Span
 
 MOST_KEYS = 8  # A fault of more keys than this has no single rows kept.
@@ -36,24 +35,21 @@ class Verdicts:
     table: Table | None = None
 
     def spans(
-        self, rows: ScoredRows, timed: bool, places: Mapping[str, int], slots: Ints, starts: Ints, stops: Ints
-    ) -> Iterator[tuple[Span, int]]:
-        """Yield the faults among these rows, each with the place of its key."""
+        self, rows: ScoredRows, parts: Parts, places: Mapping[str, int], *, timed: bool
+    ) -> Iterator[Span]:
+        """Yield the faults among these rows. `places` has each key's place among the parts."""
         unit = 1e6 if timed else 1
         first, last = (rows.at.min() * unit, rows.at.max() * unit) if self.faults else (0, 0)
         for fault in (it for it in self.faults if it.start <= last and first <= it.end):
             keys = [text] if (text := fault.key_text) in places else list(filter(fault.covers, places))
             for key in keys if len(keys) <= MOST_KEYS else ():
-                own = slice(starts[i := places[key]], stops[i])
+                own = parts.rows(places[key])
                 at, positions = rows.at[own], rows.positions[own]
                 if len(since := np.flatnonzero(at >= fault.start / unit)):
                     past = since[at[since] >= fault.end / unit]
                     end_row = positions.item(past[0]) if len(past) else None
-                    yield (
-                        Span(
-                            fault_id(fault, key), slots.item(i), positions.item(since[0]), end_row, FAULT_RANK
-                        ),
-                        i,
+                    yield Span(
+                        fault_id(fault, key), places[key], positions.item(since[0]), end_row, FAULT_RANK
                     )
 
 

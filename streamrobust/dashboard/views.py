@@ -15,7 +15,7 @@ from .ledger import is_open, is_page, latest_and_worst
 from .roster import Name
 
 LISTED_KEYS = 100
-LISTED_INCIDENTS = 200  # of one key
+LISTED_INCIDENTS = 200  # The page lists this many of one key.
 SPARK_POINTS = 36
 
 
@@ -54,15 +54,12 @@ def detail(
         is_going_on = incident in board.ledger.open
     own = latest_and_worst([it for it in cards.records if it.key == name.key], LISTED_INCIDENTS)
     is_close, unit = zoom is not None or incident is not None, cards.unit
+    latest = chart.latest() if recent and not is_close else []
     return facts | {
         "incidents": [cards.incident(record) for record in own if Name.of(record) == name],
         "strays": chart.strays,
         "whole": chart.whole() if is_close or not recent else None,
-        "excerpts": chart.near(zoom, incident, is_open=is_going_on)
-        if is_close
-        else chart.latest()
-        if recent
-        else [],
+        "excerpts": chart.near(zoom, incident, is_open=is_going_on) if is_close else latest,
         "faults": [[it.start / unit, it.end / unit] for it in board.verdicts.faults if it.covers(name.key)],
     }
 
@@ -137,6 +134,8 @@ def _doubt(board: Board) -> str | None:
     read, bad = progress.rows - progress.resumed, progress.rejected - progress.resumed_rejected
     live = tally[(tally["rows"] > 0) & ~tally["retired"]]
     rows, blank, unjudged = live["rows"].sum(), live["blank"].sum(), np.count_nonzero(~live["judged"])
+    if progress.partitions is not None and not progress.partitions:
+        return "This worker holds no partition, so it watches nothing."
     if 2 * bad > read:
         return f"{100 * bad // read}% of the rows were bad, so a fault may have gone unseen."
     if not board.counts["scored"]:

@@ -127,7 +127,8 @@ def test_when_room_runs_out_pages_and_the_latest_stay(monkeypatch):
     records[3] = replace(records[3], kind="missing", peak_score=0.0, magnitude=0.9)
     records[5] = replace(records[5], severity="critical", peak_score=4.0)
     show(board, np.zeros(1000), incidents=records)
-    assert {"#3", "#5", "#999"} <= board.ledger.closed.keys() == board.history.excerpts.kept.keys()
+    assert {"#3", "#5", "#999"} <= board.ledger.closed.keys()
+    assert {"#3", "#5"} <= board.history.excerpts.kept.keys() <= board.ledger.closed.keys()
     summary = overview(board)["summary"]
     assert (len(board.ledger.closed), summary["critical"], summary["warnings"]) == (80, 1, 999)
 

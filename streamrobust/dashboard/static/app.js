@@ -128,7 +128,11 @@ class App {
     byId("chosen").replaceChildren(detail ? keyName(detail) : (choice.key ?? ""));
     byId("chosen-facts").textContent = detail ? keyFacts(detail, summary) : "";
     byId("unzoom").hidden = !zoom && choice.incident === null;
-    byId("charts-note").textContent = drawn ? "" : isAskedFor ? this.source.noCharts : "No rows have been scored yet.";
+    byId("charts-note").textContent = drawn
+      ? ""
+      : isAskedFor
+        ? this.source.noCharts
+        : "No rows have been scored yet.";
     byId("charts-hint").textContent = [
       choice.incident !== null && !incident && this.source.noIncident,
       detail?.strays && "Rows with times far from all the others are drawn where they came.",

@@ -93,7 +93,8 @@ class Axis {
 
   /** Shade incidents, and underline known faults. A brief warning has its dots, and no more unless chosen. */
   shades(concerns) {
-    const notable = (it) => it.critical || it.open || it.alerts >= 3 || !it.alerts || it.id === this.incident?.id;
+    const notable = (it) =>
+      it.critical || it.open || it.alerts >= 3 || !it.alerts || it.id === this.incident?.id;
     const incidents = this.detail.incidents.filter((it) => notable(it) && concerns(it));
     return [
       ...incidents.flatMap(({ start, end, open, critical }) =>

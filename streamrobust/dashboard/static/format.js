@@ -51,7 +51,10 @@ function unitOf(field, { every }) {
 /** Tell whether a key's name has each word of a search. */
 function isFound({ key, labels }, search) {
   const name = [...labels.map(([column]) => column), key].join(" ").toLowerCase();
-  return search.toLowerCase().split(/\s+/).every((word) => name.includes(word));
+  return search
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => name.includes(word));
 }
 
 /** How many digits it takes to tell two numbers apart, and one more. */

@@ -39,7 +39,9 @@ function showIncidents({ incidents, missed, counts }, { summary, recent, focus, 
   const warned = Math.max(counts.warnings, warnings.length);
   const open = warnings.filter((incident) => incident.open).length;
   const texts = {
-    "incidents-order": incidents.length > 1 && (recent ? "Open ones come first, then the latest." : "Incidents are listed worst first."),
+    "incidents-order":
+      incidents.length > 1 &&
+      (recent ? "Open ones come first, then the latest." : "Incidents are listed worst first."),
     "missed-title": missed.length && `${plural(missed.length, "missed fault")}, by time`,
     "false-title": wrong.length && plural(wrong.length, "false page"),
     "critical-title": (missed.length || wrong.length) && right.length && "Pages that caught a fault",
@@ -131,13 +133,21 @@ function groupLine({ id, group, members, shared, scope }, { keyed }) {
     " ",
     element("b", "", quoted(value)),
   ]);
-  return element("span", "group", id === group ? "Leads " : "One of ", element("b", "", plural(members, "key")), ...labels);
+  return element(
+    "span",
+    "group",
+    id === group ? "Leads " : "One of ",
+    element("b", "", plural(members, "key")),
+    ...labels,
+  );
 }
 
 /** On paper nothing can be clicked, so a group's card names its keys. */
 function printedMembers(members = []) {
   const keys = [...new Set(members.map((it) => it.key))];
-  return keys.length > 1 ? [element("small", "on-paper", ...keys.flatMap((key, i) => [i && "; ", quoted(key)]))] : [];
+  return keys.length > 1
+    ? [element("small", "on-paper", ...keys.flatMap((key, i) => [i && "; ", quoted(key)]))]
+    : [];
 }
 
 function lengthText({ start, end, open, kind }, { timed, every }) {

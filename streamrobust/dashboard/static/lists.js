@@ -42,7 +42,10 @@ function showTotals(summary, pace, isCurrent) {
   };
   const { critical, critical_open: open, critical_keys: keys } = summary;
   const totals = [
-    [...incidents("Critical", open, critical, keys > open && `in ${whole(keys)} keys`), running ? open : critical],
+    [
+      ...incidents("Critical", open, critical, keys > open && `in ${whole(keys)} keys`),
+      running ? open : critical,
+    ],
     incidents("Warnings", summary.warnings_open, summary.warnings),
     ["Alerts", whole(alerts), summary.every ? `intervals of ${duration(summary.every)}` : percent(alerts)],
     ["Rows", whole(rows), running && pace !== null ? `${number(pace, 2)} a second` : resumed],

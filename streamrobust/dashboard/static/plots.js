@@ -1,6 +1,6 @@
 // What one chart shows, in the terms of the chart library. No user's text is ever passed to it.
 
-const REACH = 1.5; // usual ranges beyond the usual range, past which a value is pinned to the chart's edge
+const PINNED_BEYOND = 1.5; // usual ranges beyond the usual range, past which a value is pinned to the chart's edge
 const LARGEST = 1e300; // the difference of two values within this cannot overflow
 
 const blames = (incident, { name }) => incident.fields.some((item) => item.field === name);
@@ -142,7 +142,11 @@ class FieldChart {
     const [value, expected] = [field.marks.value[mark], field.marks.expected[mark]];
     if (mark >= 0 && value !== null && expected !== null) {
       const digits = digitsBetween(value, expected);
-      return { text: unit.value(value), note: `expected ${unit.text(clamp(expected, ...unit.limits), digits)}`, isAlert: true };
+      return {
+        text: unit.value(value),
+        note: `expected ${unit.text(clamp(expected, ...unit.limits), digits)}`,
+        isAlert: true,
+      };
     }
     const [low, top] = [field.band_low[i], field.band_high[i]];
     const digits = low === null || top === null ? 6 : digitsBetween(low, top);
@@ -165,7 +169,7 @@ class FieldChart {
     const bounded = (x) => clamp(x, -LARGEST, LARGEST);
     const usual = band.length ? band : values;
     const [low, top] = [0.02, 0.98].map((share) => bounded(quantile(usual, share)));
-    const reach = top > low ? REACH * (top - low) : Infinity;
+    const reach = top > low ? PINNED_BEYOND * (top - low) : Infinity;
     const near = values.filter((value) => low - reach <= value && value <= top + reach);
     const [first, last] = [near[0] ?? low, near.at(-1) ?? top];
     const slack = last > first ? (last - first) / 2 : Infinity; // a very wide band is cut off instead

@@ -1,16 +1,18 @@
 // Where views come from: the server, or the blocks that are packed into a report.
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 const MOST_EXCERPTS = 32; // of one zoom, as on the server
 
 class LiveSource {
   isLive = true;
-  noCharts = "The page has no rows of this key. None has come since the monitor started, or they made room for others.";
-  noIncident = "The page does not have this incident. It may be past the time for which it is kept, or with another worker.";
+  noCharts =
+    "The page has no rows of this key. None has come since the monitor started, or they made room for others.";
+  noIncident =
+    "The page does not have this incident. It may be past the time for which it is kept, or with another worker.";
 
   async view(wanted) {
     const query = new URLSearchParams(Object.entries(wanted).filter(([, value]) => value !== null));
-    const response = await fetch(`_page/view?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const response = await fetch(`_page/view?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (!response.ok) throw new Error(response.statusText);
     return response.json();
   }
@@ -29,7 +31,11 @@ class ReportSource {
   async view(wanted) {
     const { keys: all, matches, incidents, missed, groups } = this.overview;
     const keys = all.filter((key) => isFound(key, wanted.search));
-    const cards = [...new Map([...incidents, ...Object.values(groups).flat(), ...missed].map((it) => [it.id, it])).values()];
+    const cards = [
+      ...new Map(
+        [...incidents, ...Object.values(groups).flat(), ...missed].map((it) => [it.id, it]),
+      ).values(),
+    ];
     const listed = cards.find(({ id }) => id === wanted.incident);
     const detail = await this.#detail(listed?.key_id ?? wanted.key ?? keys[0]?.key_id, cards, wanted);
     const focus = listed ?? detail?.incidents.find(({ id }) => id === wanted.incident) ?? null;
@@ -52,7 +58,10 @@ class ReportSource {
     const [own, kept] = [cards.filter(isOwn), this.overview.excerpts.filter(isOwn)];
     if (!key && !own.length) return null;
     const inZoom = kept.filter(({ first, last }) => from !== null && first <= to && from <= last);
-    const shown = [...kept.filter((it) => it.id === incident), ...(inZoom.length <= MOST_EXCERPTS ? inZoom : [])];
+    const shown = [
+      ...kept.filter((it) => it.id === incident),
+      ...(inZoom.length <= MOST_EXCERPTS ? inZoom : []),
+    ];
     const read = async ({ block }) => JSON.parse(await unpack(block));
     const { partition, labels, key: name } = key ?? own[0];
     const incidents = own.filter(({ kind }) => kind !== "missed");

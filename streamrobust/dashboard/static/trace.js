@@ -24,7 +24,10 @@ function chooseTrace({ whole, excerpts }, zoom, incident) {
     if (inside(singles.at).length >= KEPT_SHARE * rows || inside(trace.at).length < FEW_BUCKETS) {
       const [first, last] = rangeOf(singles, wanted);
       const goesOn = incident?.kind === "silent" && !zoom;
-      return { trace: singles, range: [first, goesOn ? Math.max(last, Math.min(incident.end, wanted[1])) : last] };
+      return {
+        trace: singles,
+        range: [first, goesOn ? Math.max(last, Math.min(incident.end, wanted[1])) : last],
+      };
     }
   }
   return { trace, range: wanted };
@@ -54,7 +57,9 @@ function overlap(start, end, [from, to]) {
 
 /** Join excerpts, which may overlap, into a trace with a bucket for each row. */
 function singleRows(excerpts) {
-  const byPosition = new Map(excerpts.flatMap((from) => from.position.map((row, i) => [`${row} ${from.at[i]}`, [from, i]])));
+  const byPosition = new Map(
+    excerpts.flatMap((from) => from.position.map((row, i) => [`${row} ${from.at[i]}`, [from, i]])),
+  );
   const rows = [...byPosition.values()].sort(([a, i], [b, j]) => a.at[i] - b.at[j]);
   if (!rows.length) return null;
   const column = (pick) => rows.map(([from, i]) => pick(from)?.[i] ?? null);
