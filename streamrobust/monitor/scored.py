@@ -107,7 +107,7 @@ class Observers(FleetStage[MonitorRows, Findings]):
             values=found.values,
             expected=found.expected,
             shares=found.shares,
-            forecasts=found.forecasts,
+            forecasts=found.forecasts if found.timed else None,
             margins=found.margins,
             scores=found.scores,
             threshold=found.threshold,

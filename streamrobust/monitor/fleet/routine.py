@@ -27,12 +27,10 @@ MEASURES = 6
 MARGINS = (10.0, 4.0, 7.0, 16.0, 6.0, 3.0)
 # The whole row has two measures, a SPIKE and a LASTING score. Those are logarithms, so they need less.
 SCORE_MARGINS = (1.5, 3.5)
-BLOCKS = 32
+BLOCKS = 48
 FIRST_ROWS = 12.0  # The first block has so many rows for each key, so that a young fleet can soon page,
 SHORTEST_ROWS = 30.0  # and the next ones so many.
-LONGEST_SECONDS = (
-    3 * 3600.0
-)  # When all are in use they merge in pairs, unless they would be longer than this.
+LONGEST_SECONDS = 3600.0  # When all are in use they merge in pairs, unless they would be longer than this.
 WIDEST_SPREAD = 4.0  # Faults in a quarter of the blocks raise the level by at most the root of this.
 SLIGHT = 0.15  # A slight change is this share of the keys' mean scale: about 3% of their level.
 

@@ -58,7 +58,7 @@ class Departures(State):
 def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readings, slot: int) -> None:
     """Follow a field's open episodes, and leave its size."""
     key, value = rows.key, rows.values[rows.i, slot - 1]
-    error = value - rows.expected[rows.i, slot - 1] if rows.timed or rows.is_alert else 0.0
+    error = value - rows.forecasts[rows.i, slot - 1] if rows.timed or rows.is_alert else 0.0
     error = error if abs(error) < math.inf else 0.0
     size, drift = detail(rows, slot, MAGNITUDE), detail(rows, slot, DRIFT)
     state.is_known[slot] = False
@@ -82,7 +82,7 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
         quick = size_in_fleet(state.errors, routine, rows, slot, error, quick, not state.is_known[slot])
         slow = drift_in_fleet(routine, rows.fleet, slot, slow, not state.is_known[slot])
     if state.is_known[slot]:  # Only a further jump counts.
-        quick, slow = quick if _has_jumped(state, rows, slot, error) else 0.0, 0.0
+        quick = quick if _has_jumped(state, rows, slot, error) else 0.0
     state.size[slot], state.drifts[slot] = max(quick, slow), slow > quick
 
 
@@ -121,14 +121,16 @@ def follow_whole_row(state: Departures, episodes: Episodes, rows: Readings) -> N
 def _follow_open(
     state: Departures, episodes: Episodes, rows: Readings, slot: int, error: float, drift: float
 ) -> float:
-    """Take a reading into each of a field's episodes. Return its drift, or 0 if that is a recovery's."""
+    """Take a reading into each of a field's episodes. Return its drift, or 0 if that is no news."""
     key, episode = rows.key, episodes.newest[rows.key, slot]
     stuck, newest = find(episodes, key, slot, STUCK), find(episodes, key, slot, DEPARTED)
     while episode != NONE:
         kind, has_paged = episodes.kind[episode], is_critical(episodes, episode)
         episodes.rows[episode] += 1.0
         if has_paged and kind != UNLIKE:
-            state.is_known[slot] |= episodes.rows[episode] > FRESH_ROWS and not episodes.calm[episode]
+            is_old = episodes.rows[episode] > FRESH_ROWS and not episodes.calm[episode]
+            state.is_known[slot] |= is_old and (kind != DEPARTED or episode == newest)
+            drift = 0.0 if is_old else drift
             state.is_explained |= not episodes.stands[episode]
         elif has_paged and episodes.calm[episode]:  # It is like its peers again, however sudden that was.
             state.resting[key, slot], state.muted[key, slot] = 1.0, DRIFT_ROWS
@@ -211,7 +213,8 @@ def report(state: Departures, episodes: Episodes, rows: Readings, slot: int, mag
     weight = SCORE_WEIGHT * rows.scores[i] * rows.is_alert
     if slot != WHOLE_ROW:
         value = rows.values[i, slot - 1]
-        expected = detail(rows, slot, BASELINE) if state.drifts[slot] else rows.expected[i, slot - 1]
+        expected = (rows.forecasts if state.size[slot] >= LARGE else rows.expected)[i, slot - 1]
+        expected = detail(rows, slot, BASELINE) if state.drifts[slot] else expected
         weight = max(state.size[slot], weight * rows.shares[i, slot - 1])
     if episode == NONE or _is_another(state, episodes, episode, rows, value - expected):
         episode = _begin(state, episodes, rows, slot)
@@ -241,7 +244,8 @@ def _is_another(state: Departures, episodes: Episodes, episode: int, rows: Readi
         return False
     if not is_critical(episodes, episode):
         return is_sudden and abs(error) >= 0.5 * depth and state.move[slot] >= 0.5 * abs(error)
-    is_far = abs(error) >= depth or (is_sudden and (episodes.stands[episode] or abs(error) >= 0.5 * depth))
+    move = state.move[slot]
+    is_far = move >= depth or (is_sudden and (episodes.stands[episode] or move >= 0.5 * depth))
     return is_far and _has_jumped(state, rows, slot, error)
 
 
@@ -262,12 +266,10 @@ def _set_reference(
 ) -> None:
     slot = episodes.slot[episode]
     depth, spread = value - expected, detail(rows, slot, SPREAD)
-    is_relation = state.last_size[rows.key, slot] < NOTABLE and rows.evidence[rows.i] >= rows.alert_score
+    is_relation = slot != WHOLE_ROW and expected != rows.forecasts[rows.i, slot - 1]
     if state.drifts[slot]:  # One value says little of a drift that is within the noise.
         depth = math.copysign(max(abs(depth) - 2.0 * spread, spread), detail(rows, slot, DRIFT))
-    elif (
-        rows.timed and is_relation and slot != WHOLE_ROW
-    ):  # What others expect of it is no guide to its course.
+    elif is_relation:  # What others expect of it is no guide to its course.
         expected = detail(rows, slot, BASELINE)
         depth = math.copysign(max(abs(value - expected), CLEAR * spread), depth)
     start_departure(episodes, episode, expected - detail(rows, slot, SEASON), depth)

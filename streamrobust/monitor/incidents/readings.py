@@ -29,6 +29,7 @@ class Readings(State):
     evidence: Floats = scratch("rows")
     values: Matrix = scratch("rows", "fields")
     expected: Matrix = scratch("rows", "fields")
+    forecasts: Matrix = scratch("rows", "fields")
     shares: Matrix = scratch("rows", "fields")
     details: Cube = scratch("rows", "fields", DETAILS)
     origin: int

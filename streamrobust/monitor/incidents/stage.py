@@ -285,7 +285,17 @@ class Tracking(FleetStage[MonitorRows, Findings]):
         readings.fleets, readings.policies = found.fleets, self._policy_of[readings.keys]
         for name in ("now", "uptime", "sweep", "step"):
             setattr(readings, name, np.ascontiguousarray(getattr(rows, name)))
-        for name in ("positions", "times", "scores", "evidence", "values", "expected", "shares", "details"):
+        for name in (
+            "positions",
+            "times",
+            "scores",
+            "evidence",
+            "values",
+            "expected",
+            "forecasts",
+            "shares",
+            "details",
+        ):
             setattr(readings, name, np.ascontiguousarray(getattr(scores, name)))
         readings.planned, readings.rare = rows.planned, np.zeros(len(rows), bool)
         readings.rare[list(scores.categories)] = True

@@ -61,7 +61,7 @@ class Scores:
         self.evidence = np.zeros(len(values))  # the scores of all but the check along time
         self.by_relation = np.zeros(len(values), bool)  # the alerts that the check along time did not raise
         self.categories: dict[int, list[Reason]] = {}  # the explanations of alerts that have a rare category
-        self.forecasts = None if self.margins is None else self.expected
+        self.forecasts = self.expected  # These stay those of each field's own past, if there is a time.
 
     def fill(self, detectors: Detectors, at: slice, *, side_by_side: bool = False) -> None:
         """Score each of a key's rows, then learn it. Its two detectors share nothing."""
@@ -94,7 +94,7 @@ class Scores:
             np.maximum(along, across, out=self.scores)
             self.evidence = across
             taken = self.by_relation = (across >= self.threshold) & (along < self.threshold)
-            if self.forecasts is not None and taken.any():
+            if taken.any():
                 self.forecasts = self.expected.copy()
             self.expected[taken], self.shares[taken] = (
                 self._across.expected[taken],

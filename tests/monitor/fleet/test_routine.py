@@ -66,10 +66,10 @@ def test_the_level_matches_a_plain_version(step):
         block.append(departure)
         if len(block) < keys * (length if blocks else 12):
             continue
-        if len(blocks) == 32 and 2 * length * step <= 3 * 3600:
+        if len(blocks) == 48 and 2 * length * step <= 3600:
             blocks, length = list(map(max, blocks[::2], blocks[1::2])), 2 * length
-        blocks, block = [*blocks[-31:], max(block)], []
+        blocks, block = [*blocks[-47:], max(block)], []
         low, median, high = (sorted(blocks)[len(blocks) * quarters // 4] for quarters in (1, 2, 3))
         level = max(median * min(high / low, 4) ** 0.5, min(max(blocks), 0.15 * 40))
         assert routine.routine_level(state, 0, 1, routine.LASTING) == pytest.approx(4 * 0.5 * level)
-    assert length == (120 if step == 60 else 30)
+    assert length == (60 if step == 60 else 30)
