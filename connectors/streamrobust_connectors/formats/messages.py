@@ -26,6 +26,7 @@ Decoder = Callable[[bytes], Event]
 _decode_strictly = msgspec.json.Decoder().decode
 _ARROW_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_()}
 _NESTED = {dict, list, tuple}
+_PACKED_FLOAT, _FLOAT_TAG = np.dtype([("tag", "u1"), ("value", ">f8")]), 0xCB
 
 
 def decode_json(message: bytes) -> Any:
@@ -146,9 +147,29 @@ def batch_of(events: Sequence[Event], positions: ArrayLike, rejects: list[Reject
     return _batch({name: [event.get(name) for event in events] for name in names}, positions, rejects)
 
 
-def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+def _floats(values: Sequence[Any]) -> pa.Array | None:
+    """Build a column that holds only floats, several times as fast as by asking each value for its type.
+
+    MessagePack spells a float as a tag and eight bytes, so one pass in C both checks and copies them.
+    """
+    if not values or type(values[0]) is not float:
+        return None
+    try:
+        packed = msgspec.msgpack.encode(values)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    header = {0xDC: 3, 0xDD: 5}.get(packed[0], 1)  # A short array's length is in its first byte.
+    if len(packed) != header + _PACKED_FLOAT.itemsize * len(values):
+        return None
+    cells = np.frombuffer(packed, _PACKED_FLOAT, offset=header)
+    return pa.array(cells["value"].astype(np.float64)) if (cells["tag"] == _FLOAT_TAG).all() else None
+
+
+def _array(values: Sequence[Any]) -> pa.Array:
     """Build a column. Mixed kinds become text, from which each value can be read back exactly."""
-    if not kinds:
+    if (floats := _floats(values)) is not None:
+        return floats
+    if not (kinds := set(map(type, values)) - {NoneType}):
         return pa.nulls(len(values))
     kind = float if kinds == {int, float} else next(iter(kinds)) if len(kinds) == 1 else None
     if kind in _ARROW_TYPES:
@@ -160,7 +181,7 @@ def _array(values: Sequence[Any], kinds: set[type]) -> pa.Array:
 
 
 def _batch(cells: dict[str, list[Any]], positions: ArrayLike, rejects: list[Reject]) -> Batch:
-    columns = {name: _array(values, set(map(type, values)) - {NoneType}) for name, values in cells.items()}
+    columns = {name: _array(values) for name, values in cells.items()}
     at = np.asarray(positions, dtype=np.int64)
     no_columns = pa.record_batch({"": pa.nulls(len(at))}).select([])
     return Batch(pa.record_batch(columns) if columns else no_columns, at, rejects)

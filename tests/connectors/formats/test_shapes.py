@@ -1,8 +1,10 @@
 import json
+import math
 import random
 
 import pytest
 
+from streamrobust_connectors.formats import messages as decoding
 from streamrobust_connectors.formats.shapes import read_columns
 
 SCALARS = [0, -7, 2**53 + 1, 1.5, -0.0, "7", "é", "", True, None]
@@ -49,3 +51,12 @@ def test_columns_hold_what_each_message_gives_alone(seed):
 )
 def test_irregular_messages_are_left_to_the_caller(events):
     assert read_columns([json.dumps(event).encode() for event in events], 100) is None
+
+
+@pytest.mark.parametrize("count", [1, 15, 16, 65_536])
+@pytest.mark.parametrize("odd", [-0.0, math.inf, None, 7, 2**40, 2**70, True, "8 letter", 1j])
+def test_the_short_way_for_floats_gives_what_the_long_way_does(count, odd, monkeypatch):
+    events = [{"x": x / 7} for x in range(count - 1)] + [{"x": odd}]
+    short = decoding.batch_of(events, range(count), []).rows
+    monkeypatch.setattr(decoding, "_floats", lambda values: None)
+    assert short.equals(decoding.batch_of(events, range(count), []).rows)
