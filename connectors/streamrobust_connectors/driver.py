@@ -130,15 +130,15 @@ def run(
             marks = job.resume(outputs)
         except StreamError as error:
             raise StreamError(f"{error}; to start afresh, use a new state folder") from None
+        if notifier:
+            stack.callback(job.notify(notifier).release)
+            stack.callback(notifier.drain)
         for role, output in outputs.items():
             if isinstance(output, str | Path):
                 extent, endless = folder.extent(role) if folder else None, getattr(source, "endless", False)
                 output = open_sink(output, mark=marks.get(role), extent=extent, endless=endless)
             job.sinks[role] = output
             stack.push(_closer(output, job.progress))
-        if notifier:
-            stack.callback(job.notify(notifier).release)
-            stack.callback(notifier.drain)
         stopper = stack.enter_context(Stopper())
         for chunk in stopper.until_stopped(source.chunks(checkpoint_every)):
             job.process(chunk, on_reject)

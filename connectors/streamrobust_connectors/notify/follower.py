@@ -23,6 +23,7 @@ RELAPSE_SECONDS = 1800.0  # A resolved group that reopens is flapping, unless it
 KEPT_SECONDS = 26 * 3600.0  # A settled page is kept past a daily run, so that a replay does not fire it anew.
 MAX_PAGES = 2_000
 REVIEW_SECONDS = 1.0
+GATHER_SECONDS = 60.0  # A run that will end keeps its pages for its end, or so long, to see which are over.
 
 
 @runtime_checkable
@@ -42,6 +43,17 @@ def open_ledger(saved: bytes | None, place: str) -> Ledger:
         return unpack(zlib.decompress(saved), Ledger, place) if saved else Ledger()
     except (ValueError, zlib.error):
         raise StreamError(f"the list of notifications in {place} is damaged") from None
+
+
+def _is_more_than_a_flap(record: Incident, resolved: Notice) -> bool:
+    """Tell whether a group that had ended has twice the keys now, or was back for long by the rows' time."""
+    if record.members >= 2 * resolved.members:
+        return True
+    if not (resolved.end and record.end and record.status == "closed"):
+        return False
+    return (
+        record.start / 1e6 > resolved.end.timestamp() and record.end - record.start >= RELAPSE_SECONDS * 1e6
+    )
 
 
 class Follower:
@@ -81,6 +93,7 @@ class Follower:
         self._leaders: dict[str, Incident] = {}  # This holds the latest open record of each page's leader.
         self._is_unsaved = self._is_unpublished = self._was_current = self._has_noted = False
         self._reviewed = -math.inf
+        self._gather_until = -math.inf if history.endless else time.time() + GATHER_SECONDS
         for name, page in ledger.pages.items():
             ledger.pages[name] = replace(page, receipts=self._receipts(page))
         self._tray.pages = dict(ledger.pages)
@@ -103,6 +116,8 @@ class Follower:
         """
         ledger, clock = self._ledger, time.time()
         records, self._records = self._records, []
+        if lag == 0:
+            self._gather_until = -math.inf
         is_current = self._history.is_current(position, lag, clock) and not self._was_current
         has_caught_up = ledger.caught_up is not self._history.caught_up
         if not (records or is_current or has_caught_up or clock > self._reviewed + REVIEW_SECONDS):
@@ -133,7 +148,7 @@ class Follower:
     def publish(self, lease: float = math.inf) -> None:
         """Have the pages sent, and repeated for `lease` seconds, after which they may be someone else's."""
         self._tray.repeat_until = time.time() + lease
-        if self._is_unpublished:
+        if self._is_unpublished and time.time() >= self._gather_until:
             self._tray.pages, self._is_unpublished = dict(self._ledger.pages), False
             for outbox in self._outboxes:
                 outbox.wake()
@@ -171,6 +186,8 @@ class Follower:
         page = self._ledger.pages.get(name)
         if fires and not page:
             page = Page(self._describe(self._leaders.setdefault(name, record)), self._receipts(), clock)
+        elif page and not page.is_firing and _is_more_than_a_flap(record, page.notice):
+            page = self._fired_again(page, clock)
         if page and page.is_firing:
             notice = updated(page.notice, record, self._leaders.get(name))
             self._ledger.pages[name] = replace(page, notice=notice)
@@ -196,7 +213,7 @@ class Follower:
                 if page.reopened is None:
                     pages[name] = replace(page, reopened=clock)
                 elif clock >= page.reopened + RELAPSE_SECONDS:
-                    pages[name] = Page(replace(page.notice, status="firing"), self._receipts(), clock)
+                    pages[name] = self._fired_again(page, clock)
             elif page.reopened is not None:
                 pages[name] = replace(page, changed=clock, reopened=None)
             elif page.is_settled and clock > page.changed + KEPT_SECONDS:
@@ -205,6 +222,9 @@ class Follower:
             self._drop_least_needed(len(pages) - MAX_PAGES)
         self._leaders = {name: it for name, it in self._leaders.items() if name in still_open}
         self._reviewed = clock
+
+    def _fired_again(self, page: Page, clock: float) -> Page:
+        return Page(replace(page.notice, status="firing"), self._receipts(), clock)
 
     def _drop_least_needed(self, count: int) -> None:
         def need(name: str) -> tuple[bool, ...]:

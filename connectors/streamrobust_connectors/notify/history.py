@@ -23,6 +23,10 @@ class RowsTime(NamedTuple):
     step: float
 
 
+def _is_within(age: float, limit: float) -> bool:
+    return -max(MAX_OFFSET, limit) <= age <= limit
+
+
 class History:
     """Follows a run until it has caught up. Each `clock` is the time of day, in seconds since 1970.
 
@@ -36,7 +40,7 @@ class History:
 
     def __init__(self, recent: float | None, caught_up: CaughtUp | None, *, endless: bool) -> None:
         self.caught_up = caught_up
-        self._given, self._endless = recent, endless
+        self.endless, self._given = endless, recent
         self._rows: RowsTime | None = None
         self._has_read = self._has_just_read = False
         self._read_at = -math.inf
@@ -49,7 +53,7 @@ class History:
 
     def is_recent(self, record: Incident, clock: float) -> bool:
         return self._given == math.inf or (
-            record.time is not None and self._is_within(record.time / 1e6, clock)
+            record.time is not None and _is_within(clock - record.time / 1e6, self._recent())
         )
 
     def is_new(self, record: Incident, clock: float) -> bool:
@@ -71,9 +75,11 @@ class History:
             return False
         if self.caught_up:
             return lag == 0 and position > self.caught_up.position
-        is_current = lag == 0 and (rows is None or self._is_within(rows.now, clock))
-        is_current |= self._endless and has_just_read and self._is_steady(lag, clock)
-        if is_current or (lag == 0 and not self._endless):
+        is_current = lag == 0 and (
+            not rows or _is_within(clock - rows.now, max(self._recent(), RECENT_SECONDS))
+        )
+        is_current |= self.endless and has_just_read and self._is_steady(lag, clock)
+        if is_current or (lag == 0 and not self.endless):
             news_from = min(rows.now - rows.step, clock - self._recent()) if rows else None
             self.caught_up = CaughtUp(clock, position, news_from)
         return is_current
@@ -81,9 +87,6 @@ class History:
     def _recent(self) -> float:
         step = self._rows.step if self._rows else 0.0
         return max(RECENT_SECONDS, RECENT_STEPS * step) if self._given is None else self._given
-
-    def _is_within(self, time: float, clock: float) -> bool:
-        return -max(MAX_OFFSET, self._recent()) <= clock - time <= self._recent()
 
     def _is_steady(self, lag: int | None, clock: float) -> bool:
         """Tell whether the run has stopped gaining: it cannot keep up, or its rows always come late."""

@@ -1,5 +1,6 @@
 """What Alertmanager is sent and when. `kafka/test_default_waits.py` goes the whole way at its own pace."""
 
+import json
 import math
 import time
 from datetime import datetime
@@ -64,6 +65,16 @@ def test_a_saved_page_stays_firing_between_scheduled_runs(alertmanager):
     with Notifier(alertmanager.url, **EVERYTHING) as sender:
         Scripted(sender, disk=disk, still_open=[record(1, "ongoing")]).gives(record(2, "closed"))
     wait_until(lambda: statuses(alertmanager) == ["firing", "resolved"])
+
+
+def test_a_fault_that_ends_in_a_later_batch_of_a_scheduled_run_is_sent_with_its_end(webhook):
+    with Notifier(f"alertmanager://127.0.0.1:{webhook.server_port}", **EVERYTHING) as sender:
+        run = Scripted(sender, disk=[], endless=False).gives(record(1, "open"), lag=None)
+        sender.drain()
+        run.gives(record(2, "closed"))
+    ((alert,),) = [json.loads(request.body) for request in webhook.taken if request.body]
+    lasts = datetime.fromisoformat(alert["endsAt"]) - datetime.fromisoformat(alert["startsAt"])
+    assert lasts.total_seconds() == pytest.approx(315)
 
 
 @pytest.mark.parametrize(

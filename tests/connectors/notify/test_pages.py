@@ -87,6 +87,19 @@ def test_flapping_pages_once_but_a_fault_that_is_back_for_good_pages_again(webho
     assert told(webhook) == ["a firing", "a resolved", "a firing"]
 
 
+@pytest.mark.parametrize(
+    "more", [{"members": 2}, {"end": (START + 2 * HOUR) * 10**6}], ids=["wider", "longer"]
+)
+def test_a_group_that_comes_back_much_worse_is_no_flap_even_within_one_batch(webhook, more):
+    with Notifier(webhook.url, source="plant") as sender:
+        run = Scripted(sender).gives(*fault(1, "a"))
+        sender.drain()
+        for _ in range(2):  # The second is a replay.
+            run.gives(record(5, "closed", "b", at=START + 600, group="a", **more))
+            sender.drain()
+    assert told(webhook) == ["a firing", "a resolved"] * 2
+
+
 def test_what_a_dead_receiver_never_took_is_sent_by_the_next_run_even_to_another(
     webhook, monkeypatch, caplog
 ):
