@@ -2,13 +2,14 @@
 
 import bisect
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamrobust.pipeline.keys import MAX_KEYS, Cut, KeyTable, KeyTableState
-from streamrobust.pipeline.read.cells import Cells, Ints, Labels, fold, is_within, listing, to_mask
+from streamrobust.pipeline.keys import EVICTED_SHARE, MAX_KEYS
+from streamrobust.pipeline.read.cells import Cells, Ints, Labels, Mask, fold, is_within, listing, to_mask
 from streamrobust.pipeline.read.fields import first_value
 from streamrobust.pipeline.read.key_columns import MAX_KEY_LENGTH, KeyColumns
 from streamrobust.pipeline.read.reader import MAX_NAMES
@@ -18,16 +19,16 @@ from streamrobust_connectors.names import join_key
 from ..rows import MonitorRows
 
 MAX_TAGS = 64  # Only this many columns of text are ever tried.
-ROWS_PER_CHANGE = 100  # A tag changes in at most one row of so many,
-SPARE_CHANGES = 20  # besides once for every key, as in a deploy, and this many times more.
+# A tag changes in at most one row in 100. It may also change once for each key, as in a deploy, and 20 times.
+ROWS_PER_CHANGE, SPARE_CHANGES = 100, 20
+ABSENT, OTHER = -1, -2  # A key has one of these codes if it has no value, or one that is not in the batch.
 LATEST = 2**62
 
 Change = tuple[int, str | None]  # The position of a row, and the value that a tag had before it.
 
 
 class _Tag(msgspec.Struct):
-    values: dict[str, str] = {}  # By key.
-    keys: int = 0  # The number of keys that have been given a value, up to the limit on keys.
+    values: dict[str, str] = {}  # By key, in the order in which they were set.
     excess: int = 0  # Page's CUSUM of the changes beyond the allowed rate, in rows.
 
 
@@ -35,7 +36,6 @@ class TagsState(msgspec.Struct):
     tags: dict[str, _Tag] = {}
     dropped: list[str] = []  # Columns of text that change too often.
     numeric: list[str] = []
-    table: KeyTableState = msgspec.field(default_factory=KeyTableState)
 
 
 class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
@@ -63,7 +63,7 @@ class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
     ) -> None:
         self.state = TagsState()
         self._keys, self._peers, self._excluded, self._ignored = keys, list(peers), excluded, ignored
-        self._most_keys = 2 * max(max_keys, MAX_KEYS)  # So a key's tags outlast its model.
+        self._most_keys = 2 * max(max_keys, MAX_KEYS)
         self._changes: dict[str, dict[str, list[Change]]] = {}  # By key and column.
         self._just_dropped: dict[str, tuple[int, _Tag]] = {}
         self._groups: dict[str, str] = {}  # A cache of each key's latest group.
@@ -98,36 +98,31 @@ class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
     def read(self, cells: Cells, rows: MonitorRows) -> None:
         state, is_good = self.state, cells.good & (rows.keys.codes >= 0)
         self._peers = cells.whole(self._peers)
-        start = self._admit(cells, is_good)
-        good = start + np.flatnonzero(is_good[start:])
-        columns = {name: cells.categories(cells.column(name)) for name in state.tags}
+        self._admit(cells, is_good)
         fields = dict(zip(rows.names, rows.columns, strict=True))
-        table = KeyTable(self._most_keys)
-        table.state = state.table
-        for cut in table.cuts(rows.keys.codes[good], rows.keys.texts):
-            order = good[cut.order]
-            for name in list(state.tags) if len(order) else ():
-                for key in cut.evicted:
-                    self._set(name, key, None, rows.positions.item(order.min()))
-                ends = [self._follow(name, columns[name], cut, order, rows.positions)]
-                if name in fields and (row := first_value(fields[name][np.sort(order)])) is not None:
-                    ends.append(np.sort(order).item(row))  # It has turned out to hold readings.
-                if min(ends) < LATEST and name not in self._peers:
-                    self._just_dropped[name] = rows.positions.item(min(ends)), state.tags.pop(name)
-                    state.dropped.append(name)
+        for name in list(state.tags):
+            # A column that gives a field its first number has turned out to hold readings.
+            end = first_value(np.where(is_good, fields[name], np.nan)) if name in fields else None
+            codes, texts = cells.categories(cells.column(name))
+            labels = Labels(codes, [text[:MAX_KEY_LENGTH] for text in texts])
+            left = np.flatnonzero((is_good & (codes >= 0))[:end])
+            while len(left):
+                done, is_over = self._follow(name, labels, rows, left)
+                left, end = (left[:0], left.item(done)) if is_over else (left[done:], end)
+            if end is not None:
+                self._just_dropped[name] = rows.positions.item(end), state.tags.pop(name)
+                state.dropped.append(name)
 
-    def _admit(self, cells: Cells, is_good: np.ndarray) -> int:
-        """Try the new columns whose first value is text. Return the row from which keys are followed."""
+    def _admit(self, cells: Cells, is_good: Mask) -> None:
+        """Try the new columns whose first value is text."""
         state = self.state
-        start = 0 if state.tags or state.dropped else len(is_good)
         for row, name in sorted(self._newcomers(cells, is_good)):
             if name not in self._peers and not cells.numbers(cells.column(name).slice(row, 1)).is_text[0]:
                 state.numeric += [name] * (len(state.numeric) < MAX_NAMES)
             elif name in self._peers or len(state.tags) + len(state.dropped) < MAX_TAGS:
-                state.tags[name], start = _Tag(), min(start, row)
-        return start
+                state.tags[name] = _Tag()
 
-    def _newcomers(self, cells: Cells, is_good: np.ndarray) -> Iterator[tuple[int, str]]:
+    def _newcomers(self, cells: Cells, is_good: Mask) -> Iterator[tuple[int, str]]:
         """Yield each new column that may be a tag, with the row of its first value."""
         state, in_key = self.state, set(map(fold, self._keys.names))
         known = {*state.tags, *state.dropped, *state.numeric}
@@ -145,34 +140,34 @@ class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
         taken = map(fold, (*self._keys.names, *self._peers, *self._excluded))
         return fold(name) not in taken and not is_within(name, self._ignored)
 
-    def _follow(self, name: str, labels: Labels, cut: Cut, order: Ints, positions: Ints) -> int:
-        """Note a column's changes in rows sorted by key. Return the row at which they became too many."""
-        tag, texts = self.state.tags[name], [text[:MAX_KEY_LENGTH] for text in labels.texts]
-        code_of = {text: code for code, text in enumerate(texts)}
-        owners = np.repeat(np.arange(len(cut.key_rows)), [own.stop - own.start for _, own in cut.key_rows])
-        has_value = labels.codes[order] >= 0
-        order, owners = order[has_value], owners[has_value]
-        if not len(order):
-            return LATEST
-        codes = np.array([code_of[text] for text in texts])[labels.codes[order]]
-        absent, other = -1, -2
-        held = np.array(
-            [code_of.get(tag.values[k], other) if k in tag.values else absent for k, _ in cut.key_rows]
-        )
-        before = np.where(np.diff(owners, prepend=-1), held[owners], np.roll(codes, 1))
+    def _follow(self, name: str, labels: Labels, rows: MonitorRows, chosen: Ints) -> tuple[int, bool]:
+        """Note a column's changes in the chosen rows, until a new key finds no room or they are too many.
 
-        arrival = np.argsort(order, kind="stable")
-        is_first, differs = (before == absent)[arrival], (before != codes)[arrival]
-        keys = np.minimum(tag.keys + np.cumsum(is_first), self._most_keys)
-        sums = tag.excess + np.cumsum(np.where(differs & ~is_first, ROWS_PER_CHANGE, -1))
+        Return the number of rows that are done, and whether the changes were too many.
+        """
+        tag, keys, owners = self.state.tags[name], rows.keys.texts, rows.keys.codes[chosen]
+        if len(tag.values) >= self._most_keys and keys[owners[0]] not in tag.values:
+            for key in list(islice(tag.values, max(1, int(EVICTED_SHARE * self._most_keys)))):
+                self._set(name, key, None, rows.positions.item(chosen[0]))
+        code_of = {text: code for code, text in enumerate(labels.texts)} | {None: ABSENT}
+        codes = np.array([code_of[text] for text in labels.texts])[labels.codes[chosen]]
+        before = np.array([*map(code_of.get, map(tag.values.get, keys), repeat(OTHER))])[owners]
+        if (before != codes).any():
+            order = np.argsort(owners, kind="stable")
+            follows = np.flatnonzero(np.diff(owners[order]) == 0)
+            before[order[follows + 1]] = codes[order[follows]]
+
+        newcomers = np.cumsum(before == ABSENT)
+        sums = tag.excess + np.cumsum(np.where((before != codes) & (before != ABSENT), ROWS_PER_CHANGE, -1))
         excess = sums - np.minimum(np.minimum.accumulate(sums), 0)
-        tag.keys, tag.excess = keys.item(-1), excess.item(-1)
-        is_over = (excess > ROWS_PER_CHANGE * (keys + SPARE_CHANGES)) & (name not in self._peers)
-        end = order.item(arrival[is_over.argmax()]) if is_over.any() else LATEST
-
-        for i in np.flatnonzero((before != codes) & (order < end)).tolist():
-            self._set(name, cut.key_rows[owners[i]].key, texts[codes[i]], positions.item(order[i]))
-        return end
+        is_over = excess > ROWS_PER_CHANGE * (len(tag.values) + newcomers + SPARE_CHANGES)
+        is_over &= name not in self._peers
+        is_full = newcomers > max(self._most_keys - len(tag.values), 1 if before[0] == ABSENT else 0)
+        done = int(np.append(is_over | is_full, True).argmax())
+        for i in np.flatnonzero((before != codes)[:done]).tolist():
+            self._set(name, keys[owners[i]], labels.texts[codes[i]], rows.positions.item(chosen[i]))
+        tag.excess = excess.item(done - 1) if done else tag.excess
+        return done, bool(is_over[done : done + 1].any())
 
     def _set(self, name: str, key: str, value: str | None, position: int) -> None:
         values = self.state.tags[name].values
@@ -185,20 +180,16 @@ class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
 
     def gather(self, rows: MonitorRows) -> Iterable[MonitorRows]:
         if self._peers and len(rows):
-            groups: dict[str, int] = {}
-
-            def code_of(group: str) -> int:
-                return groups.setdefault(group, len(groups)) if group else -1
-
-            codes, keys = rows.keys
+            (codes, keys), groups = rows.keys, {"": -1}
             if len(self._groups) > self._most_keys:
                 self._groups = {}
             self._groups |= {key: self._group(key) for key in keys if key not in self._groups}
-            found = np.array([code_of(self._groups[key]) for key in keys])[codes]
-            last_changes = np.array([self._last_change_of_group(key) for key in keys])
-            for row in np.flatnonzero(rows.positions < last_changes[codes]).tolist():
-                found[row] = code_of(self._group(keys[codes[row]], rows.positions.item(row)))
-            rows.peers = Labels(found, list(groups))
+            found = np.array([groups.setdefault(self._groups[key], len(groups) - 1) for key in keys])[codes]
+            moves = [self._last_change_of_group(key) for key in keys] if self._changes else [-1] * len(keys)
+            for row in np.flatnonzero(rows.positions < np.array(moves)[codes]).tolist():
+                group = self._group(keys[codes[row]], rows.positions.item(row))
+                found[row] = groups.setdefault(group, len(groups) - 1)
+            rows.peers = Labels(found, list(groups)[1:])
         return [rows]
 
     def _group(self, key: str, position: int = LATEST) -> str:
