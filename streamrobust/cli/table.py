@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +24,9 @@ NARROWEST = {
     "end": 7,
     "prediction": 10,
 }
-HIDDEN = ("alert", "labels", "start_row", "end_row")  # the colour and the other columns say as much
+# The colour and the other columns say as much as these, or a line for a group's other members does.
+HIDDEN = ("alert", "labels", "start_row", "end_row", "id", "group", "members", "shared")
+MEMBERS_NAMED = 8
 STRONG_SCORE = 6  # one in a million
 WORD_STYLES = {"open": "bold", "closed": "green", "critical": "bold red", "warning": "yellow"}
 
@@ -43,7 +46,9 @@ class TableOutput:
             return
         self._before()
         names = [name for name in rows.schema.names if name not in HIDDEN]
-        cells = [[_cell(name, row) for name in names] for row in rows.to_pylist()]
+        runs = [(group, list(run)) for group, run in groupby(rows.to_pylist(), _joined_group)]
+        shown = [row for group, run in runs if not group for row in run]
+        cells = [[_cell(name, row) for name in names] for row in shown or runs[0][1][:1]]
         widths = {
             name: max(
                 len(name), NARROWEST.get(name, 0), self._widths.get(name, 0), *(c.cell_len for c in column)
@@ -55,16 +60,20 @@ class TableOutput:
             widths["end"] = widths["start"] = max(widths["start"], widths["end"])
         if widths != self._widths:
             self._widths = widths
-            cells.insert(0, [Text(name.replace("_", " "), "bold") for name in names])
-        is_number = [
-            pa.types.is_integer(kind) or pa.types.is_floating(kind)
-            for kind in rows.select(names).schema.types
-        ]
-        for line in cells:
-            for name, cell, right in zip(names, line, is_number, strict=True):
-                if name in widths:
-                    cell.align("right" if right else "left", widths[name])
-            self._console.print(self._fit(line, names[-1] == "fields"), soft_wrap=True)
+            self._print([Text(name.replace("_", " "), "bold") for name in names], rows.select(names).schema)
+        lines = iter(cells)
+        for group, run in runs:
+            if group:
+                self._console.print(_members(run), soft_wrap=True)
+            for _ in () if group else run:
+                self._print(next(lines), rows.select(names).schema)
+
+    def _print(self, line: list[Text], schema: pa.Schema) -> None:
+        for column, cell in zip(schema, line, strict=True):
+            if column.name in self._widths:
+                is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+                cell.align("right" if is_number else "left", self._widths[column.name])
+        self._console.print(self._fit(line, schema.names[-1] == "fields"), soft_wrap=True)
 
     def mark(self) -> None:
         return None
@@ -84,6 +93,26 @@ class TableOutput:
                 return text.append(more, "dim")
             text.append_text(Text(GAP) + item)
         return text
+
+
+def _joined_group(row: dict[str, Any]) -> tuple[str, bool] | None:
+    """Return the group of an incident that another leads, and whether it has closed."""
+    is_member = row.get("members", 1) > 1 and row["group"] != row["id"]
+    return (row["group"], row["status"] == "closed") if is_member else None
+
+
+def _members(rows: list[dict[str, Any]]) -> Text:
+    """Write one line for all that join or leave an outage at once. The other outputs have a line for each."""
+    keys, last = list(dict.fromkeys(row["key"] for row in rows)), rows[-1]
+    named = ", ".join(keys[:MEMBERS_NAMED]) + f" and {len(keys) - MEMBERS_NAMED:,} more" * (
+        len(keys) > MEMBERS_NAMED
+    )
+    shared = "".join(f", {name}={value}" for name, value in last["shared"])
+    what = "over for" if last["status"] == "closed" else "also"
+    return Text(
+        printable(f"{GAP}↳ group {last['group'][:6]} ({last['members']:,} keys{shared}), {what}: {named}"),
+        "dim",
+    )
 
 
 def printable(text: str) -> str:
@@ -112,6 +141,8 @@ def _cell(name: str, row: dict[str, Any]) -> Text:
     if isinstance(value, datetime):
         return Text(value.replace(tzinfo=None).isoformat(" ", "seconds"))
     text = Text(printable(number(value, 6) if isinstance(value, float) else str(value)))
+    if name == "key" and row.get("members", 1) > 1:
+        text.append(f" +{row['members'] - 1:,} [{row['group'][:6]}]")
     word = WORD_STYLES.get(text.plain, "")
     text.style = {"row": "dim", "key": "cyan", "status": word, "severity": word}.get(name, "")
     text.truncate(WIDEST_CELL, overflow="ellipsis")

@@ -35,6 +35,7 @@ from .feed import Feed
 from .findings import Findings
 from .fleet.membership import Fleets
 from .incidents.habits import Habits
+from .incidents.life_cycle import Stream
 from .incidents.readings import Readings
 from .incidents.record import Incident
 from .incidents.stage import Tracking
@@ -169,11 +170,10 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         self._tags, fleets = feed.tags, Fleets()
         self._tracking = Tracking(
             Readings(alert_score=threshold, timed=timed, gathered=bool(every), has_peers=bool(peers)),
+            Stream(",".join(settings["time"]), lambda key, row: (keys.labels(key), feed.tags.of(key, row))),
             fleets,
             policies,
             feed.planned,
-            lambda key, row: (keys.labels(key), feed.tags.of(key, row)),
-            ",".join(settings["time"]),
             counted=emit == "incidents",
         )
         self._observers = Observers(observers, keys, self._every)

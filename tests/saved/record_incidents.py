@@ -27,7 +27,12 @@ def source(turns):
             ms, net = rng.gauss(50, 1), rng.gauss(1000, 20) + 5e4 * (rng.random() < 0.03)
             ms *= 5 if (host == 0 and turn in FAULTS) or (host == 3 and turn in LATER) else 1
             ms = 50.5 if host == 1 and turn in FAULTS else ms
-            event = {"at": 1_700_000_000 + 60 * turn, "host": f"h{host}", "ms": round(ms, 3), "net": round(net, 1)}
+            event = {
+                "at": 1_700_000_000 + 60 * turn,
+                "host": f"h{host}",
+                "ms": round(ms, 3),
+                "net": round(net, 1),
+            }
             lines += [] if host == 2 and turn in FAULTS else [json.dumps(event) + "\n"]
     return "".join(lines)
 
@@ -36,6 +41,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:  # A checkpoint holds its source's whole path.
         Path(scratch, "source.jsonl").write_text(source(CHECKPOINTED))
         for more in ([], ["--state", "unused", "--out", "unused.jsonl", "--save", "fleet.model"]):
-            subprocess.run([sys.executable, "-m", "streamrobust", *COMMAND.split(), *more], cwd=scratch, check=True)
+            subprocess.run(
+                [sys.executable, "-m", "streamrobust", *COMMAND.split(), *more], cwd=scratch, check=True
+            )
         left_out = shutil.ignore_patterns("source.jsonl", "unused*", "lock")
-        shutil.copytree(scratch, Path(__file__).parent / "incidents" / streamrobust.__version__, ignore=left_out)
+        shutil.copytree(
+            scratch, Path(__file__).parent / "incidents" / streamrobust.__version__, ignore=left_out
+        )

@@ -5,6 +5,7 @@ import bisect
 import msgspec
 
 WINDOW = 1800.0  # The two may be so many seconds apart, either way, or two steps if that is more.
+SIBLING_STEPS = 5
 MOST_BIRTHS = 100_000
 
 
@@ -22,7 +23,8 @@ class Births(msgspec.Struct):
         """Take the birth nearest to a key's end. Keys that came at about the same time as it are no heirs."""
         uptimes, window = self.uptimes.get(fleet, []), max(WINDOW, 2 * step)
         after = bisect.bisect_left(uptimes, last_heard)
-        earliest = last_heard - min(window, rows * step / 2)
+        born = last_heard - rows * step
+        earliest = max(last_heard - window, born + max(rows / 2, SIBLING_STEPS) * step)
         near = (i for i in (after - 1, after) if 0 <= i < len(uptimes))
         heirs = [i for i in near if earliest < uptimes[i] <= last_heard + window]
         if heirs:

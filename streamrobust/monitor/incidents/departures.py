@@ -70,6 +70,8 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
     if state.muted[key, slot]:
         state.muted[key, slot], drift = max(0.0, state.muted[key, slot] - (abs(drift) <= NOTABLE)), 0.0
         state.is_explained = True
+    if drift * (value - detail(rows, slot, BASELINE)) < 0.0:
+        drift = 0.0
     if state.resting[key, slot]:
         state.resting[key, slot], size, error, drift = state.resting[key, slot] - 1.0, 0.0, 0.0, 0.0
     if state.returning[key, slot]:

@@ -69,29 +69,32 @@ class IncidentUpdate(NamedTuple):
     is_news: bool
 
 
-class LifeCycle:
-    """Works on the open incidents of each key.
+class Stream(NamedTuple):
+    """What records must say of their stream. `describe` gives a key's labels, and its tags as of a row."""
 
-    Parameters
-    ----------
-    names
-        The name of each slot: the time's column, which stands for the whole row, and then the fields.
-    describe
-        Gives a key's labels and tags.
-    """
+    time_column: str
+    describe: Callable[[str, int], tuple[dict[str, str], dict[str, str]]]
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.time_column)
+
+
+class LifeCycle:
+    """Works on the open incidents of each key."""
 
     def __init__(
         self,
         incidents: dict[str, list[IncidentState]],
         watch: Watch,
-        names: tuple[str, ...],
-        describe: Callable[[str], tuple[dict[str, str], dict[str, str]]],
+        fields: tuple[str, ...],
+        stream: Stream,
         *,
-        timed: bool,
         is_fleet: bool,
     ) -> None:
         self._incidents, self._watch, self._episodes = incidents, watch, watch.episodes
-        self._names, self._describe, self._timed, self._is_fleet = names, describe, timed, is_fleet
+        self._names = stream.time_column, *fields  # The time's column stands for the whole row.
+        self._describe, self._timed, self._is_fleet = stream.describe, stream.timed, is_fleet
 
     def update(self, key: str, changed: list[int], at: Moment, rare: Reason | None) -> list[IncidentUpdate]:
         """Take in the news of one key's episodes. `rare` is the category that the row's alert names."""
@@ -187,7 +190,7 @@ class LifeCycle:
     def record(self, key: str, incident: IncidentState, status: Status, at: Moment) -> Incident:
         """Say how an incident stands. Its kind is that of the field that matters most."""
         episodes = _merged([*incident.ended, *(self._copy(it, incident) for it in incident.open)])
-        lead, (labels, tags) = episodes[0], self._describe(key)
+        lead, (labels, tags) = episodes[0], self._describe(key, at.row)
         kind = KINDS[lead.kind]
         if kind == "outlier" and any(it.has_settled for it in episodes):
             kind = "change of regime"

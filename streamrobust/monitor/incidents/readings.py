@@ -14,9 +14,8 @@ WHOLE_ROW = (
 class Readings(State):
     """The arrays have an entry for each row, sorted by key. `Scores` and `MonitorRows` describe them."""
 
-    keys: Ints = scratch("rows")  # Each row's index among the keys, the fleets and the policies.
+    keys: Ints = scratch("rows")  # Each row's index among the keys, and among the fleets.
     fleets: Ints = scratch("rows")
-    policies: Ints = scratch("rows")
     positions: Ints = scratch("rows")
     times: Floats = scratch("rows")
     now: Floats = scratch("rows")
@@ -51,8 +50,8 @@ class Readings(State):
 
 
 @inline
-def take_row(rows: Readings, i: int) -> None:
-    rows.i, rows.key, rows.fleet, rows.policy = i, rows.keys[i], rows.fleets[i], rows.policies[i]
+def take_row(rows: Readings, i: int, policies: Ints) -> None:
+    rows.i, rows.key, rows.fleet, rows.policy = i, rows.keys[i], rows.fleets[i], policies[rows.keys[i]]
     rows.is_alert = rows.scores[i] >= rows.alert_score
     rows.is_empty = rows.gathered and rows.values[i, 0] == 0.0
 

@@ -91,7 +91,7 @@ def note_move(episodes: Episodes, episode: int, value: float, departure: float) 
     for which, now in ((VALUE, value), (DEPARTURE, departure)):
         lately = episodes.lately[episode, which]
         if abs(now) < math.inf:
-            move = min(move, abs(now - lately)) if lately == lately else move
+            move = min(move, abs(now - lately)) if lately == lately else 0.0
             episodes.lately[episode, which] = (
                 lately + (now - lately) / LATELY_ROWS if lately == lately else now
             )

@@ -34,6 +34,7 @@ class Watch(State):
     unlikeness: Unlikeness
     peers: Peers
     episodes: Episodes
+    policy: Ints = array("keys")
     mean_score: Floats = array("keys")
     checksum: Floats = array("keys")  # The sum of the key's values, which sets its incidents' ids apart.
     member_of: Ints = array("keys")  # One more than the fleet in which it is counted, or 0.
@@ -54,7 +55,7 @@ def advance(watch: Watch, routine: Routine, rows: Readings, order: Ints, start: 
     arrivals, episodes = watch.arrivals, watch.episodes
     clear_news(episodes)
     for place in range(start, len(order)):
-        take_row(rows, order[place])
+        take_row(rows, order[place], watch.policy)
         key, uptime = rows.key, rows.uptime[rows.i]
         watch.is_birth = arrivals.rows[key] == 0.0
         if not (rows.is_empty and watch.is_retired[key]):

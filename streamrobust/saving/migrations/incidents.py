@@ -42,6 +42,7 @@ def gathered_from_keys(old: Export) -> Export:
     row, time = max((state["last"] for _, state in old["keys"].values()), default=(0, 0.0))
     at = Moment(row, time if time == time else 0.0)
     state = {"keys": list(old["keys"]), "fields": fields, "watch": watch, "incidents": incidents, "at": at}
+    state["indices"] = {key: index for index, key in enumerate(old["keys"])}
     return export_struct(state | {"groups": groups, "dropped_incidents": old["dropped_incidents"]})
 
 
