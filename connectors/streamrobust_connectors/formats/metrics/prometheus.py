@@ -15,7 +15,8 @@ from ...names import join_labels
 from .samples import CUMULATIVE, Sample
 
 METRIC_NAME = "__name__"
-_ANSWER = re.compile(rb'\s*\{[^{]*"data"\s*:\s*\{\s*"result(?:Type"|"\s*:\s*\[\s*\{\s*"metric")')
+_SERIES = rb'\[\s*\{\s*"(?:metric"|values"\s*:\s*\[\s*\[)'  # for tools that put the members in another order
+_ANSWER = re.compile(rb'\s*\{[^{]*"data"\s*:\s*\{\s*"result(?:Type"|"\s*:\s*%s)' % _SERIES)
 _NO_POINTS = msgspec.Raw(b"[]")
 
 
