@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 PAGE = "Page and report"
 LOOPBACK = "127.0.0.1"
-MAX_KEY_SERIES = 100_000  # A scrape of this many takes about a second.
+MAX_KEY_SERIES = 100_000  # A scrape of this many takes about two seconds.
 DEMO_PORT = 8050
 DEMO_STEP_SECONDS = 0.1  # This stands for ten minutes of the pumps' time.
 DEMO_HEAD_START = 1_900  # These steps are not waited for, so that the page opens on an outage.
