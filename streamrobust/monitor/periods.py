@@ -22,7 +22,7 @@ from streamrobust_connectors.names import join_key, key_columns, split_key
 MAX_PERIODS = 100_000
 ANY = "*"
 TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?\s?([ap]m)?", re.IGNORECASE)
-NAMES_MIDNIGHT = re.compile(r":|[ T]\d\d?\.\d\d|T\d|^\d{9}|^\d+\.\d+$")  # as opposed to a date alone
+NAMES_MIDNIGHT = re.compile(r":|\d \d\d?\.\d\d|\dT\d|^\d{9}|^\d+\.\d+$")  # as opposed to a date alone
 ISO_ADVICE = "write it as 2024-03-14 15:09"
 
 
