@@ -59,7 +59,9 @@ class PolicyTable(State):
     lasting: Floats = scratch("policies")
     baseline_after: Floats = scratch("policies")
     retire_after: Floats = scratch("policies")
-    directions: Matrix = scratch("policies", "fields")
+    signs: Matrix = scratch("policies", "fields")
+    min_change: Matrix = scratch("policies", "fields")
+    min_share: Matrix = scratch("policies", "fields")
 
 
 class Policies:
@@ -92,9 +94,9 @@ class Policies:
     def table(self, fields: tuple[str, ...]) -> PolicyTable:
         names = "sensitivity", "lasting", "baseline_after", "retire_after"
         columns = {name: np.array([getattr(it, name) for it in self.all], float) for name in names}
-        return PolicyTable(
-            **columns, directions=np.array([for_each(it.signs, fields) for it in self.all], float)
-        )
+        for name in ("signs", "min_change", "min_share"):
+            columns[name] = np.array([for_each(getattr(it, name), fields) for it in self.all], float)
+        return PolicyTable(**columns)
 
 
 def for_each(by_field: Mapping[str, float], fields: Iterable[str]) -> list[float]:

@@ -22,7 +22,7 @@ from ..incidents.episodes import (
     find,
     worsen,
 )
-from ..incidents.readings import Readings, may_be_critical
+from ..incidents.readings import Readings, is_worth, may_be_critical
 from ..incidents.recovery import CALM_ROWS
 from ..incidents.severity import NOTICED_MAGNITUDE
 from .routine import LASTING, Routine
@@ -74,7 +74,11 @@ def compare(peers: Peers, unlike: Unlikeness, episodes: Episodes, routine: Routi
         size = unlike.size[key, slot] = min(size, before + RISE * (size - before))
 
         magnitude = size / CRITICAL_UNLIKENESS * rows.table.sensitivity[rows.policy]
-        counts = abs(run) >= UNLIKE_ROWS and may_be_critical(rows, slot, side)
+        counts = (
+            abs(run) >= UNLIKE_ROWS
+            and may_be_critical(rows, slot, side)
+            and is_worth(rows, slot, value, centre)
+        )
         episode = find(episodes, key, slot, UNLIKE)
         if episode == NONE and counts and magnitude >= NOTICED_MAGNITUDE:
             episode = begin(episodes, key, slot, UNLIKE, rows.positions[rows.i], rows.times[rows.i], rows.age)

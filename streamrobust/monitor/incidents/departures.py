@@ -4,14 +4,15 @@ import math
 
 from streamrobust.anomaly.series.magnitude import NOTABLE, RATES, SLOW
 from streamrobust.anomaly.series.scoring import BASELINE, DRIFT, MAGNITUDE, SEASON, SPREAD
-from streamrobust.compiler.jit import Cube, Flags, Floats, Matrix, compiled, inline
+from streamrobust.compiler.jit import Cube, Cubes, Flags, Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
 from ..fleet.routine import Routine, is_fleet
 from ..fleet.standing_out import Errors, drift_in_fleet, size_in_fleet
 from . import episodes as pool
+from .collapse import Lows, collapse_size
 from .episodes import DEPARTED, ENDED, NONE, ROW, STUCK, TIME, UNLIKE, Episodes, announce, find, is_critical
-from .readings import WHOLE_ROW, Readings, detail, may_be_critical
+from .readings import WHOLE_ROW, Readings, detail, is_worth, may_be_critical
 from .recovery import (
     BACK,
     CALM_ROWS,
@@ -32,15 +33,17 @@ FADING = 1.0 - 0.5 / FRESH_ROWS  # A field's recent peak falls to 0.6 of itself 
 JUMP_ROWS = 12.0  # The detector's sizes remember a jump for so long,
 DRIFT_ROWS = 1.0 / RATES[SLOW]  # and its drift for so long.
 MOST_OPEN = 4  # A field has at most so many departures open, each on top of the one before.
+QUICK, GRADUAL = range(2)  # A field's size comes from its errors or from its drift.
 
 
 class Departures(State):
     """The counts of rows run down by one with each row."""
 
     errors: Errors
-    last_size: Matrix = array("keys", "1+fields")
+    lows: Lows
+    last_size: Cube = array("keys", "1+fields", 2)
     recent_peak: Matrix = array("keys", "1+fields")
-    onset: Cube = array("keys", "1+fields", 2)  # The first of the notable rows on end.
+    onset: Cubes = array("keys", "1+fields", 2, 2)  # The first of the notable rows on end.
     sudden: Matrix = array("keys", "1+fields")  # The rows for which a size of twice that peak is still new.
     returning: Matrix = array("keys", "1+fields")  # Those in which an error of this sign is a recovery.
     resting: Matrix = array("keys", "1+fields")  # Those in which any is, as a sensor comes back.
@@ -61,10 +64,14 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
     error = value - rows.forecasts[rows.i, slot - 1] if rows.timed or rows.is_alert else 0.0
     error = error if abs(error) < math.inf else 0.0
     size, drift = detail(rows, slot, MAGNITUDE), detail(rows, slot, DRIFT)
+    fall = collapse_size(state.lows, rows, slot, value)
+    size = -fall if fall > abs(size) else size
     state.is_known[slot] = False
     if episodes.newest[key, slot] != NONE:
         drift = _follow_open(state, episodes, rows, slot, error, drift)
-    _note_size(state, rows, slot, abs(size), abs(drift))
+    _note_onset(state, rows, slot, QUICK, abs(size))
+    _note_onset(state, rows, slot, GRADUAL, abs(drift))
+    _note_peak(state, rows, slot, abs(size))
 
     # A recovery is no departure.
     if state.muted[key, slot]:
@@ -83,6 +90,8 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
     if rows.timed and is_fleet(routine, rows.fleet):
         quick = size_in_fleet(state.errors, routine, rows, slot, error, quick, not state.is_known[slot])
         slow = drift_in_fleet(routine, rows.fleet, slot, slow, not state.is_known[slot])
+    if quick and not is_worth(rows, slot, value, rows.forecasts[rows.i, slot - 1]):
+        quick = 0.0
     if state.is_known[slot]:  # Only a further jump counts.
         quick = quick if _has_jumped(state, rows, slot, error) else 0.0
     state.size[slot], state.drifts[slot] = max(quick, slow), slow > quick
@@ -95,16 +104,22 @@ def _has_jumped(state: Departures, rows: Readings, slot: int, error: float) -> b
 
 
 @inline
-def _note_size(state: Departures, rows: Readings, slot: int, size: float, drift: float) -> None:
+def _note_onset(state: Departures, rows: Readings, slot: int, pace: int, size: float) -> None:
     """A departure dates from the row at which it became notable, or doubled."""
-    key, larger = rows.key, max(size, drift)
-    last, state.last_size[key, slot] = state.last_size[key, slot], larger
+    key = rows.key
+    last, state.last_size[key, slot, pace] = state.last_size[key, slot, pace], size
+    if size >= NOTABLE and (last < NOTABLE or size > 2.0 * last):
+        state.onset[key, slot, pace, ROW] = rows.positions[rows.i]
+        state.onset[key, slot, pace, TIME] = rows.times[rows.i]
+
+
+@inline
+def _note_peak(state: Departures, rows: Readings, slot: int, size: float) -> None:
+    key = rows.key
     if not rows.timed and rows.is_alert:
         size = rows.scores[rows.i] * rows.shares[rows.i, slot - 1]
     peak, sudden = state.recent_peak[key, slot], state.sudden[key, slot]
     is_sudden = size > 2.0 * peak and size >= NOTABLE
-    if larger >= NOTABLE and (last < NOTABLE or larger > 2.0 * last or (is_sudden and not sudden)):
-        state.onset[key, slot, ROW], state.onset[key, slot, TIME] = rows.positions[rows.i], rows.times[rows.i]
     state.sudden[key, slot] = JUMP_ROWS if is_sudden else max(sudden - 1.0, 0.0)
     state.recent_peak[key, slot] = max(size, FADING * peak)
 
@@ -256,9 +271,10 @@ def _begin(state: Departures, episodes: Episodes, rows: Readings, slot: int) -> 
     episode = pool.begin(
         episodes, rows.key, slot, DEPARTED, rows.positions[rows.i], rows.times[rows.i], rows.age
     )
-    if state.last_size[rows.key, slot] >= NOTABLE:
-        episodes.start[episode, ROW] = state.onset[rows.key, slot, ROW]
-        episodes.start[episode, TIME] = state.onset[rows.key, slot, TIME]
+    pace = GRADUAL if state.drifts[slot] else QUICK
+    if state.last_size[rows.key, slot, pace] >= NOTABLE:
+        episodes.start[episode, ROW] = state.onset[rows.key, slot, pace, ROW]
+        episodes.start[episode, TIME] = state.onset[rows.key, slot, pace, TIME]
     return episode
 
 

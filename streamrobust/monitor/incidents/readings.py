@@ -45,6 +45,8 @@ class Readings(State):
     policy: int
     is_alert: bool
     is_empty: bool  # It is an interval with no event.
+    begins_week: bool
+    is_seasoned: bool  # Its key has been watched for a whole day, and for many rows.
     age: float  # The seconds for which its key has been watched,
     elapsed: float  # and those of them since the key's last row.
 
@@ -65,4 +67,11 @@ def detail(rows: Readings, slot: int, which: int) -> float:
 @inline
 def may_be_critical(rows: Readings, slot: int, departure: float) -> bool:
     """Tell whether `--direction` lets a departure with this sign count."""
-    return slot == WHOLE_ROW or not departure * rows.table.directions[rows.policy, slot - 1] < 0.0
+    return slot == WHOLE_ROW or not departure * rows.table.signs[rows.policy, slot - 1] < 0.0
+
+
+@inline
+def is_worth(rows: Readings, slot: int, value: float, expected: float) -> bool:
+    """Tell whether a change is as large as `--min-change` asks."""
+    table, at = rows.table, (rows.policy, slot - 1)
+    return abs(value - expected) >= max(table.min_change[at], table.min_share[at] * abs(expected))

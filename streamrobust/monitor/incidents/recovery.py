@@ -12,7 +12,7 @@ from streamrobust.compiler.jit import compiled, inline
 from .episodes import ENDED, HOURS, SETTLED, Episodes, announce, extend, is_critical
 from .readings import Readings
 
-DAY = 86_400.0
+DAY, WEEK = 86_400.0, 604_800.0
 CALM_ROWS = 30.0  # An episode ends after so many rows in which its field is back.
 BACK = 3.0  # A field is back at this sum of evidence, to which a row adds at most 1,
 ROW_EVIDENCE = 3.0  # for this log-likelihood ratio.
@@ -20,7 +20,7 @@ CLEAR = 3.0  # A reading counts towards the depth from so many deviations off th
 DEPTH_ROWS = 8.0  # The depth is a geometric mean of about so many readings,
 DEPTH_SECONDS = DAY / 4  # and once the departure stands, a plain mean over this long.
 SEASON_HOLDS = 3 * DAY  # After this, the median of seven days would take in the departure itself.
-STANDS_FOR = 7 * DAY  # A critical departure that does not go back stays open for so long,
+STANDS_FOR = WEEK  # A critical departure that does not go back stays open for so long,
 GROWTH = 1.05  # and then for as long as it grows by this factor in a day, as a leak does.
 LATELY_ROWS = 16.0  # This is long beside the few rows that it takes to judge a jump.
 VALUE, DEPARTURE = range(2)

@@ -3,6 +3,7 @@
 | Measure | What it is | Where it is taken |
 |---|---|---|
 | size | The error over the field's noise and range. One that lasts a few rows counts for more. | detector |
+| fall | How far below all its recent values a field is. | `collapse.py` |
 | routine | The fleet's usual largest departure of that length. | `fleet/routine.py` |
 | breadth | How many of the key's fields depart together. | `magnitude_of` |
 | length | How long a field has been stuck or missing, or a score has stayed high. | `stuck.py`, `watch.py` |

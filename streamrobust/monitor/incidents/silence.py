@@ -6,8 +6,9 @@ from streamrobust.compiler.jit import Flags, Floats, Ints, Matrix, compiled, inl
 from streamrobust.compiler.state import State, array, scratch
 
 from .episodes import ENDED, GAP, NONE, ROW, SILENT, TIME, Episodes, announce, begin, find
-from .pauses import ABSENCES, GAPS, SHORTEST_FAULT, Pauses, fault_length, learn_pause
+from .pauses import ABSENCES, FEWEST_PAUSES, GAPS, SHORTEST_FAULT, Pauses, fault_length, learn_pause
 from .readings import WHOLE_ROW, Readings
+from .recovery import DAY, WEEK
 
 
 class Arrivals(State):
@@ -57,6 +58,8 @@ def arrive(arrivals: Arrivals, pauses: Pauses, episodes: Episodes, rows: Reading
     own_gap = _follow_stamps(arrivals, pauses, episodes, rows, was_silent) if rows.timed else step
     rows.elapsed = min(own_gap, max(absence, SHORTEST_FAULT * step) if absence == absence else own_gap)
     rows.age = arrivals.age[key] = arrivals.age[key] + rows.elapsed
+    rows.begins_week = rows.age // WEEK > (rows.age - rows.elapsed) // WEEK
+    rows.is_seasoned = rows.timed and rows.age >= DAY and arrivals.rows[key] >= FEWEST_PAUSES
     arrivals.rows[key] += 1.0
     arrivals.stream_rows += 1.0
     arrivals.origin[key], arrivals.heard_at[key] = rows.origin, uptime

@@ -364,3 +364,10 @@ def test_a_spare_thread_changes_no_score():
     batches = as_batches(server(4), [100, 3000])
     alone, shared = (feed(Monitor(time="at", emit="all", threads=n), batches)[0] for n in (1, 2))
     assert alone == shared
+
+
+def test_traffic_that_stops_pages_though_the_fall_is_small_against_its_range():
+    rng, minutes = np.random.default_rng(0), np.arange(7 * DAY)
+    values = 1000 * np.exp(3 * np.sin(2 * np.pi * minutes / DAY) ** 2) * rng.normal(1, 0.02, len(minutes))
+    values[5 * DAY : 5 * DAY + 60] = rng.uniform(1, 5, 60)
+    assert pages({"at": MONDAY + 60 * minutes, "v": values})[-1] == (pytest.approx(5 * DAY + 1, abs=1), "v")
