@@ -25,7 +25,7 @@ NARROWEST = {
     "prediction": 10,
 }
 # The colour and the other columns say as much as these, or a line for a group's other members does.
-HIDDEN = ("alert", "labels", "start_row", "end_row", "id", "group", "members", "shared")
+HIDDEN = ("alert", "labels", "start_row", "end_row", "id", "group", "members", "shared", "tags")
 MEMBERS_NAMED = 8
 STRONG_SCORE = 6  # one in a million
 WORD_STYLES = {"open": "bold", "closed": "green", "critical": "bold red", "warning": "yellow"}

@@ -50,10 +50,11 @@ class IncidentLines(Output[MonitorRows, Findings]):
     def schema(self) -> pa.Schema:
         """Without a time, `start` and `end` are rows."""
         moment, count, text = TIME if self._timed else pa.int64(), pa.int64(), pa.string()
+        labels = pa.map_(text, text)
         types = self._keys.types() | {"incident": count, "status": text, "kind": text}
         types |= {"start": moment, "end": moment, "start_row": count, "end_row": count, "alerts": count}
         types |= {"peak_score": pa.float64(), "severity": text, "id": text, "group": text}
-        types |= {"members": count, "shared": pa.map_(text, text)} if "key" in types else {}
+        types |= {"members": count, "shared": labels, "tags": labels} if "key" in types else {}
         return pa.schema(types | {"fields": self._explanation})
 
     def lines(self, batch: KeyedBatch[MonitorRows], found: Findings) -> pa.RecordBatch:
