@@ -21,12 +21,14 @@ class Calendar(ReadStage[Rows]):
     """Puts them before the other fields, in local time. List it after the clock and the fields.
 
     Trees split on the numbers as they are. A `linear` model gets a flag for each hour of each kind of day.
+    Leave out the `season` where the model must predict far beyond what it has learned: a yearly wave that is
+    fitted to a few weeks is a steep trend.
     """
 
     name = "calendar"
 
-    def __init__(self, column: str, *, linear: bool) -> None:
-        self._column, self._linear = column, linear
+    def __init__(self, column: str, *, linear: bool, season: bool = True) -> None:
+        self._column, self._linear, self._season = column, linear, season
 
     def read(self, cells: Cells, rows: Rows) -> None:
         times = rows.times
@@ -37,6 +39,7 @@ class Calendar(ReadStage[Rows]):
             if self._linear
             else {"hour": hour, "weekday": weekday, "season": season}
         )
+        found = {name: it for name, it in found.items() if self._season or not name.startswith("season")}
         rows.names = (*(f"{self._column}.{name}" for name in found), *rows.names)
         rows.joined, rows.columns = [0] * len(found) + rows.joined, [*found.values(), *rows.columns]
 

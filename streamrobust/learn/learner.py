@@ -173,7 +173,7 @@ class Learner(Pipeline[LabelledRows, Answers]):
             read += [Ids(id), BareRows()]
             length = None if wait is None else parse_duration("wait", wait)
             gather.append(Join(self._targets, max_waiting, length, reads_ahead=labels))
-        read += [Calendar(settings["time"], linear=not recipe.boosted)] if times else []
+        read += [Calendar(settings["time"], linear=not recipe.boosted, season=wait is None)] if times else []
         stages = Stages(
             rows=LabelledRows,
             read=read,

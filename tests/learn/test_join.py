@@ -112,7 +112,8 @@ def frauds(count):
 def test_where_only_frauds_are_labelled_the_chances_add_up(ending):
     events, labels = frauds(4000)
     rows, make = sorted(events + labels, key=lambda row: row["at"]), partial(Learner, target="y", id="id")
-    lines, rejects = feed(make(unlabelled=0, **ending), batches(rows))
+    lines, rejects = feed(model := make(unlabelled=0, **ending), batches(rows))
+    assert model.model().models[""].n_downweighted < 40
     expected = sum(dict(line["probabilities"])["1"] for line in lines[2000:])
     assert (expected, rejects) == (pytest.approx(sum(it["id"] >= 2000 for it in labels), rel=0.15), [])
     assert feed_with_restarts(partial(make, unlabelled=0, **ending), batches(rows, 700))[0] == lines
