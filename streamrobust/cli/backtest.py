@@ -71,8 +71,10 @@ def backtest(
     if labels and Path(labels).is_file():
         settings = {name: flags[name] for name in ("key", "time_format", "time_zone")}
         known = read_periods(Path(labels), timed=timed, **settings)
-        if flags["key"] and known and not any(fault.key for fault in known):
-            cautions.append(f"{labels} does not name the {flags['key']}, so each fault counts for every key.")
+        if flags["key"] and known and not any(fault.key_text for fault in known):
+            cautions.append(
+                f"{labels} does not name the {flags['key'].lstrip('@')}, so each fault counts for every key."
+            )
             Display().say(cautions[0], style="yellow")
 
     def tried(board: "Board | None" = None) -> Progress:

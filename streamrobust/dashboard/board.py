@@ -154,9 +154,6 @@ class Board:
             if key_rows:
                 self._load(scored)
                 self.latest_at = float(np.median(self._rows.at[[rows.stop - 1 for _, rows in key_rows]]))
-            for key in scored.evicted:
-                if (slot := self.roster.slots.get(Name(key, scored.partition).id)) is not None:
-                    self.roster.tally["retired"][slot] = True
             if scored.incidents:
                 silent = {record.key for record in scored.incidents}.difference(key for key, _ in key_rows)
                 no_rows = slice(len(scored.scores), len(scored.scores))
@@ -164,6 +161,9 @@ class Board:
             partition = scored.incidents[0].partition if scored.incidents else scored.partition
             for first in range(0, len(key_rows), self.roster.limit):
                 self._add(scored, key_rows[first : first + self.roster.limit], partition)
+            for key in scored.evicted:
+                if (slot := self.roster.slots.get(Name(key, scored.partition).id)) is not None:
+                    self.roster.tally["retired"][slot] = True
             self.trim()
 
     def _load(self, scored: Scored) -> None:

@@ -63,13 +63,15 @@ class Backtest(Monitor):
         keys, extents = self._history.keys, self._history.extents()
 
         @functools.cache
-        def has_come(key: tuple[str, ...]) -> bool:
-            return (fault := Period(0, 0, key)).key_text in keys or any(map(fault.covers, keys))
+        def has_come(scope: Period) -> bool:
+            return scope.key_text in keys or any(map(scope.covers, keys))
 
         def is_within(fault: Period) -> bool:
             return any(fault.start <= last and first <= fault.end for first, last in extents)
 
-        return sorted(fault for fault in set(self._known) if has_come(fault.key) and is_within(fault))
+        return sorted(
+            it for it in set(self._known) if has_come(it._replace(start=0, end=0)) and is_within(it)
+        )
 
     def weeks(self) -> float:
         """Return the weeks for which rows came, summed over the keys."""

@@ -17,10 +17,19 @@ from streamrobust.pipeline.read.zones import zone_named
 from streamrobust.pipeline.rows import Rows
 from streamrobust_connectors import Batch, StreamError
 from streamrobust_connectors.files.sequence import open_stream
-from streamrobust_connectors.names import join_key, key_columns, split_key
+from streamrobust_connectors.names import (
+    LABELS,
+    fold,
+    join_key,
+    join_labels,
+    key_columns,
+    split_key,
+    split_labels,
+)
 
 MAX_PERIODS = 100_000
 ANY = "*"
+NO_LABELS = {"start", "end", "date", "key", "note", "notes", "comment", "description", "reason", "why"}
 TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:[\d.]+)?\s?([ap]m)?", re.IGNORECASE)
 NAMES_MIDNIGHT = re.compile(r":|\d \d\d?\.\d\d|\dT\d|^\d{9}|^\d+\.\d+$")  # as opposed to a date alone
 ISO_ADVICE = "write it as 2024-03-14 15:09"
@@ -30,18 +39,22 @@ class Period(NamedTuple):
     """From `start` to `end`, both included: in microseconds since 1970, or without a time in rows.
 
     `key` has a value for each of the key's columns, in which "*" stands for any text. Without values, the
-    period is of all keys.
+    period is of all keys. For series of metrics, it has the `labels` that they must have instead.
     """
 
     start: int
     end: int
     key: tuple[str, ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
 
     @property
     def key_text(self) -> str:
-        return join_key(self.key)
+        return join_labels(dict(self.labels)) if self.labels else join_key(self.key)
 
     def covers(self, key: str) -> bool:
+        if self.labels:
+            has = {fold(name): value for name, value in split_labels(key).items()}
+            return all(fold(name) in has and _matches(has[fold(name)], it) for name, it in self.labels)
         values = split_key(key, len(self.key))
         return len(values) == len(self.key) and all(map(_matches, values, self.key))
 
@@ -77,6 +90,8 @@ def read_periods(
                 raise _BadRowError(row, "it ends before it starts")
     except _BadRowError as error:
         raise StreamError(f"{path}, {places[error.row]}: {error.cause}") from None
+    if key == LABELS:
+        return [Period(*span, labels=its) for span, its in zip(spans, _labels(cells), strict=True)]
     return [Period(*span, its_key) for span, its_key in zip(spans, _keys(cells, key), strict=True)]
 
 
@@ -187,3 +202,11 @@ def _keys(cells: Cells, key: str | None) -> Iterator[tuple[str, ...]]:
         rows = zip(*(cells.column(name).to_pylist() for name in names), strict=True)
         return (tuple(value or ANY for value in row) if any(row) else () for row in rows)
     return ((text,) if text else () for text in cells.column("key" if key else "").to_pylist())
+
+
+def _labels(cells: Cells) -> Iterator[tuple[tuple[str, str], ...]]:
+    """Labels are in columns of their own, or in one named `key`, as in "job=web,port=80"."""
+    columns = {name: it.to_pylist() for name, it in cells.columns.items() if fold(name) not in NO_LABELS}
+    for row, text in enumerate(cells.column("key").to_pylist()):
+        labels = {name: values[row] for name, values in columns.items() if values[row]}
+        yield tuple((labels | (split_labels(text) or {"key": text} if text else {})).items())

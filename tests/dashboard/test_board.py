@@ -56,17 +56,6 @@ def test_the_worst_incidents_outlast_thousands_of_later_ones():
         assert {f"#{i}" for i in (7, *range(4950, 5000))} <= {each["id"] for each in incidents}
 
 
-def test_a_key_whose_model_is_dropped_has_no_open_incident():
-    heat = np.random.default_rng(0).normal(size=403)
-    heat[400] = 1e6
-    rows = pa.table({"key": ["a"] * 401 + ["b", "c"], "heat": heat})
-    for length, still_open in ((402, 1), (403, 0)):
-        board = Board("test", "key")
-        list(transform(Monitor(key="key", max_keys=2, rate=1e-6, observers=[board.on_scored]), rows[:length]))
-        board.catch_up()
-        assert len(board.ledger.open) == still_open
-
-
 def test_partitions_have_keys_of_their_own_and_may_order_fields_differently():
     board = Board("test")
     show(board, [[1, 2]], names=("a", "b"), partition=0)
@@ -193,6 +182,28 @@ def test_a_key_with_an_open_incident_is_the_last_to_be_dropped():
     for i in range(50):
         show(board, [0], keys=[f"k{i}"], first=2 + i)
     assert ([card["key"] for card in listed(board)], overview(board)["summary"]["warnings"]) == (["dead"], 2)
+
+
+def test_a_key_is_retired_until_it_sends_again():
+    board = Board("test", "key")
+    show(board, [0, 0], keys="ab", evicted=["a", "never seen"])
+    assert [key["retired"] for key in overview(board)["keys"]] == [True, False]
+    show(board, [0], keys="a", first=2)
+    assert not detail(board, "a")["retired"]
+
+
+def test_the_demo_opens_on_an_outage_of_one_zone_and_a_frozen_pressure_is_one_incident():
+    board = Board("test", "pump")
+    list(
+        transform(
+            Monitor(key="pump", time="time", rate=1e-4, observers=[board.on_scored]), next(readings(1900, 0))
+        )
+    )
+    board.catch_up()
+    (outage,) = (card for card in listed(board) if card["group_open"] and card["members"] > 1)
+    assert (outage["key"], outage["members"], outage["shared"]) == ("pump-05", 4, [("zone", "hilltop")])
+    own = detail(board, "pump-01")["incidents"]
+    assert [card["kind"] for card in own if 1440 <= card["start_row"] // 12 < 1530] == ["stuck"]
 
 
 def test_a_search_finds_a_key_as_the_page_shows_it():

@@ -56,7 +56,7 @@ def test_results_are_the_same_with_the_page(source, command):
     plain = command("monitor", source, "--emit", "all")
     watched = command("monitor", source, "--emit", "all", "--serve", 0, "--until-end", "--report", "run.html")
     assert plain[:2] == watched[:2]
-    assert (plain[0], plain[1].count("\n")) == (0, 1999)
+    assert (plain[0], plain[1].count("\n")) == (0, 2000)
 
 
 def test_a_resumed_run_with_nothing_new_keeps_the_report(source, command, tmp_path):

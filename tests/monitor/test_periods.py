@@ -69,6 +69,13 @@ def test_keys(read):
     assert list(filter(part.covers, keys)) == ["web-1,a", "[db]1,a", "d,a"]
 
 
+def test_series_of_metrics_are_found_by_their_labels(read):
+    text = 'start,end,Host,key,note\n1,2,web-*,,disk\n1,2,,"host=db,port=80",\n1,2,,,power\n1,2,,db,\n'
+    keys = ["host=web-1,port=80", "host=db,port=80", "host=db,port=81", "port=80"]
+    periods = read(text, key="@labels", timed=False)
+    assert [list(filter(period.covers, keys)) for period in periods] == [keys[:1], keys[1:2], keys, []]
+
+
 def test_a_file_with_no_periods(read):
     assert read("start,end\n") == []
 

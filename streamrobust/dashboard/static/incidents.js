@@ -114,7 +114,7 @@ function card(incident, summary, { named = true } = {}) {
     row !== undefined &&
       facts(
         summary.timed && capitalised(placeText(false, partition, row, row)),
-        alerts > 1 && plural(alerts, "alert"),
+        !open && alerts > 1 && plural(alerts, "alert"),
         magnitude ? `magnitude ${number(magnitude, 2)}` : alerts && `score ${scoreText(incident.peak_score)}`,
       ),
   ].filter(Boolean);
