@@ -250,6 +250,8 @@ class Learner(Pipeline[LabelledRows, Answers]):
         line += f", with {len(task.classes)} classes" * bool(task.classes)
         lines = [line + " (a guess, which --task overrides)" * self._targets.is_guess]
         lines.append(f"Learned: {state.learned:,} rows")
+        if not (state.learned or self._inherited):
+            lines.append("Warning: Nothing has been learned, since no event has got its label yet.")
         if unusable := self._targets.state.unusable:
             lines.append(f"Note: {unusable} of the first targets were not numbers, and counted as missing.")
         if np.count_nonzero(state.runs.counts) == 1 and not self._inherited:

@@ -7,7 +7,7 @@ from typing import Any
 from streamrobust.core.conformal import check_coverage
 from streamrobust.core.values import check_choice, check_count
 from streamrobust.linear_model.robust_regressor import LONGEST_HORIZON
-from streamrobust.pipeline.read.cells import fold
+from streamrobust.pipeline.read.cells import fold, is_within
 
 from .join import MAX_WAITING
 from .model import KeyedModel
@@ -64,4 +64,8 @@ def as_trained(settings: Settings, model: KeyedModel, init: Callable[..., None])
         elif name not in _FREE and fold(str(given)) != fold(str(trained)) and (trained or name != "target"):
             was = "none" if trained is None else repr(trained)
             raise ValueError(f"the model was trained with {name} {was}, not {given!r}")
+    columns = [
+        name for name in (*model.numbers, *model.categories) if not is_within(name, settings["ignore"])
+    ]
+    filled["fields"] = settings["fields"] or columns  # A column that was left out must not join now.
     return settings | filled | {"missing": list(dict.fromkeys([*model.missing, *settings["missing"]]))}

@@ -104,9 +104,13 @@ def test_each_format_has_the_chances_by_name_also_of_a_class_that_comes_late(com
 
 
 def test_a_saved_model_is_trained_further_in_place(command):
-    assert command("learn pumps.csv --target heat --key pump --estimate typical --save m").status == 0
+    assert (
+        command("learn pumps.csv --target heat --key pump --ignore rpm --estimate typical --save m").status
+        == 0
+    )
     done = command("learn pumps.csv --model m --save m --state state")
     assert abs(done.lines[0]["prediction"] - done.lines[0]["target"]) < 4
+    assert "Fields used: load\n" in done.err
     models = streamrobust.load("m").models.values()
     assert (sum(it.n_learned for it in models), {it.estimate for it in models}) == (6000, {"typical"})
     assert "trained with target 'heat', not 'rpm'" in command("learn pumps.csv --model m --target rpm").err
