@@ -9,7 +9,7 @@ import typer
 
 from streamrobust_connectors import Processor, Progress, kafka
 from streamrobust_connectors.kafka.reading import find_metric_format
-from streamrobust_connectors.kafka.running import check_places, default_dead_letters, is_topic
+from streamrobust_connectors.kafka.running import check_places, default_dead_letters, default_group, is_topic
 from streamrobust_connectors.notify import Notifier
 from streamrobust_connectors.ports import Sink
 
@@ -74,7 +74,10 @@ def find_format(options: StreamOptions, key: str | None) -> str | None:
         return None
     with messages_on(Display()):
         source, wait = topic(options.sources[0], options.kafka.client), not (key or options.until_end)
-        found, has_waited = find_metric_format(source, options.kafka.group, key, wait=wait)
+        group = options.kafka.group
+        if is_between_topics(options):  # the only group for which the account need have a right
+            group = group or default_group(source, topic(options.out, options.kafka.client))
+        found, has_waited = find_metric_format(source, group, key, wait=wait)
     if has_waited and options.start == "latest":  # which was the beginning when the command was given
         options.start = None
     return found

@@ -104,7 +104,7 @@ def run(
     if origin and is_topic(out) and not labels:
         output = as_topic(out)
         letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output))
-        group = group or f"streamrobust.{origin.name}.{output.name}"
+        group = group or default_group(origin, output)
         options = WorkerOptions(output.name, letters.name, group, read_range, checkpoint_every)
         with Stopper() as stopper, Connection(origin, lambda: stopper.requested or halted()) as connection:
             worker = Worker(connection, options, make_processor, decoding, notifier, on_progress, on_reject)
@@ -149,6 +149,10 @@ def run(
 
 def is_topic(place: object) -> TypeGuard[Topic | str]:
     return isinstance(place, Topic) or (isinstance(place, str) and place.startswith("kafka://"))
+
+
+def default_group(source: Topic, out: Topic) -> str:
+    return f"streamrobust.{source.name}.{out.name}"
 
 
 def default_dead_letters(out: Topic) -> str:
