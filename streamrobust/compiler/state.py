@@ -42,7 +42,8 @@ class Member:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(str(numba_type(self.hint).dtype) if self.shape else self.hint)
+        item = getattr(kind := numba_type(self.hint), "dtype", kind)
+        return item if isinstance(item, np.dtype) else np.dtype(str(item))
 
     def __get__(self, state: "State", owner: type) -> Any:
         """Reached only for an array that `compact` has moved."""
@@ -115,8 +116,9 @@ class State:
     _children: ClassVar[list[str]]  # the members that are states
     _sized: ClassVar[dict[str, list[Member]]]  # for each size, the arrays with such an axis
     _length: ClassVar[int]  # in words
+    _kind: ClassVar[type]  # It is the class itself, under the name that `Packed` has for it too.
     _numba_type_: ClassVar[StateType]
-    _block: NDArray[np.uint8]  # of the whole tree, after `compact`
+    _block: NDArray[Any]  # It holds the whole tree's arrays, if they have been moved together.
 
     def __init_subclass__(cls) -> None:
         cls._members = members = dict(cls._members)
@@ -132,12 +134,12 @@ class State:
                 setattr(cls, name, members[name])
             word += 1 + len(member.shape)
         layout = tuple((member.name, member.word, numba_type(member.hint)) for member in members.values())
-        cls._children = [name for name, _, kind in layout if isinstance(kind, StateType)]
+        cls._children = [name for name, it in members.items() if not (it.shape or isinstance(it, _Scalar))]
         cls._sized = {member.limit: [] for member in members.values() if member.limit}
         for member in members.values():
             for size in dict.fromkeys(size for _, size in member.axes if size):
                 cls._sized.setdefault(size, []).append(member)
-        cls._length = word
+        cls._length, cls._kind = word, cls
         cls._numba_type_ = state_type(cls, layout)
 
     def __init__(self, **given: Any) -> None:
@@ -168,7 +170,7 @@ class State:
         if not member.shape:
             return member.fill if isinstance(member, _Scalar) else member.hint()
         made = np.empty(self._shape(member), member.dtype)
-        made.fill(member.fill)
+        made[...] = blank(member.dtype) if member.dtype.names else member.fill
         return made
 
     def _tree(self) -> Iterator["State"]:
@@ -214,7 +216,7 @@ class State:
             if member.saved and isinstance(value, State):
                 values[name] = versioned(type(value), value._export())
             elif member.saved:
-                values[name] = value.copy() if member.shape else member.hint(value)
+                values[name] = _as_columns(value) if member.shape else member.hint(value)
         return values
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -237,6 +239,8 @@ class State:
                 child = getattr(self, name)
                 inner = migrate(type(child), values[name])
                 child._restore(inner | {RESIZED: resized | inner.get(RESIZED, {})})
+            elif member.dtype.names:
+                setattr(self, name, _from_columns(self._fresh(member), values[name], name))
             elif changed := resized.keys() & {name, *(size for _, size in member.axes)}:
                 repeat = any(map(resized.get, changed))
                 setattr(self, name, self._checked(member, self._fitted(member, values[name], repeat)))
@@ -271,6 +275,32 @@ class State:
         self._address = self._words.ctypes.data
         for name in self._members:
             setattr(self, name, copied[name])
+
+
+def blank(dtype: np.dtype[Any]) -> Any:
+    """Return a `Record` of that type with its declared values."""
+    made = np.zeros((), dtype)
+    for name, fill in (dtype.metadata or {})["fills"].items():
+        made[name] = fill
+    return made
+
+
+def _as_columns(array: Any) -> Any:
+    """Copy an array. One of records becomes an array for each member, so that their layout may change."""
+    names = array.dtype.names
+    return {name: _as_columns(array[name]) for name in names} if names else array.copy()
+
+
+def _from_columns(array: Any, saved: Any, name: str) -> Any:
+    """Undo `_as_columns`, into an array of the right shape."""
+    if array.dtype.names:
+        for member in saved.keys() & array.dtype.names:
+            _from_columns(array[member], saved[member], member)
+    elif (saved.dtype, saved.shape) == (array.dtype, array.shape):
+        array[...] = saved
+    else:
+        raise ValueError(f"{name} has the wrong type or shape")
+    return array
 
 
 def _parse(axis: int | str) -> tuple[int, str]:

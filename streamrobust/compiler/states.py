@@ -13,6 +13,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .indexing import WORD, Access, contents
 from .jit import Ints, numba_type
+from .packed import Packed
 from .pointer import StateType
 from .state import State, scratch
 
@@ -37,22 +38,23 @@ class States(State, Generic[S]):
     It takes `states[i]` and `len(states)`. The states may grow while they are listed, but not during a call.
     """
 
-    _kind: ClassVar[type[State]]
+    _item: ClassVar[type[State]]
     addresses: Ints = scratch(0)
 
     def __class_getitem__(cls, kind: Any) -> Any:
         return _list_class(kind)
 
-    def __init__(self, states: Iterable[S]) -> None:
+    def __init__(self, states: Iterable[S | Packed[S]]) -> None:
         self._states = held = list(states)
-        if not all(issubclass(kind, self._kind) for kind in set(map(type, held))):
-            raise TypeError(f"each of these states must be a {self._kind.__name__}")
+        if not all(issubclass(kind, self._item) for kind in set(map(operator.attrgetter("_kind"), held))):
+            raise TypeError(f"each of these states must be a {self._item.__name__}")
         super().__init__(
             addresses=np.fromiter(map(operator.attrgetter("_address"), held), np.int64, len(held))
         )
 
     def __getitem__(self, index: int) -> S:
-        return self._states[index]
+        state = self._states[index]
+        return state.view() if isinstance(state, Packed) else state
 
     def __len__(self) -> int:
         return len(self._states)
@@ -63,7 +65,7 @@ class States(State, Generic[S]):
 
 @functools.cache
 def _list_class(kind: type[State]) -> Any:
-    members = {"_kind": kind, "__module__": kind.__module__, "__qualname__": f"States[{kind.__qualname__}]"}
+    members = {"_item": kind, "__module__": kind.__module__, "__qualname__": f"States[{kind.__qualname__}]"}
     made: Any = python_types.new_class("States", (States,), exec_body=lambda body: body.update(members))
     made._numba_type_ = StatesType(made._numba_type_, kind._numba_type_)
     return made

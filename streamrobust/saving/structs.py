@@ -1,11 +1,12 @@
 """msgspec structs as exports, which `pack` can save. Each struct in a tree has its own version."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
 
+from streamrobust.compiler.packed import Packed
 from streamrobust.compiler.state import State
 
 from .versions import migrate, versioned
@@ -20,6 +21,8 @@ def export_struct(value: Any) -> Any:
     """Rewrite the structs and states in a tree as dicts. Arrays and estimators stay as they are."""
     if isinstance(value, msgspec.Struct):
         return versioned(type(value), export_struct(msgspec.structs.asdict(value)))
+    if isinstance(value, Packed):
+        return value.view().export()
     if isinstance(value, State):
         return value.export()
     if isinstance(value, dict):
@@ -40,6 +43,8 @@ def _migrated(kind: inspect.Type, saved: Any) -> Any:
             saved = migrate(kind.cls, saved)
             known = [field for field in kind.fields if field.name in saved]
             return {field.encode_name: _migrated(field.type, saved[field.name]) for field in known}
+        case inspect.CustomType(), dict() if get_origin(kind.cls) is Packed:
+            return Packed(_migrated(inspect.CustomType(*get_args(kind.cls)), saved))
         case inspect.CustomType(), dict() if issubclass(kind.cls, State):
             state = kind.cls()
             state.restore(saved)
