@@ -1,19 +1,19 @@
 """What the detectors of unlabelled events share: batches, and `min_change` for each slot."""
 
 import abc
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from river import base
 
 from streamrobust.compiler.jit import Floats
 from streamrobust.saving.envelope import Saved
 
 from ..core.fields import Fields
+from ..core.values import Names
 from .explanation import MinChange, min_changes
 
 MAX_FIELDS = 512
-NO_ROWS = np.empty((0, 0))  # stands for an output that is not wanted
 
 
 class Detector(Saved, base.AnomalyDetector):
@@ -36,6 +36,14 @@ class Detector(Saved, base.AnomalyDetector):
 
     @abc.abstractmethod
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats: ...
+
+    def _plan(
+        self, names: Names, rows: int, *, answer: bool, learn: bool
+    ) -> Iterator[tuple[slice, bool, bool]]:
+        for part in self._fields.plan(names, rows, self._state if learn else None, answer):
+            if self.min_change is not None:
+                self._align_min_change()
+            yield part
 
     def _align_min_change(self) -> None:
         by_slot = self._state.min_change

@@ -21,7 +21,7 @@ LEAST_QUARTILE = 0.5  # in deviations: on tied values the usual one can be 0
 
 
 class InflatedCalibration(State):
-    """Built as `InflatedCalibration(contamination, patience)`: a change is lasting after that many events."""
+    """Built as `InflatedCalibration(contamination, lasting)`: a change has lasted after that many events."""
 
     _migrations = (renamed({"tail": "plain"}),)
 
@@ -32,8 +32,8 @@ class InflatedCalibration(State):
     newest: int = below("blocks")
     quartiles: Floats = array("blocks")
 
-    def __init__(self, contamination: float, patience: float) -> None:
-        blocks = min(max(2, math.ceil(patience / BLOCK)), MOST_BLOCKS)
+    def __init__(self, contamination: float, lasting: float) -> None:
+        blocks = min(max(2, math.ceil(lasting / BLOCK)), MOST_BLOCKS)
         super().__init__(plain=Calibration(contamination=contamination), block=BLOCK, blocks=blocks)
 
 

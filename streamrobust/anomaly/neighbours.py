@@ -7,6 +7,8 @@ reach half of the blocks cannot make itself look normal, while each larger one i
 
 import math
 
+import numpy as np
+
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store, where
 from streamrobust.compiler.state import State, array, scratch, setting
@@ -208,12 +210,14 @@ def learn_event(neighbours: Neighbours, surprise: float) -> bool:
     return reservoir.seen >= FIRST_FIT and (neighbours.urgency >= due or neighbours.stale)
 
 
+def working_space(fields: int) -> tuple[Matrix, Matrix]:
+    """Return the `room` and `work` of a fit, which are too large for each of many models to keep."""
+    return np.empty((CAPACITY, fields)), np.empty((2, CAPACITY))
+
+
 @compiled
 def fit_neighbours(neighbours: Neighbours, room: Matrix, work: Matrix) -> None:
-    """Fit to the reservoir, in working space that is too large for each of many models to keep.
-
-    `room` has the shape of `events`, and `work` has two rows with a place for each of them.
-    """
+    """Fit to the reservoir."""
     reservoir, fields, scales = neighbours.reservoir, neighbours.fields, neighbours.scales
     order = partition(reservoir)
     rows = room[: len(order)]

@@ -29,7 +29,7 @@ class Rescaler(State):
     work: Floats = scratch(RECENT)
 
     def __init__(self, contamination: float) -> None:
-        super().__init__(calibration=InflatedCalibration(contamination, patience=RECENT / 2))
+        super().__init__(calibration=InflatedCalibration(contamination, lasting=RECENT / 2))
 
 
 @compiled

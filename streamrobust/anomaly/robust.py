@@ -11,25 +11,27 @@ from streamrobust.saving.versions import renamed
 
 from ..core.algebra import multiply
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
-from ..core.values import Names, as_table, check_contamination, check_count
+from ..core.values import as_table, check_contamination, check_count
+from .answers import NO_ANSWERS, Answers
 from .attribution import attribute
-from .base import MAX_FIELDS, NO_ROWS, Detector
+from .base import MAX_FIELDS, Detector
 from .explanation import Contribution, MinChange, check_min_change, ranked
 from .field_scale import any_value
 from .inflation import InflatedCalibration, deflated_score, inflated_distance, learn_inflated
-from .neighbours import Neighbours, fit_neighbours, learn_event, marginal_distance, measure
+from .neighbours import Neighbours, fit_neighbours, learn_event, marginal_distance, measure, working_space
 
-USUAL_SCORE = 1.0  # below it an event needs no excuse
-CALM_SCORE = 2.5  # and below this one it is seldom worth an alert
-_NEVER = math.nan  # a threshold that no score reaches, not even one from a damaged model
+USUAL_SCORE = 1.0  # An event that scores less needs no excuse.
+CALM_SCORE = 2.5  # One that scores less than this is seldom worth an alert.
 
 
-class _Detection(State):
+class Detection(State):
+    """The state of a `RobustDetector`."""
+
     _migrations = (renamed({"cloud": "neighbours", "gauge": "calibration"}),)
 
     neighbours: Neighbours
     calibration: InflatedCalibration
-    lenient: bool = setting()  # whether there is a `min_change`
+    lenient: bool = setting()  # It says whether there is a `min_change`
     min_change: Floats = scratch("fields", fill=-1.0)
     expected: Floats = scratch("fields")
     shares: Floats = scratch("fields")
@@ -38,6 +40,12 @@ class _Detection(State):
     scored_row: Floats = scratch("fields", fill=math.inf)
     measured: float = scratch()
     score: float = scratch()
+
+    def __init__(self, *, contamination: float, window: int, absent: Absent, seed: int | None) -> None:
+        super().__init__(
+            neighbours=Neighbours(contamination, window, Fields(limit=MAX_FIELDS, absent=absent), seed),
+            calibration=InflatedCalibration(contamination, lasting=contamination * window),
+        )
 
     def resize(self, size: str, length: int, keep: Any = None) -> None:
         super().resize(size, length, keep)
@@ -109,12 +117,9 @@ class RobustDetector(Detector):
         self.min_change = check_min_change(min_change)
         self.absent = absent
         self.seed = seed
-        self._fields = Fields(limit=MAX_FIELDS, absent=absent)
-        self._state = _Detection(
-            neighbours=Neighbours(contamination, window, self._fields, seed),
-            calibration=InflatedCalibration(contamination, patience=contamination * window),
-            lenient=min_change is not None,
-        )
+        self._state = Detection(contamination=contamination, window=window, absent=absent, seed=seed)
+        self._state.lenient = min_change is not None
+        self._fields = self._state.neighbours.fields
 
     def learn_one(self, x: Event) -> None:
         """Learn an event, faulty or not."""
@@ -138,43 +143,15 @@ class RobustDetector(Detector):
 
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
         names, table = as_table(X)
-        scores = np.empty(len(table))
-        self._explain_many(names, table, _NEVER, scores, NO_ROWS, NO_ROWS, answer, learn)
-        return scores
-
-    def _explain_many(
-        self,
-        names: Names,
-        table: Table,
-        threshold: float,
-        scores: Floats,
-        expected: Matrix,
-        shares: Matrix,
-        answer: bool = True,
-        learn: bool = True,
-    ) -> None:
-        """Score and learn rows. Those that reach the threshold get their row of `expected` and `shares`."""
-        state = self._state
-        for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
-            if self.min_change is not None:
-                self._align_min_change()
+        found, space = Answers(scores=np.empty(len(table))), self._working_space
+        for rows, answers, learns in self._plan(names, len(table), answer=answer, learn=learn):
             _run(
-                state,
-                *self._working_space(),
-                table,
-                rows.start,
-                rows.stop,
-                answers,
-                learns,
-                threshold,
-                scores,
-                expected,
-                shares,
+                self._state, *space(), table, rows.start, rows.stop, learns, found if answers else NO_ANSWERS
             )
+        return found.scores
 
     def _working_space(self) -> tuple[Matrix, Matrix]:
-        events = self._state.neighbours.events
-        return np.empty_like(events), np.empty((2, len(events)))
+        return working_space(len(self._fields.row))
 
     def _explain_pending(self) -> float:
         self._align_min_change()
@@ -182,7 +159,7 @@ class RobustDetector(Detector):
 
 
 @compiled
-def _score(state: _Detection) -> float:
+def _score(state: Detection) -> float:
     """Return the score of `fields.row` before any `min_change`, and keep it and the distance for `_learn`."""
     state.remembered, state.measured = False, measure(state.neighbours)
     state.score = deflated_score(state.calibration, max(state.measured, 0.0))
@@ -190,7 +167,7 @@ def _score(state: _Detection) -> float:
 
 
 @compiled
-def _learn(state: _Detection, values: Column) -> bool:
+def _learn(state: Detection, values: Column) -> bool:
     """Learn the event just scored, and say whether a fit is due."""
     note_usage(state.neighbours.fields, values)
     state.remembered = False
@@ -202,7 +179,7 @@ def _learn(state: _Detection, values: Column) -> bool:
 
 
 @compiled
-def _explain(state: _Detection, score: float) -> float:
+def _explain(state: Detection, score: float) -> float:
     """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
     neighbours, shares, row = state.neighbours, state.shares, state.neighbours.fields.row
     usual, calm = (
@@ -223,7 +200,7 @@ def _explain(state: _Detection, score: float) -> float:
 
 
 @kernel
-def _score_one(state: _Detection) -> float:
+def _score_one(state: Detection) -> float:
     fields = state.neighbours.fields
     spread(fields, pending(fields))
     score = _score(state)
@@ -234,7 +211,7 @@ def _score_one(state: _Detection) -> float:
 
 
 @kernel
-def _learn_one(state: _Detection) -> bool:
+def _learn_one(state: Detection) -> bool:
     fields, same = state.neighbours.fields, state.remembered
     spread(fields, pending(fields))
     for j in range(len(fields.row)):
@@ -245,43 +222,53 @@ def _learn_one(state: _Detection) -> bool:
 
 
 @kernel
-def _fit(state: _Detection, room: Matrix, work: Matrix) -> None:
+def _fit(state: Detection, room: Matrix, work: Matrix) -> None:
     fit_neighbours(state.neighbours, room, work)
 
 
 @kernel
-def _explain_one(state: _Detection) -> float:
+def _explain_one(state: Detection) -> float:
     fields = state.neighbours.fields
     spread(fields, pending(fields))
     return _explain(state, _score(state))
 
 
-@kernel
-def _run(
-    state: _Detection,
+@compiled
+def score_rows(
+    state: Detection,
     room: Matrix,
     work: Matrix,
     table: Table,
     start: int,
     stop: int,
-    answer: bool,
     learn: bool,
-    threshold: float,
-    scores: Floats,
-    expected: Matrix,
-    shares: Matrix,
+    out: Answers,
 ) -> None:
+    """Step through rows whose columns the state's `Fields` has laid out, in a `working_space`."""
     fields = state.neighbours.fields
     for i in range(start, stop):
         spread(fields, table[i])
         score = _score(state)
-        if answer:
-            explained = score >= threshold or (state.lenient and score >= USUAL_SCORE)
-            scores[i] = _explain(state, score) if explained else score
-            if scores[i] >= threshold:
-                for column in range(table.shape[1]):
-                    slot = fields.slots[column]
-                    expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
-                    shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
+        if len(out.scores):
+            explained = score >= out.threshold or (state.lenient and score >= USUAL_SCORE)
+            out.scores[i] = _explain(state, score) if explained else score
+            for column in range(table.shape[1] if out.scores[i] >= out.threshold else 0):
+                slot = fields.slots[column]
+                out.expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
+                out.shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
         if learn and _learn(state, table[i]):
             fit_neighbours(state.neighbours, room, work)
+
+
+@kernel
+def _run(
+    state: Detection,
+    room: Matrix,
+    work: Matrix,
+    table: Table,
+    start: int,
+    stop: int,
+    learn: bool,
+    out: Answers,
+) -> None:
+    score_rows(state, room, work, table, start, stop, learn, out)

@@ -3,7 +3,7 @@
 import functools
 import mmap
 import pickle
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,12 @@ class Packed(Generic[S]):
     """
 
     __slots__ = ("_address", "_block", "_kind", "_layout")
+
+    item: ClassVar[type[State]]
+
+    def __class_getitem__(cls, kind: Any) -> Any:
+        """Make a true class, from which saved state can tell what to build."""
+        return _packed_class(kind)
 
     def __init__(self, state: S) -> None:
         states = list(state._tree())
@@ -76,6 +82,11 @@ class Packed(Generic[S]):
     def view(self) -> S:
         """Return the state itself, to be read or written. Only an `unpacked` one may be resized."""
         return _view(iter(pickle.loads(self._layout[0])), self._block, self._address, 0)
+
+
+@functools.cache
+def _packed_class(kind: Any) -> Any:
+    return type("Packed", (Packed,), {"__slots__": (), "item": kind})
 
 
 def _view(skeleton: Any, block: Ints, address: int, start: int) -> Any:

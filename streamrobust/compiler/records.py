@@ -43,7 +43,13 @@ class _RecordsType(_RecordType):
     """The address of the first of several records."""
 
 
-class Record(np.void):
+if typing.TYPE_CHECKING:  # NumPy's stubs forbid what its own `record` does.
+    _Entry = object
+else:
+    _Entry = np.void
+
+
+class Record(_Entry):
     """Subclasses annotate their members as those of a `State`, and arrays have fixed shapes.
 
     In Python a record is a view of one entry of a structured array.
@@ -117,7 +123,9 @@ def _get(context: Any, builder: Any, record: _RecordType, address: Any, name: st
     if isinstance(kind, types.Array):
         data = _at(builder, address, WORD(offset), context.get_data_type(kind.dtype))
         return make_view(context, builder, kind, data, [*map(WORD, record.dtype[name].shape)])
-    return context.unpack_value(builder, kind, _at(builder, address, WORD(offset), context.get_data_type(kind)))
+    return context.unpack_value(
+        builder, kind, _at(builder, address, WORD(offset), context.get_data_type(kind))
+    )
 
 
 @lower_setattr_generic(_RecordType)

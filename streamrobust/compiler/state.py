@@ -45,8 +45,12 @@ class Member:
         item = getattr(kind := numba_type(self.hint), "dtype", kind)
         return item if isinstance(item, np.dtype) else np.dtype(str(item))
 
+    @cached_property
+    def blank(self) -> Any:
+        return blank(self.dtype) if self.dtype.names else self.fill
+
     def __get__(self, state: "State", owner: type) -> Any:
-        """Reached only for an array that `compact` has moved."""
+        """Reached only for an array of a state that was `Packed`."""
         return vars(state).setdefault(self.name, self.read(state))
 
     def read(self, state: "State") -> Any:
@@ -118,7 +122,7 @@ class State:
     _length: ClassVar[int]  # in words
     _kind: ClassVar[type]  # It is the class itself, under the name that `Packed` has for it too.
     _numba_type_: ClassVar[StateType]
-    _block: NDArray[Any]  # It holds the whole tree's arrays, if they have been moved together.
+    _block: NDArray[Any]  # It holds the whole tree, if that was `Packed`.
 
     def __init_subclass__(cls) -> None:
         cls._members = members = dict(cls._members)
@@ -170,7 +174,7 @@ class State:
         if not member.shape:
             return member.fill if isinstance(member, _Scalar) else member.hint()
         made = np.empty(self._shape(member), member.dtype)
-        made[...] = blank(member.dtype) if member.dtype.names else member.fill
+        made[...] = member.blank
         return made
 
     def _tree(self) -> Iterator["State"]:
@@ -199,7 +203,7 @@ class State:
         for state in self._tree():
             for member in state._sized.get(size, ()):
                 if member.axes[0] == (0, size):
-                    getattr(state, member.name)[entries] = member.fill
+                    getattr(state, member.name)[entries] = member.blank
 
     def on_new_fields(self) -> None:
         """Called on a model's state once its `Fields` has admitted new names."""
@@ -279,8 +283,8 @@ class State:
 
 def blank(dtype: np.dtype[Any]) -> Any:
     """Return a `Record` of that type with its declared values."""
-    made = np.zeros((), dtype)
-    for name, fill in (dtype.metadata or {})["fills"].items():
+    made: Any = np.zeros((), dtype)
+    for name, fill in typing.cast(Any, dtype.metadata)["fills"].items():
         made[name] = fill
     return made
 

@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from streamrobust.anomaly import robust
-from streamrobust.anomaly.series import scoring
 from streamrobust.compiler.ahead import compile_ahead
 from streamrobust.core.values import check_choice, check_range
 from streamrobust.pipeline.durations import parse_duration
@@ -47,6 +45,7 @@ from .rows import MonitorRows
 from .scored import Observers, Scored
 from .scoring.alerts import Alerts
 from .scoring.categories import CATEGORY_EXPLANATION
+from .scoring.detectors import score_multivariate, score_seasonal
 from .scoring.explanations import EXPLANATION
 from .scoring.stage import Scoring
 from .windows.fields import high_of
@@ -204,7 +203,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     def _compile_ahead(self) -> None:
         """On a first run, compile the two detectors side by side."""
         if self._settings["time"]:
-            kernels: list[list[Any]] = [[scoring.step_many], [robust._run, advance]]
+            kernels: list[list[Any]] = [[score_seasonal], [score_multivariate, advance]]
             compile_ahead(kernels)
 
     def process(self, batch: Batch) -> Result:

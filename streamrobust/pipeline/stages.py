@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -145,6 +146,11 @@ class KeyedBatch(Generic[R]):
     evicted: Models
     threads: int
     is_last: bool = False
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """The row at which each of `key_rows` starts, and then the number of rows."""
+        return np.array([*(rows.start for _, rows in self.key_rows), len(self.rows)], np.int64)
 
     def in_input_order(self, wanted: Mask | None = None) -> Ints:
         """Return the indices of the wanted rows, by default all, in the order in which they came."""

@@ -1,7 +1,7 @@
 """msgspec structs as exports, which `pack` can save. Each struct in a tree has its own version."""
 
 import functools
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -43,8 +43,8 @@ def _migrated(kind: inspect.Type, saved: Any) -> Any:
             saved = migrate(kind.cls, saved)
             known = [field for field in kind.fields if field.name in saved]
             return {field.encode_name: _migrated(field.type, saved[field.name]) for field in known}
-        case inspect.CustomType(), dict() if get_origin(kind.cls) is Packed:
-            return Packed(_migrated(inspect.CustomType(*get_args(kind.cls)), saved))
+        case inspect.CustomType(), dict() if issubclass(kind.cls, Packed):
+            return kind.cls(_migrated(inspect.CustomType(kind.cls.item), saved))
         case inspect.CustomType(), dict() if issubclass(kind.cls, State):
             state = kind.cls()
             state.restore(saved)

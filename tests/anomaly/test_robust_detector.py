@@ -9,7 +9,8 @@ from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
 import streamrobust
-from streamrobust.anomaly import RobustDetector
+from streamrobust.anomaly import RobustDetector, robust
+from streamrobust.anomaly.answers import Answers
 from tests.anomaly.samples import correlated, events, every, replay
 
 ROWS, WARM = 30_000, 3000
@@ -140,7 +141,12 @@ def test_batch_explanations_are_those_of_single_events():
     X = correlated(0, 1001)
     X[1000, 2] = 30
     found, expected, shares = np.empty(1001), np.zeros((1001, 5)), np.zeros((1001, 5))
-    RobustDetector(seed=0)._explain_many((4, 3, 2, 1, 0), X[:, ::-1], 3.0, found, expected, shares)
+    state, out = (
+        RobustDetector(seed=0)._state,
+        Answers(threshold=3.0, scores=found, expected=expected, shares=shares),
+    )
+    state.neighbours.fields.read(dict.fromkeys((4, 3, 2, 1, 0), 0.0), state)
+    robust._run(state, *robust.working_space(5), X[:, ::-1], 0, len(X), True, out)
     for item in trained(X[:1000]).explain_one(events(X)[1000]):
         assert (expected[1000, 4 - item.field], shares[1000, 4 - item.field]) == (item.expected, item.share)
     assert not shares[found < 3].any()

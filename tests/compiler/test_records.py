@@ -61,7 +61,11 @@ def plant():
 
 def test_a_kernel_and_python_change_the_same_members():
     ours, plain = plant(), plant()
-    assert [note(States[Plant]([ours]), 5.0) for _ in range(2)] == [_note(plain, 5.0) for _ in range(2)] == [10, 16]
+    assert (
+        [note(States[Plant]([ours]), 5.0) for _ in range(2)]
+        == [_note(plain, 5.0) for _ in range(2)]
+        == [10, 16]
+    )
     np.testing.assert_equal(ours.export(), plain.export())
     assert ours.export()["values"]["inner"]["sensors"]["levels"]["mean"].tolist() == [[2, 2], [2, 12]]
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from streamrobust.compiler.atomic import atomic
-from streamrobust.compiler.compaction import compact
 from streamrobust.compiler.jit import Floats, Ints, Matrix, kernel
+from streamrobust.compiler.packed import Packed
 from streamrobust.compiler.state import State, array
 
 
@@ -55,13 +55,13 @@ def raise_cell(table: Table) -> float:
     return table.cells[1, -1]
 
 
-def test_a_compact_state_reads_grows_and_copies_as_before():
+def test_an_unpacked_state_reads_grows_and_copies_as_before():
     table = Table()
     table.resize("fields", 2)
     table.marks[2] = 4
-    compact(table)
+    table = Packed(table).unpacked()
     assert (raise_cell(table), table.cells.tolist()) == (7, [[0, 0], [0, 7]])
-    compact(table)
+    table = Packed(table).unpacked()
     twin = copy.deepcopy(table)
     with contextlib.suppress(KeyboardInterrupt), atomic(table):
         table.resize("fields", 5)

@@ -7,7 +7,7 @@ from tests.conformance.cases import flatten
 
 # Where a method has changed since a folder was recorded, so that its answers on loading are only close:
 # by how much they may differ on average, as a share of the recorded answers' mean size.
-CHANGED: dict[tuple[str, str], float] = {("1", "SeriesDetector"): 1.0}
+CHANGED: dict[tuple[str, str], float] = {("1", "SeriesDetector"): 0.2, ("0.2.0", "SeriesDetector"): 1e-6}
 
 
 def assert_recorded_answers(case, model, events, recorded, folder):

@@ -2,34 +2,30 @@
 
 import math
 from collections.abc import Hashable
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from streamrobust.compiler.jit import Column, Cube, Floats, Matrix, Table
+from streamrobust.compiler.jit import Floats
 from streamrobust.saving.migrations.series import take_over
 from streamrobust.saving.versions import Export, replaced
 
-from ...core.calibration import Calibration
-from ...core.fields import Absent, Event, Fields
+from ...core.fields import Absent, Event
 from ...core.times import as_moment, timed_table
-from ...core.values import Names, as_table, check_contamination
-from ..base import MAX_FIELDS, NO_ROWS, Detector
+from ...core.values import as_table, check_contamination
+from ..answers import NO_ANSWERS, Answers
+from ..base import Detector
 from ..explanation import Contribution, MinChange, check_min_change, ranked
-from .judging import ALERT
-from .scoring import DETAILS, Series, step_many, step_one
-
-NO_DETAILS = np.empty((0, 0, DETAILS))
+from .scoring import Series, step_many, step_one
 
 
 class SeriesDetector(Detector):
     """Scores how unusual values are for their time, on raw units and with no period to give.
 
-    It learns each field's level, its daily and weekly cycles and any period of its own, and finds spikes,
-    dips inside the usual range, level shifts and sensors that get stuck. Cycles follow local time, by the
-    offsets of the times. A counter that only grows is judged by its rate. Times
-    may have gaps, repeat or come late. Fields are judged one by one: `RobustDetector` checks their relations.
+    It learns each field's level, its daily, weekly and monthly cycles and any period of its own. It finds
+    spikes, dips inside the usual range, level shifts and sensors that get stuck. Cycles follow local time, by
+    the offsets of the times. A counter that only grows is judged by its rate. Times may have gaps, repeat or
+    come late. Fields are judged one by one: `RobustDetector` checks their relations.
 
     A score is −log10 of the chance that a normal event is as extreme, so 3 is one in a thousand. It is 0
     for the first 53 events.
@@ -87,9 +83,8 @@ class SeriesDetector(Detector):
         self.min_change = check_min_change(min_change)
         self.absent = absent
         self.seed = seed
-        self._fields = Fields(limit=MAX_FIELDS, absent=absent)
-        tail = Calibration(contamination=contamination)
-        self._state = Series(fields=self._fields, tail=tail, timed=time is not None)
+        self._state = Series(timed=time is not None, contamination=contamination, absent=absent)
+        self._fields = self._state.fields
 
     def _rebuild_from(self, old: Export, version: int) -> None:
         take_over(self._state, old)
@@ -105,8 +100,11 @@ class SeriesDetector(Detector):
     def explain_one(self, x: Event) -> list[Contribution]:
         """Return each judged field's value, expected value and share of the score, largest share first."""
         self._one(x, learn=False)
-        state, values = self._state, self._fields.row
-        return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
+        found = np.asarray(self._state.findings)
+        shares = found["share"] / (found["share"].sum() or 1.0)
+        return ranked(
+            self._fields.names, self._fields.row.tolist(), found["expected"].tolist(), shares.tolist()
+        )
 
     def _one(self, x: Event, *, learn: bool) -> float:
         time, offset = math.nan, 0.0
@@ -126,36 +124,8 @@ class SeriesDetector(Detector):
             times = offsets = np.zeros(len(table))
         else:
             names, times, offsets, table = timed_table(X, self.time)
-        scores = np.empty(len(table))
-        self._watch(names, times, offsets, table, ALERT, scores, answer=answer, learn=learn)
-        return scores
-
-    def _watch(
-        self,
-        names: Names,
-        times: Column,
-        offsets: Column,
-        table: Table,
-        threshold: float,
-        scores: Floats,
-        expected: Matrix = NO_ROWS,
-        shares: Matrix = NO_ROWS,
-        margins: Matrix = NO_ROWS,
-        details: Cube = NO_DETAILS,
-        *,
-        answer: bool = True,
-        learn: bool = True,
-    ) -> None:
-        """Score and learn rows, and fill in the arrays that have any. Times and offsets are in seconds.
-
-        A normal value lies further than its margin from what is expected as rarely as the threshold says.
-        """
-        state, narrowest = self._state, 0.0
-        if len(margins):
-            narrowest = -NormalDist().inv_cdf(0.5 * 10.0 ** -min(threshold, 300))
-        found = scores, expected, shares, margins, details
-        for rows, answers, learns in self._fields.plan(names, len(table), state if learn else None, answer):
-            if self.min_change is not None:
-                self._align_min_change()
-            work = times, offsets, table, rows.start, rows.stop, answers, learns
-            step_many(state, *work, threshold, narrowest, *found)
+        found = Answers(scores=np.empty(len(table)))
+        for rows, answers, learns in self._plan(names, len(table), answer=answer, learn=learn):
+            out = found if answers else NO_ANSWERS
+            step_many(self._state, times, offsets, table, rows.start, rows.stop, learns, out)
+        return found.scores

@@ -1,6 +1,6 @@
-"""Half-precision floats, which numba lacks: a sign, five bits of exponent and ten of mantissa.
+"""Block means in 16 bits: a sign, five bits of exponent, nine of mantissa, and one for a flag.
 
-They hold 11 significant bits from about 1 to 500 million, and steps of 1/4096 below that.
+They hold 10 significant bits from about 1 to 500 million, and steps of 1/2048 below that.
 """
 
 import math
@@ -13,23 +13,31 @@ from numpy.typing import NDArray
 from streamrobust.compiler.jit import inline
 
 Halves = Annotated[NDArray[np.int16], types.int16[:, ::1]]
+Ring = Annotated[NDArray[np.int16], types.int16[:]]
 
-EMPTY = -32768
-_BITS, _ONE, _STEPS, _LARGEST = 10, 1024, 4096.0, 5e8
+EMPTY = 0  # Memory that was never written holds this, so a ring takes up room only as it fills.
+_BITS, _ONE, _STEPS, _LARGEST = 9, 512, 2048.0, 5e8
 
 
 @inline
-def to_half(value: float) -> int:
+def to_half(value: float, flag: bool) -> int:
     """Round a finite value."""
     steps, exponent = int(min(abs(value), _LARGEST) * _STEPS + 0.5) + _ONE, 0
     while steps >> exponent >= 2 * _ONE:
         exponent += 1
-    code = (exponent << _BITS) + ((steps + (1 << exponent >> 1)) >> exponent) - _ONE
+    size = (exponent << _BITS) + ((steps + (1 << exponent >> 1)) >> exponent) - _ONE
+    code = 2 * (size + 1) + int(flag)
     return code if value >= 0.0 else -code
 
 
 @inline
 def from_half(code: int) -> float:
-    size = abs(code)
-    value = (((_ONE + (size & (_ONE - 1))) << (size >> _BITS)) - _ONE) / _STEPS
-    return math.nan if code == EMPTY else value if code >= 0 else -value
+    """Return the value, or NaN for `EMPTY`."""
+    size = max((abs(code) >> 1) - 1, 0)
+    steps = ((_ONE + (size & (_ONE - 1))) << (size >> _BITS)) - _ONE
+    return math.nan if code == EMPTY else (steps if code > 0 else -steps) / _STEPS
+
+
+@inline
+def flag_of(code: int) -> bool:
+    return code & 1 == 1

@@ -1,127 +1,164 @@
-"""One field's reading: how surprising it is, how new, how large, and whether the field is stuck."""
+"""One field's reading: how surprising it is, how novel, how large, and whether the field is stuck."""
 
 import math
 
-from streamrobust.compiler.jit import Floats, compiled, inline
-from streamrobust.compiler.state import State, array, scratch
+from streamrobust.compiler.jit import compiled, inline
+from streamrobust.compiler.records import Record, on_stack
 
-from .forecast import FIRST_MOVE, OPENING, PLAIN, PRECISION, Forecast, correct, open_with, predict, unit_of
-from .history import History, learn_news, novelty, remember, start_history
+from .forecast import (
+    FIRST_MOVE,
+    LARGEST_READING,
+    OPENING,
+    PLAIN,
+    PRECISION,
+    Forecast,
+    Moment,
+    Prediction,
+    correct,
+    open_with,
+    predict,
+    unit_of,
+)
+from .halves import Ring
+from .history import History, learn_novelty, novelty, remember, start_history
 from .magnitude import (
+    GROSS,
+    SLOW,
     Magnitudes,
-    clipped_drift,
-    drift,
     learn_move,
     least_damping,
     magnitude,
     rescale,
     start_magnitudes,
+    window_size,
 )
+from .months import Months, add_departure, scheduled_part, start_months
 from .noise import CLIP, clipped, damping, learn_quiet
-from .sensors import Sensors, as_signal, is_late, note_reading, stuck_score
+from .sensors import Sensor, as_signal, note_reading, stuck_score
 
-ALERT = 3.0  # a score
-WARM_UP = OPENING + 12  # readings of a field before it is judged
-ACCEPTED = 32  # readings after a large jump for which the error is taken from the level before it,
-COUNTED = 6  # and for which that error goes into the magnitude
-BIAS_MEMORY = 8.0
-BIAS_WEIGHT = 0.85 * math.sqrt(2.0 * BIAS_MEMORY - 1.0)  # as a deviation, less a little: spikes come first
-ROUNDING = 1e-15  # of a value: a smaller move is the arithmetic's
-LARGEST = 1e300  # so that differences stay finite
-QUIET_LAPS = 4.0  # the quantile of the day's noise may move by about this many factors of e in a day
+ALERT = 3.0  # This score is an alert at the default rate.
+WARM_UP = OPENING + 12  # A field is judged after this many readings.
+SHIFT_ALERTS = 32  # After a large jump, the error is taken from the old level for this many readings.
+SHIFT_ERRORS = 6  # That error goes into the magnitude for this many.
+BIAS_MEMORY = 8.0  # The bias is a mean of this many errors.
+BIAS_WEIGHT = 0.85 * math.sqrt(2.0 * BIAS_MEMORY - 1.0)  # This makes it a deviation, a little behind spikes.
+ROUNDING = 1e-15  # A move under this share of a value is the arithmetic's.
+LARGEST = 1e300  # Values are clipped here, so that their differences stay finite.
 
 
-class Judge(State):
-    sensors: Sensors
+class Field(Record):
+    """All that is known of one field, but for its ring."""
+
+    sensor: Sensor
+    bias: float  # This is the mean of recent errors, in deviations.
+    is_faulty: bool  # Its readings have all missed since two in a row made a gross departure.
+    magnitudes: Magnitudes
     forecast: Forecast
     history: History
-    magnitudes: Magnitudes
-    bias: Floats = array("fields")  # the mean of recent errors, in deviations
-    # The findings for the reading at hand. The first four are in its own unit.
-    expected: float = scratch()
-    spread: float = scratch()
-    baseline: float = scratch()
-    season: float = scratch()  # the baseline, had its level never adapted
-    distance: float = scratch()  # in deviations
-    is_typical: bool = scratch()  # whether the calibration may learn that distance
-    novelty: float = scratch()
-    magnitude: float = scratch()
-    drift: float = scratch()
-    stuck: float = scratch()
+    months: Months
+
+
+class Finding(Record):
+    """What is made of one reading. The first four are in its own unit."""
+
+    expected: float
+    spread: float
+    baseline: float
+    season: float  # This is the baseline, had its level never adapted.
+    distance: float  # This is the error, or the bias if that is greater, in deviations.
+    is_typical: bool  # The calibration may learn that distance.
+    novelty: float
+    magnitude: float
+    drift: float
+    stuck: float
+    share: float
+
+
+_new_prediction = on_stack(Prediction)
 
 
 @inline
-def weigh(judge: Judge, field: int, time: float, shift: float, value: float, among: int, learn: bool) -> bool:
-    """Leave the findings for a reading, learn it if asked, and return whether it could be judged.
-
-    `shift` is the seconds by which summer time has moved the local clock.
-    """
-    sensors, forecast = judge.sensors, judge.forecast
-    signal, origin, span = as_signal(sensors, field, time, value)
-    is_judged = signal == signal and forecast.seen[field] >= WARM_UP
+def weigh(
+    field: Field, ring: Ring, moment: Moment, value: float, among: int, learn: bool, out: Finding
+) -> bool:
+    """Judge one of `among` readings, learn it if asked, and return whether there is a finding."""
+    signal, origin, span = as_signal(field.sensor, moment.time, value)
+    is_judged = signal == signal and field.forecast.seen >= WARM_UP
     if signal == signal:
-        if abs(signal - forecast.value[field]) * span <= ROUNDING * abs(value):
-            signal = forecast.value[field]
-        judge.stuck = stuck_score(sensors, field, value, among)
-        teaches = learn and judge.stuck < ALERT and not is_late(sensors, field, time)
-        judge_signal(judge, field, time, shift, clipped(signal, LARGEST), teaches)
-        judge.expected, judge.spread = origin + span * judge.expected, span * judge.spread
-        judge.baseline, judge.season = origin + span * judge.baseline, origin + span * judge.season
-        judge.is_typical = judge.is_typical and teaches
-    if learn and note_reading(sensors, field, time, value):
-        forecast.seen[field] = 0.0
+        if abs((signal - field.forecast.value) * span) <= ROUNDING * abs(value):
+            signal = field.forecast.value
+        out.stuck = stuck_score(field.sensor, value, among)
+        judge_signal(field, ring, moment, clipped(signal, LARGEST), learn and out.stuck < ALERT, out)
+        out.expected, out.spread = origin + span * out.expected, abs(span) * out.spread
+        out.baseline, out.season = origin + span * out.baseline, origin + span * out.season
+    if learn and note_reading(field.sensor, moment.time, value):
+        field.forecast.seen = 0.0
     return is_judged
 
 
 @inline
-def judge_signal(judge: Judge, field: int, time: float, shift: float, signal: float, learn: bool) -> None:
-    forecast, history, sizes = judge.forecast, judge.history, judge.magnitudes
-    if forecast.seen[field] < OPENING:
+def judge_signal(field: Field, ring: Ring, moment: Moment, signal: float, learn: bool, out: Finding) -> None:
+    forecast, history, sizes, made = field.forecast, field.history, field.magnitudes, _new_prediction()
+    if forecast.seen < OPENING:
         if learn:
-            _open(judge, field, time, signal)
+            _open(field, ring, moment.time, signal)
         return
-    predict(forecast, field, time, shift, signal)
-    reading, displaced = forecast.reading, forecast.displaced[field]
-    origin, unit = forecast.origin[field], unit_of(forecast, field, signal)
-    error = reading - forecast.expected
-    deviations = _deviations(error, forecast.deviation)
-    bias = judge.bias[field] + (clipped(deviations, CLIP) - judge.bias[field]) / BIAS_MEMORY
-    expected, spread = forecast.expected, forecast.deviation
-    judge.distance, judge.is_typical = max(abs(deviations), BIAS_WEIGHT * abs(bias)), True
-    damped = damping(forecast.noise, field, forecast.half)
-    is_far = damped * abs(reading - forecast.former) > sizes.scales[field, 0]
-    if 0.0 < displaced <= ACCEPTED and is_far and not forecast.is_back:
-        gain = forecast.gain[field, forecast.best]
-        expected, spread = forecast.former, spread * math.sqrt(1.0 + gain * gain * displaced)
-        judge.distance, judge.is_typical = abs(_deviations(reading - expected, spread)), False
-    shown = expected if abs(expected) > PRECISION else 0.0  # a level that decays to 0 would read 1e-228
-    judge.expected, judge.spread = origin + unit * shown, unit * spread
-    judge.baseline = origin + unit * forecast.baseline
-    judge.season = judge.baseline - unit * forecast.adapted[field]
+    predict(forecast, ring, moment, signal, made)
 
-    counted = reading - forecast.former if 0.0 < displaced <= COUNTED else error
-    judge.magnitude = magnitude(sizes, field, least_damping(sizes, history, field, damped) * counted, learn)
-    judge.drift = drift(sizes, field, damped * (reading - forecast.baseline), learn)
-    judge.novelty = novelty(history, field, reading)
+    # What the day of the month explains is taken out, and such a reading teaches nothing else.
+    error = made.reading - made.expected
+    scheduled = scheduled_part(field.months, moment.day, error) if abs(error) > CLIP * made.deviation else 0.0
+    if learn:
+        usual = forecast.models[made.steadiest].slow_scale
+        add_departure(field.months, moment.day, made.reading - made.baseline, usual)
+    reading, learn, unit = made.reading - scheduled, learn and not scheduled, unit_of(forecast, signal)
+    origin, error = forecast.origin + unit * scheduled, reading - made.expected
+
+    deviations = _deviations(error, made.deviation)
+    bias = field.bias + (clipped(deviations, CLIP) - field.bias) / BIAS_MEMORY
+    expected, spread, damped = made.expected, made.deviation, damping(forecast.noise, moment.half_hour)
+    out.distance, out.is_typical = max(abs(deviations), BIAS_WEIGHT * abs(bias)), learn
+    displaced, shift = forecast.displaced, reading - made.former
+    if 0.0 < displaced <= SHIFT_ALERTS and damped * abs(shift) > sizes.scales[0] and not made.is_back:
+        gain = forecast.models[made.best].gain
+        expected, spread = made.former, spread * math.sqrt(1.0 + gain * gain * displaced)
+        out.distance, out.is_typical = abs(_deviations(shift, spread)), False
+    shown = expected if abs(expected) > PRECISION else 0.0  # A level that decays to 0 would read 1e-228.
+    out.expected, out.spread = origin + unit * shown, unit * spread
+    out.baseline = origin + unit * made.baseline
+    out.season = out.baseline - unit * forecast.adapted
+
+    counted = least_damping(sizes, history, damped) * (shift if 0.0 < displaced <= SHIFT_ERRORS else error)
+    level = damped * abs(out.baseline / unit)
+    out.magnitude = magnitude(sizes, counted, level, learn)
+    out.drift = window_size(sizes, SLOW, damped * (reading - made.baseline), level, learn)
+    distance = min(out.distance, LARGEST_READING)
+    out.novelty = novelty(history, reading, made.deviation, distance)
     if not learn:
         return
-    day, reach = forecast.day[field], damped * abs(reading - forecast.slow_level[field, PLAIN])
-    judge.bias[field] = bias if judge.is_typical and not forecast.is_back else 0.0
-    learn_news(history, field, judge.novelty >= 1.0 and abs(bias) < 1.0)
-    learn_quiet(forecast.noise, field, forecast.half, QUIET_LAPS * min(forecast.slow_rate[field], 0.125))
-    if signal != forecast.value[field]:
-        learn_move(sizes, field, damped * error)
-    if remember(history, field, reading, reach, clipped_drift(sizes, field), day):
-        rescale(sizes, history, field)
-    correct(forecast, field, time, signal)
+    field.bias = bias if out.is_typical and not made.is_back else 0.0
+    is_gross = forecast.models[made.best].run > 0.0 and abs(out.magnitude) > GROSS
+    field.is_faulty = is_gross or (field.is_faulty and out.distance > CLIP)
+    out.is_typical &= not field.is_faulty  # A fault counts once, or a few would pass for a heavy tail.
+    learn_novelty(history, out.novelty >= 1.0 and abs(bias) < 1.0)
+    learn_quiet(forecast.noise, moment.half_hour, forecast.slow_rate)
+    if signal != forecast.value:
+        learn_move(sizes, damped * error)
+    reach = damped * abs(reading - forecast.models[PLAIN].slow_level)
+    drift = min(abs(sizes.means[SLOW]), sizes.scales[SLOW])
+    if remember(history, reading, distance, reach, drift, forecast.day):
+        rescale(sizes, history, forecast.interval)
+    correct(forecast, ring, moment, signal, made)
 
 
 @compiled
-def _open(judge: Judge, field: int, time: float, signal: float) -> None:
-    open_with(judge.forecast, field, time, signal)
-    start_history(judge.history, field)
-    start_magnitudes(judge.magnitudes, field)
-    judge.bias[field] = 0.0
+def _open(field: Field, ring: Ring, time: float, signal: float) -> None:
+    open_with(field.forecast, ring, time, signal)
+    if field.forecast.seen == OPENING:
+        start_history(field.history)
+        start_magnitudes(field.magnitudes)
+        start_months(field.months)
+        field.bias = 0.0
 
 
 @inline

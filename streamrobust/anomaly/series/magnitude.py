@@ -1,120 +1,115 @@
 """How much a departure matters, whether or not it is rare: its size against the field's noise and range.
 
-The *magnitude* is the largest of three exponentially weighted means of the forecast's errors, over about 1,
-3 and 12 readings, each divided by three of its deviations plus a share of the field's range. The *drift* is
-the same for a mean of the departures from the baseline, over several hundred readings.
+A window's size is weight · m / (3σₘ + 0.15 · reach). Here m is an exponentially weighted mean of errors, σₘ
+is its deviation, and the reach is how far the field usually strays from its level. The *magnitude* is the
+largest size over about 1, 3 and 12 readings. The *drift* is the size of the departure from the baseline, over
+several hundred readings.
 """
 
 import math
 
-from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
-from streamrobust.compiler.state import State, array
+from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.records import Record
+from streamrobust.compiler.state import array
 
+from .cycles import DAY
 from .history import HIGH, LOW, History, usual_drift, usual_reach
-from .noise import CLIP, LASTING, clipped, follow_scale, rate_after
+from .noise import CLIP, SCALE_MEMORY, clipped, follow_scale, rate_after
 
-RATES = (1.0, 0.5, 0.15, 0.003)  # the last is the drift's
-WEIGHTS = (0.8, 0.8, 1.35, 2.0)  # what lasts counts for more
-SLOW = 3
-RANGE_SHARE = 0.15
-MOST_RANGE = 100.0  # times the noise's part: a gross error matters however wide the range
-DRIFT_MARGIN = 4.0  # times the usual drift
-FEWEST_BLOCKS = 3
-FIRST_SCALE = 0.7  # of the first move of a constant, which is then critical once it has lasted three readings
-NOTABLE = 0.6  # a further field adds to a row's magnitude from here,
-SECOND, THIRD, AMONG = 0.3, 0.2, 0.3  # by these powers; and the number of fields takes this power away
+RATES = (1.0, 0.5, 0.15, 0.003)
+WEIGHTS = (0.8, 0.8, 1.35, 2.0)  # What lasts counts for more.
+LASTING, SLOW = 2, 3  # These are the magnitude's longest window, and the drift's.
+REACH_SHARE = 0.15
+MOST_REACH = (
+    100.0  # The reach adds at most this many times the noise's part, so a gross error always matters.
+)
+DRIFT_MARGIN = 4.0  # The drift's scale is at least this many times the usual drift.
+FEWEST_BLOCKS = 3  # A shorter history gives no scales.
+FIRST_SCALE = 0.7  # A constant's scale is this share of its first move, which is then large after three rows.
+NEGLIGIBLE = 1e-3  # A departure under this share of the field's level has no size.
+GROSS = 4.0  # This magnitude is a fault however often it has come.
+NOTABLE = 0.6  # A further field adds to a row's magnitude from this size.
 
 
-class Magnitudes(State):
-    means: Matrix = array("fields", len(RATES))
-    scales: Matrix = array("fields", len(RATES), fill=math.inf)
-    gains: Matrix = array("fields", len(RATES))  # each window's weight over its scale
-    noise: Floats = array("fields")  # the deviation of the damped errors of readings that move
-    moves: Floats = array("fields")
+class Magnitudes(Record):
+    noise: float  # This is the deviation of the damped errors of readings that move.
+    moves: float
+    means: Floats = array(len(RATES))
+    scales: Floats = array(len(RATES), fill=math.inf)
+    gains: Floats = array(len(RATES))  # Each is a window's weight over its scale.
 
 
 @compiled
-def start_magnitudes(state: Magnitudes, field: int) -> None:
-    state.noise[field] = state.moves[field] = 0.0
+def start_magnitudes(state: Magnitudes) -> None:
+    state.noise = state.moves = 0.0
     for window in range(len(RATES)):
-        state.means[field, window], state.scales[field, window] = 0.0, math.inf
-        state.gains[field, window] = 0.0
+        state.means[window], state.scales[window], state.gains[window] = 0.0, math.inf, 0.0
 
 
 @inline
-def _mean(state: Magnitudes, field: int, window: int, error: float, learn: bool) -> float:
-    """Return a window's weighted mean with an error. A spike leaves no more than one scale behind."""
-    mean, scale = state.means[field, window], state.scales[field, window]
-    mean = clipped(mean + RATES[window] * (error - mean), scale + CLIP * abs(error))
+def window_size(state: Magnitudes, window: int, error: float, level: float, learn: bool) -> float:
+    """Return a window's size with one more error. A spike leaves no more than one scale behind."""
+    mean = state.means[window]
+    mean = clipped(mean + RATES[window] * (error - mean), state.scales[window] + CLIP * abs(error))
     if learn:
-        state.means[field, window] = mean
-    return mean * state.gains[field, window]
+        state.means[window] = mean
+    return mean * state.gains[window] * (abs(mean) >= NEGLIGIBLE * level)
 
 
 @inline
-def magnitude(state: Magnitudes, field: int, error: float, learn: bool) -> float:
+def magnitude(state: Magnitudes, error: float, level: float, learn: bool) -> float:
     """Return the magnitude, with the sign of the departure."""
-    largest = 0.0
-    for window in range(SLOW):
-        size = _mean(state, field, window, error, learn)
-        largest = size if abs(size) > abs(largest) else largest
-    return largest
+    first, second = window_size(state, 0, error, level, learn), window_size(state, 1, error, level, learn)
+    third = window_size(state, LASTING, error, level, learn)
+    highest, lowest = max(first, second, third), min(first, second, third)
+    return highest if highest >= -lowest else lowest
 
 
 @inline
-def least_damping(state: Magnitudes, history: History, field: int, damped: float) -> float:
+def least_damping(state: Magnitudes, history: History, damped: float) -> float:
     """Limit a loud hour's damping, so that an error across most of the field's range still counts."""
-    if damped == 1.0 or history.count[field] < FEWEST_BLOCKS:
+    if damped == 1.0 or history.count < FEWEST_BLOCKS:
         return damped
-    span = history.extremes[field, HIGH] + history.extremes[field, LOW]
-    return max(
-        damped, min(state.scales[field, 0] / (CLIP * state.noise[field] / damped + RANGE_SHARE * span), 1.0)
-    )
+    span = history.extremes[HIGH] + history.extremes[LOW]
+    return max(damped, min(state.scales[0] / (CLIP * state.noise / damped + REACH_SHARE * span), 1.0))
 
 
 @inline
-def drift(state: Magnitudes, field: int, departure: float, learn: bool) -> float:
-    return _mean(state, field, SLOW, departure, learn)
-
-
-@inline
-def clipped_drift(state: Magnitudes, field: int) -> float:
-    return min(abs(state.means[field, SLOW]), state.scales[field, SLOW])
-
-
-@inline
-def learn_move(state: Magnitudes, field: int, error: float) -> None:
-    state.moves[field] += 1.0
-    state.noise[field] = follow_scale(
-        state.noise[field], error, rate_after(state.moves[field] + 1.0, LASTING)
-    )
+def learn_move(state: Magnitudes, error: float) -> None:
+    """The n-th move weighs about n², since the first errors are those of models that knew no cycle."""
+    state.moves += 1.0
+    state.noise = follow_scale(state.noise, error, rate_after(1.0 + state.moves / 3.0, SCALE_MEMORY))
 
 
 @compiled
-def rescale(state: Magnitudes, history: History, field: int) -> None:
-    """Set the scales from the history. A field that has never moved is measured by its first move."""
-    if history.count[field] < FEWEST_BLOCKS:
+def rescale(state: Magnitudes, history: History, interval: float) -> None:
+    """Set the scales from the history. A reading that stands for a day weighs as one that has lasted."""
+    if history.count < FEWEST_BLOCKS:
         return
-    reach = RANGE_SHARE * usual_reach(history, field)
+    reach = REACH_SHARE * usual_reach(history)
     for window in range(len(RATES)):
-        averaged = math.sqrt(RATES[window] / (2.0 - RATES[window]))  # the noise that is left in the mean
-        scale = CLIP * state.noise[field] * averaged
+        averaged = math.sqrt(RATES[window] / (2.0 - RATES[window]))  # This share of the noise is in the mean.
+        scale = CLIP * state.noise * averaged
         if window == SLOW:
-            scale = max(scale, DRIFT_MARGIN * usual_drift(history, field))
-        state.scales[field, window] = scale + min(reach, MOST_RANGE * scale) or FIRST_SCALE * averaged
-        state.gains[field, window] = WEIGHTS[window] / state.scales[field, window]
+            scale = max(scale, DRIFT_MARGIN * usual_drift(history))
+        state.scales[window] = scale + min(reach, MOST_REACH * scale) or FIRST_SCALE * averaged
+        weight = max(WEIGHTS[window], WEIGHTS[LASTING] * min(interval / DAY, 1.0))
+        state.gains[window] = weight / state.scales[window]
 
 
 @inline
 def row_magnitude(sizes: Floats, among: int) -> float:
-    """Join the three largest of a row's unsigned magnitudes, so that fields that move together count more."""
+    """Join the three largest of n unsigned magnitudes: m₁ · (m₂/0.6)^0.3 · (m₃/0.6)^0.2 · n^−0.3.
+
+    So fields that move together count for more. One under `NOTABLE` is left out.
+    """
     first = second = third = 0.0
     for size in sizes:
         third = max(third, min(second, size))
         first, second = max(first, size), max(second, min(first, size))
     if among < 2:
         return first
-    power = -AMONG * math.log(among)
+    power = -0.3 * math.log(among)
     if second > NOTABLE:
-        power += SECOND * math.log(second / NOTABLE) + THIRD * math.log(max(third / NOTABLE, 1.0))
+        power += 0.3 * math.log(second / NOTABLE) + 0.2 * math.log(max(third / NOTABLE, 1.0))
     return first * math.exp(power)

@@ -1,117 +1,149 @@
 """The kernels: an event's score, from its fields' findings.
 
 Up to `ALERT` the score is the calibrated surprise of the largest error, which keeps the promised rate. Rare
-is not the same as important, so beyond it the score grows with what is large or new.
+is not the same as important, so beyond it the score grows with what is large or novel.
 """
 
 import math
 
-from streamrobust.compiler.jit import Column, Cube, Floats, Matrix, Table, compiled, inline, kernel
-from streamrobust.compiler.state import State, scratch, setting
+import numpy as np
+
+from streamrobust.compiler.jit import Column, Floats, Table, compiled, inline, kernel
+from streamrobust.compiler.records import Records, on_stack
+from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.migrations.series_records import as_records
 
 from ...core.calibration import Calibration, calibrated_score, distance_at, learn_distance
-from ...core.fields import Fields, note_usage, pending, spread
+from ...core.fields import Absent, Fields, note_usage, pending, spread
+from ..answers import Answers
+from ..base import MAX_FIELDS
+from .cycles import DAY
+from .forecast import RING_SLOTS, Moment
+from .halves import Halves, Ring
 from .history import MATURE
-from .judging import ALERT, Judge, weigh
-from .magnitude import row_magnitude
+from .judging import ALERT, Field, Finding, weigh
+from .magnitude import GROSS, row_magnitude
+from .noise import half_hour
 
-FARTHEST_TIME = 1e15  # seconds: slots are counted exactly up to here
-SUMMER_TIME = 3600.0  # a greater change of the offset from UTC is another way to write the time
-MAGNITUDE, DRIFT, SPREAD, BASELINE, SEASON = range(5)  # the details of a field
+MAGNITUDE, DRIFT, SPREAD, BASELINE, SEASON = range(5)  # These are the details of a field.
 DETAILS = 5
-NEWS_SLOPE = 2.0  # score for each factor of e by which a large reading is news
-LARGE = 2.0  # a magnitude that is an alert however often it has come
-AFTERMATH = 12.0  # events after a large one that are not calibrated on: they would pass for a heavy tail
-UNCOMMON = 1.15  # a magnitude that normal noise reaches less than once in a thousand readings
-DRIFT_SHARE = 0.7  # a drift is important sooner than it is rare
-SLOW_CEILING = ALERT - 0.05  # a drift lasts for days, and must not alert on each row
-_NEWS_SCORE = math.log10(MATURE)
+FARTHEST_TIME = 1e15  # Slots are counted exactly up to this many seconds.
+SUMMER_TIME = 3600.0  # A greater change of the offset from UTC is only another way to write the time.
+UNCOMMON = 1.15  # Normal noise reaches this magnitude less than once in a thousand readings.
+DRIFT_SHARE = 0.7  # A drift counts this much in a score, since it is important sooner than it is rare.
+SLOW_CEILING = ALERT - 0.05  # A drift lasts for days, and must not alert on each row.
 _LN_10 = math.log(10.0)
 
 
 class Series(State):
+    """The state of a `SeriesDetector`."""
+
+    _migrations = (as_records,)
+
     fields: Fields
-    judge: Judge
-    tail: Calibration
-    zone: float = math.nan  # the offset from UTC by which the cycles are laid out
-    aftermath: float
-    timed: bool = setting()  # otherwise events are a second apart
+    calibration: Calibration
+    zone: float = math.nan  # The cycles are laid out by this offset from UTC.
+    timed: bool = setting()  # Otherwise events are a second apart.
+    known: Records[Field] = array("fields")
+    rings: Halves = array(RING_SLOTS, "fields")
     min_change: Floats = scratch("fields", fill=-1.0)
-    # The findings for the event at hand.
-    expected: Floats = scratch("fields")
-    shares: Floats = scratch("fields")
+    # These describe the event at hand.
+    findings: Records[Finding] = scratch("fields")
     sizes: Floats = scratch("fields")
-    slow_sizes: Floats = scratch("fields")  # with the drifts
-    details: Matrix = scratch("fields", DETAILS)
+    slow_sizes: Floats = scratch("fields")  # These count the drifts too.
+
+    def __init__(self, *, timed: bool, contamination: float, absent: Absent) -> None:
+        fields, calibration = (
+            Fields(limit=MAX_FIELDS, absent=absent),
+            Calibration(contamination=contamination),
+        )
+        super().__init__(fields=fields, calibration=calibration, timed=timed)
+
+
+_new_moment = on_stack(Moment)
+
+
+@inline
+def ring_of(state: Series, slot: int) -> Ring:
+    return state.rings[:, slot]
+
+
+@inline
+def set_moment(moment: Moment, time: float, offset: float, zone: float) -> None:
+    moment.time, moment.clock = time, time + (offset - zone)
+    moment.half_hour, moment.day = half_hour(moment.clock), np.floor((time + offset) / DAY)
 
 
 @compiled
-def _step(state: Series, time: float, offset: float, values: Column, learn: bool) -> float:
+def step(state: Series, time: float, offset: float, values: Column, learn: bool) -> float:
     """Score one event, leaving the findings in the state, and then learn it if asked."""
-    fields, judge, tail = state.fields, state.judge, state.tail
+    fields, calibration, moment = state.fields, state.calibration, _new_moment()
     spread(fields, values)
     row, present = fields.row, 0
-    for field in range(len(row)):
-        state.expected[field] = math.nan
-        state.shares[field] = state.sizes[field] = state.slow_sizes[field] = 0.0
-        present += int(row[field] == row[field])
     time = time if state.timed else float(fields.events)
     zone = state.zone if abs(offset - state.zone) <= SUMMER_TIME else offset
-    farthest, typical, newest, stuck, is_gross = 0.0, -1.0, 0.0, 0.0, False
-    for field in range(len(row) if abs(time) < FARTHEST_TIME else 0):
-        value = row[field]
-        if value != value or not weigh(judge, field, time, offset - zone, value, present, learn):
+    if abs(time) < FARTHEST_TIME:
+        set_moment(moment, time, offset, zone)
+        for value in row:
+            present += int(value == value)
+    farthest, typical, newest, stuck = 0.0, -1.0, 0.0, 0.0
+    for slot in range(len(row)):
+        value, found, ring = row[slot], state.findings[slot], ring_of(state, slot)
+        is_judged = (
+            present
+            and value == value
+            and weigh(state.known[slot], ring, moment, value, present, learn, found)
+        )
+        if is_judged and found.is_typical:
+            typical = max(typical, found.distance)
+        if not (is_judged and calibration.fitted):
+            found.expected, found.share = math.nan, 0.0
+            state.sizes[slot] = state.slow_sizes[slot] = 0.0
             continue
-        typical = judge.distance if judge.is_typical and judge.distance > typical else typical
-        is_gross |= abs(judge.magnitude) > LARGE
-        if not tail.fitted:
-            continue
-        if not abs(value - judge.expected) >= state.min_change[field]:
-            judge.distance = judge.novelty = judge.magnitude = 0.0
-        if not abs(value - judge.baseline) >= state.min_change[field]:
-            judge.drift = 0.0
-        farthest, newest = max(farthest, judge.distance), max(newest, judge.novelty)
-        stuck = max(stuck, judge.stuck)
-        _note(state, field)
+        _weigh_finding(state, slot, value)
+        farthest, newest, stuck = (
+            max(farthest, found.distance),
+            max(newest, found.novelty),
+            max(stuck, found.stuck),
+        )
     score = max(stuck, _join(state, farthest, newest, present))
-    _share_out(state.shares)
     if learn:
         note_usage(fields, values)
         state.zone = zone if time == time else state.zone
-        state.aftermath = AFTERMATH if is_gross and tail.fitted else max(state.aftermath - 1.0, 0.0)
-        if typical >= 0.0 and not state.aftermath:
-            learn_distance(tail, typical, calibrated_score(tail, typical))
+        if typical >= 0.0:
+            learn_distance(calibration, typical, calibrated_score(calibration, typical))
     return score
 
 
 @inline
-def _note(state: Series, field: int) -> None:
-    """Keep the judge's findings. In a field's share, each kind of evidence counts about 1 where it alerts."""
-    judge, details = state.judge, state.details[field]
-    state.expected[field], details[SPREAD] = judge.expected, judge.spread
-    details[BASELINE], details[SEASON] = judge.baseline, judge.season
-    details[MAGNITUDE], details[DRIFT] = judge.magnitude, judge.drift
-    size = state.sizes[field] = abs(judge.magnitude)
-    state.slow_sizes[field] = max(size, DRIFT_SHARE * abs(judge.drift))
-    rarity = min(0.25 * judge.distance, 2.0) + min(judge.novelty, 1.0)
-    evidence = min(rarity + size + 0.5 * judge.stuck, 1e30)
-    state.shares[field] = (evidence * evidence) * (evidence * evidence)
+def _weigh_finding(state: Series, slot: int, value: float) -> None:
+    """Apply `min_change`, and find the field's share. Each kind of evidence is about 1 at an alert."""
+    found = state.findings[slot]
+    if not abs(value - found.expected) >= state.min_change[slot]:
+        found.distance = found.novelty = found.magnitude = 0.0
+    if not abs(value - found.baseline) >= state.min_change[slot]:
+        found.drift = 0.0
+    size = state.sizes[slot] = abs(found.magnitude)
+    state.slow_sizes[slot] = max(size, DRIFT_SHARE * abs(found.drift))
+    rarity = min(0.25 * found.distance, 2.0) + min(found.novelty, 1.0)
+    evidence = min(rarity + size + 0.5 * found.stuck, 1e30)
+    found.share = (evidence * evidence) * (evidence * evidence)
 
 
 @inline
-def _join(state: Series, distance: float, news: float, among: int) -> float:
-    surprise = _surprise(state.tail, distance)
-    slow = row_magnitude(state.slow_sizes, among)
-    score = SLOW_CEILING * _saturated(slow * slow / UNCOMMON)
-    if surprise > ALERT:
-        surprise = ALERT + 1.5 * math.log(surprise / ALERT) * _saturated(slow * slow / (LARGE * LARGE))
-    size = row_magnitude(state.sizes, among) if slow > LARGE and surprise > 1.0 else 0.0
-    if size > LARGE:
-        score = ALERT + 0.5 * math.log(size / LARGE)
-    if news > 0.0:
-        rarity = _NEWS_SCORE * min(news, 1.0) ** 2 - math.log(among) / _LN_10
-        score = max(score, rarity + NEWS_SLOPE * math.log(max(news, 1.0)) * _saturated(slow * slow))
-    return max(score, surprise)
+def _join(state: Series, distance: float, novelty: float, among: int) -> float:
+    """Return the highest of the scores for a row's error, its magnitude and its novelty."""
+    score, size = _surprise(state.calibration, distance), row_magnitude(state.slow_sizes, among)
+    if score > ALERT:
+        score = ALERT + 0.6 * math.log(score / ALERT) * _saturated(0.25 * size * size)
+    score = max(score, SLOW_CEILING * _saturated(size * size / UNCOMMON))
+    sudden = row_magnitude(state.sizes, among) if size > GROSS and distance > 2.0 else 0.0
+    if sudden > GROSS:
+        score = max(score, ALERT + 0.5 * math.log(sudden / GROSS))
+    if novelty > 0.0:  # What no field did in n readings has a chance of about `among` / n.
+        rarity = (math.log(MATURE) * min(novelty, 1.0) ** 2 - math.log(among)) / _LN_10
+        score = max(score, rarity + 2.0 * math.log(max(novelty, 1.0)) * _saturated(size * size))
+    return score
 
 
 @inline
@@ -122,26 +154,71 @@ def _saturated(size: float) -> float:
 
 
 @inline
-def _surprise(tail: Calibration, distance: float) -> float:
+def _surprise(calibration: Calibration, distance: float) -> float:
     """Return the calibrated score, but no more than normal noise would give: counts leave false gaps."""
-    score = calibrated_score(tail, distance)
+    score = calibrated_score(calibration, distance)
     if score > 1.0 and distance < 30.0:
         return min(score, max(1.0, -math.log(math.erfc(distance / math.sqrt(2.0))) / _LN_10))
     return score
 
 
+@compiled
+def score_rows(
+    state: Series,
+    times: Column,
+    offsets: Column,
+    table: Table,
+    start: int,
+    stop: int,
+    learn: bool,
+    out: Answers,
+) -> None:
+    """Step through rows whose columns `fields` has laid out. Times and offsets are in seconds."""
+    fitted, band = -1, math.inf
+    for i in range(start, stop):
+        if len(out.margins) and fitted != state.calibration.fitted:
+            fitted, band = state.calibration.fitted, _band(state.calibration, out.threshold)
+        score = step(state, times[i], offsets[i], table[i], learn)
+        if len(out.scores):
+            out.scores[i] = score
+        if len(out.expected):
+            _write_findings(state, i, band, out)
+
+
+@compiled
+def _band(calibration: Calibration, threshold: float) -> float:
+    """Return the distance at which `_surprise` reaches a threshold. Normal noise's is found by bisection."""
+    low, high, chance = 0.0, 40.0, math.exp(-_LN_10 * threshold)
+    for _ in range(16):
+        mid = 0.5 * (low + high)
+        low, high = (mid, high) if math.erfc(mid / math.sqrt(2.0)) > chance else (low, mid)
+    return max(distance_at(calibration, threshold), high)
+
+
 @inline
-def _share_out(parts: Floats) -> None:
+def _write_findings(state: Series, i: int, band: float, out: Answers) -> None:
     whole = 0.0
-    for i in range(len(parts)):
-        whole += parts[i]
-    for i in range(len(parts) if whole > 0.0 else 0):
-        parts[i] /= whole
+    for slot in range(len(state.sizes)):
+        whole += state.findings[slot].share
+    portion = 1.0 / whole if whole > 1e-300 else 0.0
+    for column in range(out.expected.shape[1]):
+        slot = state.fields.slots[column]
+        found = state.findings[slot]
+        if slot < 0 or found.expected != found.expected:
+            out.expected[i, column] = math.nan
+            continue
+        out.expected[i, column], out.shares[i, column] = found.expected, found.share * portion
+        if len(out.margins):
+            out.margins[i, column] = max(band * found.spread, state.min_change[slot])
+        if len(out.details):
+            details = out.details[i, column]
+            details[MAGNITUDE], details[DRIFT], details[SPREAD] = found.magnitude, found.drift, found.spread
+            details[BASELINE], details[SEASON] = found.baseline, found.season
 
 
 @kernel
 def step_one(state: Series, time: float, offset: float, learn: bool) -> float:
-    return _step(state, time, offset, pending(state.fields), learn)
+    return step(state, time, offset, pending(state.fields), learn)
 
 
 @kernel
@@ -152,37 +229,7 @@ def step_many(
     table: Table,
     start: int,
     stop: int,
-    answer: bool,
     learn: bool,
-    threshold: float,
-    narrowest: float,
-    scores: Floats,
-    expected: Matrix,
-    shares: Matrix,
-    margins: Matrix,
-    details: Cube,
+    out: Answers,
 ) -> None:
-    """Step through rows. The findings from `expected` on are filled in only if they have rows.
-
-    A margin is the distance that scores the `threshold`, and at least `narrowest` deviations.
-    """
-    slots, tail, fitted, band = state.fields.slots, state.tail, -1, math.inf
-    for i in range(start, stop):
-        if len(margins) and fitted != tail.fitted:
-            fitted, band = tail.fitted, max(distance_at(tail, threshold), narrowest)
-        score = _step(state, times[i], offsets[i], table[i], learn)
-        if not answer:
-            continue
-        scores[i] = score
-        for column in range(table.shape[1] if len(expected) else 0):
-            slot = slots[column]
-            known = slot >= 0 and state.expected[slot] == state.expected[slot]
-            expected[i, column] = state.expected[slot] if known else math.nan
-            shares[i, column] = state.shares[slot] if known else 0.0
-            if len(margins):
-                margin = (
-                    max(band * state.details[slot, SPREAD], state.min_change[slot]) if known else math.nan
-                )
-                margins[i, column] = margin
-            for detail in range(DETAILS if len(details) else 0):
-                details[i, column, detail] = state.details[slot, detail] if known else 0.0
+    score_rows(state, times, offsets, table, start, stop, learn, out)

@@ -1,48 +1,94 @@
-"""One key's detectors."""
+"""Each key's two detectors, and the kernels that run those of many keys."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamrobust.anomaly import RobustDetector, SeriesDetector
-from streamrobust.compiler.compaction import compact
+from streamrobust.anomaly import robust
+from streamrobust.anomaly.answers import Answers
+from streamrobust.anomaly.explanation import MinChange, min_changes
+from streamrobust.anomaly.series import scoring
+from streamrobust.compiler.jit import Column, Ints, Matrix, Table, kernel
+from streamrobust.compiler.packed import Packed
+from streamrobust.compiler.state import State
+from streamrobust.compiler.states import States
 from streamrobust.pipeline.read.cells import fold
+from streamrobust.saving.migrations.series_records import without_estimators
+
+SEED = 0  # A resumed or replayed run must give the same scores.
 
 
-class Detectors(msgspec.Struct):
-    """One key's check across fields and, if there is a time, its check of each field along time.
+class Detectors(State):
+    """The states of a `RobustDetector`, which checks the relations between fields, and a `SeriesDetector`."""
 
-    They are built only once the key has a few rows, so that a long tail of rare keys costs little.
-    """
+    multivariate: robust.Detection
+    seasonal: scoring.Series
 
-    across: RobustDetector | None = None
-    along: SeriesDetector | None = None
-    held: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]] = []  # names, times and values
-    trained_to: float = -math.inf  # the last time in a saved model, until the key's first row
-    is_behind: bool = False  # that row was no later
+    def __init__(self) -> None:
+        super().__init__(
+            multivariate=robust.Detection(contamination=0.1, window=2000, absent="missing", seed=SEED),
+            seasonal=scoring.Series(timed=True, contamination=0.1, absent="missing"),
+        )
 
-    def built(self) -> list[RobustDetector | SeriesDetector]:
-        return [it for it in (self.across, self.along) if it is not None]
+    def export(self) -> dict[str, Any]:
+        """Export each by itself, since one that is not in use has no fields."""
+        return {"multivariate": self.multivariate.export(), "seasonal": self.seasonal.export()}
 
-    def compact(self) -> None:
-        for detector in self.built():
-            compact(detector._state)
+    def restore(self, saved: dict[str, Any]) -> None:
+        for name in saved.keys() & {"multivariate", "seasonal"}:
+            getattr(self, name).restore(saved[name])
 
-    def inherit(self, initialise_from: dict[str, str]) -> None:
-        """Give each of these fields, if it is new, all that has been learned of the other."""
-        for detector in self.built():
-            known = detector._fields.names
+    def align(
+        self,
+        names: tuple[str, ...],
+        initialise_from: Mapping[str, str],
+        min_change: MinChange,
+        *,
+        timed: bool,
+    ) -> "Detectors":
+        """Get ready for rows with these fields, and forget others. A new one may inherit another's past."""
+        self.multivariate.lenient = min_change is not None
+        uses: list[tuple[Any, Any, bool]] = [
+            (self.multivariate, self.multivariate.neighbours.fields, has_relations(names, timed=timed)),
+            (self.seasonal, self.seasonal.fields, timed),
+        ]
+        for state, fields, is_used in uses:
+            wanted = dict.fromkeys(names if is_used else (), 0.0)
+            fields.read({})
             for new, old in initialise_from.items():
-                if new not in known and old in known:
-                    detector._fields.duplicate(old, new, detector._state)
+                if new not in fields.names and old in fields.names:
+                    fields.duplicate(old, new, state)
+            if len(kept := [slot for slot, name in enumerate(fields.names) if name in wanted]) < fields.known:
+                fields.rearrange(np.array(kept, np.int64), state)
+                state.resize("fields", len(kept))
+            fields.read(wanted, state)
+            state.min_change[:] = min_changes(min_change, fields.names)
+        return self
 
-    def keep_only(self, names: Collection[str]) -> None:
-        for detector in self.built():
-            slots = [slot for slot, name in enumerate(detector._fields.names) if name in names]
-            detector._fields.rearrange(np.array(slots, np.int64), detector._state)
-            detector._state.resize("fields", len(slots))
+
+class HeldRows(msgspec.Struct):
+    names: tuple[str, ...]
+    rows: np.ndarray  # Each has its time, its offset and its values.
+
+
+class KeyDetectors(msgspec.Struct):
+    """A key gets its detectors only once it has a few rows, so that many rare keys cost little."""
+
+    _migrations = (without_estimators,)
+
+    detectors: Packed[Detectors] | None = None
+    names: tuple[str, ...] = ()  # The detectors are aligned to these.
+    held: list[HeldRows] = []
+    trained_to: float = -math.inf  # This is the last time in a saved model, until the key's first row.
+    is_behind: bool = False  # That row was no later.
+
+
+def has_relations(names: tuple[str, ...], *, timed: bool) -> bool:
+    """Tell whether the multivariate detector runs. A lone field with a time is left to the seasonal one."""
+    return len(names) > 1 or not timed
 
 
 def folded_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -51,3 +97,25 @@ def folded_names(names: tuple[str, ...]) -> tuple[str, ...]:
     for slot, name in enumerate(map(fold, names)):
         folded[f"{name}\0{slot}" if name in folded else name] = None
     return tuple(folded)
+
+
+@kernel
+def score_seasonal(
+    keys: States[Detectors],
+    starts: Ints,
+    stops: Ints,
+    times: Column,
+    offsets: Column,
+    table: Table,
+    out: Answers,
+) -> None:
+    for i in range(len(keys)):
+        scoring.score_rows(keys[i].seasonal, times, offsets, table, starts[i], stops[i], True, out)
+
+
+@kernel
+def score_multivariate(
+    keys: States[Detectors], starts: Ints, stops: Ints, table: Table, room: Matrix, work: Matrix, out: Answers
+) -> None:
+    for i in range(len(keys)):
+        robust.score_rows(keys[i].multivariate, room, work, table, starts[i], stops[i], True, out)

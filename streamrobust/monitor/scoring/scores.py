@@ -7,29 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from msgspec.structs import replace
 
-from streamrobust.anomaly.base import NO_ROWS
-from streamrobust.anomaly.series.detector import NO_DETAILS
+from streamrobust.anomaly.answers import Answers
+from streamrobust.anomaly.neighbours import working_space
 from streamrobust.anomaly.series.scoring import DETAILS
+from streamrobust.compiler.states import States
 from streamrobust.pipeline.read.cells import Floats, Ints
 
-from .detectors import Detectors, folded_names
+from .detectors import Detectors, folded_names, has_relations, score_multivariate, score_seasonal
 from .explanations import Reason, explain_row
 
-TWO_CHANCES = math.log10(2)  # two detectors raise twice the false alarms of one
-
-
-class _DetectorScores:
-    """What one kind of detector made of each row."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.scores, self.expected, self.shares = np.zeros(shape[0]), np.zeros(shape), np.zeros(shape)
-
-    def part(self, at: slice) -> tuple[Floats, Floats, Floats]:
-        return self.scores[at], self.expected[at], self.shares[at]
+TWO_CHANCES = math.log10(2)  # Two detectors raise twice the false alarms of one (Bonferroni's correction).
 
 
 class Scores:
-    """A batch of rows, sorted by key. Each key's detectors `fill` their slice, and then it is `closed`.
+    """A batch of rows, sorted by key. The keys' detectors `fill` their rows, and then it is `closed`.
 
     Times are in seconds, and NaN if there are none. `expected` and `shares` are sure to mean something only
     for alerts.
@@ -47,59 +38,58 @@ class Scores:
         margins: bool = False,
     ) -> None:
         self.names, self.positions, self.values, self.threshold = names, positions, values, threshold
-        self.timed = times is not None
+        self.folded, self.timed = folded_names(names), times is not None
         self.times = np.full(len(values), np.nan) if times is None else times
+        self.offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
         self.margins = np.full(values.shape, np.nan) if margins and self.timed else None
-        self.details = np.zeros((*values.shape, DETAILS)) if self.timed else NO_DETAILS
-        self._offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
-        self.folded = folded_names(names)
-        self._both = self.timed and len(names) > 1  # one field has no relations to check
-        self._own_threshold = threshold + TWO_CHANCES * self._both
-        self._main = _DetectorScores(values.shape)
-        self._across = _DetectorScores(values.shape) if self._both else self._main
-        self.scores, self.expected, self.shares = self._main.part(slice(None))
-        self.evidence = np.zeros(len(values))  # the scores of all but the check along time
-        self.by_relation = np.zeros(len(values), bool)  # the alerts that the check along time did not raise
-        self.categories: dict[int, list[Reason]] = {}  # the explanations of alerts that have a rare category
+        self.details = np.zeros((*values.shape, DETAILS) if self.timed else (0, 0, DETAILS))
+        self._both = self.timed and has_relations(names, timed=True)
+        own_threshold = threshold + TWO_CHANCES * self._both
+        self._main = _answers(values, own_threshold)
+        self._main.details = self.details
+        if self.margins is not None:
+            self._main.margins = self.margins
+        # This threshold is a little lower, so that no rounding in `close` leaves an alert unexplained.
+        self._multivariate = _answers(values, own_threshold - 1e-9) if self._both else self._main
+        self.scores, self.expected, self.shares = self._main.scores, self._main.expected, self._main.shares
+        self.evidence = np.zeros(len(values))  # These are the scores of all but the seasonal detector.
+        self.by_relation = np.zeros(len(values), bool)  # The seasonal detector did not raise these alerts.
+        self.categories: dict[int, list[Reason]] = {}  # These explain the alerts that have a rare category.
         self.forecasts = self.expected  # These stay those of each field's own past, if there is a time.
 
-    def fill(self, detectors: Detectors, at: slice, *, side_by_side: bool = False) -> None:
-        """Score each of a key's rows, then learn it. Its two detectors share nothing."""
-        if side_by_side and self._both:
+    def fill(self, keys: States[Detectors], starts: Ints, stops: Ints, *, side_by_side: bool = False) -> None:
+        """Score each of these keys' rows, then learn it. A key's two detectors share nothing."""
+
+        def seasonal() -> None:
+            score_seasonal(keys, starts, stops, self.times, self.offsets, self.values, self._main)
+
+        def multivariate() -> None:
+            space = working_space(len(self.names))
+            score_multivariate(keys, starts, stops, self.values, *space, self._multivariate)
+
+        if self._both and side_by_side:
             with ThreadPoolExecutor(1) as pool:
-                across = pool.submit(self._fill_across, detectors, at)
-                self._fill_along(detectors, at)
-                across.result()
-        else:
-            self._fill_along(detectors, at)
-            self._fill_across(detectors, at)
-
-    def _fill_along(self, detectors: Detectors, at: slice) -> None:
-        if detectors.along is not None:
-            margins = NO_ROWS if self.margins is None else self.margins[at]
-            inputs = self.folded, self.times[at], self._offsets[at], self.values[at], self._own_threshold
-            detectors.along._watch(*inputs, *self._main.part(at), margins, self.details[at])
-
-    def _fill_across(self, detectors: Detectors, at: slice) -> None:
-        if detectors.across is not None and (self._both or not self.timed):
-            low = self._own_threshold - 1e-9  # so that no rounding in `close` leaves an alert unexplained
-            detectors.across._explain_many(self.folded, self.values[at], low, *self._across.part(at))
+                other = pool.submit(multivariate)
+                seasonal()
+                other.result()
+            return
+        if self.timed:
+            seasonal()
+        if self._both or not self.timed:
+            multivariate()
 
     def close(self) -> None:
-        """Keep the higher score of each row. An alert that the check along time raised is explained by it."""
+        """Keep the higher score of each row. The seasonal detector explains the alerts that it raised."""
         if not self.timed:
             self.evidence = self.scores
         if self._both:
-            along, across = (np.maximum(f.scores - TWO_CHANCES, 0) for f in (self._main, self._across))
-            np.maximum(along, across, out=self.scores)
-            self.evidence = across
-            taken = self.by_relation = (across >= self.threshold) & (along < self.threshold)
+            other = self._multivariate
+            seasonal, self.evidence = (np.maximum(it.scores - TWO_CHANCES, 0) for it in (self._main, other))
+            np.maximum(seasonal, self.evidence, out=self.scores)
+            taken = self.by_relation = (self.evidence >= self.threshold) & (seasonal < self.threshold)
             if taken.any():
                 self.forecasts = self.expected.copy()
-            self.expected[taken], self.shares[taken] = (
-                self._across.expected[taken],
-                self._across.shares[taken],
-            )
+            self.expected[taken], self.shares[taken] = other.expected[taken], other.shares[taken]
 
     def add_categories(self, scores: Floats, rarest: Callable[[int], Reason]) -> None:
         """Keep the higher score of each row. A rare category takes half of the blame, or else all of it."""
@@ -118,3 +108,10 @@ class Scores:
     def moment(self, i: int) -> tuple[int, float]:
         """Return the position and the time of a row."""
         return self.positions.item(i), self.times.item(i)
+
+
+def _answers(values: Floats, threshold: float) -> Answers:
+    shape = values.shape
+    return Answers(
+        threshold=threshold, scores=np.zeros(shape[0]), expected=np.zeros(shape), shares=np.zeros(shape)
+    )

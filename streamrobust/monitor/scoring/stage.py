@@ -1,36 +1,35 @@
 """The stage that gives each key its detectors, and scores its rows."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from streamrobust.anomaly import RobustDetector, SeriesDetector
 from streamrobust.anomaly.explanation import MinChange, check_min_change
+from streamrobust.compiler.packed import Packed
+from streamrobust.compiler.states import States
 from streamrobust.pipeline.read.cells import fold
 from streamrobust.pipeline.stages import THREAD_ROWS, KeyedBatch, KeyStage, Models
-from streamrobust.saving.versions import FORMAT_VERSION
 
 from ..findings import Findings
 from ..rows import MonitorRows
-from .detectors import Detectors, folded_names
+from .detectors import Detectors, HeldRows, KeyDetectors
 from .scores import Scores
 
-SEED = 0  # a resumed or replayed run must give the same scores
-HELD_ROWS = 20  # well within the warm-up of both detectors, in which every score is 0
+HELD_ROWS = 20  # This is well within the warm-up of both detectors, in which every score is 0.
 
 
-class Scoring(KeyStage[Detectors, MonitorRows, Findings]):
+class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
     """Scores each row, then learns it.
 
     `margins` asks for the bands that observers draw.
     """
 
     name = "scores"
-    KeyState = Detectors
+    KeyState = KeyDetectors
 
     def __init__(self, *, timed: bool, rate: float, min_change: MinChange, margins: bool) -> None:
         self._timed, self._threshold, self._margins = timed, -math.log10(rate), margins
+        self._blank: tuple[tuple[str, ...], Packed[Detectors]] | None = None  # New keys get copies of it.
         self._min_change = check_min_change(min_change or None)
         if isinstance(self._min_change, dict):
             self._min_change = {fold(name): size for name, size in self._min_change.items()}
@@ -43,64 +42,74 @@ class Scoring(KeyStage[Detectors, MonitorRows, Findings]):
 
     def run(self, batch: KeyedBatch[MonitorRows], findings: Findings) -> None:
         found = findings.scores
-        folded = dict(zip(batch.rows.names, found.folded, strict=True))
+        if found.names:
+            self._score(batch, found)
+        found.close()
+
+    def _score(self, batch: KeyedBatch[MonitorRows], found: Scores) -> None:
+        states, names = batch.states(self), found.folded
+        folded = dict(zip(found.names, names, strict=True))
         initialise_from = {
             folded[new]: folded[old]
             for new, old in batch.rows.initialise_from.items()
             if new in folded and old in folded
         }
-        has_spare_thread = batch.threads > len(batch.key_rows) and len(batch.rows.positions) >= THREAD_ROWS
+        for i in [i for i, state in enumerate(states) if state.names != names]:
+            self._prepare(states[i], found, batch.key_rows[i].rows, initialise_from)
+        has_spare_thread = batch.threads > len(states) and len(batch.rows) >= THREAD_ROWS
 
-        def score(detectors: Detectors, at: slice) -> None:
-            if detectors.trained_to > -math.inf:
-                detectors.is_behind = found.times.item(at.start) <= detectors.trained_to
-                detectors.trained_to = -math.inf
-            if detectors.across is not None:
-                if initialise_from:
-                    detectors.inherit(initialise_from)
-                found.fill(detectors, at, side_by_side=has_spare_thread)
-            elif self._holds(detectors, found, at):
-                found.expected[at] = np.nan
-            else:
-                found.fill(detectors, at)
-                detectors.compact()
+        def score(keys: range) -> None:
+            built = {i: it for i in keys if (it := states[i].detectors)}
+            at = np.fromiter(built, np.int64, len(built))
+            bounds = batch.bounds[at], batch.bounds[at + 1]
+            found.fill(States[Detectors](built.values()), *bounds, side_by_side=has_spare_thread)
 
-        if batch.rows.names:
-            batch.for_each_key(self, score)
-        found.close()
+        batch.share_keys(score)
 
-    def adopt(self, state: Detectors) -> None:
-        state.across, state.along = (self._with_min_change(it) for it in (state.across, state.along))
-        state.compact()
+    def _prepare(
+        self, state: KeyDetectors, found: Scores, at: slice, initialise_from: dict[str, str]
+    ) -> None:
+        """Keep a young key's rows for later, or else get its detectors ready for them."""
+        if state.trained_to > -math.inf:
+            state.is_behind, state.trained_to = found.times.item(at.start) <= state.trained_to, -math.inf
+        if not state.detectors and at.stop - at.start + sum(len(it.rows) for it in state.held) <= HELD_ROWS:
+            rows = np.column_stack([found.times[at], found.offsets[at], found.values[at]])
+            if state.held and state.held[-1].names == found.folded:
+                rows = np.concatenate([state.held.pop().rows, rows])
+            state.held.append(HeldRows(found.folded, rows))
+            found.expected[at] = np.nan
+            return
+        while state.held:
+            held = state.held.pop(0)
+            times, count = held.rows[:, 0] if self._timed else None, np.array([len(held.rows)])
+            early = Scores(held.names, count, times, held.rows[:, 2:], math.inf, offsets=held.rows[:, 1])
+            early.fill(
+                States[Detectors]([self._aligned(state, held.names, initialise_from)]), 0 * count, count
+            )
+        self._aligned(state, found.folded, initialise_from)
 
-    def transplant(self, state: Detectors) -> None:
+    def _aligned(
+        self, state: KeyDetectors, names: tuple[str, ...], initialise_from: dict[str, str]
+    ) -> Packed[Detectors]:
+        settings = names, initialise_from, self._min_change
+        if not state.detectors:
+            if not self._blank or self._blank[0] != names:
+                self._blank = names, Packed(Detectors().align(*settings, timed=self._timed))
+            state.detectors = self._blank[1].copy()
+        elif state.names != names:
+            state.detectors = Packed(state.detectors.unpacked().align(*settings, timed=self._timed))
+        state.names = names
+        return state.detectors
+
+    def adopt(self, state: KeyDetectors) -> None:
+        """What `align` sets is not saved, so it is due again."""
+        state.names = ()
+
+    def transplant(self, state: KeyDetectors) -> None:
         state.is_behind = False
-        if state.along:
-            state.trained_to = float(np.fmax.reduce(state.along._state.judge.sensors.time, initial=-math.inf))
-
-    def _with_min_change(self, detector: Any) -> Any:
-        if detector is None or detector.min_change == self._min_change:
-            return detector
-        parameters, saved = detector._saved()
-        return detector._rebuild(FORMAT_VERSION, parameters | {"min_change": self._min_change}, saved)
-
-    def move_fields(self, state: Detectors, before: tuple[str, ...], after: tuple[str, ...]) -> None:
-        """The detectors know fields by name, so they need only forget those that have gone."""
-        state.keep_only(set(folded_names(after)))
-
-    def _holds(self, detectors: Detectors, found: Scores, at: slice) -> bool:
-        """Keep a young key's rows for later, or else build the detectors and teach them those kept."""
-        if at.stop - at.start + sum(len(values) for *_, values in detectors.held) <= HELD_ROWS:
-            detectors.held.append((found.folded, found.times[at].copy(), found.values[at].copy()))
-            return True
-        detectors.across = RobustDetector(min_change=self._min_change, absent="missing", seed=SEED)
-        if self._timed:
-            detectors.along = SeriesDetector(time="time", min_change=self._min_change, absent="missing")
-        while detectors.held:
-            names, times, values = detectors.held.pop(0)
-            early = Scores(names, np.arange(len(times)), times if self._timed else None, values, math.inf)
-            early.fill(detectors, slice(None))
-        return False
+        if state.detectors:
+            times = np.asarray(state.detectors.view().seasonal.known)["sensor"]["time"]
+            state.trained_to = float(np.fmax.reduce(times, initial=-math.inf))
 
     def summary(self, models: Models) -> list[str]:
         if behind := sum(detectors.is_behind for _, detectors in self.states(models)):

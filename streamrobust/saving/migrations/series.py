@@ -6,14 +6,26 @@ Its tables, level and noise say what a usual week of each field looks like, so t
 import numpy as np
 
 from streamrobust.anomaly.series.cycles import DAY, DAYS
-from streamrobust.anomaly.series.forecast import OPENING
-from streamrobust.anomaly.series.history import BLOCKS, DRIFT, HIGH, LOW, MEAN_HIGH, MEAN_LOW, REACH
-from streamrobust.anomaly.series.judging import Judge, judge_signal
+from streamrobust.anomaly.series.forecast import OPENING, Moment
+from streamrobust.anomaly.series.history import (
+    BLOCKS,
+    CHANNELS,
+    DISTANCE,
+    DRIFT,
+    HIGH,
+    LOW,
+    MEAN_HIGH,
+    MEAN_LOW,
+    REACH,
+)
+from streamrobust.anomaly.series.judging import Field, judge_signal
 from streamrobust.anomaly.series.magnitude import DRIFT_MARGIN, rescale
-from streamrobust.anomaly.series.scoring import Series
+from streamrobust.anomaly.series.scoring import Series, ring_of, set_moment
 from streamrobust.compiler.jit import Floats, kernel
+from streamrobust.compiler.records import on_stack
 
-from ..versions import Export
+from ..versions import VERSION, Export
+from .series_records import as_sensor
 
 MOST_READINGS, RECENT_READINGS = 4096, 64  # the last come at the field's own interval
 _CYCLES = {1: ("day", DAY), 2: ("week", 7 * DAY)}  # by the number of the model
@@ -22,13 +34,15 @@ _VALUE, _MEAN = range(2)  # the views whose landmarks were kept
 
 def take_over(state: Series, old: Export) -> None:
     judge = old["values"]["judge"]
-    kept = {"fields": old["values"]["fields"], "tail": judge["tail"], "judge": {"sensors": judge["sensors"]}}
-    state.restore({"sizes": old["sizes"], "values": kept})
-    for field in range(len(state.judge.bias)):
-        if judge["forecast"]["seen"][field] > OPENING and judge["forecast"]["interval"][field] > 0:
-            times, values = _usual_week(judge["forecast"], field)
-            _learn(state.judge, field, times, np.nan_to_num(values))
-            _widen(state.judge, field, judge["marks"])
+    kept = {"fields": old["values"]["fields"], "calibration": judge["tail"], VERSION: 2}
+    state.restore(
+        {"sizes": old["sizes"], "values": kept | {"known": {"sensor": as_sensor(judge["sensors"])}}}
+    )
+    for slot in range(len(state.sizes)):
+        if judge["forecast"]["seen"][slot] > OPENING and judge["forecast"]["interval"][slot] > 0:
+            times, values = _usual_week(judge["forecast"], slot)
+            _learn(state, slot, times, np.nan_to_num(values))
+            _widen(state.known[slot], slot, judge["marks"])
 
 
 def _usual_week(old: Export, field: int) -> tuple[Floats, Floats]:
@@ -54,24 +68,28 @@ def _usual_week(old: Export, field: int) -> tuple[Floats, Floats]:
     return times, values + old["scale"][field, best] * np.random.default_rng(0).normal(size=len(times))
 
 
+_new_moment = on_stack(Moment)
+
+
 @kernel
-def _learn(judge: Judge, field: int, times: Floats, values: Floats) -> None:
+def _learn(state: Series, slot: int, times: Floats, values: Floats) -> None:
+    moment = _new_moment()
     for i in range(len(times)):
-        judge_signal(judge, field, times[i], 0.0, values[i], True)
+        set_moment(moment, times[i], 0.0, 0.0)
+        judge_signal(state.known[slot], ring_of(state, slot), moment, values[i], True, state.findings[slot])
 
 
-def _widen(judge: Judge, field: int, marks: Export) -> None:
+def _widen(field: Field, slot: int, marks: Export) -> None:
     """A usual week has no spikes and does not wander. The landmarks tell how far the field really went."""
-    history, forecast, counts = judge.history, judge.forecast, marks["count"][field]
-    if not (counts[_VALUE] and counts[_MEAN] and forecast.unit[field]):
+    history, forecast, counts = field.history, field.forecast, marks["count"][slot]
+    if not (counts[_VALUE] and counts[_MEAN] and forecast.unit):
         return
-    ends = np.array([marks["values"][field, view, [counts[view] - 1, 0]] for view in (_VALUE, _MEAN)])
-    extremes = ((ends - forecast.origin[field]) / forecast.unit[field] * [1, -1]).ravel()
-    known = history.extremes[field]
+    ends = np.array([marks["values"][slot, view, [counts[view] - 1, 0]] for view in (_VALUE, _MEAN)])
+    extremes = np.clip((ends - forecast.origin) / forecast.unit * [1, -1], -1e30, 1e30).ravel()
+    known = history.extremes[:DISTANCE]
     wander = extremes[MEAN_HIGH] + extremes[MEAN_LOW] - known[MEAN_HIGH] - known[MEAN_LOW]
-    floors = np.zeros((DRIFT + 1, BLOCKS))
-    floors[:REACH], floors[DRIFT] = extremes[:, None], wander / (2 * DRIFT_MARGIN)
+    floors = np.zeros((CHANNELS, BLOCKS))
+    floors[:DISTANCE], floors[DRIFT] = extremes[:, None], wander / (2 * DRIFT_MARGIN)
     floors[REACH] = (extremes[HIGH] + extremes[LOW]) / 2
-    history.blocks[field] = np.fmax(history.blocks[field], floors)
-    history.extremes[field] = np.fmax(known, extremes)
-    rescale(judge.magnitudes, history, field)
+    history.blocks, known[:] = np.fmax(history.blocks, floors), np.fmax(known, extremes)
+    rescale(field.magnitudes, history, forecast.interval)
