@@ -1,7 +1,8 @@
 """Sources and sinks that drive a processor of Arrow batches."""
 
 from .dialect import Reading
-from .driver import Progress, run, transform
+from .driver import run, transform
+from .job import Progress
 from .protocol import Batch, Processor, Reject, Result, Snapshot, StreamError
 
 __all__ = [

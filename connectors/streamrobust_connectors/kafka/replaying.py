@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from ..dialect import Reading
-from ..driver import Progress
 from ..files.sources import open_source
 from ..files.text import TextSource
 from ..formats.metrics import METRIC_FORMATS
+from ..job import Progress
 from ..names import fold, key_columns, key_of
 from ..ports import Chunk
 from ..protocol import Batch, Reject, StreamError

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeGuard, cast
 
 from .. import driver
 from ..dialect import Reading
-from ..driver import CHECKPOINT_ROWS, Progress
+from ..driver import CHECKPOINT_ROWS
 from ..formats.messages import Decoder
+from ..job import Progress
 from ..notify import Notifier
 from ..ports import Sink, Source
 from ..protocol import Processor, StreamError

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..driver import Progress
+from ..job import Progress
 from ..notify import Notifier
 from ..notify.follower import Follower, open_ledger
 from ..ports import Letter
@@ -250,17 +250,18 @@ class Worker:
         """Write output, dead letters, pages, some models and the offsets in one transaction.
 
         Every partition that writes anything also commits its offset, which is what fences a zombie.
+        The oldest snapshot is the first to be renewed.
         """
         records: list[Record] = []
         commits: dict[int, Commit] = {}
         budget = self._size.state_bytes
-        for number, partition in self._partitions.items():
+        for partition in sorted(self._partitions.values(), key=lambda held: held.saved_as_of):
             if partition.wants_snapshot and may_begin_snapshots and budget > 0:
                 partition.begin_snapshot()
             budget = partition.take_state(budget)
             partition.take_pages(self._lag(partition))
             if partition.uncommitted:
-                output, commits[number] = partition.take_output()
+                output, commits[partition.number] = partition.take_output()
                 records += output
         if commits:
             self._connection.confirm_topic()

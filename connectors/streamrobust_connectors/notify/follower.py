@@ -91,7 +91,7 @@ class Follower:
             it.id: it for it in processor.open_incidents() if it.severity in severities
         }
         self._leaders: dict[str, Incident] = {}  # This holds the latest open record of each page's leader.
-        self._is_unsaved = self._is_unpublished = self._was_current = self._has_noted = False
+        self._is_unsaved = self._is_unpublished = self._has_noted = False
         self._reviewed = -math.inf
         self._gather_until = -math.inf if history.endless else time.time() + GATHER_SECONDS
         for name, page in ledger.pages.items():
@@ -118,15 +118,14 @@ class Follower:
         records, self._records = self._records, []
         if lag == 0:
             self._gather_until = -math.inf
-        is_current = self._history.is_current(position, lag, clock) and not self._was_current
+        fires_open = self._history.fires_open(position, lag, clock)
         has_caught_up = ledger.caught_up is not self._history.caught_up
-        if not (records or is_current or has_caught_up or clock > self._reviewed + REVIEW_SECONDS):
+        if not (records or fires_open or has_caught_up or clock > self._reviewed + REVIEW_SECONDS):
             return False
         before = dict(ledger.pages)
         for record in records:
             self._take(record, clock)
-        if is_current:
-            self._was_current = True
+        if fires_open:
             for record in list(self._open.values()):
                 self._note(record, clock, fires=True)
         if position >= ledger.position or lag == 0:  # A replay has yet to come to what the pages reflect.

@@ -44,6 +44,7 @@ class History:
         self._rows: RowsTime | None = None
         self._has_read = self._has_just_read = False
         self._read_at = -math.inf
+        self._current_at: float | None = None
         self._mark: tuple[float, float] | None = None  # This is a time, and how far behind the run was then.
 
     def read(self, rows: RowsTime | None) -> None:
@@ -68,7 +69,17 @@ class History:
             return True
         return record.time / 1e6 >= mark.time
 
-    def is_current(self, position: int, lag: int | None, clock: float) -> bool:
+    def fires_open(self, position: int, lag: int | None, clock: float) -> bool:
+        """Tell whether to page for all that is open, as is due when a run reaches the present.
+
+        It is due again when `is_new` stops going by the rows' time, which may have been a key's wrong clock.
+        """
+        if not (self._is_current(position, lag, clock) and self.caught_up):
+            return False
+        before, self._current_at = self._current_at, clock
+        return before is None or before <= self.caught_up.at + RECENT_SECONDS < clock
+
+    def _is_current(self, position: int, lag: int | None, clock: float) -> bool:
         """Tell whether the rows read so far reach the present, and note when that first happens."""
         rows, has_just_read, self._has_just_read = self._rows, self._has_just_read, False
         if not self._has_read or (rows and math.isnan(rows.now)):

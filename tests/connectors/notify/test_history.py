@@ -65,6 +65,15 @@ def test_history_that_is_sorted_by_key_is_not_over_when_its_first_key_is(pages):
     assert pages(lambda run: run.gives(now=START).gives(*fault(5, "x", START - DAY), now=START)) == ""
 
 
+def test_a_key_with_a_wrong_clock_pages_once_history_is_surely_over(pages, clock):
+    def script(run):
+        run.gives(now=START).gives(record(5, "open", "a", at=START - DAY), now=START)
+        clock.now += 2 * HOUR
+        run.gives(*fault(6, "b", START - DAY), now=clock.now)
+
+    assert pages(script) == "ba"
+
+
 def test_a_row_of_the_far_future_is_not_recent(pages):
     assert pages(lambda run: run.gives(*fault(1, "x", START + 999 * DAY), now=START - DAY)) == ""
 
