@@ -1,6 +1,7 @@
 """The same processors in Spark Structured Streaming, one for each key."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
@@ -52,8 +53,8 @@ def process_by_key(
     decoder
         Turns a message's value into a dict, in place of JSON, as a `SchemaRegistry` does.
     one_for_each
-        With "partition", the keys of a partition share a processor, which can then tell that one has fallen
-        silent. Keep it the same for the life of a checkpoint.
+        With "partition", the keys of a partition share a processor, and so are a fleet, with its routine,
+        groups and silences. Keep it the same for the life of a checkpoint.
     format
         The messages' metric format. One message holds many keys, so a partition has one processor.
 
@@ -139,7 +140,7 @@ class _Keyed(StatefulProcessor):
         processor, parts = self._load()
         lines: list[tuple[Any, ...]] = []
         for batch in self._decoding._replace(topic=topic).batches(fetched):
-            output, rejects = _process(processor, batch)
+            output, rejects = _process(processor, replace(batch, partition=partition))
             lines += _results(output, partition)
             letters = [letter_about(topic, fetched, reject).record for reject in rejects]
             lines += [(None, it["text"], partition, it["offset"], it["cause"]) for it in letters]

@@ -11,6 +11,9 @@ from rich.console import Console
 import streamrobust
 from streamrobust import anomaly
 from streamrobust.cli import table, terminal
+from streamrobust.monitor import Monitor
+from streamrobust_connectors import transform
+from tests.monitor.support import long, servers
 from tests.streaming import write_csv
 
 
@@ -174,6 +177,21 @@ def test_a_terminal_gets_a_table_in_which_data_is_only_text(monkeypatch):
         "    row  key            score  fields",
         "      7  [red]\\x1b[2J     4.2  heat 60.004 ↑ expected 60  +1",
     ]
+
+
+def test_a_terminal_shows_an_outage_as_its_page_and_one_line_for_its_members(monkeypatch):
+    screen, fields = io.StringIO(), servers(300, 12)
+    monkeypatch.setattr(table, "Console", lambda **_: Console(file=screen, width=300))
+    fields["ms"][200:220, :11] *= 5
+    fields["ms"][200:220, 4] *= 3
+    monitor = Monitor(key="host", time="at", emit="incidents", rate=1e-9)
+    for lines in transform(monitor, pa.table(long(zone=["east"] * 12, **fields))):
+        table.TableOutput().write(lines)
+    _, page, members, *_ = screen.getvalue().splitlines()
+    group = re.search(r"h004 \+10 \[(\w+)\] .* critical", page)[1]
+    assert re.fullmatch(
+        rf"  ↳ group {group} \(11 keys, zone=east\), also: (h0\d\d,? ){{8}}and 2 more", members
+    )
 
 
 def test_several_files_give_the_lines_of_one(command):

@@ -42,6 +42,21 @@ def test_a_setting_for_one_field_holds_unless_a_flag_covers_that_field(configure
     assert (done.status, 2500 in [line["row"] for line in done.lines]) == (0, is_found)
 
 
+@pytest.mark.parametrize("table", ["key", "keys"])
+@pytest.mark.parametrize(
+    ("own", "severity"),
+    [
+        ('"p*"]\nfor = "5m"', "warning"),
+        ('"p*".field.heat]\ndirection = "down"', "warning"),
+        ('"p*".field.load]\ndirection = "down"', "critical"),
+        ('"q*"]\nfor = "5m"', "critical"),
+    ],
+)
+def test_a_table_sets_the_keys_that_match_its_pattern(configured, table, own, severity):
+    done = configured(f'key = "pump"\nemit = "incidents"\n[{table}.{own}')
+    assert {line["severity"] for line in done.lines if line["start_row"] == 2500} == {severity}
+
+
 def test_an_item_of_a_list_is_one_name(configured):
     Path("odd.csv").write_text('"heat, in",load\n1,2\n')
     assert "Fields used: heat, in\n" in configured('fields = ["heat, in"]', "monitor odd.csv").err

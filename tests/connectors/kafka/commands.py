@@ -11,11 +11,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from streamrobust.cli import main
 from streamrobust.monitor import Monitor
 from streamrobust_connectors.formats.messages import decode_messages
+from tests.streaming import first_critical
 
 from .support import CLIENTS, Bench, wait_until
 
@@ -136,6 +138,33 @@ def assert_unbroken(bench, lines, letters):
     assert [(it["partition"], it["offset"]) for it in letters] == bad
     assert bad
     assert any(alert for *_, alert in expected)
+
+
+def fleet_readings(turns):
+    """Readings of 24 devices that all have blips. Half of them fail in turn 200, and one dies in turn 260."""
+    for turn in turns:
+        rng = random.Random(turn)
+        for device in range(24 if turn < 260 else 23):
+            ms = rng.gauss(50, 1) * (9 if device % 2 and 200 <= turn < 240 else 1)
+            net = rng.gauss(1000, 20) + 5e4 * (rng.random() < 0.02)
+            yield {"device": f"d{device}", "at": 1_700_000_000 + 60 * turn, "ms": ms, "net": net}
+
+
+def assert_fleet_unbroken(bench, lines):
+    """The outage must be one page for each partition, and the dead device one more."""
+    expected, messages, names = [], bench.messages(), ("key", "id", "group", "members", "status", "severity")
+    for partition in sorted(bench.partitions(bench.source)):
+        own = [message for message in messages if message.partition() == partition]
+        monitor = Monitor(key="device", time="at")
+        for batch in decode_messages([m.value() for m in own], [m.offset() for m in own]):
+            monitor.process(replace(batch, partition=partition))
+            expected += [
+                (it.row, *(getattr(it, name) for name in names)) for it in monitor.latest_incidents()
+            ]
+    assert [(it["offset"], *map(it.get, names)) for it in lines] == expected
+    pages = first_critical(lines)
+    assert sorted(it["partition"] for it in pages if it["fields"][0]["field"] == "ms") == [0, 1, 2]
+    assert [it["key"] for it in pages if it["kind"] == "missing"] == ["d23"]
 
 
 @contextmanager

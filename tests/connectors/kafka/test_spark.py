@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from streamrobust.monitor import Monitor
 from streamrobust_connectors.spark import process_by_key
 
-from .commands import assert_unbroken, readings
+from .commands import assert_fleet_unbroken, assert_unbroken, fleet_readings, readings
 from .jars import spark_jars
 from .support import Bench, in_order
 
@@ -76,3 +76,19 @@ def test_a_restarted_query_continues_the_monitors(broker, new_session, tmp_path)
         assert_unbroken(bench, lines, letters)
         assert bench.lines() == lines
         assert {letter["value"] for letter in letters} == {"{", None, '{"heat": 1}'}
+
+
+def test_a_partition_is_a_fleet_through_a_restart_within_an_outage(broker, new_session, tmp_path):
+    make = partial(Monitor, key="device", time="at", emit="incidents")
+    with Bench(broker, "kafka-python") as bench, new_session() as spark:
+        for turns in (range(210), range(210, 400)):
+            bench.send(fleet_readings(turns))
+            source = spark.readStream.format("kafka").options(
+                subscribe=bench.source, startingOffsets="earliest"
+            )
+            messages = source.option("kafka.bootstrap.servers", f"127.0.0.1:{broker.port}").load()
+            query = process_by_key(messages, make, one_for_each="partition").writeStream
+            query.trigger(availableNow=True).option("checkpointLocation", str(tmp_path / "checkpoint"))
+            query.start(str(tmp_path / "out"), format="parquet").awaitTermination()
+        rows = pq.read_table(tmp_path / "out").to_pylist()
+        assert_fleet_unbroken(bench, in_order(json.loads(row["value"]) for row in rows))
