@@ -33,6 +33,7 @@ class Detection(State):
     calibration: InflatedCalibration
     lenient: bool = setting()  # It says whether there is a `min_change`
     min_change: Floats = scratch("fields", fill=-1.0)
+    min_share: Floats = scratch("fields")  # This is a share of the expected value.
     expected: Floats = scratch("fields")
     shares: Floats = scratch("fields")
     # An event is usually scored and then learned, so `score_one` leaves its row and results for `learn_one`.
@@ -189,8 +190,10 @@ def _explain(state: Detection, score: float) -> float:
     attribute(neighbours, usual, calm, state.expected, shares)
     whole, excused = 0.0, False
     for j in range(len(row)):
-        neighbours.used[j] = abs(row[j] - state.expected[j]) >= state.min_change[j]
-        excused |= abs(row[j] - state.expected[j]) < state.min_change[j]
+        change = abs(row[j] - state.expected[j])
+        least = max(state.min_change[j], state.min_share[j] * abs(state.expected[j]))
+        neighbours.used[j] = change >= least
+        excused |= change < least
         shares[j] *= neighbours.used[j]
         whole += shares[j]
     multiply(shares, 1.0 / whole if whole > 1e-12 else 0.0)

@@ -48,7 +48,6 @@ from .scoring.categories import CATEGORY_EXPLANATION
 from .scoring.detectors import score_multivariate, score_seasonal
 from .scoring.explanations import EXPLANATION
 from .scoring.stage import Scoring
-from .windows.fields import high_of
 
 
 class Monitor(Pipeline[MonitorRows, Findings]):
@@ -146,7 +145,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
         categories: Model[Names] = (),
         missing: Model[Values] = (),
         rate: Policy[float] = 0.001,
-        min_change: Policy[float | dict[str, float]] = 0.0,
+        min_change: Policy[float | str | dict[str, float | str]] = 0.0,
         sensitivity: Policy[float] = 1.0,
         direction: Policy[str | dict[str, str]] = "both",
         baseline_after: Policy[Length] = "12h",
@@ -176,8 +175,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
             counted=emit == "incidents",
         )
         self._observers = Observers(observers, keys, self._every)
-        min_change = _with_highs(min_change) if every and isinstance(min_change, dict) else min_change
-        scorer = Scoring(timed=timed, rate=rate, min_change=min_change, margins=bool(observers))
+        scorer = Scoring(timed=timed, rate=rate, policies=policies, margins=bool(observers))
         explanation = CATEGORY_EXPLANATION if feed.categories else EXPLANATION
         stages = Stages(
             rows=MonitorRows,
@@ -229,11 +227,6 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     def open_incidents(self) -> list[Incident]:
         """Return an "ongoing" record for each incident that is open now."""
         return self._tracking.open_incidents()
-
-
-def _with_highs(by_field: dict[str, Any]) -> dict[str, Any]:
-    """Let a column's setting cover its high quantile too, unless that has its own."""
-    return {high_of(name): value for name, value in by_field.items() if name} | by_field
 
 
 def _check(settings: dict[str, Any]) -> None:

@@ -1,10 +1,12 @@
 """What the person on call can set: --for, --min-change, --planned, and settings for some keys."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from streamrobust.monitor import Monitor
 from streamrobust.monitor.incidents.record import pages
+from streamrobust_connectors import transform
 from tests.monitor.support import long, servers, turn_of, watch
 from tests.streaming import MONDAY
 
@@ -34,10 +36,32 @@ def test_a_silence_must_last_too():
 
 @pytest.mark.parametrize(
     "own",
-    [{"lasting": "5m"}, {"sensitivity": 0.01}, {"direction": "down"}, {"direction": {"ms": "down"}}],
+    [
+        {"lasting": "5m"},
+        {"sensitivity": 0.01},
+        {"direction": "down"},
+        {"direction": {"ms": "down"}},
+        {"min_change": "400%"},
+        {"min_change": {"ms": 200}},
+    ],
 )
 def test_a_pattern_sets_only_its_own_keys(own):
     assert paged(long(**faults()), key_settings={"h*1": own, "db-*": {"lasting": "1d"}}) == [("h002", 450)]
+
+
+@pytest.mark.parametrize("time", ["at", None])
+@pytest.mark.parametrize(
+    ("settings", "alerted"),
+    [
+        ({"min_change": "20%"}, {"h001", "h002"}),
+        ({"min_change": {"ms": "400%", "mb": "20%"}}, set()),
+        ({"min_change": "20%", "key_settings": {"h001": {"min_change": {"ms": 200}}}}, {"h002"}),
+    ],
+)
+def test_a_change_below_the_smallest_gives_no_alert(settings, alerted, time):
+    monitor = Monitor(key="host", time=time, fields=["ms", "mb"], **settings)
+    batches = transform(monitor, pa.table(long(**faults())))
+    assert {key for batch in batches for key in batch["key"].to_pylist()} == alerted
 
 
 def test_the_first_pattern_that_matches_counts():

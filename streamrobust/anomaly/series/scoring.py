@@ -47,6 +47,7 @@ class Series(State):
     known: Records[Field] = array("fields")
     rings: Halves = array(RING_SLOTS, "fields")
     min_change: Floats = scratch("fields", fill=-1.0)
+    min_share: Floats = scratch("fields")  # This is a share of the expected value.
     # These describe the event at hand.
     findings: Records[Finding] = scratch("fields")
     sizes: Floats = scratch("fields")
@@ -116,12 +117,17 @@ def step(state: Series, time: float, offset: float, values: Column, learn: bool)
 
 
 @inline
+def _least(state: Series, slot: int, expected: float) -> float:
+    return max(state.min_change[slot], state.min_share[slot] * abs(expected))
+
+
+@inline
 def _weigh_finding(state: Series, slot: int, value: float) -> None:
     """Apply `min_change`, and find the field's share. Each kind of evidence is about 1 at an alert."""
     found = state.findings[slot]
-    if not abs(value - found.expected) >= state.min_change[slot]:
+    if not abs(value - found.expected) >= _least(state, slot, found.expected):
         found.distance = found.novelty = found.magnitude = 0.0
-    if not abs(value - found.baseline) >= state.min_change[slot]:
+    if not abs(value - found.baseline) >= _least(state, slot, found.baseline):
         found.drift = 0.0
     size = state.sizes[slot] = abs(found.magnitude)
     state.slow_sizes[slot] = max(size, DRIFT_SHARE * abs(found.drift))
@@ -209,7 +215,7 @@ def _write_findings(state: Series, i: int, band: float, out: Answers) -> None:
             continue
         out.expected[i, column], out.shares[i, column] = found.expected, found.share * portion
         if len(out.margins):
-            out.margins[i, column] = max(band * found.spread, state.min_change[slot])
+            out.margins[i, column] = max(band * found.spread, _least(state, slot, found.expected))
         if len(out.details):
             details = out.details[i, column]
             details[MAGNITUDE], details[DRIFT], details[SPREAD] = found.magnitude, found.drift, found.spread

@@ -9,7 +9,6 @@ import numpy as np
 
 from streamrobust.anomaly import robust
 from streamrobust.anomaly.answers import Answers
-from streamrobust.anomaly.explanation import MinChange, min_changes
 from streamrobust.anomaly.series import scoring
 from streamrobust.compiler.jit import Column, Ints, Matrix, Table, kernel
 from streamrobust.compiler.packed import Packed
@@ -17,6 +16,8 @@ from streamrobust.compiler.state import State
 from streamrobust.compiler.states import States
 from streamrobust.pipeline.read.cells import fold
 from streamrobust.saving.migrations.series_records import without_estimators
+
+from ..policy import KeyPolicy, for_each
 
 SEED = 0  # A resumed or replayed run must give the same scores.
 
@@ -45,12 +46,12 @@ class Detectors(State):
         self,
         names: tuple[str, ...],
         initialise_from: Mapping[str, str],
-        min_change: MinChange,
+        policy: KeyPolicy,
         *,
         timed: bool,
     ) -> "Detectors":
         """Get ready for rows with these fields, and forget others. A new one may inherit another's past."""
-        self.multivariate.lenient = min_change is not None
+        self.multivariate.lenient = any([*policy.min_change.values(), *policy.min_share.values()])
         uses: list[tuple[Any, Any, bool]] = [
             (self.multivariate, self.multivariate.neighbours.fields, has_relations(names, timed=timed)),
             (self.seasonal, self.seasonal.fields, timed),
@@ -65,7 +66,8 @@ class Detectors(State):
                 fields.rearrange(np.array(kept, np.int64), state)
                 state.resize("fields", len(kept))
             fields.read(wanted, state)
-            state.min_change[:] = min_changes(min_change, fields.names)
+            state.min_change[:] = for_each(policy.min_change, fields.names)
+            state.min_share[:] = for_each(policy.min_share, fields.names)
         return self
 
 

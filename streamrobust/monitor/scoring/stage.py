@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from streamrobust.anomaly.explanation import MinChange, check_min_change
 from streamrobust.compiler.packed import Packed
 from streamrobust.compiler.states import States
-from streamrobust.pipeline.read.cells import fold
 from streamrobust.pipeline.stages import THREAD_ROWS, KeyedBatch, KeyStage, Models
 
 from ..findings import Findings
+from ..policy import Policies
 from ..rows import MonitorRows
 from .detectors import Detectors, HeldRows, KeyDetectors
 from .scores import Scores
@@ -27,12 +26,11 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
     name = "scores"
     KeyState = KeyDetectors
 
-    def __init__(self, *, timed: bool, rate: float, min_change: MinChange, margins: bool) -> None:
+    def __init__(self, *, timed: bool, rate: float, policies: Policies, margins: bool) -> None:
         self._timed, self._threshold, self._margins = timed, -math.log10(rate), margins
-        self._blank: tuple[tuple[str, ...], Packed[Detectors]] | None = None  # New keys get copies of it.
-        self._min_change = check_min_change(min_change or None)
-        if isinstance(self._min_change, dict):
-            self._min_change = {fold(name): size for name, size in self._min_change.items()}
+        self._policies = policies
+        # New keys get copies of these: for each policy, the latest fields and their detectors.
+        self._blanks: dict[int, tuple[tuple[str, ...], Packed[Detectors]]] = {}
 
     def no_scores(self, batch: KeyedBatch[MonitorRows]) -> Findings:
         rows = batch.rows
@@ -55,7 +53,8 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
             if new in folded and old in folded
         }
         for i in [i for i, state in enumerate(states) if state.names != names]:
-            self._prepare(states[i], found, batch.key_rows[i].rows, initialise_from)
+            key, at = batch.key_rows[i]
+            self._prepare(states[i], self._policies.index_of(key), found, at, initialise_from)
         has_spare_thread = batch.threads > len(states) and len(batch.rows) >= THREAD_ROWS
 
         def score(keys: range) -> None:
@@ -67,7 +66,7 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
         batch.share_keys(score)
 
     def _prepare(
-        self, state: KeyDetectors, found: Scores, at: slice, initialise_from: dict[str, str]
+        self, state: KeyDetectors, policy: int, found: Scores, at: slice, initialise_from: dict[str, str]
     ) -> None:
         """Keep a young key's rows for later, or else get its detectors ready for them."""
         if state.trained_to > -math.inf:
@@ -83,19 +82,18 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
             held = state.held.pop(0)
             times, count = held.rows[:, 0] if self._timed else None, np.array([len(held.rows)])
             early = Scores(held.names, count, times, held.rows[:, 2:], math.inf, offsets=held.rows[:, 1])
-            early.fill(
-                States[Detectors]([self._aligned(state, held.names, initialise_from)]), 0 * count, count
-            )
-        self._aligned(state, found.folded, initialise_from)
+            detectors = self._aligned(state, policy, held.names, initialise_from)
+            early.fill(States[Detectors]([detectors]), 0 * count, count)
+        self._aligned(state, policy, found.folded, initialise_from)
 
     def _aligned(
-        self, state: KeyDetectors, names: tuple[str, ...], initialise_from: dict[str, str]
+        self, state: KeyDetectors, policy: int, names: tuple[str, ...], initialise_from: dict[str, str]
     ) -> Packed[Detectors]:
-        settings = names, initialise_from, self._min_change
+        settings = names, initialise_from, self._policies.all[policy]
         if not state.detectors:
-            if not self._blank or self._blank[0] != names:
-                self._blank = names, Packed(Detectors().align(*settings, timed=self._timed))
-            state.detectors = self._blank[1].copy()
+            if policy not in self._blanks or self._blanks[policy][0] != names:
+                self._blanks[policy] = names, Packed(Detectors().align(*settings, timed=self._timed))
+            state.detectors = self._blanks[policy][1].copy()
         elif state.names != names:
             state.detectors = Packed(state.detectors.unpacked().align(*settings, timed=self._timed))
         state.names = names

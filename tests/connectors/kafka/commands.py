@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -161,7 +162,8 @@ def assert_fleet_unbroken(bench, lines):
             expected += [
                 (it.row, *(getattr(it, name) for name in names)) for it in monitor.latest_incidents()
             ]
-    assert [(it["offset"], *map(it.get, names)) for it in lines] == expected
+    found = [(it["offset"], *map(it.get, names)) for it in lines]
+    assert Counter(found) == Counter(expected)  # The output's partitions keep only each key's order.
     pages = first_critical(lines)
     assert sorted(it["partition"] for it in pages if it["fields"][0]["field"] == "ms") == [0, 1, 2]
     assert [it["key"] for it in pages if it["kind"] == "missing"] == ["d23"]
