@@ -36,6 +36,7 @@ class Watch(State):
     episodes: Episodes
     policy: Ints = array("keys")
     mean_score: Floats = array("keys")
+    known_score: Floats = array("keys")  # The same mean, while a fault explains it.
     checksum: Floats = array("keys")  # The sum of the key's values, which sets its incidents' ids apart.
     member_of: Ints = array("keys")  # One more than the fleet in which it is counted, or 0.
     incidents: Ints = array("keys")  # How many it has had.
@@ -114,15 +115,22 @@ def leave_fleet(watch: Watch, routine: Routine, key: int) -> None:
 def _certainty(watch: Watch, routine: Routine, rows: Readings) -> float:
     """Return the magnitude of a broken relation or a rare category, which have a score but no size."""
     key, fleet, score = rows.key, rows.fleet, rows.evidence[rows.i]
-    mean = watch.mean_score[key] + (min(score, SCORE_CAP) - watch.mean_score[key]) / SCORE_MEMORY
-    mean = watch.mean_score[key] = 0.0 if watch.departures.is_explained else mean
+    # A relation that a fault broke stays broken until it has been learned anew, however old that fault is.
+    is_explained = watch.departures.is_explained or watch.known_score[key] >= 0.5 * LASTING_SCORE
+    watch.known_score[key] = _running_mean(watch.known_score[key], score) if is_explained else 0.0
+    mean = watch.mean_score[key] = 0.0 if is_explained else _running_mean(watch.mean_score[key], score)
     note_departure(routine, fleet, WHOLE_ROW, LASTING, mean)
-    note_departure(routine, fleet, WHOLE_ROW, SPIKE, 0.0 if watch.departures.is_explained else score)
+    note_departure(routine, fleet, WHOLE_ROW, SPIKE, 0.0 if is_explained else score)
     if score < rows.alert_score:
         return 0.0
     lasting = beyond_routine(mean / LASTING_SCORE, mean, routine_level(routine, fleet, WHOLE_ROW, LASTING))
     gross = beyond_routine(score / GROSS_SCORE, score, routine_level(routine, fleet, WHOLE_ROW, SPIKE))
     return lasting if rows.timed else max(lasting, gross)
+
+
+@inline
+def _running_mean(mean: float, score: float) -> float:
+    return mean + (min(score, SCORE_CAP) - mean) / SCORE_MEMORY
 
 
 @compiled
