@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 import numpy as np
@@ -12,6 +12,8 @@ from streamrobust.pipeline.read.cells import Cells, Floats, Ints, fold, listing,
 from streamrobust.pipeline.read.column_types import FEW_VALUES, guess_type
 from streamrobust.pipeline.read.fields import MAX_FIELDS, PAST_LIMIT, FieldChoice
 from streamrobust.pipeline.stages import Models, ReadStage
+from streamrobust.saving.migrations.intervals import with_typical_values
+from streamrobust.saving.versions import Migrations
 from streamrobust_connectors.names import rejoined
 
 from ..rows import MonitorRows
@@ -46,6 +48,9 @@ class _Field(msgspec.Struct):
 
 
 class IntervalFieldsState(msgspec.Struct):
+    _migrations: ClassVar[Migrations] = (with_typical_values,)
+
+    typical: bool = False  # whether the baselines were learned from typical values, rather than from means
     columns: dict[str, _Column] = {}
     fields: list[_Field] = msgspec.field(default_factory=lambda: [_Field(COUNT, -1, "count")])
 
@@ -148,7 +153,11 @@ class IntervalFields(ReadStage[MonitorRows]):
 
     def values(self, windows: Windows) -> list[Floats]:
         """Return each field's value in each window."""
-        means = {it.column: windows.summarise(it.column) for it in self.state.fields if it.kind == "mean"}
+        means = {
+            it.column: windows.summarise(it.column, self.state.typical)
+            for it in self.state.fields
+            if it.kind == "mean"
+        }
         absent = np.zeros((len(windows.counts), MAX_SHARES + 1))
         with np.errstate(invalid="ignore"):
             tallies = {name: windows.tallies.get(name, absent) for name in self._shared()}

@@ -6,13 +6,16 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamrobust.compiler.jit import Floats, Ints, kernel
+from streamrobust.compiler.jit import Floats, Ints, compiled, kernel
 from streamrobust.core.blocks import EARLY_BLOCKS, block_size_for, huber_of_means
+from streamrobust.core.fences import Fences
 from streamrobust.core.order import select
+from streamrobust.core.totals import fenced_mean
 from streamrobust.pipeline.read.cells import Mask
 
 SAMPLE = 512  # events of one key and interval, to within a few: its mean is then known to 4% of a deviation
-BLOCK = block_size_for(0.05)  # so one event in twenty may be junk, which is also what the quantile leaves out
+JUNK = 0.05  # of the events, at most, which is also what the quantile leaves out
+BLOCK = block_size_for(JUNK)
 QUANTILE = 0.95
 MAX_SHARES = 16  # values of one column that are counted apart
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fill [0, 1) evenly, and keep step with no period
@@ -114,21 +117,28 @@ class Windows(msgspec.Struct):
             {name: values[sampled] for name, values in self.numbers.items()},
         )
 
-    def summarise(self, name: str) -> tuple[Floats, Floats]:
+    def summarise(self, name: str, typical: bool) -> tuple[Floats, Floats]:
         """Return a number's robust mean and high quantile in each window, NaN where it has no value."""
         means, highs = np.full((2, len(self.keys)), np.nan)
         if name in self.numbers:
             bounds = np.searchsorted(self.owners, np.arange(len(self.keys) + 1))
-            room = np.empty((3, np.diff(bounds).max(initial=0)))
-            summarise(self.numbers[name], bounds, means, highs, *room)
+            room = np.empty((2, 2 * np.diff(bounds).max(initial=0)))
+            summarise(self.numbers[name], bounds, typical, Fences(contamination=JUNK), means, highs, *room)
         return means, highs
 
 
 @kernel
 def summarise(
-    values: Floats, bounds: Ints, means: Floats, highs: Floats, present: Floats, blocks: Floats, work: Floats
+    values: Floats,
+    bounds: Ints,
+    typical: bool,
+    fences: Fences,
+    means: Floats,
+    highs: Floats,
+    present: Floats,
+    work: Floats,
 ) -> None:
-    """Give each slice Huber's estimate on its block means, and a quantile that is one of its values."""
+    """Give each slice its mean without gross errors, and a quantile that is one of its values."""
     for window in range(len(bounds) - 1):
         count = 0
         for i in range(bounds[window], bounds[window + 1]):
@@ -136,14 +146,23 @@ def summarise(
             count += int(not math.isnan(values[i]))
         if count == 0:
             continue
-        parts = max(min(count, EARLY_BLOCKS), count // BLOCK)
-        for block in range(parts):
-            start, stop = block * count // parts, (block + 1) * count // parts
-            blocks[block] = 0.0
-            for i in range(start, stop):
-                blocks[block] += (present[i] - blocks[block]) / (i - start + 1)
-        means[window] = huber_of_means(blocks[:parts], work)
+        if typical:
+            means[window] = _typical(present[:count], work)
+        else:
+            means[window], _ = fenced_mean(present[:count], 1, fences, work)
         highs[window] = select(present[:count], int(QUANTILE * (count - 1)))
+
+
+@compiled
+def _typical(values: Floats, work: Floats) -> float:
+    """Return Huber's estimate on small block means, which reads skewed values low."""
+    parts = max(min(len(values), EARLY_BLOCKS), len(values) // BLOCK)
+    for block in range(parts):
+        start, stop = block * len(values) // parts, (block + 1) * len(values) // parts
+        work[block] = 0.0
+        for i in range(start, stop):
+            work[block] += (values[i] - work[block]) / (i - start + 1)
+    return huber_of_means(work[:parts], work[parts:])
 
 
 def _grouped(keys: Ints, intervals: Ints) -> tuple[Ints, Ints, Ints]:

@@ -7,6 +7,11 @@ from ..versions import Export
 _EARNED_EMPTY = 60  # Each interval with events allowed this many empty ones.
 
 
+def with_typical_values(old: Export) -> Export:
+    """The mean of a skewed field is higher than what these baselines learned, and would be an incident."""
+    return old | {"typical": True}
+
+
 def with_tracks(old: Export) -> Export:
     """Give each key a track, whose number is its slot, and its origin's time as its own."""
     closed, until, offsets, origins = old["progress"].astype(float).T

@@ -7,6 +7,8 @@ import pytest
 
 from streamrobust.monitor import Monitor
 from streamrobust.monitor.windows import fields, open_intervals
+from streamrobust.monitor.windows.fields import IntervalFieldsState
+from streamrobust.saving.structs import export_struct, restore_struct
 from tests.streaming import MONDAY, as_batches, feed, feed_with_restarts, first_critical
 
 
@@ -54,6 +56,18 @@ def test_junk_does_not_move_the_mean_and_a_busy_interval_keeps_a_sample():
     monitor = Monitor(time="at", key="host", every="1m")
     feed(monitor, as_batches(columns, range(0, 80_000, 5000)), finish=False)
     assert len(monitor.snapshot().head) < 6 * 40 * open_intervals.SAMPLE
+
+
+def test_an_interval_has_the_mean_of_skewed_amounts():
+    columns, rng = requests(4, 400), np.random.default_rng(0)
+    columns["ms"] = rng.lognormal(3, 1.5, len(columns["ms"])) * (rng.random(len(columns["ms"])) < 0.4)
+    own = (columns["host"] == "a") & ((columns["at"] - MONDAY) // 60 == 2)
+    assert gathered(columns)[0]["a", 2]["ms"] == pytest.approx(columns["ms"][own].mean())
+
+
+def test_stored_baselines_keep_getting_typical_values():
+    assert restore_struct(IntervalFieldsState, {}).typical
+    assert not restore_struct(IntervalFieldsState, export_struct(IntervalFieldsState())).typical
 
 
 def test_an_empty_interval_has_a_count_of_0():
