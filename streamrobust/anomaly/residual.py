@@ -29,16 +29,23 @@ from .rescaler import Rescaler, rescale_many, rescale_one
 
 
 @contextmanager
-def _denoised(model: Any) -> Iterator[None]:
-    """Have a classifier of ours give the chances of the true label, under which a wrong one is unlikely."""
-    if not isinstance(model, CompiledClassifier) or getattr(model, "denoise", True):
+def _as_judge(model: Any) -> Iterator[None]:
+    """Have a learner of ours answer with what is right, rather than with what is likely to be seen.
+
+    A classifier then gives the chances of the true label, and a regressor follows no burst.
+    """
+    if isinstance(model, CompiledClassifier) and not getattr(model, "denoise", True):
+        state, name, value = model._state, "denoise", True
+    elif isinstance(model, CompiledRegressor) and getattr(model, "follow_bursts", False):
+        state, name, value = model._state.short, "follows", False
+    else:
         yield
         return
-    model._state.denoise = True
+    setattr(state, name, value)
     try:
         yield
     finally:
-        model._state.denoise = False
+        setattr(state, name, not value)
 
 
 class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
@@ -106,7 +113,8 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
         y = y if self._classifies else as_number(y, "y")
         if w and not is_missing(y):
             classes = self._with_classes([y]) if self._classifies else self._index_of
-            self.model.learn_one(x, y, **({} if w == 1 else {"w": w}))
+            with _as_judge(self.model):
+                self.model.learn_one(x, y, **({} if w == 1 else {"w": w}))
             self._adopt(classes)
             self._judge(evidence, y, learn=True)
 
@@ -124,7 +132,8 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
         weights = as_weights(w, np.ones(len(X)))
         if isinstance(self.model, CompiledRegressor):
             targets = as_column(y, "y", len(X))
-            predictions = np.asarray(self.model.predict_learn_many(X, targets, weights))
+            with _as_judge(self.model):
+                predictions = np.asarray(self.model.predict_learn_many(X, targets, weights))
             with np.errstate(over="ignore"):
                 sizes = np.where(np.isfinite(targets), np.abs(targets - predictions), math.nan)
             rescale_many(self._state, sizes, weights, scores)
@@ -140,10 +149,10 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
 
     def _evidence(self, x: Event, y: Any) -> Any:
         """Return the model's probabilities, or the size of its residual, which is NaN if there is none."""
-        if self._classifies:
-            with _denoised(self.model):
+        with _as_judge(self.model):
+            if self._classifies:
                 return self.model.predict_proba_one(x)
-        target, prediction = as_number(y, "y"), self.model.predict_one(x)
+            target, prediction = as_number(y, "y"), self.model.predict_one(x)
         return (
             abs(target - float(prediction)) if math.isfinite(target) and prediction is not None else math.nan
         )
@@ -162,7 +171,7 @@ class ResidualDetector(Saved, base.SupervisedAnomalyDetector):
             label for label, w in zip(labels, weights.tolist(), strict=True) if w and label not in missing
         ]
         classes = self._with_classes(taught)
-        with _denoised(self.model):
+        with _as_judge(self.model):
             probabilities = np.asarray(self.model.predict_proba_learn_many(X, labels, weights))
         self._adopt(classes)
         columns = [self.model.classes.index(label) for label in classes]

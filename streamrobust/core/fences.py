@@ -17,6 +17,7 @@ BINS, UNIT_BIN = 128, 48  # of half an octave: sizes from 2⁻²⁴ to 2⁴⁰ u
 GAP_BINS = 6  # a factor of 8, which a long tail seldom skips
 VALLEY_BINS = 3  # a factor of 2.8, which is enough before a crowd of errors
 CROWD = 3.0  # events, which chance may put together at the end of a tail
+FADED = 0.5  # of an event: a stretch with less counts as empty
 SPARSE = 0.25  # a gap may hold this share of the count beyond it, as errors of many sizes leave none empty
 FEWEST_INSIDE = 1 / 3  # of the events that are not tied: in a mostly-zero target, errors are many
 MEMORY = 20_000.0  # events
@@ -135,6 +136,7 @@ def _end_of_gap(fences: Fences, first: int, last: int, width: int) -> int:
     for stop in range(last + width, first + width - 1, -1):
         beyond = fences.beyond[stop]
         within = fences.beyond[stop - width] - beyond
+        within = within if within >= FADED else 0.0
         densest = max(densest, beyond - fences.beyond[min(stop + width, BINS)])
         is_gap = within <= SPARSE * (beyond if width == GAP_BINS else densest - CROWD) and beyond <= most
         if is_gap and (within <= fewest or beyond > (1.0 + SPARSE) * errors):

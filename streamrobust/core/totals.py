@@ -26,6 +26,7 @@ SKEW_BLOCK = 32  # events: a burst of 250 fills 8 blocks, and so gives a t of at
 YOUNG_BLOCKS = 64  # no block holds more than this part of what came before, so that a skew shows early
 SKEW_MEMORY = 256.0  # blocks
 SKEWED, SYMMETRIC = 5.0, 1.0  # sizes of t, between which the verdict stays as it is
+SKEWED_IF_TIED = 3.0  # the robust fit is then a constant, and so less is lost by a wrong verdict
 FEWEST_SYMMETRIC = 64.0  # blocks, which would have shown a skew that matters
 
 FAR = 5.0  # robust deviations of the target, within which its bulk lies
@@ -72,11 +73,11 @@ def track_tails(fences: Fences, skew: Skew, residual: float, sigma: float, from_
 
 
 @inline
-def is_skewed(skew: Skew, was_skewed: bool) -> bool:
+def is_skewed(fences: Fences, skew: Skew, was_skewed: bool) -> bool:
     """Return the verdict of t = Σ sum / √(Σ sum²), which needs clear evidence to change."""
     if was_skewed:
         return skew.blocks < FEWEST_SYMMETRIC or abs(skew.total) > SYMMETRIC * math.sqrt(skew.squares)
-    return abs(skew.total) > SKEWED * math.sqrt(skew.squares)
+    return abs(skew.total) > (SKEWED_IF_TIED if fences.mostly_tied else SKEWED) * math.sqrt(skew.squares)
 
 
 @inline

@@ -19,6 +19,10 @@ from .categories import FIRST_CODE, as_column_or_codes, with_codes
 from .model import Boosted
 
 
+def _holds_codes(values: Table | Column) -> bool:
+    return bool(((values >= FIRST_CODE) & (values < math.inf)).any())
+
+
 class BoostedLearner(Learner):
     """`_linear` gets every event, with its texts missing, and its answer is a term of the blend."""
 
@@ -27,8 +31,11 @@ class BoostedLearner(Learner):
 
     @property
     def importances(self) -> dict[Hashable, float]:
-        """Each field's share of what the trees' splits have gained, largest first. All are 0 at first."""
-        gains = self._state.trees.gains
+        """Each field's share of what its splits and categories gain on events that they have not seen.
+
+        The largest comes first. All are 0 at first.
+        """
+        gains = self._state.trees.gains + np.maximum(self._state.levels.gains(), 0.0)
         shares = zip(self._state.fields.names, (gains / (gains.sum() or 1.0)).tolist(), strict=True)
         return dict(sorted(shares, key=lambda item: -item[1]))
 
@@ -69,6 +76,14 @@ class BoostedLearner(Learner):
     def _read(self, x: Event, *, learn: bool = False) -> Event:
         """Lay out an event, and return it as the linear learner takes it."""
         coded, numbers = with_codes(x)
+        if (
+            learn
+            and coded is not x
+            and not self._state.has_categories()
+            and _holds_codes(np.array([*coded.values()]))
+        ):
+            self._state.fields.read(coded)  # which refuses an event before anything has changed
+            self._state.expect_categories()
         self._state.fields.read(coded, self._state if learn else None)
         return numbers
 
@@ -82,6 +97,9 @@ class BoostedLearner(Learner):
             super()._feed(names, X, y, w, out, answer)
             return
         state, linear = self._state, np.zeros((len(X), len(self._state.linear)))
+        if not state.has_categories() and _holds_codes(X[w > 0.0]):
+            state.fields.read(dict.fromkeys(names, 0.0))
+            state.expect_categories()
         plan = state.fields.plan(names, len(X), state, answer, first_lesson(w))
         for number, (rows, *what) in enumerate(plan):
             if not number:  # the plan has checked the names

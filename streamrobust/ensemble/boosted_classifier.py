@@ -8,9 +8,10 @@ from streamrobust.saving.migrations import learners
 from streamrobust.saving.versions import Export
 
 from ..core.fields import Absent, Event
-from ..core.values import MAX_WEIGHT, check_weight, is_missing
+from ..core.values import MAX_WEIGHT, check_count, check_weight, is_missing
 from ..linear_model import RobustClassifier
 from ..linear_model.base import CompiledClassifier, check_classes
+from ..linear_model.robust_regressor import LONGEST_HORIZON
 from . import steps
 from .base import BoostedLearner
 from .model import Boosted
@@ -30,6 +31,8 @@ class BoostedClassifier(BoostedLearner, CompiledClassifier):
     denoise
         By default the probabilities are those of the label that will be seen, flips included, which is
         what a log loss measures. With `True` they are those of the true label.
+    horizon
+        How many events are predicted before a label comes. If any are, the latest labels are not leant on.
     absent
         What an absent key means: `"zero"` or `"missing"`. By default, zero for an indicator or a usually
         absent field, and missing for a reading.
@@ -53,15 +56,19 @@ class BoostedClassifier(BoostedLearner, CompiledClassifier):
     [^1]: Friedman (2001), Greedy function approximation: a gradient boosting machine, §4.6.
     """
 
-    _migrations = learners.CLASSIFIER
+    _migrations = learners.BOOSTED_CLASSIFIER
 
-    def __init__(self, *, denoise: bool = False, absent: Absent = "auto", seed: int | None = None) -> None:
+    def __init__(
+        self, *, denoise: bool = False, horizon: int = 0, absent: Absent = "auto", seed: int | None = None
+    ) -> None:
         super().__init__()
+        check_count("horizon", horizon, 0, LONGEST_HORIZON)
         self._linear = RobustClassifier(denoise=True, absent=absent, seed=seed)
         self.denoise = denoise
+        self.horizon = horizon
         self.absent = absent
         self.seed = seed
-        self._state = Boosted(estimate=None, absent=absent, seed=seed)
+        self._state = Boosted(estimate=None, horizon=horizon, absent=absent, seed=seed)
         self._state.denoise = bool(denoise)
 
     def _lay_out(self, x: Event, *, learn: bool = False) -> Event:

@@ -58,7 +58,7 @@ class BoostedRegressor(BoostedLearner, IntervalRegressor):
     [^2]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §6.7.
     """
 
-    _migrations = learners.REGRESSOR
+    _migrations = learners.BOOSTED_REGRESSOR
     _answer = staticmethod(steps.answer_pending)
     _bound = staticmethod(steps.bound_pending)
 

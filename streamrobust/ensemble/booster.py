@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamrobust.compiler.jit import Floats, Ints, compiled, inline
-from streamrobust.compiler.state import State, scratch, setting
+from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.algebra import fill
 from ..core.fences import Fences
@@ -21,8 +21,11 @@ from .bins import BINS, bin_of, measure_bins
 from .categories import FIRST_CODE
 from .losses import (
     CAPACITY,
+    CLASS_RATE,
     FARTHEST,
+    RATE,
     Sample,
+    choose_side,
     fit_label_leaves,
     fit_residual_leaves,
     fit_spread_leaves,
@@ -33,13 +36,14 @@ from .losses import (
     weigh_labels,
     weigh_residuals,
 )
-from .splits import Splitter, descend, split_level
+from .splits import Splitter, credit_fields, descend, split_level, sum_block
 from .trees import ALL_TREES, DEPTH, SLOTS, TREES, Trees, find_leaves, sum_leaves
 
 BINNING, GROWING, FINISHED = range(3)
 CLASS_TREES = 100
 FEWEST_BINS, BIN_EVENTS = 8, 24  # a field gets a further bin for so many values
 DRAWN_SHARE, MOST_DRAWN = 0.6, 3072  # of the events, on which a tree's splits are chosen
+CREDITED = TREES // 8  # trees that give the importances: later ones add little
 LEAST_ROWS, LEAST_SPREAD_ROWS, LEAST_CURVATURE = 4.0, 25.0, 0.2  # on each side of a split
 CONVEX = 0.3  # of the trees, before gross residuals are left out: until then they may be a real cluster
 MOST_GROSS = 0.3  # of the targets, that may be left out of a mean
@@ -57,6 +61,7 @@ class Booster(State):
     since: int  # the first event of the present regime
     usual_weight: float = 1.0
     fences: Fences  # around the errors of the predictions
+    credit: Floats = array("fields")  # the out-of-bag gains of the trees so far
     work: Floats = scratch("capacity")
     binned: Bytes = scratch(SLOTS)
     leaves: Shorts = scratch(ALL_TREES)
@@ -164,6 +169,7 @@ def _bin_field(booster: Booster, field: int, absent: float) -> None:
 def _start(booster: Booster) -> None:
     sample, trees, count = booster.sample, booster.trees, held(booster.sample.reservoir)
     fill(trees.gains, 0.0)
+    fill(booster.credit, 0.0)
     if booster.classifies:
         fill(trees.start, 0.5)
         total = 0.5 * len(trees.start)
@@ -202,6 +208,24 @@ def _draw(booster: Booster) -> Ints:
 
 
 @compiled
+def _credit(booster: Booster, chosen: Ints) -> None:
+    """Judge the new tree's splits on the rest of the partition, which had no say in them."""
+    sample, splitter, count = booster.sample, booster.splitter, held(booster.sample.reservoir)
+    judges = sample.reservoir.order[min(int(DRAWN_SHARE * count), MOST_DRAWN) : count]
+    sum_block(splitter, splitter.blocks[0], chosen)
+    if booster.classifies:
+        label_slopes(sample, judges, splitter.slopes)
+    else:
+        residual_slopes(sample, judges, splitter.slopes)
+    sum_block(splitter, splitter.blocks[1], judges)
+    live = len(judges) * min(1.0, (sample.reservoir.seen - booster.since) / count)
+    scale = 2.0 * (CLASS_RATE if booster.classifies else RATE) / max(live, 1.0)
+    credit_fields(splitter, booster.trees, booster.credit, scale)
+    for field in range(len(booster.credit)):  # past its peak, the trees only undo each other's overfitting
+        booster.trees.gains[field] = max(booster.trees.gains[field], booster.credit[field])
+
+
+@compiled
 def _grow(booster: Booster) -> None:
     sample, trees, splitter = booster.sample, booster.trees, booster.splitter
     chosen, count, spread = _draw(booster), held(sample.reservoir), trees.count >= TREES
@@ -219,9 +243,12 @@ def _grow(booster: Booster) -> None:
         splitter.nodes[place] = 1
     for level in range(DEPTH):
         if booster.classifies and (level == 0 or len(trees.start) > 2):
+            choose_side(sample)
             label_slopes(sample, chosen, splitter.slopes)
         split_level(splitter, trees, level, sample.binned, chosen, least, sample.reservoir.random)
         descend(splitter, trees, sample.binned, count)
+    if trees.count < CREDITED:
+        _credit(booster, chosen)
     if booster.classifies:
         fit_label_leaves(sample, trees, splitter.nodes)
     elif spread:

@@ -158,14 +158,19 @@ def weigh_labels(sample: Sample) -> None:
 
 
 @compiled
-def label_slopes(sample: Sample, chosen: Ints, slopes: SingleMatrix) -> None:
+def choose_side(sample: Sample) -> None:
     """Pit a random half of the classes against the rest."""
-    side, fits = sample.side, sample.fits
+    side = sample.side
     while True:
         for k in range(len(side)):
             side[k] = 1.0 if uniform(sample.reservoir.random) < 0.5 else 0.0
         if 0.0 < total_of(side) < len(side):
             break
+
+
+@compiled
+def label_slopes(sample: Sample, chosen: Ints, slopes: SingleMatrix) -> None:
+    side, fits = sample.side, sample.fits
     for i in range(len(chosen)):
         slopes[i, 1] = 0.0
     for k in range(len(side)):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from streamrobust.compiler.atomic import atomic
 from streamrobust.compiler.jit import Floats
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.versions import Export
@@ -18,7 +19,7 @@ from ..linear_model.short_memory import ShortMemory, forget_change
 from .arrays import Bytes, Shorts
 from .blend import Blend
 from .booster import Booster, begin
-from .levels import Levels
+from .levels import BUCKETS, FIRST_BUCKET, Levels
 from .trees import ALL_TREES, SLOTS, Trees
 
 RESIDUALS = 1024  # that an interval is taken from
@@ -56,6 +57,7 @@ class Boosted(State):
     gradients: Floats = scratch("classes")
     curvatures: Floats = scratch("classes")
     design: Floats = scratch("1+dense", fill=1.0)  # for `short`: 1, the prediction, and each field's rank
+    in_burst: bool = scratch()  # whether it is left out of a mean for that
     binned: Bytes = scratch(SLOTS)
     leaves: Shorts = scratch(ALL_TREES)
     work: Floats = scratch(RESIDUALS)
@@ -93,9 +95,17 @@ class Boosted(State):
         self.trees.start[-1] = self.booster.trees.start[-1] = rare
         self.booster.sample.fits[-1] = math.exp(rare)
 
+    def has_categories(self) -> bool:
+        return len(self.levels.sums) > FIRST_BUCKET
+
+    def expect_categories(self) -> None:
+        """Make room for the categories' levels, which a model of numbers alone does without."""
+        with self.fields.claimed(), atomic(self):
+            self.resize("buckets", BUCKETS)
+
     def resize(self, size: str, length: int, keep: NDArray[np.intp] | None = None) -> None:
         super().resize(size, length, keep)
-        if size == "fields" and self.short.follows:
+        if size == "fields" and not self.booster.classifies:
             super().resize("dense", 1 + length)
             forget_change(self.short)
         if keep is not None:  # the splits name slots that have moved, so the trees are grown anew
@@ -107,6 +117,6 @@ class Boosted(State):
         outputs = sizes["classes"] if self.booster.classifies else 2 * (sizes["classes"] == 1)
         if sizes["outputs"] != outputs or not (outputs or self.booster.classifies):
             raise ValueError("the outputs do not match their arrays")
-        if self.short.follows and sizes["fields"] and sizes["dense"] != 1 + sizes["fields"]:
+        if not self.booster.classifies and sizes["fields"] and sizes["dense"] != 1 + sizes["fields"]:
             raise ValueError("the fields do not match their arrays")
         super().restore(saved)

@@ -12,7 +12,7 @@ from streamrobust.compiler.state import State, scratch
 from ..core.random import Random, permute
 from .arrays import ByteMatrix, Bytes, SingleMatrix
 from .bins import BINS
-from .trees import LEAVES, TREES, Trees, child
+from .trees import LEAVES, Trees, child
 
 FIELD_SHARE, MOST_FIELDS = 0.5, 32  # that are tried at each level
 L2 = 1.0
@@ -29,6 +29,7 @@ class Splitter(State):
     histograms: Cube = scratch("splits", BINS, 2)
     totals: Matrix = scratch("splits", 2)
     gains: Floats = scratch("splits")
+    blocks: Cube = scratch(2, 2 * LEAVES, 2)  # each node's slopes, in the drawn block and in a held-out one
     order: Ints = scratch(BINS)
     means: Floats = scratch(BINS)
     candidates: Ints = scratch("fields")
@@ -79,8 +80,6 @@ def split_level(
                     _try_field(splitter, trees, first, node, field, least)
                 for index in range(1 + trees.bins.used[field]):
                     splitter.histograms[node, index, 0] = splitter.histograms[node, index, 1] = 0.0
-    for node in range(first if tree < TREES else 0):
-        trees.gains[trees.field[tree, first + node]] += splitter.gains[node]
 
 
 @compiled
@@ -92,6 +91,36 @@ def descend(splitter: Splitter, trees: Trees, binned: ByteMatrix, count: int) ->
         nodes[place] = child(
             trees, tree, node, int(binned[min(int(trees.field[tree, node]), len(binned) - 1), place])
         )
+
+
+@compiled
+def sum_block(splitter: Splitter, sums: Matrix, block: Ints) -> None:
+    """Add up a block's `slopes` in each node of the finished tree."""
+    for node in range(LEAVES, 2 * LEAVES):
+        sums[node, 0] = sums[node, 1] = 0.0
+    for i in range(len(block)):
+        node = int(splitter.nodes[block[i]]) & (2 * LEAVES - 1)
+        sums[node, 0] += np.float64(splitter.slopes[i, 0])
+        sums[node, 1] += np.float64(splitter.slopes[i, 1])
+    for node in range(LEAVES - 1, 0, -1):
+        sums[node, 0] = sums[2 * node, 0] + sums[2 * node + 1, 0]
+        sums[node, 1] = sums[2 * node, 1] + sums[2 * node + 1, 1]
+
+
+@compiled
+def credit_fields(splitter: Splitter, trees: Trees, gains: Floats, scale: float) -> None:
+    """Add to its field each split's out-of-bag gain, (v_left − v_right)(G_left H_right − G_right H_left) / H.
+
+    The steps v are the drawn block's, and G and H the held-out one's. On the events that chose it, a split
+    of pure noise gains more, the more values it had to choose from. Out of bag it gains 0 on average.
+    """
+    drawn, held_out = splitter.blocks[0], splitter.blocks[1]
+    for node in range(1, LEAVES):
+        left, right = 2 * node, 2 * node + 1
+        step = drawn[left, 0] / (drawn[left, 1] + L2) - drawn[right, 0] / (drawn[right, 1] + L2)
+        contrast = held_out[left, 0] * held_out[right, 1] - held_out[right, 0] * held_out[left, 1]
+        field = min(int(trees.field[trees.count, node]), len(gains) - 1)
+        gains[field] += scale * step * contrast / (held_out[node, 1] + L2)
 
 
 @inline

@@ -31,7 +31,7 @@ class Trees(State):
     start: Floats = array("classes")  # the outputs before the first tree
     usual_error: float = 1.0  # which the spread trees multiply
     usual: Floats = array("fields", fill=math.nan)  # each field's median
-    gains: Floats = array("fields")  # of the splits on it
+    gains: Floats = array("fields")  # of the splits on it, out of bag: twice the fall in an event's loss
     bins: Bins
     field: ByteMatrix = array("trees", "leaves")  # a slot
     right: ByteCube = array("trees", "leaves", BINS // 8)

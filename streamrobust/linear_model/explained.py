@@ -9,8 +9,9 @@ from streamrobust.compiler.jit import Floats
 from ..core.debug import debug_table
 from ..core.fields import Event
 from .base import Learner
-from .scaler import CLIP, reaches, tamed
+from .scaler import CLIP, reaches
 from .sparse import clipped_gap
+from .tails import tamed
 
 
 class Explained(Learner):

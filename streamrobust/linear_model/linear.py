@@ -122,12 +122,13 @@ class Linear(State):
             scaler.scale[leaving], np.abs(np.nan_to_num(scaler.centre[leaving]))
         )
         sparse.known[leaving] = self.fields.listed[leaving] / (self.fields.listed[leaving] + PROVEN)
-        intercepts = np.zeros(slopes.shape[1])
-        for slot, slope in zip(leaving, slopes, strict=True):
-            stored = np.nan_to_num(scaler.rows[:, slot], posinf=0.0)
-            bound = CLIP * sparse.scale[slot]
-            self.offsets[:, outputs] += stored.clip(-bound, bound)[:, None] * slope
-            intercepts -= np.nan_to_num(scaler.centre[slot]) * slope
+        intercepts, bounds = np.zeros(slopes.shape[1]), CLIP * sparse.scale[leaving]
+        stored = np.nan_to_num(scaler.rows[:, leaving], posinf=0.0).clip(-bounds, bounds)
+        for values, centre, slope in zip(
+            stored.T, np.nan_to_num(scaler.centre[leaving]), slopes, strict=True
+        ):
+            self.offsets[:, outputs] += values[:, None] * slope
+            intercepts -= centre * slope
         self._set_dense(len(chosen), chosen[chosen < len(dense)])
         self.fields.rearrange(
             np.concatenate([chosen, np.setdiff1d(np.arange(self.fields.known), chosen)]), self

@@ -44,7 +44,7 @@ CAPPED = 4.0 * TRUSTED  # deviations, past which a residual counts no further ag
 @compiled
 def update(model: Regression, rescale: bool, challenge: bool) -> None:
     _add_batch(model)
-    if model.automatic and is_skewed(model.skew, model.mean) != model.mean:
+    if model.automatic and is_skewed(model.fences, model.skew, model.mean) != model.mean:
         model.mean = not model.mean
         forget_bias(model.bias)
         if model.mean:  # what was learned left out the tail
@@ -108,8 +108,9 @@ def _add_batch(model: Regression) -> None:
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
     take_snapshot(model.snapshots, model.coefficients, model.scaler.reservoir.seen, False)
     choose_gains(model.level, count, sigma)
-    if model.mean or model.automatic:
-        _place_fences(model)
+    seen = model.scaler.reservoir.seen
+    if model.mean or (model.automatic and (seen < CAPACITY or seen % CAPACITY < count)):
+        _place_fences(model)  # seldom, while they only guard the test of skew
 
 
 @inline

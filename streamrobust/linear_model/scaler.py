@@ -20,20 +20,16 @@ from ..core.reservoir import Reservoir, admit, held, ring
 from ..core.reweighting import LEVERAGE, leverage_weight
 from ..core.scales import median_and_scale
 from ..core.schedule import Schedule, is_due, restart
+from .tails import BROKEN, LINK, WIDEST, extended, tamed
 
 CAPACITY = 512  # a burst shorter than half of this is outliers, and a longer one is a new regime
 CLIP = 10.0  # deviations to which a field is trusted until targets show that more is right
-LINK = (
-    3.0  # a value within this factor of the end of a field's tail extends it, starting at so many deviations
-)
-BROKEN = 10.0  # times the trusted range and the tail, past which a value is taken for missing
 FAR_EVENTS = 192  # events with a field far out, after which the scaler is refitted
 SHRINK = 0.8  # a scale falls by no more than this at once, as a slow field's recent spread understates it
 STALE = 100.0  # a scale off by this factor was set by outliers, and what was learned in it is void
 AWAY = 0.8  # of a class's events, outside a field's range: the class lives out there
 FEWEST_AWAY = 3  # events, of which chance could not have spoiled all
 _LARGEST = 1e308
-_FARTHEST = 1e50  # deviations to which a range is widened at most, so that sums of squares stay finite
 _TINIEST = 2.3e-308  # added to a scale, so that a constant field has z = 0
 
 
@@ -101,23 +97,6 @@ def reaches(scaler: FieldScaler, j: int, z: float) -> tuple[float, float]:
 
 
 @inline
-def tamed(z: float, trusted: float, tail: float) -> float:
-    """Return the value that stands for z, which is ±trusted·(1 + log(|z| / trusted)) in the tail, or NaN."""
-    if abs(z) <= trusted:
-        return z
-    end = max(trusted, tail)
-    if not abs(z) <= BROKEN * end:
-        return math.nan
-    return math.copysign(trusted * (1.0 + math.log(min(abs(z), end) / trusted)), z)
-
-
-@inline
-def extended(tail: float, size: float) -> float:
-    """Return where a tail ends after a value of that size: unchanged if a gap lies between them."""
-    return size if max(tail, LINK) < size <= min(LINK * max(tail, LINK), _FARTHEST) else tail
-
-
-@inline
 def _extend_tail(scaler: FieldScaler, j: int, value: float) -> None:
     z = (value - scaler.centre[j]) / scaler.scale[j]
     scaler.tails[int(z > 0.0), j] = extended(scaler.tails[int(z > 0.0), j], abs(z))
@@ -147,8 +126,8 @@ def unclipped(scaler: FieldScaler, j: int) -> float:
 
 @inline
 def widen_range(scaler: FieldScaler, j: int, z: float) -> None:
-    scaler.low[j] = min(scaler.low[j], max(z, -_FARTHEST))
-    scaler.high[j] = max(scaler.high[j], min(z, _FARTHEST))
+    scaler.low[j] = min(scaler.low[j], max(z, -WIDEST))
+    scaler.high[j] = max(scaler.high[j], min(z, WIDEST))
 
 
 @inline

@@ -12,7 +12,7 @@ from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.algebra import copy, dot, fill
 from ..core.order import MAD_TO_SIGMA, median
-from ..core.reweighting import TRUSTED, residual_weight
+from ..core.reweighting import REJECTED, TRUSTED, residual_weight
 from .ridge import FIRST_RIDGE, Ridge, fit_weighted, tune
 from .scaler import CAPACITY
 
@@ -37,6 +37,7 @@ class ShortMemory(State):
     evidence: float
     unit: float  # the model's σ when the misses began
     last_target: float
+    signed: bool  # whether the fit has explained a negative target
     rows: Matrix = array(WINDOW, "2+dense")  # a ring of (error / unit, 1, z)
     coefficients: Floats = array("1+dense")
     ridge: Ridge
@@ -61,13 +62,20 @@ def is_following(short: ShortMemory) -> bool:
 
 @inline
 def follows_below_zero(short: ShortMemory) -> bool:
-    return short.last_target < 0.0 and is_following(short)
+    return short.signed and is_following(short)
 
 
 @inline
 def is_in_burst(short: ShortMemory) -> bool:
     """Say whether the model keeps missing, though not yet for long. Such errors tell nothing of the noise."""
     return short.misses >= ONSET and short.count < LONGEST_BURST
+
+
+@inline
+def extends_burst(short: ShortMemory, error: float, sigma: float) -> bool:
+    """Like `is_in_burst` for the next event, and sooner: a long tail seldom follows two misses."""
+    is_third = short.misses >= 2 and abs(error) > REJECTED * sigma and short.count < LONGEST_BURST
+    return is_third or is_in_burst(short)
 
 
 @inline
@@ -90,7 +98,7 @@ def is_of_interest(short: ShortMemory, error: float, sigma: float) -> bool:
 
 @inline
 def forget_change(short: ShortMemory) -> None:
-    short.misses, short.count, short.next_fit, short.evidence = 0, 0, 0, 0.0
+    short.misses, short.count, short.next_fit, short.evidence, short.signed = 0, 0, 0, 0.0, False
 
 
 @compiled
@@ -110,18 +118,19 @@ def track_change(short: ShortMemory, design: Floats, target: float, error: float
     copy(row[1:], design)
     short.count += 1
     if short.next_fit:
-        _weigh_evidence(short, row[0], row[0] - dot(short.coefficients, design), sigma / short.unit)
+        gain = _log_ratio(row[0], row[0] - dot(short.coefficients, design), sigma / short.unit)
+        short.evidence = max(0.0, min(short.evidence + min(gain, 1.0), short.needed + MARGIN))
+        short.signed |= target < 0.0 and gain >= 1.0
     if short.misses >= ONSET and short.count >= short.next_fit:
         _fit(short, min(short.count, WINDOW))
         short.next_fit = short.count + min(1 + short.count // 8, LONGEST_WAIT)
 
 
 @inline
-def _weigh_evidence(short: ShortMemory, without: float, corrected: float, sigma: float) -> None:
-    """Add the log-likelihood ratio of the two errors under Cauchy noise, to a CUSUM."""
+def _log_ratio(without: float, corrected: float, sigma: float) -> float:
+    """Return the log-likelihood ratio of the corrected error to the other, under Cauchy noise."""
     noise = max(1.0, min(sigma, _FARTHEST)) ** 2
-    gain = math.log((noise + without * without) / (noise + corrected * corrected))
-    short.evidence = max(0.0, min(short.evidence + min(gain, 1.0), short.needed + MARGIN))
+    return math.log((noise + without * without) / (noise + corrected * corrected))
 
 
 @compiled

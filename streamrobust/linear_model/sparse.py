@@ -6,12 +6,13 @@ weights add up to is an offset to the dense part, and both learn from one residu
 
 import math
 
-from streamrobust.compiler.jit import Column, Floats, Matrix, compiled
+from streamrobust.compiler.jit import Column, Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch, setting
 
 from ..core.algebra import dot
 from ..core.fields import Fields
-from .scaler import CLIP, extended, tamed
+from .scaler import CLIP
+from .tails import extended, tamed
 
 STEADY = 0.9  # a reading is listed in at least this share of the events since its first
 PROVEN = 8  # events that show a field to be steady
@@ -37,7 +38,7 @@ class Sparse(State):
     pulls: Floats = scratch("1+classes")  # minus the slope of its loss in each offset
 
 
-@compiled
+@inline
 def clipped_gap(sparse: Sparse, slot: int, value: float) -> float:
     """Return a value less its centre, tamed like a dense one, and 0 if it is missing or broken."""
     gap, scale = value - sparse.centre[slot], sparse.scale[slot]
@@ -103,7 +104,7 @@ def calibrate(sparse: Sparse, precision: float) -> None:
     sparse.gain = max(LEAST_GAIN, min(sparse.gain * (1.0 + step), 1.0))
 
 
-@compiled
+@inline
 def _follow(sparse: Sparse, fields: Fields, slot: int, value: float) -> None:
     """Step a field's scale, and a steady field's centre, towards their medians."""
     listed, scale = fields.listed[slot], sparse.scale[slot]

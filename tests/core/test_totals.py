@@ -33,7 +33,7 @@ def followed(residuals, from_median=None):
         track_tails(state, skew, pair[0], sigma, pair[1])
         if i % 32 == 0:
             place_fences(state, 0.0)
-            skewed |= totals.is_skewed(skew, False)
+            skewed |= totals.is_skewed(state, skew, False)
     return state, skewed
 
 

@@ -60,6 +60,31 @@ def test_texts_are_categories_in_bounded_memory_and_in_any_batch():
     assert len(dumps(looped)) < len(dumps(batched)) + 100
 
 
+@pytest.mark.parametrize("kind", [BoostedRegressor, BoostedClassifier])
+def test_thousands_of_categories_are_learned_and_columns_of_noise_are_not_important(kind):
+    rng, rows = np.random.default_rng(0), 16_000
+    shop, size = rng.integers(2000, size=rows), rng.normal(size=rows)
+    texts = {"shop": shop, "till": rng.integers(300, size=rows), "id": range(rows)}
+    table = pa.table({name: [f"x{i}" for i in codes] for name, codes in texts.items()} | {"size": size})
+    truth = 2 * rng.normal(size=2000)[shop] + 1.5 * size
+    y, model = truth + rng.normal(size=rows), kind(seed=0)
+    if kind is BoostedRegressor:
+        assert error(model.predict_learn_many(table, y), truth) < 0.6  # 1.6 without the shops
+    else:
+        assert (model.predict_learn_many(table, y > 0) == (truth > 0))[LATE].mean() > 0.81  # 0.71 without
+    assert model.importances["till"] + model.importances["id"] < 0.03
+    assert min(model.importances["shop"], model.importances["size"]) > 0.2
+
+
+def test_a_classifier_with_a_horizon_does_not_lean_on_the_latest_labels():
+    X, y = np.random.default_rng(0).normal(size=(3000, 2)), np.arange(3000) // 20 % 2
+    prompt, late = (
+        (BoostedClassifier(horizon=horizon, seed=0).predict_learn_many(X, y) == y)[LATE].mean()
+        for horizon in (0, 24)
+    )
+    assert late < 0.6 < 0.8 < prompt
+
+
 def test_many_classes_with_wrong_labels():
     rng, X, truth = curved()
     labels = np.digitize(truth, [-2, -1, 0, 1, 2])

@@ -44,7 +44,7 @@ def test_a_split_has_the_greatest_gain(numeric):
     subsets = (it for size in range(1, 6) for it in itertools.combinations(range(1, 7), size))
     best = max(map(gain, [range(cut, 7) for cut in range(2, 7)] if numeric else subsets))
     chosen = [index for index in range(1, 7) if trees.child(tree, 0, 1, index) == 3]
-    assert (gain(chosen), tree.gains[0]) == pytest.approx((best, best), rel=1e-4)
+    assert (gain(chosen), splitter.gains[0]) == pytest.approx((best, best), rel=1e-4)
 
 
 def test_the_leaves_are_those_of_a_plain_descent():

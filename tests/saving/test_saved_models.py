@@ -53,3 +53,19 @@ def test_a_model_that_keeps_its_answers_but_not_its_evidence_is_caught():
     assert_recorded_answers(case, model, events, on_loading, "1")
     with pytest.raises(AssertionError):
         assert_as_accurate(case, model, events, afterwards)
+
+
+@pytest.mark.parametrize("release", ["1", "0.2.0"])
+@pytest.mark.parametrize(
+    ("name", "meaning"),
+    [
+        ("HuberOfMeans", {"estimate": "typical"}),
+        ("RobustRegressor", {"estimate": "typical", "follow_bursts": False}),
+        ("BoostedRegressor", {"estimate": "typical", "follow_bursts": False}),
+        ("RobustClassifier", {"denoise": True}),
+        ("BoostedClassifier", {"denoise": True}),
+    ],
+)
+def test_a_saved_model_keeps_the_meaning_that_it_was_trained_with(release, name, meaning):
+    path = MODELS / ("0.2.0" if "Boosted" in name else release) / f"{name}.model"
+    assert load(path).clone()._get_params().items() >= meaning.items()
