@@ -74,7 +74,10 @@ class Record(_Entry):
 
 
 class Records(Generic[R]):
-    """Annotates an array of records: `models: Records[Model] = array(4)`. Kernels can only index it."""
+    """Annotates an array of records: `models: Records[Model] = array(4)`.
+
+    Kernels can only index it, and by one number however many axes it has.
+    """
 
     def __class_getitem__(cls, kind: Any) -> Any:
         item = kind._numba_type_

@@ -4,6 +4,7 @@ import zlib
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Cells, Ints, Labels, listing, to_labels
 from streamrobust.pipeline.read.fields import FieldChoice
@@ -14,6 +15,7 @@ SAMPLE_ROWS, SAMPLE_COLUMNS = 5_000, 20
 COMMON = 0.2  # A key is suspect if more than this share of the rows repeat a time.
 RARE = 0.1  # A column that belongs in the key leaves at most this share of the repeats.
 ROWS_FOR_EACH = 20  # A column with fewer rows than this for each value holds readings or ids.
+MOST_VALUES = SAMPLE_ROWS // ROWS_FOR_EACH + 1
 _STAMP = ""  # This name stands for the key and the time among the columns.
 
 
@@ -42,7 +44,9 @@ class RepeatedTimes(ReadStage[Rows]):
         stamps = _hashes(Labels(rows.keys.codes[chosen], rows.keys.texts)) << 31 ^ rows.times[chosen]
         found = {_STAMP: stamps}
         for name in self._choice.seen()[:SAMPLE_COLUMNS]:
-            found[name] = _hashes(to_labels(cells.column(name).take(chosen)))
+            column = cells.column(name).take(chosen)
+            is_readings = pa.types.is_primitive(column.type) and len(column.unique()) > MOST_VALUES
+            found[name] = np.zeros(len(chosen), np.int64) if is_readings else _hashes(to_labels(column))
         absent = np.zeros(held, np.int64)
         state.sample = {
             name: np.concatenate([state.sample.get(name, absent), it]) for name, it in found.items()

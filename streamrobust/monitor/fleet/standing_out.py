@@ -2,32 +2,23 @@
 
 from streamrobust.anomaly.series.magnitude import NOTABLE
 from streamrobust.anomaly.series.scoring import BASELINE, SPREAD
-from streamrobust.compiler.jit import Cube, Matrix, inline
-from streamrobust.compiler.state import State, array
+from streamrobust.compiler.jit import inline
+from streamrobust.compiler.records import Record
 
 from ..incidents.readings import Readings, detail, may_be_critical
 from ..incidents.severity import CRITICAL_SIZE, beyond_routine
-from .routine import (
-    DRIFTING,
-    LASTING,
-    RELATIVE,
-    SPIKE,
-    SUSTAINED,
-    Routine,
-    note_departure,
-    routine_level,
-    weight_in_fleet,
-)
+from .routine import DRIFTING, Routine, note_departure, routine_level, weight_in_fleet
 
 DEVIATIONS, LEVEL_SHARE = 3.0, 0.1  # A *scale* is 3σ plus a tenth of the level.
 SCALE_RATE = 0.02  # A key's own is a mean over some fifty rows.
 SUSTAINED_RATE = 0.15  # The sustained error is a mean over about a dozen.
 
 
-class Errors(State):
-    recent: Cube = array("keys", "1+fields", 2)  # The last, and the one before it.
-    sustained: Matrix = array("keys", "1+fields")
-    scale: Matrix = array("keys", "1+fields")
+class Errors(Record):
+    last: float
+    before: float
+    sustained: float
+    scale: float
 
 
 @inline
@@ -40,28 +31,25 @@ def size_in_fleet(
     errors: Errors, routine: Routine, rows: Readings, slot: int, error: float, size: float, teaches: bool
 ) -> float:
     """Limit a size by the measure in which its error stands out most, and let the routine learn of it."""
-    at, fleet = (rows.key, slot), rows.fleet
-    last, before = errors.recent[rows.key, slot, 0], errors.recent[rows.key, slot, 1]
-    errors.recent[rows.key, slot, 0], errors.recent[rows.key, slot, 1] = error, last
+    fleet, last, before = rows.fleet, errors.last, errors.before
+    errors.last, errors.before = error, last
     lasting = max(0.0, min(error, last, before), -max(error, last, before))
-    errors.sustained[at] += SUSTAINED_RATE * (lasting - errors.sustained[at])
+    errors.sustained += SUSTAINED_RATE * (lasting - errors.sustained)
     latest = scale_of(detail(rows, slot, SPREAD), detail(rows, slot, BASELINE))
     if 0.0 < latest < 1e300:
-        errors.scale[at] += (SCALE_RATE if errors.scale[at] else 1.0) * (latest - errors.scale[at])
-    scale = errors.scale[at]
+        errors.scale += (SCALE_RATE if errors.scale else 1.0) * (latest - errors.scale)
+    scale = errors.scale
     weight, relative = weight_in_fleet(routine, fleet, slot, scale), lasting / scale if scale else 0.0
-    departures = weight * abs(error), weight * lasting, weight * errors.sustained[at], relative
-    limited = 0.0
-    if may_be_critical(
-        rows, slot, error
-    ):  # The detector's size is small against a range that blips have set.
-        size = max(size, relative)
-    for measure in (SPIKE, LASTING, SUSTAINED, RELATIVE):
-        note_departure(routine, fleet, slot, measure, departures[measure] if teaches else 0.0)
-        if size >= NOTABLE and departures[measure] > 0.0:
-            limited = max(
-                limited, _limited(size, departures[measure], routine_level(routine, fleet, slot, measure))
-            )
+    # These are the first four of the routine's measures.
+    departures = weight * abs(error), weight * lasting, weight * errors.sustained, relative
+    # The detector's size is small against a range that blips have set.
+    size, limited = max(size, relative) if may_be_critical(rows, slot, error) else size, 0.0
+    for measure in range(len(departures) if teaches else 0):
+        note_departure(routine, fleet, slot, measure, departures[measure])
+    for measure in range(len(departures) if size >= NOTABLE else 0):
+        if departures[measure] > 0.0:
+            level = routine_level(routine, fleet, slot, measure)
+            limited = max(limited, _limited(size, departures[measure], level))
     return limited
 
 

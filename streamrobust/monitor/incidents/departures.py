@@ -4,7 +4,8 @@ import math
 
 from streamrobust.anomaly.series.magnitude import NOTABLE, RATES, SLOW
 from streamrobust.anomaly.series.scoring import BASELINE, DRIFT, MAGNITUDE, SEASON, SPREAD
-from streamrobust.compiler.jit import Cube, Cubes, Flags, Floats, Matrix, compiled, inline
+from streamrobust.compiler.jit import Flags, Floats, Matrix, compiled, inline
+from streamrobust.compiler.records import Record, Records
 from streamrobust.compiler.state import State, array, scratch
 
 from ..fleet.routine import Routine, is_fleet
@@ -36,18 +37,22 @@ MOST_OPEN = 4  # A field has at most so many departures open, each on top of the
 QUICK, GRADUAL = range(2)  # A field's size comes from its errors or from its drift.
 
 
-class Departures(State):
-    """The counts of rows run down by one with each row."""
+class Course(Record):
+    """One field of one key. The counts of rows run down by one with each row."""
 
     errors: Errors
     lows: Lows
-    last_size: Cube = array("keys", "1+fields", 2)
-    recent_peak: Matrix = array("keys", "1+fields")
-    onset: Cubes = array("keys", "1+fields", 2, 2)  # The first of the notable rows on end.
-    sudden: Matrix = array("keys", "1+fields")  # The rows for which a size of twice that peak is still new.
-    returning: Matrix = array("keys", "1+fields")  # Those in which an error of this sign is a recovery.
-    resting: Matrix = array("keys", "1+fields")  # Those in which any is, as a sensor comes back.
-    muted: Matrix = array("keys", "1+fields")  # The calm rows before the baseline has recovered too.
+    last_size: Floats = array(2)
+    recent_peak: float
+    sudden: float  # The rows for which a size of twice that peak is still new.
+    returning: float  # Those in which an error of this sign is a recovery.
+    resting: float  # Those in which any is, as a sensor comes back.
+    muted: float  # The calm rows before the baseline has recovered too.
+    onset: Matrix = array(2, 2)  # The first of the notable rows on end.
+
+
+class Departures(State):
+    courses: Records[Course] = array("keys", "1+fields")
 
     # What the row in hand did in each field.
     size: Floats = scratch("1+fields")  # This is 0 where the field may not page.
@@ -60,35 +65,35 @@ class Departures(State):
 @inline
 def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readings, slot: int) -> None:
     """Follow a field's open episodes, and leave its size."""
-    key, value = rows.key, rows.values[rows.i, slot - 1]
+    course, value = state.courses[rows.first + slot], rows.values[rows.i, slot - 1]
     error = value - rows.forecasts[rows.i, slot - 1] if rows.timed or rows.is_alert else 0.0
     error = error if abs(error) < math.inf else 0.0
     size, drift = detail(rows, slot, MAGNITUDE), detail(rows, slot, DRIFT)
-    fall = collapse_size(state.lows, rows, slot, value)
+    fall = collapse_size(course.lows, rows, value)
     size = -fall if fall > abs(size) else size
     state.is_known[slot] = False
-    if episodes.newest[key, slot] != NONE:
+    if episodes.newest[rows.key, slot] != NONE:
         drift = _follow_open(state, episodes, rows, slot, error, drift)
-    _note_onset(state, rows, slot, QUICK, abs(size))
-    _note_onset(state, rows, slot, GRADUAL, abs(drift))
-    _note_peak(state, rows, slot, abs(size))
+    _note_onset(course, rows, QUICK, abs(size))
+    _note_onset(course, rows, GRADUAL, abs(drift))
+    _note_peak(course, rows, slot, abs(size))
 
     # A recovery is no departure.
-    if state.muted[key, slot]:
-        state.muted[key, slot], drift = max(0.0, state.muted[key, slot] - (abs(drift) <= NOTABLE)), 0.0
+    if course.muted:
+        course.muted, drift = max(0.0, course.muted - (abs(drift) <= NOTABLE)), 0.0
         state.is_explained = True
     if drift * (value - detail(rows, slot, BASELINE)) < 0.0:
         drift = 0.0
-    if state.resting[key, slot]:
-        state.resting[key, slot], size, error, drift = state.resting[key, slot] - 1.0, 0.0, 0.0, 0.0
-    if state.returning[key, slot]:
-        size, error = (0.0, 0.0) if size * state.returning[key, slot] > 0.0 else (size, error)
-        state.returning[key, slot] -= math.copysign(1.0, state.returning[key, slot])
+    if course.resting:
+        course.resting, size, error, drift = course.resting - 1.0, 0.0, 0.0, 0.0
+    if course.returning:
+        size, error = (0.0, 0.0) if size * course.returning > 0.0 else (size, error)
+        course.returning -= math.copysign(1.0, course.returning)
 
     quick = abs(size) if may_be_critical(rows, slot, size) else 0.0
     slow = abs(drift) if may_be_critical(rows, slot, drift) else 0.0
     if rows.timed and is_fleet(routine, rows.fleet):
-        quick = size_in_fleet(state.errors, routine, rows, slot, error, quick, not state.is_known[slot])
+        quick = size_in_fleet(course.errors, routine, rows, slot, error, quick, not state.is_known[slot])
         slow = drift_in_fleet(routine, rows.fleet, slot, slow, not state.is_known[slot])
     if quick and not is_worth(rows, slot, value, rows.forecasts[rows.i, slot - 1]):
         quick = 0.0
@@ -104,24 +109,22 @@ def _has_jumped(state: Departures, rows: Readings, slot: int, error: float) -> b
 
 
 @inline
-def _note_onset(state: Departures, rows: Readings, slot: int, pace: int, size: float) -> None:
+def _note_onset(course: Course, rows: Readings, pace: int, size: float) -> None:
     """A departure dates from the row at which it became notable, or doubled."""
-    key = rows.key
-    last, state.last_size[key, slot, pace] = state.last_size[key, slot, pace], size
+    last, course.last_size[pace] = course.last_size[pace], size
     if size >= NOTABLE and (last < NOTABLE or size > 2.0 * last):
-        state.onset[key, slot, pace, ROW] = rows.positions[rows.i]
-        state.onset[key, slot, pace, TIME] = rows.times[rows.i]
+        course.onset[pace, ROW] = rows.positions[rows.i]
+        course.onset[pace, TIME] = rows.times[rows.i]
 
 
 @inline
-def _note_peak(state: Departures, rows: Readings, slot: int, size: float) -> None:
-    key = rows.key
+def _note_peak(course: Course, rows: Readings, slot: int, size: float) -> None:
     if not rows.timed and rows.is_alert:
         size = rows.scores[rows.i] * rows.shares[rows.i, slot - 1]
-    peak, sudden = state.recent_peak[key, slot], state.sudden[key, slot]
+    peak, sudden = course.recent_peak, course.sudden
     is_sudden = size > 2.0 * peak and size >= NOTABLE
-    state.sudden[key, slot] = JUMP_ROWS if is_sudden else max(sudden - 1.0, 0.0)
-    state.recent_peak[key, slot] = max(size, FADING * peak)
+    course.sudden = JUMP_ROWS if is_sudden else max(sudden - 1.0, 0.0)
+    course.recent_peak = max(size, FADING * peak)
 
 
 @compiled
@@ -139,7 +142,7 @@ def _follow_open(
     state: Departures, episodes: Episodes, rows: Readings, slot: int, error: float, drift: float
 ) -> float:
     """Take a reading into each of a field's episodes. Return its drift, or 0 if that is no news."""
-    key, episode = rows.key, episodes.newest[rows.key, slot]
+    key, episode, course = rows.key, episodes.newest[rows.key, slot], state.courses[rows.first + slot]
     stuck, newest = find(episodes, key, slot, STUCK), find(episodes, key, slot, DEPARTED)
     while episode != NONE:
         kind, has_paged = episodes.kind[episode], is_critical(episodes, episode)
@@ -150,7 +153,7 @@ def _follow_open(
             drift = 0.0 if is_old else drift
             state.is_explained |= not episodes.stands[episode]
         elif has_paged and episodes.calm[episode]:  # It is like its peers again, however sudden that was.
-            state.resting[key, slot], state.muted[key, slot] = 1.0, DRIFT_ROWS
+            course.resting, course.muted = 1.0, DRIFT_ROWS
         if kind == DEPARTED and stuck != NONE and not episodes.stands[episode]:
             pool.worsen(episodes, stuck, rows, episodes.peak[episode])  # It was the start of the stuck value.
             announce(episodes, episode, ENDED)
@@ -160,11 +163,11 @@ def _follow_open(
         if episodes.news[episode] & ENDED and kind != UNLIKE and (has_paged or episodes.stands[episode]):
             # The baseline needs about as long to recover as the field was away.
             away = min(1.0 + episodes.away[episode] / rows.step[rows.i], DRIFT_ROWS)
-            state.muted[key, slot] = max(state.muted[key, slot], away)
-            state.resting[key, slot] = 0.0 if kind == DEPARTED else CALM_ROWS
+            course.muted = max(course.muted, away)
+            course.resting = 0.0 if kind == DEPARTED else CALM_ROWS
         episode = episodes.older[episode]
     if stuck != NONE:
-        state.resting[key, slot] = max(state.resting[key, slot], 1.0)
+        course.resting = max(course.resting, 1.0)
     return drift
 
 
@@ -185,7 +188,7 @@ def _follow_departure(
         return
     is_recovery = abs(departure) < 0.5 * abs(error) and error * episodes.depth[episode] < 0.0
     if has_paged and is_wrong and is_recovery and not overshoots:
-        state.returning[rows.key, slot] = math.copysign(JUMP_ROWS, error)
+        state.courses[rows.first + slot].returning = math.copysign(JUMP_ROWS, error)
     if (
         has_paged
         and is_newest
@@ -221,10 +224,10 @@ def _end_those_on_top(episodes: Episodes, episode: int) -> None:
 @compiled
 def report(state: Departures, episodes: Episodes, rows: Readings, slot: int, magnitude: float) -> int:
     """Give a field's departure to its newest episode, or to a new one. Return that, or `NONE`."""
-    key, i = rows.key, rows.i
+    key, i, course = rows.key, rows.i, state.courses[rows.first + slot]
     stuck, episode = find(episodes, key, slot, STUCK), find(episodes, key, slot, DEPARTED)
-    is_returning = state.returning[key, slot] * detail(rows, slot, MAGNITUDE) > 0.0
-    if stuck != NONE or state.resting[key, slot] or is_returning:
+    is_returning = course.returning * detail(rows, slot, MAGNITUDE) > 0.0
+    if stuck != NONE or course.resting or is_returning:
         return episode if stuck == NONE else stuck
     value = expected = math.nan
     weight = SCORE_WEIGHT * rows.scores[i] * rows.is_alert
@@ -254,7 +257,7 @@ def report(state: Departures, episodes: Episodes, rows: Readings, slot: int, mag
 def _is_another(state: Departures, episodes: Episodes, episode: int, rows: Readings, error: float) -> bool:
     """Tell whether an error is a further fault on top of an old one, and not that one's ups and downs."""
     slot, depth = episodes.slot[episode], abs(episodes.depth[episode])
-    count, older, is_sudden = 0, episode, state.sudden[rows.key, slot] > 0.0
+    count, older, is_sudden = 0, episode, state.courses[rows.first + slot].sudden > 0.0
     while older != NONE:
         count, older = count + 1, episodes.older[older]
     if episodes.rows[episode] <= FRESH_ROWS or count >= MOST_OPEN or state.drifts[slot]:
@@ -271,10 +274,10 @@ def _begin(state: Departures, episodes: Episodes, rows: Readings, slot: int) -> 
     episode = pool.begin(
         episodes, rows.key, slot, DEPARTED, rows.positions[rows.i], rows.times[rows.i], rows.age
     )
-    pace = GRADUAL if state.drifts[slot] else QUICK
-    if state.last_size[rows.key, slot, pace] >= NOTABLE:
-        episodes.start[episode, ROW] = state.onset[rows.key, slot, pace, ROW]
-        episodes.start[episode, TIME] = state.onset[rows.key, slot, pace, TIME]
+    course, pace = state.courses[rows.first + slot], GRADUAL if state.drifts[slot] else QUICK
+    if course.last_size[pace] >= NOTABLE:
+        episodes.start[episode, ROW] = course.onset[pace, ROW]
+        episodes.start[episode, TIME] = course.onset[pace, TIME]
     return episode
 
 

@@ -6,9 +6,8 @@ from streamrobust.compiler.state import State, scratch
 
 from ..policy import PolicyTable
 
-WHOLE_ROW = (
-    0  # A field's *slot* is one more than its column. This slot stands for the categories and the row.
-)
+# A field's *slot* is one more than its column. This slot stands for the categories and the row.
+WHOLE_ROW = 0
 
 
 class Readings(State):
@@ -41,6 +40,7 @@ class Readings(State):
     # The row in hand.
     i: int
     key: int
+    first: int  # The place of its key's first slot, among records that are laid out by key and slot.
     fleet: int
     policy: int
     is_alert: bool
@@ -54,6 +54,7 @@ class Readings(State):
 @inline
 def take_row(rows: Readings, i: int, policies: Ints) -> None:
     rows.i, rows.key, rows.fleet, rows.policy = i, rows.keys[i], rows.fleets[i], policies[rows.keys[i]]
+    rows.first = rows.key * (1 + rows.values.shape[1])
     rows.is_alert = rows.scores[i] >= rows.alert_score
     rows.is_empty = rows.gathered and rows.values[i, 0] == 0.0
 

@@ -2,8 +2,9 @@
 
 import math
 
-from streamrobust.compiler.jit import Cube, Cubes, Matrix, compiled, inline
-from streamrobust.compiler.state import State, array
+from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
+from streamrobust.compiler.records import Record
+from streamrobust.compiler.state import array
 
 from ..fleet.routine import RUN, Routine, note_departure, routine_level
 from .episodes import ENDED, MISSING, NONE, ROW, STUCK, TIME, Episodes, announce, begin, extend, find, worsen
@@ -13,13 +14,13 @@ from .recovery import DAY
 from .severity import CRITICAL_MAGNITUDE, CRITICAL_RUN, beyond_routine
 
 
-class Runs(State):
-    """Each field's run of repeated values and its run of blanks. A blank does not end a run of repeats."""
+class Runs(Record):
+    """A field's run of repeated values and its run of blanks. A blank does not end a run of repeats."""
 
-    length: Cube = array("keys", "1+fields", 2)
-    start: Cubes = array("keys", "1+fields", 2, 2)
-    value: Matrix = array("keys", "1+fields", fill=math.nan)
-    lowest: Matrix = array("keys", "1+fields", fill=math.inf)
+    length: Floats = array(2)
+    start: Matrix = array(2, 2)
+    value: float = math.nan
+    lowest: float = math.inf
 
 
 @inline
@@ -28,32 +29,32 @@ def follow_runs(
 ) -> None:
     key, value = rows.key, rows.values[rows.i, slot - 1]
     if value != value:
-        if not runs.length[key, slot, BLANKS]:
-            _start_run(runs, rows, slot, BLANKS)
+        if not runs.length[BLANKS]:
+            _start_run(runs, rows, BLANKS)
         _lengthen(runs, pauses, episodes, routine, rows, slot, BLANKS)
         return
-    if runs.length[key, slot, BLANKS] or pauses.ended[key, slot, BLANKS] < FEWEST_PAUSES:
+    if runs.length[BLANKS] or pauses.ended[key, slot, BLANKS] < FEWEST_PAUSES:
         _end_run(runs, pauses, episodes, key, slot, BLANKS)
-    if value == runs.value[key, slot]:
+    if value == runs.value:
         _lengthen(runs, pauses, episodes, routine, rows, slot, REPEATS)
         return
-    if runs.length[key, slot, REPEATS] or pauses.ended[key, slot, REPEATS] < FEWEST_PAUSES:
+    if runs.length[REPEATS] or pauses.ended[key, slot, REPEATS] < FEWEST_PAUSES:
         _end_run(runs, pauses, episodes, key, slot, REPEATS)
-    _start_run(runs, rows, slot, REPEATS)
-    runs.value[key, slot], runs.lowest[key, slot] = value, min(runs.lowest[key, slot], value)
+    _start_run(runs, rows, REPEATS)
+    runs.value, runs.lowest = value, min(runs.lowest, value)
 
 
 @inline
-def _start_run(runs: Runs, rows: Readings, slot: int, run: int) -> None:
-    runs.start[rows.key, slot, run, ROW] = rows.positions[rows.i]
-    runs.start[rows.key, slot, run, TIME] = rows.times[rows.i]
+def _start_run(runs: Runs, rows: Readings, run: int) -> None:
+    runs.start[run, ROW] = rows.positions[rows.i]
+    runs.start[run, TIME] = rows.times[rows.i]
 
 
 @compiled
 def _end_run(runs: Runs, pauses: Pauses, episodes: Episodes, key: int, slot: int, run: int) -> None:
     episode = find(episodes, key, slot, STUCK if run == REPEATS else MISSING)
-    learn_pause(pauses, key, slot, run, runs.length[key, slot, run] + 1.0, episode != NONE)
-    runs.length[key, slot, run] = 0.0
+    learn_pause(pauses, key, slot, run, runs.length[run] + 1.0, episode != NONE)
+    runs.length[run] = 0.0
     if episode != NONE:
         announce(episodes, episode, ENDED)
 
@@ -64,19 +65,19 @@ def _lengthen(
 ) -> None:
     """A field at its lowest value is off. It may be so each night, and it counts as a departure downwards."""
     key, kind = rows.key, STUCK if run == REPEATS else MISSING
-    length = runs.length[key, slot, run] = runs.length[key, slot, run] + 1.0
+    length = runs.length[run] = runs.length[run] + 1.0
     episode = find(episodes, key, slot, kind)
-    is_off = run == REPEATS and runs.value[key, slot] == runs.lowest[key, slot]
+    is_off = run == REPEATS and runs.value == runs.lowest
     if is_off and rows.timed and rows.age < DAY and episode == NONE:
         pauses.longest[key, slot, run] = max(pauses.longest[key, slot, run], length + 1.0)
     shortest = fault_length(pauses, key, slot, run, 1.0)
     if length < shortest:
         return
     if episode == NONE:
-        start = runs.start[key, slot, run]
+        start = runs.start[run]
         episode = begin(episodes, key, slot, kind, start[ROW], start[TIME], rows.age)
         episodes.away[episode] = (length - 1.0) * rows.elapsed
-        episodes.value[episode] = runs.value[key, slot] if run == REPEATS else math.nan
+        episodes.value[episode] = runs.value if run == REPEATS else math.nan
     extend(episodes, episode, rows)
     faults = length / shortest
     if episodes.peak[episode] < CRITICAL_MAGNITUDE:

@@ -2,6 +2,7 @@
 
 from streamrobust.anomaly.series.magnitude import NOTABLE
 from streamrobust.compiler.jit import Flags, Floats, Ints, compiled, inline, kernel
+from streamrobust.compiler.records import Records
 from streamrobust.compiler.state import State, array, scratch
 
 from ..fleet.peers import Peers, Unlikeness, compare
@@ -29,7 +30,7 @@ class Watch(State):
 
     arrivals: Arrivals
     pauses: Pauses
-    runs: Runs
+    runs: Records[Runs] = array("keys", "1+fields")
     departures: Departures
     unlikeness: Unlikeness
     peers: Peers
@@ -85,7 +86,7 @@ def _judge(watch: Watch, routine: Routine, rows: Readings) -> None:
     for slot in range(1, 1 + rows.values.shape[1]):
         value = rows.values[rows.i, slot - 1]
         if slot == 1 or not rows.is_empty:  # An empty interval's other fields are missing for that reason.
-            follow_runs(watch.runs, watch.pauses, episodes, routine, rows, slot)
+            follow_runs(watch.runs[rows.first + slot], watch.pauses, episodes, routine, rows, slot)
         measure(state, episodes, routine, rows, slot)
         largest = max(largest, state.size[slot])
         if value == value:

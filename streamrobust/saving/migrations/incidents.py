@@ -47,21 +47,22 @@ def gathered_from_keys(old: Export) -> Export:
 
 
 def _take_pauses(watch: Watch, key: int, slots: list[int], names: list[str], state: Export) -> None:
-    known, arrivals, runs = habits(names, state), watch.arrivals, watch.runs
+    known, arrivals, runs = habits(names, state), watch.arrivals, np.asarray(watch.runs)[key]
     slots = slots[: len(known["ended"])]
     watch.pauses.ended[key, slots], watch.pauses.longest[key, slots] = known["ended"], known["longest"]
     arrivals.age[key], arrivals.totals[key], arrivals.last[key] = known["age"], known["totals"], state["last"]
     arrivals.rows[key], arrivals.heard_at[key] = known["ended"].max(initial=1.0), 0.0
     watch.incidents[key] = state["count"]
     old = state["watch"]["values"]["runs"] if "watch" in state else state["runs"]["values"]
-    runs.length[key, slots[1:]], runs.value[key, slots[1:]] = old["length"].T, old["value"]
-    runs.start[key, slots[1:]] = np.dstack([old["start_row"].T, old["start_time"].T])
-    runs.lowest[key, slots[1:]] = old.get("lowest", math.inf)
+    runs["length"][slots[1:]], runs["value"][slots[1:]] = old["length"].T, old["value"]
+    runs["start"][slots[1:]] = np.dstack([old["start_row"].T, old["start_time"].T])
+    runs["lowest"][slots[1:]] = old.get("lowest", math.inf)
     step = known["totals"][ABSENCES] / max(known["ended"][WHOLE_ROW, ABSENCES], 1.0)
     patience = fault_length(watch.pauses, key, WHOLE_ROW, ABSENCES, step)
     arrivals.deadline[key], arrivals.is_expected[key] = min(patience, STANDS_FOR), patience < math.inf
     if "watch" in state:
-        watch.departures.muted[key, slots] = state["watch"]["values"]["excursions"]["muted"]
+        muted = state["watch"]["values"]["excursions"]["muted"]
+        np.asarray(watch.departures.courses)["muted"][key, slots] = muted
 
 
 def _take_episodes(
