@@ -1,1 +1,1 @@
-"""The experiments of T. Mathieu's thesis, run with streamrobust. See docs/papers.md."""
+"""The experiments of T. Mathieu's thesis, run with streamrobust. See results/README.md."""

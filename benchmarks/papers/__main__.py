@@ -1,4 +1,4 @@
-"""python -m benchmarks.papers [--data FOLDER] [NAME ...]: run experiments and rewrite docs/papers.md."""
+"""python -m benchmarks.papers [--data FOLDER] [NAME ...]: run experiments and rewrite their results."""
 
 import argparse
 import re
@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.papers import classification, discrepancy, means, regression
 from benchmarks.papers.figures import save_figure
 
-DOCS = Path(__file__).parents[2] / "docs"
+RESULTS = Path(__file__).parent / "results"
 MODULES = (means, classification, regression, discrepancy)
 GENERATED = {run.__name__: run for module in MODULES for run in module.GENERATED}
 REAL = {run.__name__: run for module in MODULES for run in module.REAL}
@@ -47,10 +47,10 @@ def main():
         except FileNotFoundError as error:
             parser.error(str(error))
         print(f"{name} ({time.process_time() - started:.0f} s of CPU)\n\n{text}", flush=True)
-        figure = f"figures/papers/{name}.png"
-        if save_figure(DOCS / figure):
+        figure = f"{name}.png"
+        if save_figure(RESULTS / figure):
             text += f"\n![Figure of the {name} experiment]({figure})\n"
-        publish(DOCS / "papers.md", name, text)
+        publish(RESULTS / "README.md", name, text)
 
 
 if __name__ == "__main__":

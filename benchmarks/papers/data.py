@@ -13,7 +13,7 @@ def read_table(folder, name):
         for path in sorted(Path(folder).rglob(f"{name}.{extension}")):
             return read(path)
     raise FileNotFoundError(
-        f"no {name}.parquet or {name}.csv under {folder}; docs/papers.md lists the sources"
+        f"no {name}.parquet or {name}.csv under {folder}; see benchmarks/papers/results/README.md"
     )
 
 

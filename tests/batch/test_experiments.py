@@ -1,4 +1,4 @@
-"""Small seeded versions of the experiments in docs/papers.md."""
+"""Small seeded versions of the experiments in benchmarks/papers."""
 
 import re
 import sys
@@ -100,20 +100,20 @@ def test_bcd_beats_the_u_statistic_on_heavy_tails():
 
 
 def test_the_page_has_a_table_for_each_experiment():
-    page = (command.DOCS / "papers.md").read_text("utf-8")
+    page = (command.RESULTS / "README.md").read_text("utf-8")
     assert set(re.findall(r"<!-- (\w+) -->\n\| Quantity", page)) == {*command.GENERATED, *command.REAL}
 
 
 def test_the_command_fills_in_one_table_and_draws_its_figure(tmp_path, monkeypatch, capsys):
-    page, rest = tmp_path / "papers.md", "<!-- end -->\nText.\n<!-- toy -->\nold\n<!-- end -->\n"
+    page, rest = tmp_path / "README.md", "<!-- end -->\nText.\n<!-- toy -->\nold\n<!-- end -->\n"
     page.write_text(f"<!-- depth -->\n{rest}")
-    monkeypatch.setattr(command, "DOCS", tmp_path)
+    monkeypatch.setattr(command, "RESULTS", tmp_path)
     monkeypatch.setattr(sys, "argv", ["papers", "depth"])
     for _ in range(2):
         command.main()
         assert page.read_text("utf-8").count("Most visits to an outlier") == 1
-        assert page.read_text("utf-8").endswith(f"(figures/papers/depth.png)\n{rest}")
-    assert (tmp_path / "figures/papers/depth.png").read_bytes().startswith(b"\x89PNG")
+        assert page.read_text("utf-8").endswith(f"(depth.png)\n{rest}")
+    assert (tmp_path / "depth.png").read_bytes().startswith(b"\x89PNG")
 
     monkeypatch.setattr(sys, "argv", ["papers", "htru2", "--data", str(tmp_path)])
     with pytest.raises(SystemExit):
