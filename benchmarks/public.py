@@ -22,6 +22,7 @@ from sklearn.metrics import roc_auc_score
 from streamrobust import anomaly, datasets, ensemble, linear_model
 from streamrobust.monitor import Monitor, Scored
 from streamrobust.monitor.history import JOINED
+from streamrobust.monitor.incidents.record import pages
 from streamrobust.monitor.known_faults import judge
 from streamrobust.monitor.periods import Period
 from streamrobust_connectors import transform
@@ -59,6 +60,22 @@ def paging(folder: Path) -> Rows:
             outcome = judge(1, [it for it in by_row if it.group not in in_history], faults, {"": 1})
             counts += len(faults), outcome.caught, len(outcome.false_pages)
         yield [path.stem, *map(str, counts), f"{2 * counts[1] / counts.sum():.2f}"]
+
+
+def fleets(folder: Path) -> Rows:
+    """Whole systems from their first row, with faults that the sets' authors injected."""
+    yield ["Fleet", "Keys", "Hours", "Pages", "Faults", "Caught", "Calm hours", "Pages in those"]
+    for path in sorted(folder.glob("fleets/*.parquet")):
+        table, known = pq.read_table(path), json.loads(path.with_suffix(".json").read_text())
+        seen = list[Scored]()
+        list(transform(Monitor(key="service", time="time", observers=[seen.append]), table))
+        sent = np.array([it.time for it in pages(it for scored in seen for it in scored.incidents)], "M8[us]")
+        faults = np.array([(it["start"], it["end"]) for it in known["faults"]], "M8[us]")
+        calm = np.array(known["calm"], "M8[us]")
+        in_faults, in_calm = ((at[:, :1] <= sent) & (sent <= at[:, 1:]) for at in (faults, calm))
+        hours = len(table["time"].unique()) / 60, np.diff(calm).sum() / np.timedelta64(1, "h")
+        counts = len(table["service"].unique()), hours[0], len(sent), len(faults), in_faults.any(axis=1).sum()
+        yield [path.stem, *(f"{it:.0f}" for it in (*counts, hours[1], in_calm.sum()))]
 
 
 def nab(folder: Path) -> Rows:
@@ -154,7 +171,7 @@ def _shuffled(path: Path) -> pa.Table:
 
 
 if __name__ == "__main__":
-    for part in (paging, nab, tables, outliers):
+    for part in (paging, fleets, nab, tables, outliers):
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             header, *body = part(Path(sys.argv[1]))
             print(f"\n{part.__doc__}\n")
