@@ -180,29 +180,29 @@ def score_rows(
     out: Answers,
 ) -> None:
     """Step through rows whose columns `fields` has laid out. Times and offsets are in seconds."""
-    fitted, band = -1, math.inf
+    fitted, band, normal = -1, math.inf, _normal_band(out.threshold) if len(out.margins) else 0.0
     for i in range(start, stop):
         if len(out.margins) and fitted != state.calibration.fitted:
-            fitted, band = state.calibration.fitted, _band(state.calibration, out.threshold)
+            fitted, band = state.calibration.fitted, distance_at(state.calibration, out.threshold)
         score = step(state, times[i], offsets[i], table[i], learn)
         if len(out.scores):
             out.scores[i] = score
         if len(out.expected):
-            _write_findings(state, i, band, out)
+            _write_findings(state, i, band, normal, out)
 
 
 @compiled
-def _band(calibration: Calibration, threshold: float) -> float:
-    """Return the distance at which `_surprise` reaches a threshold. Normal noise's is found by bisection."""
+def _normal_band(threshold: float) -> float:
+    """Return the distance at which normal noise reaches a threshold, by bisection."""
     low, high, chance = 0.0, 40.0, math.exp(-_LN_10 * threshold)
     for _ in range(16):
         mid = 0.5 * (low + high)
         low, high = (mid, high) if math.erfc(mid / math.sqrt(2.0)) > chance else (low, mid)
-    return max(distance_at(calibration, threshold), high)
+    return high
 
 
 @inline
-def _write_findings(state: Series, i: int, band: float, out: Answers) -> None:
+def _write_findings(state: Series, i: int, band: float, normal: float, out: Answers) -> None:
     whole = 0.0
     for slot in range(len(state.sizes)):
         whole += state.findings[slot].share
@@ -215,7 +215,10 @@ def _write_findings(state: Series, i: int, band: float, out: Answers) -> None:
             continue
         out.expected[i, column], out.shares[i, column] = found.expected, found.share * portion
         if len(out.margins):
-            out.margins[i, column] = max(band * found.spread, _least(state, slot, found.expected))
+            # One field's heavy tail widens `band` for all, so a margin ends where an error has a size of 1.
+            margin, gain = band * found.spread, state.known[slot].magnitudes.gains[0]
+            margin = max(1.0 / gain if margin * gain > 1.0 else margin, normal * found.spread)
+            out.margins[i, column] = max(margin, _least(state, slot, found.expected))
         if len(out.details):
             details = out.details[i, column]
             details[MAGNITUDE], details[DRIFT], details[SPREAD] = found.magnitude, found.drift, found.spread

@@ -91,6 +91,11 @@ def test_keeps_its_promise_and_finds_faults(stream):
     assert alerts[(late & ~fault)[kept]].mean() < 0.004
 
 
+def test_rare_blips_do_not_make_the_band_as_wide_as_themselves():
+    blips = 1e4 * (np.random.default_rng(0).random(WEEK) < 0.004)
+    assert np.nanmedian(watch(noise(WEEK) + blips)[2]) < 400
+
+
 def test_the_band_holds_normal_values():
     values = wave(3 * WEEK) + noise(3 * WEEK)
     _, expected, margins = (found[WEEK:] for found in watch(values))
