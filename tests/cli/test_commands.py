@@ -87,7 +87,7 @@ def test_a_key_of_several_columns_has_labels(command, flags):
     [
         ("monitor pumps.csv --key pmup", "there is no field 'pmup': did you mean 'pump'?"),
         ("monitor pumps.csv --min-change haet=3", "there is no field 'haet'"),
-        ("monitor pumps.csv --fields pump", "no row could be used: 'pump' is not a number"),
+        ("monitor pumps.csv --fields pump", "there are no numbers in pump"),
         ("monitor pumps.csv --time pump", "no row could be used: 'pump' is not a time"),
         ("monitor pumps.csv --rate 2", "rate must be"),
         ("monitor pumps.csv --encoding martian", "there is no encoding named 'martian'"),

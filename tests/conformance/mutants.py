@@ -29,7 +29,8 @@ def alterations(value, path=""):
 
 def wrong_values(value):
     if isinstance(value, np.ndarray):
-        fills = (math.nan, 1e308, -1e308) if value.dtype.kind == "f" else (-1, 0, np.iinfo(value.dtype).max)
+        fills = {"f": (math.nan, 1e308, -1e308), "b": (0, 1)}.get(value.dtype.kind)
+        fills = fills or (-1, 0, np.iinfo(value.dtype).max)
         yield from (np.full_like(value, np.array(fill).astype(value.dtype)) for fill in fills)
         yield value[:-1]
     elif isinstance(value, list):
