@@ -142,7 +142,8 @@ def from_a_topic(stack, bench, servers):
 def servers(broker, tmp_path_factory):
     """Alertmanagers that have seen every scenario to its end."""
     folder = tmp_path_factory.mktemp("waits")
-    routes = {"bare": {}, "each": {"group_by": ["incident"]}, "restarted": {"group_by": ["incident"]}}
+    apart = {"group_by": ["source", "incident"]}  # Two sources with the same rows have the same ids.
+    routes = {"bare": {}, "each": apart, "restarted": apart}
     routes["manual"] = {"route": block("route:").partition("receivers:")[0]}
     with ExitStack() as stack, ThreadPoolExecutor() as threads:
         made = {name: stack.enter_context(Alertmanager(folder / name, **it)) for name, it in routes.items()}
@@ -169,10 +170,10 @@ def servers(broker, tmp_path_factory):
 
 
 def histories(alertmanager, **labels):
-    """Return the statuses that the pager got, for each id."""
+    """Return the statuses that the pager got, for each source and id."""
     found = {}
     for alert in alertmanager.pages(**labels):
-        found.setdefault(alert["labels"]["incident"], []).append(alert["status"])
+        found.setdefault((alert["labels"]["source"], alert["labels"]["incident"]), []).append(alert["status"])
     return found
 
 
