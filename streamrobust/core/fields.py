@@ -86,8 +86,10 @@ class Fields(State):
                         self._name(tuple(x), new)
                     else:
                         self._admit(tuple(x), new, learner)
-                finally:
                     _release(self)
+                except BaseException:  # Ctrl-C could strike inside a `finally`, and leave the model claimed.
+                    _release(self)
+                    raise
 
     def plan(
         self, names: Names, rows: int, learner: State | None, answer: bool, first_lesson: int = 0
@@ -111,8 +113,10 @@ class Fields(State):
                 self._admit(names, new, learner)
                 yield slice(first_lesson, first_lesson + 1), False, True
                 yield slice(first_lesson + 1, rows), answer, True
-        finally:
             _release(self)
+        except BaseException:
+            _release(self)
+            raise
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -121,8 +125,10 @@ class Fields(State):
         try:
             _claim(self)
             yield
-        finally:
             _release(self)
+        except BaseException:
+            _release(self)
+            raise
 
     def warn_if_all_new(self, names: Names) -> None:
         """Point out a table that would get one answer for every row, such as an array after frames."""
