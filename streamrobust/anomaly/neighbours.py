@@ -35,8 +35,6 @@ HASTE, MOST_SURPRISE = 1.5, 3.0
 
 
 class Neighbours(State):
-    """Built as `Neighbours(contamination, window, fields, seed)`."""
-
     _migrations = (
         renamed({"ruler": "scales", "shape": "covariance", "stock": "sparse", "suspects": "history"}),
     )
@@ -65,8 +63,10 @@ class Neighbours(State):
     along: Floats = scratch("dealt")
     strata: Ints = scratch(STRATA + 1)
 
-    def __init__(self, contamination: float, window: int, fields: Fields, seed: int | None) -> None:
-        capacity = min(CAPACITY, window)
+    def __init__(
+        self, contamination: float, window: int, fields: Fields, seed: int | None, capacity: int
+    ) -> None:
+        capacity = min(capacity, window)
         block_size = int(min(0.5 / contamination + 1e-9, CAPACITY // BLOCKS))
         super().__init__(
             capacity=capacity,

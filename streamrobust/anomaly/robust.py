@@ -18,7 +18,15 @@ from .base import MAX_FIELDS, Detector
 from .explanation import Contribution, MinChange, check_min_change, ranked
 from .field_scale import any_value
 from .inflation import InflatedCalibration, deflated_score, inflated_distance, learn_inflated
-from .neighbours import Neighbours, fit_neighbours, learn_event, marginal_distance, measure, working_space
+from .neighbours import (
+    CAPACITY,
+    Neighbours,
+    fit_neighbours,
+    learn_event,
+    marginal_distance,
+    measure,
+    working_space,
+)
 
 USUAL_SCORE = 1.0  # An event that scores less needs no excuse.
 CALM_SCORE = 2.5  # One that scores less than this is seldom worth an alert.
@@ -42,9 +50,13 @@ class Detection(State):
     measured: float = scratch()
     score: float = scratch()
 
-    def __init__(self, *, contamination: float, window: int, absent: Absent, seed: int | None) -> None:
+    def __init__(
+        self, *, contamination: float, window: int, absent: Absent, seed: int | None, capacity: int = CAPACITY
+    ) -> None:
         super().__init__(
-            neighbours=Neighbours(contamination, window, Fields(limit=MAX_FIELDS, absent=absent), seed),
+            neighbours=Neighbours(
+                contamination, window, Fields(limit=MAX_FIELDS, absent=absent), seed, capacity
+            ),
             calibration=InflatedCalibration(contamination, lasting=contamination * window),
         )
 

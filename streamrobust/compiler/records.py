@@ -88,6 +88,10 @@ class Records(Generic[R]):
         def __getitem__(self, index: int) -> R: ...
 
 
+def size_of(kind: type[Record]) -> int:
+    return kind._numba_type_.dtype.itemsize
+
+
 def on_stack(kind: type[R]) -> Callable[[], R]:
     """Return a function that makes a record of zeros, which lasts until its caller returns."""
     record = kind._numba_type_

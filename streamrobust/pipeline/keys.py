@@ -31,6 +31,8 @@ class Cut(NamedTuple):
     ----------
     order
         The indices of those that have a model, sorted by key and then by position.
+    keys, bounds
+        Their keys in that order, and where the rows of each start and those of the last end.
     evicted
         The keys that must go before the first of them.
     refused
@@ -38,7 +40,8 @@ class Cut(NamedTuple):
     """
 
     order: Ints
-    key_rows: list[KeyRows]
+    keys: list[str]
+    bounds: Ints
     evicted: list[str]
     refused: Ints
 
@@ -76,19 +79,19 @@ class KeyTable:
             is_full = len(last_seen) >= self._limit and keys[codes[start]] not in last_seen
             evicted = self._evict() if is_full and state.rows >= state.next_try else []
             part, refused = codes[start : start + span], np.zeros(0, np.int64)
-            order, key_rows = _sorted_by_key(part, keys)
-            arrivals = sorted(order[own.rows.start] for own in key_rows if own.key not in last_seen)
+            order, present, bounds = _sorted_by_key(part, keys)
+            arrivals = sorted(order[bounds[i]] for i, key in enumerate(present) if key not in last_seen)
             if beyond := arrivals[max(0, self._limit - len(last_seen)) :]:
                 is_refused = np.isin(part, part[beyond])
                 tries = np.flatnonzero(is_refused[(wait := max(state.next_try - state.rows, 1)) :])
                 is_refused = is_refused[: wait + tries[0] if len(tries) else None]
                 refused, taken = np.flatnonzero(is_refused), np.flatnonzero(~is_refused)
-                order, key_rows = _sorted_by_key(part[taken], keys)
+                order, present, bounds = _sorted_by_key(part[taken], keys)
                 order = taken[order]
                 state.refusals += len(refused)
-            lasts = state.rows + order[[own.rows.stop - 1 for own in key_rows]]
-            last_seen.update(zip((own.key for own in key_rows), lasts.tolist(), strict=True))
-            yield Cut(start + order, key_rows, evicted, start + refused)
+            lasts = state.rows + order[bounds[1:] - 1]
+            last_seen.update(zip(present, lasts.tolist(), strict=True))
+            yield Cut(start + order, present, bounds, evicted, start + refused)
             length = len(order) + len(refused)
             start, span, state.rows = start + length, 2 * length, state.rows + length
 
@@ -113,9 +116,8 @@ class KeyTable:
         return [line] if key else []
 
 
-def _sorted_by_key(codes: Ints, keys: list[str]) -> tuple[Ints, list[KeyRows]]:
+def _sorted_by_key(codes: Ints, keys: list[str]) -> tuple[Ints, list[str], Ints]:
     order = np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable")  # a radix sort, to 16 bits
     ordered = codes[order]
     starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-    bounds = zip(ordered[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(codes)], strict=False)
-    return order, [KeyRows(keys[code], slice(start, stop)) for code, start, stop in bounds]
+    return order, [keys[code] for code in ordered[starts].tolist()], np.append(starts, len(codes))

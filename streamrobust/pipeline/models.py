@@ -45,11 +45,15 @@ class KeyModels(Mapping[str, KeyModel]):
 
     def edit(self, key: str) -> KeyModel:
         """Return a key's model, new if it has none, to be changed."""
-        self._changed.add(key)
-        if key in self._shared:
+        return self.edit_all([key])[0]
+
+    def edit_all(self, keys: list[str]) -> list[KeyModel]:
+        models = self._models
+        self._changed.update(keys)
+        for key in self._shared.intersection(keys) if self._shared else ():
             self._shared.remove(key)
-            self._models[key] = copy.deepcopy(self._models[key])
-        return self._models.get(key) or self._models.setdefault(key, KeyModel())
+            models[key] = copy.deepcopy(models[key])
+        return [models.get(key) or models.setdefault(key, KeyModel()) for key in keys]
 
     def drop(self, key: str) -> KeyModel:
         (self._changed.add if key in self._stored else self._changed.discard)(key)

@@ -146,10 +146,11 @@ class Pipeline(Generic[R, F]):
 
     def _keyed(self, rows: R, values: np.ndarray, cut: Cut) -> KeyedBatch[R]:
         evicted = {key: self._models.drop(key) for key in cut.evicted if key in self._models}
-        for key, _ in cut.key_rows:
+        for key in cut.keys if self._trained else ():
             if key not in self._models and key in self._trained:
                 self._models.add(key, self._transplanted(key))
-            model = self._models.edit(key)
+        edited = self._models.edit_all(cut.keys)
+        for model in edited:
             if model.fields != rows.names:
                 self._move_fields(model, rows.names)
         places = np.full(len(cut.order) + len(cut.refused), -1)
@@ -157,7 +158,9 @@ class Pipeline(Generic[R, F]):
         return KeyedBatch(
             rows=rows,
             values=values,
-            key_rows=cut.key_rows,
+            keys=cut.keys,
+            bounds=cut.bounds,
+            edited=edited,
             arrival=places[places >= 0],
             models=self._models,
             evicted=evicted,
@@ -169,7 +172,9 @@ class Pipeline(Generic[R, F]):
         return KeyedBatch(
             rows=self._stages.rows(positions=none),
             values=np.zeros((0, 0)),
-            key_rows=[],
+            keys=[],
+            bounds=np.zeros(1, np.int64),
+            edited=[],
             arrival=none,
             models=self._models,
             evicted={},

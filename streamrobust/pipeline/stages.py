@@ -126,12 +126,12 @@ class KeyedBatch(Generic[R]):
     ----------
     rows, values
         The rows, with their numeric fields taken out as a matrix.
-    key_rows
-        Each key, with the slice of its rows.
+    keys, bounds, edited
+        The keys, where the rows of each start and those of the last end, and their models.
     arrival
         The indices of the rows in the order in which they came.
     models
-        Those of all keys. A stage that changes one outside `key_rows` gets it from `models.edit`.
+        Those of all keys. A stage that changes one outside `keys` gets it from `models.edit`.
     evicted
         The models that were dropped just before these rows.
     is_last
@@ -140,7 +140,9 @@ class KeyedBatch(Generic[R]):
 
     rows: R
     values: Floats
-    key_rows: list[KeyRows]
+    keys: list[str]
+    bounds: Ints
+    edited: list[KeyModel]
     arrival: Ints
     models: KeyModels
     evicted: Models
@@ -148,17 +150,18 @@ class KeyedBatch(Generic[R]):
     is_last: bool = False
 
     @cached_property
-    def bounds(self) -> Ints:
-        """The row at which each of `key_rows` starts, and then the number of rows."""
-        return np.array([*(rows.start for _, rows in self.key_rows), len(self.rows)], np.int64)
+    def key_rows(self) -> list[KeyRows]:
+        """Each key, with the slice of its rows."""
+        starts = self.bounds.tolist()
+        return list(map(KeyRows, self.keys, map(slice, starts, starts[1:])))
 
     def in_input_order(self, wanted: Mask | None = None) -> Ints:
         """Return the indices of the wanted rows, by default all, in the order in which they came."""
         return self.arrival if wanted is None else self.arrival[wanted[self.arrival]]
 
     def states(self, stage: KeyStage[K, Any, Any]) -> list[K]:
-        """Return a stage's state for each of `key_rows`."""
-        name, held = stage.name, [self.models[key].states for key, _ in self.key_rows]
+        """Return a stage's state for each of `keys`."""
+        name, held = stage.name, [model.states for model in self.edited]
         return [its[name] if name in its else its.setdefault(name, stage.new_key()) for its in held]
 
     def for_each_key(self, stage: KeyStage[K, Any, Any], step: Callable[[K, slice], None]) -> None:
@@ -172,11 +175,11 @@ class KeyedBatch(Generic[R]):
         self.share_keys(run)
 
     def share_keys(self, work: Callable[[range], None]) -> None:
-        """Give each thread a range of `key_rows`. Keys share nothing, so threads change no result."""
-        count = min(self.threads, len(self.key_rows), len(self.rows) // THREAD_ROWS)
+        """Give each thread a range of `keys`. Keys share nothing, so threads change no result."""
+        count = min(self.threads, len(self.keys), len(self.rows) // THREAD_ROWS)
         if count < 2:
-            return work(range(len(self.key_rows)))
-        middles = [(rows.start + rows.stop) / 2 for _, rows in self.key_rows]
+            return work(range(len(self.keys)))
+        middles = (self.bounds[:-1] + self.bounds[1:]) / 2
         cuts = np.searchsorted(middles, np.linspace(0, len(self.rows), count + 1)).tolist()
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(work, [range(start, stop) for start, stop in pairwise(cuts)]))

@@ -100,13 +100,13 @@ class Tracking(FleetStage[MonitorRows, Findings]):
             state.watch.resize("fleets", fleets)
         if self._table_fields != state.fields:
             readings.table, self._table_fields = self._policies.table(state.fields), state.fields
-        keys = [key for key, _ in batch.key_rows]
+        keys = batch.keys
         if new := [key for key in keys if key not in state.indices]:
             for key, index in zip(new, state.admit(new), strict=True):
                 state.watch.policy[index] = self._policies.index_of(key)
                 if habits := found.habits(key):
                     habits.give_to(state.watch, index, state.fields)
-        lengths = np.diff([*(own.start for _, own in batch.key_rows), len(rows)])
+        lengths = np.diff(batch.bounds)
         readings.keys, readings.fleets = (
             np.repeat([state.indices[key] for key in keys], lengths),
             found.fleets,

@@ -9,9 +9,13 @@ import numpy as np
 
 from streamrobust.anomaly import robust
 from streamrobust.anomaly.answers import Answers
+from streamrobust.anomaly.neighbours import CAPACITY
 from streamrobust.anomaly.series import scoring
+from streamrobust.anomaly.series.judging import Field
 from streamrobust.compiler.jit import Column, Ints, Matrix, Table, kernel
 from streamrobust.compiler.packed import Packed
+from streamrobust.compiler.prefetch import prefetch
+from streamrobust.compiler.records import size_of
 from streamrobust.compiler.state import State
 from streamrobust.compiler.states import States
 from streamrobust.pipeline.read.cells import fold
@@ -20,6 +24,18 @@ from streamrobust.saving.migrations.series_records import without_estimators
 from ..policy import KeyPolicy, for_each
 
 SEED = 0  # A resumed or replayed run must give the same scores.
+FEW_FIELDS, SMALL_CAPACITY = 12, 256  # With a time, the relations of so few fields need only so many events.
+SMALL_BYTES = 16_384  # A packed key's scalars and small arrays lie within about this many bytes.
+FIELD_BYTES = size_of(Field)
+
+
+def _multivariate(capacity: int) -> robust.Detection:
+    return robust.Detection(contamination=0.1, window=2000, absent="missing", seed=SEED, capacity=capacity)
+
+
+def capacity_for(names: tuple[str, ...], *, timed: bool) -> int:
+    """Return the size of a new key's reservoir, which would otherwise be a third of its memory."""
+    return SMALL_CAPACITY if timed and len(names) <= FEW_FIELDS else CAPACITY
 
 
 class Detectors(State):
@@ -28,9 +44,9 @@ class Detectors(State):
     multivariate: robust.Detection
     seasonal: scoring.Series
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = CAPACITY) -> None:
         super().__init__(
-            multivariate=robust.Detection(contamination=0.1, window=2000, absent="missing", seed=SEED),
+            multivariate=_multivariate(capacity),
             seasonal=scoring.Series(timed=True, contamination=0.1, absent="missing"),
         )
 
@@ -39,6 +55,11 @@ class Detectors(State):
         return {"multivariate": self.multivariate.export(), "seasonal": self.seasonal.export()}
 
     def restore(self, saved: dict[str, Any]) -> None:
+        if (
+            "multivariate" in saved
+            and len(saved["multivariate"]["values"]["neighbours"]["events"]) < CAPACITY
+        ):
+            self.multivariate = _multivariate(SMALL_CAPACITY)
         for name in saved.keys() & {"multivariate", "seasonal"}:
             getattr(self, name).restore(saved[name])
 
@@ -49,7 +70,7 @@ class Detectors(State):
         policy: KeyPolicy,
         *,
         timed: bool,
-    ) -> "Detectors":
+    ) -> None:
         """Get ready for rows with these fields, and forget others. A new one may inherit another's past."""
         self.multivariate.lenient = any([*policy.min_change.values(), *policy.min_share.values()])
         uses: list[tuple[Any, Any, bool]] = [
@@ -68,7 +89,6 @@ class Detectors(State):
             fields.read(wanted, state)
             state.min_change[:] = for_each(policy.min_change, fields.names)
             state.min_share[:] = for_each(policy.min_share, fields.names)
-        return self
 
 
 class HeldRows(msgspec.Struct):
@@ -112,7 +132,10 @@ def score_seasonal(
     out: Answers,
 ) -> None:
     for i in range(len(keys)):
-        scoring.score_rows(keys[i].seasonal, times, offsets, table, starts[i], stops[i], True, out)
+        state = keys[i].seasonal
+        prefetch(keys[i], SMALL_BYTES)
+        prefetch(state.known, FIELD_BYTES * len(state.sizes))
+        scoring.score_rows(state, times, offsets, table, starts[i], stops[i], True, out)
 
 
 @kernel
@@ -120,4 +143,7 @@ def score_multivariate(
     keys: States[Detectors], starts: Ints, stops: Ints, table: Table, room: Matrix, work: Matrix, out: Answers
 ) -> None:
     for i in range(len(keys)):
-        robust.score_rows(keys[i].multivariate, room, work, table, starts[i], stops[i], True, out)
+        state = keys[i].multivariate
+        prefetch(keys[i], SMALL_BYTES)
+        prefetch(state.neighbours.anchors, 8 * state.neighbours.anchors.size)
+        robust.score_rows(state, room, work, table, starts[i], stops[i], True, out)

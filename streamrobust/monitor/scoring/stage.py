@@ -11,10 +11,11 @@ from streamrobust.pipeline.stages import THREAD_ROWS, KeyedBatch, KeyStage, Mode
 from ..findings import Findings
 from ..policy import Policies
 from ..rows import MonitorRows
-from .detectors import Detectors, HeldRows, KeyDetectors
+from .detectors import Detectors, HeldRows, KeyDetectors, capacity_for
 from .scores import Scores
 
 HELD_ROWS = 20  # This is well within the warm-up of both detectors, in which every score is 0.
+PREPARED_KEYS = 500  # The held rows of this many keys are scored at a time, which bounds their memory.
 
 
 class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
@@ -46,15 +47,16 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
 
     def _score(self, batch: KeyedBatch[MonitorRows], found: Scores) -> None:
         states, names = batch.states(self), found.folded
+        due = [
+            (state, self._policies.index_of(batch.keys[i]))
+            for i, state in enumerate(states)
+            if state.names != names and not self._holds(state, found, batch.key_rows[i].rows)
+        ]
         folded = dict(zip(found.names, names, strict=True))
-        initialise_from = {
-            folded[new]: folded[old]
-            for new, old in batch.rows.initialise_from.items()
-            if new in folded and old in folded
-        }
-        for i in [i for i, state in enumerate(states) if state.names != names]:
-            key, at = batch.key_rows[i]
-            self._prepare(states[i], self._policies.index_of(key), found, at, initialise_from)
+        pairs = ((folded.get(new), folded.get(old)) for new, old in batch.rows.initialise_from.items())
+        initialise_from = {new: old for new, old in pairs if new and old}
+        for first in range(0, len(due), PREPARED_KEYS):
+            self._prepare(due[first : first + PREPARED_KEYS], names, initialise_from)
         has_spare_thread = batch.threads > len(states) and len(batch.rows) >= THREAD_ROWS
 
         def score(keys: range) -> None:
@@ -65,39 +67,50 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
 
         batch.share_keys(score)
 
-    def _prepare(
-        self, state: KeyDetectors, policy: int, found: Scores, at: slice, initialise_from: dict[str, str]
-    ) -> None:
-        """Keep a young key's rows for later, or else get its detectors ready for them."""
+    def _holds(self, state: KeyDetectors, found: Scores, at: slice) -> bool:
+        """Keep a young key's rows for later, or else return False."""
         if state.trained_to > -math.inf:
             state.is_behind, state.trained_to = found.times.item(at.start) <= state.trained_to, -math.inf
-        if not state.detectors and at.stop - at.start + sum(len(it.rows) for it in state.held) <= HELD_ROWS:
-            rows = np.column_stack([found.times[at], found.offsets[at], found.values[at]])
-            if state.held and state.held[-1].names == found.folded:
-                rows = np.concatenate([state.held.pop().rows, rows])
-            state.held.append(HeldRows(found.folded, rows))
-            found.expected[at] = np.nan
-            return
-        while state.held:
-            held = state.held.pop(0)
-            times, count = held.rows[:, 0] if self._timed else None, np.array([len(held.rows)])
-            early = Scores(held.names, count, times, held.rows[:, 2:], math.inf, offsets=held.rows[:, 1])
-            detectors = self._aligned(state, policy, held.names, initialise_from)
-            early.fill(States[Detectors]([detectors]), 0 * count, count)
-        self._aligned(state, policy, found.folded, initialise_from)
+        if state.detectors or at.stop - at.start + sum(len(it.rows) for it in state.held) > HELD_ROWS:
+            return False
+        rows = np.column_stack([found.times[at], found.offsets[at], found.values[at]])
+        if state.held and state.held[-1].names == found.folded:
+            rows = np.concatenate([state.held.pop().rows, rows])
+        state.held.append(HeldRows(found.folded, rows))
+        found.expected[at] = np.nan
+        return True
 
-    def _aligned(
-        self, state: KeyDetectors, policy: int, names: tuple[str, ...], initialise_from: dict[str, str]
-    ) -> Packed[Detectors]:
-        settings = names, initialise_from, self._policies.all[policy]
-        if not state.detectors:
-            if policy not in self._blanks or self._blanks[policy][0] != names:
-                self._blanks[policy] = names, Packed(Detectors().align(*settings, timed=self._timed))
-            state.detectors = self._blanks[policy][1].copy()
-        elif state.names != names:
-            state.detectors = Packed(state.detectors.unpacked().align(*settings, timed=self._timed))
-        state.names = names
-        return state.detectors
+    def _prepare(
+        self, keys: list[tuple[KeyDetectors, int]], names: tuple[str, ...], initialise_from: dict[str, str]
+    ) -> None:
+        """Align the detectors of these keys, each with its policy. New ones first learn the held rows."""
+
+        def aligned(state: KeyDetectors, policy: int, fields: tuple[str, ...]) -> Packed[Detectors]:
+            if not state.detectors:
+                state.detectors, state.names = self._blank(names, policy).copy(), names
+            if state.names != fields:
+                own = state.detectors.unpacked()
+                own.align(fields, initialise_from, self._policies.all[policy], timed=self._timed)
+                state.detectors, state.names = Packed(own), fields
+            return state.detectors
+
+        while waiting := [(state, policy) for state, policy in keys if state.held]:
+            fields = waiting[0][0].held[0].names
+            alike = [(state, policy) for state, policy in waiting if state.held[0].names == fields]
+            parts = [state.held.pop(0).rows for state, _ in alike]
+            rows, bounds = np.concatenate(parts), np.cumsum([0, *map(len, parts)])
+            times = rows[:, 0] if self._timed else None
+            early = Scores(fields, np.arange(len(rows)), times, rows[:, 2:], math.inf, offsets=rows[:, 1])
+            early.fill(States[Detectors](aligned(*key, fields) for key in alike), bounds[:-1], bounds[1:])
+        for key in keys:
+            aligned(*key, names)
+
+    def _blank(self, names: tuple[str, ...], policy: int) -> Packed[Detectors]:
+        if policy not in self._blanks or self._blanks[policy][0] != names:
+            new = Detectors(capacity_for(names, timed=self._timed))
+            new.align(names, {}, self._policies.all[policy], timed=self._timed)
+            self._blanks[policy] = names, Packed(new)
+        return self._blanks[policy][1]
 
     def adopt(self, state: KeyDetectors) -> None:
         """What `align` sets is not saved, so it is due again."""
