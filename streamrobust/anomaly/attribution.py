@@ -14,7 +14,7 @@ from .field_history import likelier_fault
 from .field_scale import unstandardise
 from .neighbours import Neighbours, marginal_distance, marginalise, project, reduced_distance
 
-MOST_FAULTS = 8  # fields at fault in one event
+MOST_FAULTS = 8  # At most this many fields are at fault in one event.
 
 
 @compiled

@@ -12,15 +12,15 @@ from streamrobust.compiler.state import State, array, scratch
 from ..core.algebra import add_outer_products, cholesky, fill, solve_lower, solve_upper
 from ..core.order import select
 
-ROUNDS = 4  # of choosing the close pairs by the last round's covariance
-CLOSE_SHARE = 0.4  # of the pairs have full weight, which then falls as the 8th power of the distance
-DRAFT_PAIRS, DRAFT_PAIRS_PER_FIELD = 64, 8  # for all but the last round
-SHRINKAGE = 0.5  # times the fields for each pair is added to each variance, as a share of itself
-CHUNK = 16  # differences held at once
+ROUNDS = 4  # Each round chooses the close pairs by the last one's covariance.
+CLOSE_SHARE = 0.4  # This share of the pairs have full weight, which then falls as distance⁻⁸.
+DRAFT_PAIRS, DRAFT_PAIRS_PER_FIELD = 64, 8  # All rounds but the last use only so many pairs.
+SHRINKAGE = 0.5  # Each variance is raised by the share SHRINKAGE · fields / pairs.
+CHUNK = 16  # This many differences are held at once.
 
 
 class Covariance(State):
-    precision: Matrix = array("fields", "fields")  # the inverse of the scatter
+    precision: Matrix = array("fields", "fields")  # This is the inverse of the scatter.
     scatter: Matrix = scratch("fields", "fields")
     differences: Matrix = scratch(CHUNK, "fields")
 

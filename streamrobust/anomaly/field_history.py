@@ -11,17 +11,17 @@ from streamrobust.saving.versions import renamed
 
 from .field_scale import FieldScales
 
-BIAS_MEMORY = 16.0  # events
-MOST_BIAS = 4.0  # deviations that one event counts for, so that a spike leaves no trace
-FURTHER = 1.25  # deviations by which a field's bias must pass that of the field that it replaces
-STUCK_CHANCE = 1e-3  # of so many repeats in a healthy field
+BIAS_MEMORY = 16.0  # The bias is a mean over this many events.
+MOST_BIAS = 4.0  # One event counts for at most this many deviations, so that a spike leaves no trace.
+FURTHER = 1.25  # To take the blame, a field's bias must pass the other's by this many deviations.
+STUCK_CHANCE = 1e-3  # A field is stuck if a healthy one repeats so long with less than this chance.
 
 
 class FieldHistory(State):
     _migrations = (renamed({"lean": "bias"}),)
 
-    bias: Floats = array("fields")  # the exponentially weighted mean of the standardised values
-    repeats: Floats = array("fields")  # of the previous value, in a row
+    bias: Floats = array("fields")  # This is an exponentially weighted mean of the standardised values.
+    repeats: Floats = array("fields")  # The previous value has come again this many times.
 
 
 @inline

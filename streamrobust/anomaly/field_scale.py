@@ -13,28 +13,28 @@ from ..core.algebra import multiply
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.order import select
 
-FEWEST_VALUES = 16  # before a field is judged
-ENOUGH_VALUES = 256  # for a median
-EDGE_SHARE = 0.1  # of the values lie beyond each edge of the bulk
-WIDEST = 1e4  # deviations from the centre to an edge: more would cost the distances their precision
-SENTINEL = 30.0  # times the gaps between the other values, from which an edge is no reading
-MARGIN = 2.0  # deviations past an edge, from which values count by their logarithm
-SOFTNESS = 4.0  # deviations that each further factor of e then counts for
+FEWEST_VALUES = 16  # A field is judged once it has this many values.
+ENOUGH_VALUES = 256  # A median needs no more values than this.
+EDGE_SHARE = 0.1  # This share of the values lie beyond each edge of the bulk.
+WIDEST = 1e4  # An edge more deviations than this from the centre would cost the distances their precision.
+SENTINEL = 30.0  # An edge that is this many times the other values' gaps away is no reading.
+MARGIN = 2.0  # Values count by their logarithm from this many deviations past an edge.
+SOFTNESS = 4.0  # Each further factor of e then counts as this many deviations.
 
 # A long tail, as of rainfall or latency, would make faults in every other field look ordinary. So on such a
 # side the logarithm starts at one deviation. It takes twice the default `contamination`, which faults do
 # not reach.
-FAR = 1.25  # deviations, beyond which lie 12% of normal values and 21% of log-normal ones
-LONG_SHARE, RAMP = 0.18, 0.03  # beyond `FAR`, from which a side begins to bend, and over which it does so
-MODE_SHARE, MODE_REACH = 0.12, 1.25  # so many values within that factor of the edge are a mode, not a tail
+FAR = 1.25  # Beyond this many deviations lie 12% of normal values and 21% of log-normal ones.
+LONG_SHARE, RAMP = 0.18, 0.03  # A side bends as its share beyond `FAR` goes from 18% to 21%.
+MODE_SHARE, MODE_REACH = 0.12, 1.25  # So many values within that factor of the edge are a mode, not a tail.
 
-ROUNDING = 1e-15  # of a value, or about four of its last bits: differences this small are rounding error
-CONSTANT_SCALE = 1e-6  # of a constant's value, which is all that there is to measure a change against
-ZERO_SCALE = 1e-100  # for a constant 0, where there is not even that
-LEAST_NOISE = 1e-4  # as a variance: no relation between fields is trusted to be tighter
+ROUNDING = 1e-15  # A difference under this share of a value, about four of its last bits, is rounding.
+CONSTANT_SCALE = 1e-6  # A constant's scale is this share of its value, for want of any other measure.
+ZERO_SCALE = 1e-100  # A constant 0 has not even that.
+LEAST_NOISE = 1e-4  # No relation between fields is trusted to be tighter than this variance.
 LARGEST = 1e300
-FEWEST_MOVES = 2.5  # more than the way out and back of a lone fault
-MOVES_MEMORY = 20_000.0  # events
+FEWEST_MOVES = 2.5  # This is more than the way out and back of a lone fault.
+MOVES_MEMORY = 20_000.0  # Moves are counted over this many events.
 
 # The gaps between HTTP statuses are arbitrary, but their classes are in order of gravity. With this scale
 # and noise, a redirection is 1.6 deviations from success, a client's error 3.2 and a server's 4.7.
@@ -51,16 +51,16 @@ class FieldScales(State):
 
     centre: Floats = array("fields")
     scale: Floats = array("fields")
-    low: Floats = array("fields")  # the bulk's edges, in deviations
+    low: Floats = array("fields")  # These are the bulk's edges, in deviations.
     high: Floats = array("fields")
     noise: Floats = array("fields")
-    bends: bool = setting()  # whether long tails get an early knee
-    knees: Matrix = array("fields", 2)  # below and above the centre: where the logarithm starts
+    bends: bool = setting()  # It says whether long tails get an early knee.
+    knees: Matrix = array("fields", 2)  # The logarithm starts here, below and above the centre.
     softness: Matrix = array("fields", 2, fill=SOFTNESS)
-    tails: Matrix = array("fields", 2)  # the share beyond `FAR`, averaged over the fits
+    tails: Matrix = array("fields", 2)  # This is the share beyond `FAR`, averaged over the fits.
     # A rare flag is often not in the sample at all, so every event's changes are counted too.
     previous: Floats = array("fields", fill=math.nan)
-    step: Floats = array("fields")  # the latest change
+    step: Floats = array("fields")  # This was the latest change.
     moves: Floats = array("fields")
     events: float
 

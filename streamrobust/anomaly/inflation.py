@@ -14,10 +14,10 @@ from streamrobust.saving.versions import renamed
 from ..core.calibration import Calibration, calibrated_score, distance_at, learn_distance
 from ..core.order import select
 
-BLOCK = 64  # distances, judged by their upper quartile, which a few faults do not move
+BLOCK = 64  # This many distances are judged by their upper quartile, which a few faults do not move.
 QUARTILE_SCORE = math.log10(4.0)
 MOST_BLOCKS = 1024
-LEAST_QUARTILE = 0.5  # in deviations: on tied values the usual one can be 0
+LEAST_QUARTILE = 0.5  # On tied values the usual quartile can be 0, so it counts as at least this.
 
 
 class InflatedCalibration(State):

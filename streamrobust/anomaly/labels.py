@@ -14,13 +14,13 @@ from streamrobust.compiler.state import State, array, scratch, setting
 from ..core.algebra import dot, multiply
 from ..core.calibration import MEMORY
 
-PER_UNIT = 20.0  # bins for each unit of asinh(log-odds / 2), which is finest near even odds
-EVEN, BINS = 132, 192  # the first bin above even odds, and all of them
+PER_UNIT = 20.0  # A unit of asinh(log-odds / 2) has this many bins, so they are finest near even odds.
+EVEN, BINS = 132, 192  # The first `EVEN` bins lie below even odds.
 LEAST_PROBABILITY, MOST_PROBABILITY = 1e-300, 1.0 - 1e-8
-WARM_UP, LONGEST_INTERVAL = 64, 512  # events before the first fit, and between fits
-POWERS = 8  # long odds against a class are raised to a power of 1/8, 2/8, … or 1
-POWER_PENALTY = 0.25  # in log-likelihood for each step, so that little evidence means little trust
-FIRST_WRONG_RATE, RATE_STEPS = 0.01, 12  # for expectation-maximisation
+WARM_UP, LONGEST_INTERVAL = 64, 512  # The first fit, and each later one, waits this many events.
+POWERS = 8  # Long odds against a class are raised to a power of 1/8, 2/8, … or 1.
+POWER_PENALTY = 0.25  # Each step costs this much log-likelihood, so little evidence means little trust.
+FIRST_WRONG_RATE, RATE_STEPS = 0.01, 12  # Expectation-maximisation starts here and takes so many steps.
 
 
 class Labels(State):
@@ -28,14 +28,14 @@ class Labels(State):
 
     contamination: float = setting()
     seen: int
-    fitted: int  # `seen` at the last fit
+    fitted: int  # This was `seen` at the last fit.
     examples: Ints = array("classes")
     given: Matrix = array("classes", BINS)
-    offered: Floats = array(EVEN)  # all the classes' histograms together,
-    taken: Floats = array(EVEN)  # and the part in which the class was the label
+    offered: Floats = array(EVEN)  # This is the sum of all the classes' histograms.
+    taken: Floats = array(EVEN)  # This is the part of it in which the class was the label.
     power: float = 1.0
-    trusted: Floats = array(BINS)  # each bin's probability, tempered
-    probabilities: Floats = scratch("classes")  # of the event at hand
+    trusted: Floats = array(BINS)  # These are the bins' probabilities, tempered.
+    probabilities: Floats = scratch("classes")  # These are of the event at hand.
 
 
 @inline

@@ -23,13 +23,13 @@ from .field_history import FieldHistory, note_history
 from .field_scale import FieldScales, fit_scales, note_moves, standardise
 from .sparse_fields import ENOUGH, SparseFields, count_values, store_sparse
 
-CAPACITY = 512  # events in the reservoir
+CAPACITY = 512  # The reservoir holds this many events.
 BLOCKS = 3 * LANES
-STRATA = 64  # by log(1 + squared distance from the centre), from which anchors are drawn in proportion
+STRATA = 64  # Anchors are drawn in proportion from strata of log(1 + squared distance from the centre).
 
 # Refit when Σ (1 + HASTE · min(score, MOST_SURPRISE)²) over the events since the last fit reaches
 # FIT_INTERVAL · window, or EARLY_INTERVAL times the length that the stream then had.
-FIRST_FIT = 32  # events
+FIRST_FIT = 32  # The first fit comes after this many events.
 FIT_INTERVAL, EARLY_INTERVAL = 0.75, 0.6
 HASTE, MOST_SURPRISE = 1.5, 3.0
 
@@ -45,13 +45,13 @@ class Neighbours(State):
     covariance: Covariance
     sparse: SparseFields
     history: FieldHistory
-    rank: int = setting()  # of the block whose nearest anchor gives the distance
+    rank: int = setting()  # The block of this rank gives the distance.
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     anchors: Matrix = array("fields", "dealt")
-    norms: Floats = array("dealt")  # aᵀ P a
-    urgency: float  # the sum that decides on a refit
-    fitted: int  # events at the last fit
-    stale: bool  # the fit leans on fields that have been dropped, or lacks one
+    norms: Floats = array("dealt")  # Each is aᵀ P a.
+    urgency: float  # This sum decides on a refit.
+    fitted: int  # The last fit came after this many events.
+    stale: bool  # The fit leans on fields that have been dropped, or lacks one.
     # The event at hand: standardised, 1 for each field in use, and its squared distance to each anchor.
     point: Floats = scratch("fields")
     used: Floats = scratch("fields")
@@ -59,7 +59,7 @@ class Neighbours(State):
     # The precision and the norms, once fields have been marginalised out.
     reduced: Matrix = scratch("fields", "fields")
     reduced_norms: Floats = scratch("dealt")
-    weighted: Floats = scratch("fields")  # P x
+    weighted: Floats = scratch("fields")  # This is P x.
     along: Floats = scratch("dealt")
     strata: Ints = scratch(STRATA + 1)
 

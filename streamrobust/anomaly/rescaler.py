@@ -11,9 +11,9 @@ from ..core.order import median_and_mad, quantile
 from .field_scale import CONSTANT_SCALE, LARGEST, ZERO_SCALE
 from .inflation import InflatedCalibration, deflated_score, learn_inflated
 
-RECENT, INTERVAL = 512, 32  # the measures that give a centre and a scale, and how often they do
-HEADROOM = 1.0  # distances start this many deviations below the centre: at about 0, for a residual's size
-TIE_REACH = 1.5  # where most measures are equal, the others set the scale if they pass this × `contamination`
+RECENT, INTERVAL = 512, 32  # The last 512 measures give a centre and a scale, every 32 events.
+HEADROOM = 1.0  # Distances start this many deviations below the centre: at about 0 for a residual's size.
+TIE_REACH = 1.5  # Among ties, the other measures set the scale if their share passes this × `contamination`.
 
 
 class Rescaler(State):

@@ -13,13 +13,13 @@ from ..core.fields import ABSENT, Fields, absent_value
 from ..core.random import integer
 from ..core.reservoir import Reservoir, held
 
-ENOUGH = 64  # values of a field
+ENOUGH = 64  # The reservoir keeps at least this many values of a field.
 
 
 class SparseFields(State):
-    scarce: bool  # whether any field is short of values: other streams skip all this
-    count: Ints = array("fields")  # of values in the reservoir
-    heard: Ints = array("fields")  # the last event with a value
+    scarce: bool  # Some field is short of values. Other streams skip all this.
+    count: Ints = array("fields")  # The reservoir has this many values of the field.
+    heard: Ints = array("fields")  # This was the last event with a value.
 
 
 @inline

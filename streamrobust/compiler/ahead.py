@@ -11,7 +11,7 @@ from typing import Any
 
 from .jit import KERNELS, is_cached, load
 
-MOST_PROCESSES = 4  # each takes about half a gigabyte
+MOST_PROCESSES = 4  # Each takes about half a gigabyte.
 
 
 def all_kernels() -> list[Callable[..., Any]]:

@@ -20,7 +20,7 @@ from numba.misc.appdirs import user_cache_dir
 
 from .fingerprint import fingerprint
 
-VARIANTS_KEPT = 8  # of one kernel: for other processors, and for going back and forth between branches
+VARIANTS_KEPT = 8  # A kernel keeps this many, for other processors and for going between branches.
 _DIGEST_BYTES = 32
 _GENERATORS = [
     Path(__file__).with_name(f"{it}.py") for it in ("calls", "indexing", "linking", "passes", "pointer")

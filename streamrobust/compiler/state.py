@@ -19,7 +19,7 @@ from streamrobust.saving.versions import RESIZED, Migrations, migrate, versioned
 from .jit import numba_type
 from .pointer import StateType, state_type
 
-_MOST = 2**62  # of a saved integer, so that counting on from it cannot overflow
+_MOST = 2**62  # No saved integer is larger, so counting on from one cannot overflow.
 
 
 @dataclass(frozen=True)

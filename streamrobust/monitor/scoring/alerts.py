@@ -12,7 +12,7 @@ from ..rows import MonitorRows
 class AlertsState(msgspec.Struct):
     count: int = 0
     rows: int = 0
-    judged: bool = False  # whether any score was above 0
+    judged: bool = False  # Some score was above 0.
 
 
 class Alerts(FleetStage[MonitorRows, Findings]):

@@ -16,9 +16,9 @@ from ..findings import Findings
 from ..rows import MonitorRows
 from .explanations import EXPLANATION, Reason
 
-MAX_VALUES = 256  # counted apart for each key and column: enough for the countries
-MAX_TOTAL = 200_000  # counts are halved here, so that an old value is forgotten and a score can pass 5
-MAX_SHOWN = 256  # characters of a value in an explanation
+MAX_VALUES = 256  # This many values are counted apart for each key and column: enough for the countries.
+MAX_TOTAL = 200_000  # Counts are halved here, so that an old value is forgotten and a score can pass 5.
+MAX_SHOWN = 256  # An explanation shows this many characters of a value.
 NO_VALUE = -1
 
 CATEGORY_EXPLANATION = pa.list_(pa.struct([*EXPLANATION.value_type, pa.field("category", pa.string())]))
@@ -30,7 +30,7 @@ class Frequencies(State):
     used: int = upto("values")
     hashes: Ints = array("values")
     counts: Floats = array("values")
-    dropped: float  # the counts of the values that lost their place, which all pass for rare
+    dropped: float  # These are the counts of the values that lost their place, which all pass for rare.
     total: float
 
 
@@ -72,7 +72,7 @@ def count_values(table: Frequencies, values: Ints, scores: Floats) -> None:
 
 
 class KeyCategories(msgspec.Struct):
-    tables: dict[str, Frequencies] = {}  # by the column's folded name
+    tables: dict[str, Frequencies] = {}  # They are kept by the column's folded name.
 
 
 class Categories(ReadStage[MonitorRows], KeyStage[KeyCategories, MonitorRows, Findings]):

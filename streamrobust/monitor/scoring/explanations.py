@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from streamrobust.pipeline.read.cells import Floats, Mask
 
-MOST_FIELDS = 5  # of one explanation
-LEAST_SHARE = 0.05  # a field with less is not worth reading, unless it is the first
+MOST_FIELDS = 5  # An explanation names at most this many fields.
+LEAST_SHARE = 0.05  # A field with less is not worth reading, unless it is the first.
 
 _PARTS = {"field": pa.string(), "value": pa.float64(), "expected": pa.float64(), "share": pa.float64()}
 _ITEM = pa.struct(_PARTS)
