@@ -2,6 +2,7 @@
 
 from streamrobust.anomaly.series.scoring import DETAILS
 from streamrobust.compiler.jit import Cube, Flags, Floats, Ints, Matrix, inline
+from streamrobust.compiler.prefetch import prefetch
 from streamrobust.compiler.state import State, scratch
 
 from ..policy import PolicyTable
@@ -49,6 +50,16 @@ class Readings(State):
     is_seasoned: bool  # Its key has been watched for a whole day, and for many rows.
     age: float  # The seconds for which its key has been watched,
     elapsed: float  # and those of them since the key's last row.
+
+
+@inline
+def fetch_row(rows: Readings, i: int) -> None:
+    """Ask for a row that is due soon. The arrays are sorted by key, so it lies far from the one in hand."""
+    size = 8 * rows.values.shape[1]
+    prefetch(rows.values[i], size)
+    prefetch(rows.forecasts[i], size)
+    if rows.timed:
+        prefetch(rows.details[i], DETAILS * size)
 
 
 @inline

@@ -10,7 +10,7 @@ from ..fleet.routine import LASTING, SPIKE, Routine, count_row, is_fleet, note_d
 from .departures import LARGE, NAMED_SHARE, Departures, follow_whole_row, measure, report
 from .episodes import NONE, Episodes, clear_news, count_alert
 from .pauses import Pauses
-from .readings import WHOLE_ROW, Readings, may_be_critical, take_row
+from .readings import WHOLE_ROW, Readings, fetch_row, may_be_critical, take_row
 from .severity import (
     GROSS_SCORE,
     LASTING_SCORE,
@@ -57,6 +57,7 @@ def advance(watch: Watch, routine: Routine, rows: Readings, order: Ints, start: 
     arrivals, episodes = watch.arrivals, watch.episodes
     clear_news(episodes)
     for place in range(start, len(order)):
+        fetch_row(rows, order[min(place + 2, len(order) - 1)])
         take_row(rows, order[place], watch.policy)
         key, uptime = rows.key, rows.uptime[rows.i]
         watch.is_birth = arrivals.rows[key] == 0.0
