@@ -111,12 +111,13 @@ class Classification:
         return max(len(self.classes), 1)
 
     def new_model(self, recipe: Recipe) -> Any:
-        if recipe.estimate == "mean" or recipe.horizon or recipe.coverage:
+        if recipe.estimate == "mean" or recipe.coverage or (recipe.horizon and not recipe.boosted):
             raise StreamError(
                 "the target is taken for classes, which have no mean, horizon or interval: see --task"
             )
-        kind = ensemble.BoostedClassifier if recipe.boosted else linear_model.RobustClassifier
-        return kind(denoise=recipe.denoise, seed=SEED)
+        if recipe.boosted:
+            return ensemble.BoostedClassifier(denoise=recipe.denoise, horizon=recipe.horizon, seed=SEED)
+        return linear_model.RobustClassifier(denoise=recipe.denoise, seed=SEED)
 
     def encode(self, column: pa.Array) -> tuple[Floats, Mask]:
         codes, spellings = to_labels(column)

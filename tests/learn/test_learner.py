@@ -327,6 +327,17 @@ def test_learning_goes_on_from_a_saved_model_as_if_unbroken(target, other, learn
         Learner(model=first.model(), key="car")
 
 
+@pytest.mark.parametrize("settings", [{"id": "id"}, {"horizon": 7}])
+def test_trees_for_classes_get_a_horizon(settings):
+    columns = without(trips(50), "fare")
+    columns = with_late_labels(columns, "tip", 7) if "id" in settings else columns
+    feed(
+        model := Learner(target="tip", task="classification", learner="boosted", **settings),
+        as_batches(columns),
+    )
+    assert model.model().models[""].horizon == 7
+
+
 def test_an_estimator_from_python_goes_on_with_its_own_labels():
     model = RobustClassifier(seed=0)
     model.learn_many(pa.table({"x": [1, 2, 8, 9]}), [False, False, True, True])
