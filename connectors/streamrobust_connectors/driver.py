@@ -129,7 +129,7 @@ def transform(
             if on_reject:
                 on_reject(reject)
             else:
-                warnings.warn(f"row {reject.position} was left out: {reject.cause}", stacklevel=2)
+                warnings.warn(f"row {reject.position} was not used in full: {reject.cause}", stacklevel=2)
         if len(result.output):
             lines += len(result.output)
             yield result.output

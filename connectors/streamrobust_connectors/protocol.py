@@ -33,7 +33,7 @@ class StreamError(Exception):
 
 
 class Reject(NamedTuple):
-    """A row that was left out, by its position in the stream."""
+    """A bad row, by its position in the stream. It was left out, or used without its bad value."""
 
     position: int
     cause: str

@@ -27,7 +27,7 @@ class BoardCollector(Collector):
         open_kinds = Counter(record.kind for record in still_open)
         rejected = progress.rejected - progress.resumed_rejected
         yield _counter("events", "Rows read, good or bad.", progress.rows - progress.resumed)
-        yield _counter("dead_letters", "Bad rows that were left out.", rejected)
+        yield _counter("dead_letters", "Bad rows, left out or used without their bad value.", rejected)
         yield _counter("alerts", "Rows whose score reached the threshold.", counts["alerts"])
         yield _labelled(CounterMetricFamily, "field_alerts", "Alerts by leading field.", "field", by_field)
         yield _counter("incidents_opened", "Incidents that have opened.", counts["opened"])

@@ -223,7 +223,7 @@ def test_damaged_state_is_refused():
 
 def test_record_batches_in_and_out():
     table = pa.table({"pump": [{"rpm": "900"}, {"rpm": "fast"}, {"rpm": "901"}]})
-    with pytest.warns(UserWarning, match=r"row 1 was left out: 'pump\.rpm' is not a number: 'fast'"):
+    with pytest.warns(UserWarning, match=r"row 1 was not used in full: 'pump\.rpm' is not a number: 'fast'"):
         output = pa.Table.from_batches(transform(Monitor(emit="all"), table.to_batches(1)))
     assert output["row"].to_pylist() == [0, 1, 2]
     (empty,) = transform(Monitor(), table, on_reject=print)
