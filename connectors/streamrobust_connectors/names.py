@@ -19,6 +19,11 @@ def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
+def listing(names: Sequence[str], most: int = 20) -> str:
+    """Join names for a message, leaving out the tail of a long list."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def rejoined(names: Sequence[str], columns: Iterable[str]) -> list[str]:
     """Put together again the neighbours in a list that are the pieces of one column's name.
 
@@ -101,6 +106,13 @@ def join_labels(labels: Mapping[str, Any]) -> str:
 def split_labels(key: str) -> dict[str, str]:
     """Undo `join_labels`."""
     return dict(pair.split("=", 1) for pair in next(csv.reader([key])) if "=" in pair)
+
+
+def labels_of(key: str, columns: Sequence[str]) -> dict[str, str]:
+    """Return the value of each of a key's columns, or each label of a series."""
+    if list(columns) == [LABELS]:
+        return split_labels(key)
+    return dict(zip(columns, split_key(key, len(columns)), strict=False))
 
 
 class SeriesNames:

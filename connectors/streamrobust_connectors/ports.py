@@ -65,16 +65,19 @@ class Source(Protocol):
 
     def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
         """Say where each line's row came from, if its `row` does not. The rows are of the latest chunk."""
+        return output
 
 
 class Sink(Protocol):
-    """A place for output rows."""
+    """A place for output rows. A subclass that holds nothing back needs only `write`."""
 
     def write(self, rows: pa.RecordBatch) -> None:
         """Add rows. Empty batches come too, and the last of them gives an empty output its columns."""
 
     def mark(self) -> Mark | None:
         """Make all that was written durable, and return what a resumed run needs to go on from here."""
+        return None
 
     def close(self, ok: bool) -> None:
         """End the output; `ok` is false if the run failed."""
+        return

@@ -101,12 +101,8 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
         random_state: RandomState = None,
     ) -> None:
         self.kernel, self.fast, self.contamination, self.n_blocks = kernel, fast, contamination, n_blocks
-        self.per_class, self.ridge, self.max_iter, self.random_state = (
-            per_class,
-            ridge,
-            max_iter,
-            random_state,
-        )
+        self.per_class, self.ridge = per_class, ridge
+        self.max_iter, self.random_state = max_iter, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

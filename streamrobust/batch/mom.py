@@ -124,10 +124,6 @@ class MOMClassifier(_MedianDescent, LinearClassifier):
         max_iter: int = 1000,
         random_state: RandomState = None,
     ) -> None:
-        self.loss, self.contamination, self.n_blocks, self.per_class = (
-            loss,
-            contamination,
-            n_blocks,
-            per_class,
-        )
+        self.loss, self.per_class = loss, per_class
+        self.contamination, self.n_blocks = contamination, n_blocks
         self.ridge, self.step, self.max_iter, self.random_state = ridge, step, max_iter, random_state

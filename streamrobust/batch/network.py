@@ -72,11 +72,8 @@ class _Network(BaseEstimator):
         max_iter: int = 2000,
         random_state: RandomState = None,
     ) -> None:
-        self.hidden_layer_sizes, self.contamination, self.n_blocks = (
-            hidden_layer_sizes,
-            contamination,
-            n_blocks,
-        )
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.contamination, self.n_blocks = contamination, n_blocks
         self.ridge, self.step, self.max_iter, self.random_state = ridge, step, max_iter, random_state
 
     def _train(self, X: Matrix, targets: Floats, loss: int, outputs: int) -> None:

@@ -86,10 +86,8 @@ class _Reweighted(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"loss must be a function of the fitted estimator, X and y, not {loss!r}")
         if not has_fit_parameter(self.estimator, "sample_weight"):
             raise ValueError(f"the fit method of {type(self.estimator).__name__} takes no sample_weight")
-        n_blocks, rng = (
-            count_blocks(self.n_blocks, self.contamination, len(X)),
-            check_random_state(self.random_state),
-        )
+        n_blocks = count_blocks(self.n_blocks, self.contamination, len(X))
+        rng = check_random_state(self.random_state)
         unseeded = self.estimator.get_params().get("random_state", 0) is None
         seed = {"random_state": rng.randint(2**31)} if unseeded else {}
 

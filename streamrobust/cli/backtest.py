@@ -10,9 +10,20 @@ import typer
 
 from streamrobust_connectors import Progress
 from streamrobust_connectors.kafka.running import is_topic
+from streamrobust_connectors.names import listing
+from streamrobust_connectors.ports import Sink
 
 from .monitor_options import MonitorOptions
-from .options import KAFKA, ClientOptions, KafkaOptions, ReadingOptions, Start, StreamOptions, grouped, option
+from .options import (
+    ClientOptions,
+    KafkaOptions,
+    ReadingOptions,
+    Registry,
+    Start,
+    StreamOptions,
+    grouped,
+    option,
+)
 from .page import PAGE, PageOptions, watch
 from .running import leave, run
 from .sources import settle
@@ -27,14 +38,8 @@ if TYPE_CHECKING:
     from streamrobust.monitor.periods import Period
 
 
-class _Nowhere:
+class _Nowhere(Sink):
     def write(self, rows: pa.RecordBatch) -> None:
-        pass
-
-    def mark(self) -> None:
-        return None
-
-    def close(self, ok: bool) -> None:
         pass
 
 
@@ -52,9 +57,7 @@ def backtest(
     report: Annotated[
         Path | None, option("FILE.html", "Draw the history, its faults and its pages.", PAGE)
     ] = None,
-    schema_registry: Annotated[
-        str | None, option("URL", "Read Avro, Protobuf and JSON Schema with this registry.", KAFKA)
-    ] = None,
+    schema_registry: Registry = None,
     client: ClientOptions,
 ) -> None:
     """Count the pages that history would have sent, at several sensitivities."""
@@ -146,8 +149,6 @@ def _figures(outcome: "Outcome", weeks: float, *, labelled: bool, timed: bool) -
 
 
 def _listed(faults: "list[Period]", timed: bool) -> str:
-    from streamrobust.pipeline.read.cells import listing
-
     starts = (f"{np.datetime64(it.start // 10**6, 's')}Z" if timed else f"row {it.start}" for it in faults)
     pairs = zip((fault.key_text for fault in faults), starts, strict=True)
     return listing([f"{key} at {start}" if key else start for key, start in pairs])

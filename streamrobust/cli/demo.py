@@ -20,7 +20,7 @@ FAULTS = {
 }
 
 
-class _Kept:
+class _Kept(Sink):
     """A sink that keeps every record, and passes on those of closed incidents."""
 
     def __init__(self, shown: Sink) -> None:
@@ -31,12 +31,6 @@ class _Kept:
         self.records += rows.to_pylist()
         closed = rows.filter(rows["status"].to_numpy(zero_copy_only=False) == "closed")
         self._shown.write(closed.select(["start", "end", "severity", "kind", "fields"]))
-
-    def mark(self) -> None:
-        return None
-
-    def close(self, ok: bool) -> None:
-        pass
 
 
 def demo(

@@ -13,6 +13,7 @@ from rich.text import Text
 import streamrobust
 from streamrobust_connectors import StreamError
 from streamrobust_connectors.files.checkpoints import FILE_NAME, StateFolder
+from streamrobust_connectors.names import listing
 
 from .learn import reading_model
 from .options import option
@@ -48,7 +49,6 @@ def inspect(
 
 def _describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
     from streamrobust.monitor import KeyedModel, MonitorModel
-    from streamrobust.pipeline.read.cells import listing
 
     if isinstance(model, MonitorModel):
         keys = f"Keys: {len(model.models):,}, {listing(sorted(model.models), KEYS_SHOWN)}"

@@ -37,9 +37,6 @@ def monitor(
         check_apart(judging.model, stream.out, stream.dead_letter)
     flags = judging.arguments()
 
-    def make() -> Monitor:
-        return Monitor(emit=emit, **flags)
-
     def write(monitors: list[Monitor], path: Path) -> None:
         streamrobust.save(pooled([it.model() for it in monitors], flags["model"]), path)
 
@@ -63,15 +60,6 @@ def monitor(
     if not page.wanted:
         flags.update(settle(stream, judging.prometheus, flags))
         with notifying(notify, stream.sources) as notifier:
-            return leave(run(make, stream, save=saving, notifier=notifier))
-    keys = judging.keys
-    return leave(
-        watch(
-            watched,
-            page,
-            source=stream.source,
-            key=keys.key,
-            max_keys=keys.max_keys,
-            linger=not stream.until_end,
-        )
-    )
+            return leave(run(partial(Monitor, emit=emit, **flags), stream, save=saving, notifier=notifier))
+    key, max_keys, linger = judging.keys.key, judging.keys.max_keys, not stream.until_end
+    return leave(watch(watched, page, source=stream.source, key=key, max_keys=max_keys, linger=linger))

@@ -76,19 +76,10 @@ class MonitorOptions:
         """Return the flags as a monitor's parameters."""
         from streamrobust.monitor.model import as_model
 
-        plain = (
-            "rate",
-            "sensitivity",
-            "baseline_after",
-            "lasting",
-            "retire_after",
-            "planned",
-            "every",
-            "lateness",
-        )
-        flags = {name: getattr(self, name) for name in plain} | self.keys.arguments() | self.clock.arguments()
-        flags |= {"categories": split_names(self.categories), "pivot": split_names(self.pivot), "model": None}
-        flags["peers"] = split_names(self.peers)
+        judging = "rate", "sensitivity", "baseline_after", "lasting", "retire_after", "planned"
+        flags = {name: getattr(self, name) for name in (*judging, "every", "lateness", "model")}
+        flags |= {name: split_names(getattr(self, name)) for name in ("categories", "pivot", "peers")}
+        flags |= self.keys.arguments() | self.clock.arguments()
         flags["min_change"] = _for_fields(self.min_change, _size, 0.0, "--min-change", "size")
         flags["direction"] = _for_fields(self.direction, str, "both", "--direction", "way")
         flags["key_settings"] = _for_keys(self.key_setting or [])

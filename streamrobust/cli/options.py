@@ -64,6 +64,11 @@ class ClientOptions:
     ] = "kafka-python"
 
 
+Registry = Annotated[
+    str | None, option("URL", "Read Avro, Protobuf and JSON Schema with this registry.", KAFKA)
+]
+
+
 @dataclass(kw_only=True)
 class KafkaOptions:
     group: Annotated[str | None, option("NAME", "The consumer group that shares the work.", KAFKA)] = None
@@ -73,9 +78,7 @@ class KafkaOptions:
             None, "Go on from the saved models past input that retention deleted.", KAFKA, "--skip-deleted"
         ),
     ] = False
-    schema_registry: Annotated[
-        str | None, option("URL", "Read Avro, Protobuf and JSON Schema with this registry.", KAFKA)
-    ] = None
+    schema_registry: Registry = None
     client: ClientOptions
 
 

@@ -79,7 +79,7 @@ def watch(
     with ExitStack() as stack:
         server = None
         if options.serve is not None:
-            server = stack.enter_context(_listen(board, options.host or LOOPBACK, options.serve, options))
+            server = stack.enter_context(_listen(board, options.serve, options))
             board.url = server.url
             say(f"Live page: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
         board.end(progress := run(board))
@@ -138,9 +138,10 @@ def _report(board: "Board", path: Path, progress: Progress) -> str:
     return ""
 
 
-def _listen(board: "Board", host: str, port: int, options: PageOptions) -> "Server":
+def _listen(board: "Board", port: int, options: PageOptions) -> "Server":
     from streamrobust.dashboard.server import Server
 
+    host = options.host or LOOPBACK
     try:
         return Server(board, host, port, options.key_metrics or 0)
     except OSError as error:

@@ -11,6 +11,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from streamrobust_connectors.names import listing
+from streamrobust_connectors.ports import Sink
+
 GAP = "  "
 WIDEST_CELL = 32
 NARROWEST = {
@@ -33,7 +36,7 @@ WORD_STYLES = {"open": "bold", "closed": "green", "critical": "bold red", "warni
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-class TableOutput:
+class TableOutput(Sink):
     """A sink that prints rows as they come. The heading comes again when a column has to widen."""
 
     def __init__(self, before: Callable[[], None] = lambda: None) -> None:
@@ -75,12 +78,6 @@ class TableOutput:
                 cell.align("right" if is_number else "left", self._widths[column.name])
         self._console.print(self._fit(line, schema.names[-1] == "fields"), soft_wrap=True)
 
-    def mark(self) -> None:
-        return None
-
-    def close(self, ok: bool) -> None:
-        pass
-
     def _fit(self, line: list[Text], explained: bool) -> Text:
         """Join the cells, with as many of the explanation's fields as the terminal has room for."""
         if not explained:
@@ -104,9 +101,7 @@ def _joined_group(row: dict[str, Any]) -> tuple[str, bool] | None:
 def _members(rows: list[dict[str, Any]]) -> Text:
     """Write one line for all that join or leave an outage at once. The other outputs have a line for each."""
     keys, last = list(dict.fromkeys(row["key"] for row in rows)), rows[-1]
-    named = ", ".join(keys[:MEMBERS_NAMED]) + f" and {len(keys) - MEMBERS_NAMED:,} more" * (
-        len(keys) > MEMBERS_NAMED
-    )
+    named = listing(keys, MEMBERS_NAMED)
     shared = "".join(f", {name}={value}" for name, value in last["shared"])
     what = "over for" if last["status"] == "closed" else "also"
     return Text(

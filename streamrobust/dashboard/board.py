@@ -15,7 +15,7 @@ from streamrobust.monitor import Incident, Scored
 from streamrobust.pipeline.keys import MAX_KEYS, KeyRows
 from streamrobust.pipeline.read.fields import MAX_FIELDS
 from streamrobust_connectors import Progress
-from streamrobust_connectors.names import LABELS, split_key, split_labels
+from streamrobust_connectors.names import LABELS, labels_of
 
 from .buckets import Parts, ScoredRows
 from .excerpts import FAVOURED, Span
@@ -113,9 +113,7 @@ class Board:
 
     def labels(self, key: str) -> dict[str, str]:
         """Return the value of each of a key's columns."""
-        if self.key == LABELS:
-            return split_labels(key)
-        return dict(zip(self.key_columns, split_key(key, len(self.key_columns)), strict=False))
+        return labels_of(key, [LABELS] if self.key == LABELS else self.key_columns)
 
     def slot_of(self, record: Incident) -> int:
         """Every incident in the ledger has its key in the roster."""

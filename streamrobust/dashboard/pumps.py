@@ -24,17 +24,17 @@ _BURST_MAIN = np.array([-55.0, -1.6, 0.0, 0.0])  # what an outage does to the pu
 _SHIFT_STEPS, _OUTAGE_STEPS, _DIP_STEPS = 20 * STEPS_A_DAY, 70, 7
 
 
-def readings(head_start: int, seconds: float, seed: int = 0) -> Iterator[pa.RecordBatch]:
+def readings(head_start: int, seconds: float) -> Iterator[pa.RecordBatch]:
     """Yield the first `head_start` steps in time at once, then one step every so many seconds, for ever."""
-    steps = _steps(seed)
+    steps = _steps()
     yield pa.concat_batches(itertools.islice(steps, head_start))
     for step in steps:
         time.sleep(seconds)
         yield step
 
 
-def _steps(seed: int) -> Iterator[pa.RecordBatch]:
-    rng = np.random.default_rng(seed)
+def _steps() -> Iterator[pa.RecordBatch]:
+    rng = np.random.default_rng(0)
     shape = len(PUMPS), len(FIELDS)
     level, phase = _LEVEL * rng.uniform(0.85, 1.15, shape), rng.uniform(-0.3, 0.3, (len(PUMPS), 1))
     offset, held, until, outage = np.zeros((4, *shape))

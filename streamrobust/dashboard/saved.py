@@ -25,10 +25,7 @@ from .roster import Name
 
 PAGE = f"{NO_KEY}page/"
 STREAM, KEY, INCIDENT = f"{PAGE}stream", f"{PAGE}key/", f"{PAGE}incident/"
-ROWS_BYTES, BUCKETS_BYTES = (
-    32 << 20,
-    16 << 20,
-)  # These are shared by all keys, and written at each checkpoint.
+ROWS_BYTES, BUCKETS_BYTES = 32 << 20, 16 << 20  # All keys share these, and each checkpoint writes them.
 PART_BYTES = 600_000  # The arrays of one part take at most this much, well within a Kafka message.
 
 _EMPTY = {"low": np.inf, "band_low": np.inf, "high": -np.inf, "band_high": -np.inf}  # in a bucket, else 0

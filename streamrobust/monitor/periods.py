@@ -130,10 +130,8 @@ def _cells(columns: dict[str, list[str | None]]) -> Cells:
 
 
 def _rows(cells: Cells) -> list[tuple[int, int]]:
-    starts, (ends, is_text) = (
-        cells.numbers(cells.column("start")).values,
-        cells.numbers(cells.column("end")),
-    )
+    starts = cells.numbers(cells.column("start")).values
+    ends, is_text = cells.numbers(cells.column("end"))
     for row in np.flatnonzero(np.isnan(starts) | is_text)[:1].tolist():
         raise _BadRowError(row, "without --time, the start and the end must be row numbers")
     return [

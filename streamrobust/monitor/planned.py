@@ -43,11 +43,5 @@ class Planned(GatherStage[MonitorRows]):
             }
         return [rows]
 
-    def holds_rows(self) -> bool:
-        return False
-
-    def flush(self) -> Iterable[MonitorRows]:
-        return []
-
     def summary(self, models: Models) -> list[str]:
         return [f"Planned: {self._rows:,} of this run's rows were not judged"] * bool(self._periods)

@@ -8,6 +8,11 @@ import numpy as np
 from .read.cells import Ints, Labels
 
 
+def unread() -> Any:
+    """Declare a column of a struct. It is empty until something has been read into it."""
+    return msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
+
+
 class Rows(msgspec.Struct, kw_only=True):
     """Rows as columns, which the read stages fill in. A processor adds its own in a subclass.
 
@@ -36,8 +41,8 @@ class Rows(msgspec.Struct, kw_only=True):
     origin: int = 0
     are_as_read: bool = False
     keys: Labels = msgspec.field(default_factory=Labels.none)
-    times: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
-    offsets: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
+    times: np.ndarray = unread()
+    offsets: np.ndarray = unread()
     names: tuple[str, ...] = ()
     joined: list[int] = []
     columns: list[np.ndarray] = []
@@ -50,11 +55,6 @@ class Rows(msgspec.Struct, kw_only=True):
         """Return the rows at these indices. `joined` stays true only if they increase."""
         members = {name: _taken(it, indices) for name, it in msgspec.structs.asdict(self).items()}
         return type(self)(**members | {"joined": np.searchsorted(indices, self.joined).tolist()})
-
-
-def unread() -> Any:
-    """Declare a column of a subclass of `Rows`. It is empty until a stage has read it."""
-    return msgspec.field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 def _taken(member: Any, indices: Ints) -> Any:

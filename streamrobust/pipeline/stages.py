@@ -55,12 +55,12 @@ class GatherStage(Stage, ABC, Generic[R]):
     def gather(self, rows: R) -> Iterable[R]:
         """Take in rows, and return those that the models should get now."""
 
-    @abstractmethod
-    def holds_rows(self) -> bool: ...
+    def holds_rows(self) -> bool:
+        return False
 
-    @abstractmethod
     def flush(self) -> Iterable[R]:
         """Return what is left when the stream ends. The pipeline undoes any change of state."""
+        return []
 
 
 class KeyStage(Stage, ABC, Generic[K, R, F]):

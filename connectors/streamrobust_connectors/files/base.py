@@ -5,8 +5,8 @@ import io
 import os
 import stat
 import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -18,8 +18,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..dialect import Reading
-from ..ports import Bookmark, Chunk
-from ..protocol import StreamError
+from ..formats.encoding import spell_row
+from ..ports import Bookmark, Chunk, Letter, Source
+from ..protocol import Batch, Reject, StreamError
 
 CHUNK_ROWS = 131_072  # each of 1,000 keys gets enough rows to outweigh the cost of a call
 PIPE = ""  # stands for a pipe among the names of files
@@ -27,7 +28,7 @@ _GZIP = b"\x1f\x8b"
 DEAD_LETTERS = pa.schema({"row": pa.int64(), "line": pa.int64(), "cause": pa.string(), "text": pa.string()})
 
 
-class FileSource(ABC):
+class FileSource(Source):
     """An open file or pipe.
 
     Attributes
@@ -86,9 +87,6 @@ class FileSource(ABC):
                 raise StreamError("it has changed since the checkpoint was saved")
         self.rows, self.resumed_from = bookmark["rows"], bookmark
 
-    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
-        return output
-
     def _share(self) -> float | None:
         return None if self.live else self._file.tell() / max(os.fstat(self._file.fileno()).st_size, 1)
 
@@ -105,6 +103,17 @@ class FileSource(ABC):
 
     @abstractmethod
     def _seek(self, bookmark: Bookmark) -> bool: ...
+
+
+def row_letters(rows: pa.RecordBatch, first: int, rows_before: int = 0) -> Callable[[Batch, Reject], Letter]:
+    """Describe the bad rows of a table, which has no text to quote. `first` is its first row's position."""
+
+    def letter(batch: Batch, reject: Reject) -> Letter:
+        row, cause = reject
+        record = {"row": row, "cause": cause, "text": spell_row(rows, row - first)}
+        return Letter(f"row {row - rows_before}", record)
+
+    return letter
 
 
 def first_bytes(file: io.BufferedReader) -> bytes:

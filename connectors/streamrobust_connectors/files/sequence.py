@@ -10,7 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from ..dialect import Reading
-from ..ports import Bookmark, Chunk, Letter
+from ..ports import Bookmark, Chunk, Letter, Source
 from ..protocol import Batch, Reject, StreamError
 from .base import DEAD_LETTERS, PIPE, FileSource, explained
 from .paths import Names, as_paths, list_files, partition_values
@@ -19,7 +19,7 @@ from .sources import open_source
 MAX_NOTES = 20
 
 
-class FileSequence:
+class FileSequence(Source):
     """Files in order of name, whose rows are numbered as those of one file.
 
     A resumed run reads the files that are new, and the new rows of those that have grown. A file whose size
@@ -63,9 +63,6 @@ class FileSequence:
     def read_as(self, format: str) -> None:
         self._reading = replace(self._reading, format=format)
         self._close()
-
-    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
-        return output
 
     def resume(self, bookmark: Bookmark) -> None:
         self._rows = bookmark["rows"]

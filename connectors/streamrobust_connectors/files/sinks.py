@@ -18,7 +18,7 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".ndjson": None, ".jso
 _TABLES = (".parquet", ".arrow", ".feather")
 
 
-class StandardOutput:
+class StandardOutput(Sink):
     """JSON Lines on standard output. A closed pipe raises BrokenPipeError."""
 
     def write(self, rows: pa.RecordBatch) -> None:
@@ -26,12 +26,6 @@ class StandardOutput:
             data = memoryview(json_lines(rows))
             while data:
                 data = data[os.write(sys.stdout.fileno(), data) :]
-
-    def mark(self) -> None:
-        return None
-
-    def close(self, ok: bool) -> None:
-        pass
 
 
 class FileSink:

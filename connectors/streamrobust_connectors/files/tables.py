@@ -9,12 +9,11 @@ import pyarrow.parquet
 
 from ..dialect import Reading
 from ..formats.columns import flatten
-from ..formats.encoding import spell_row
 from ..formats.lines import BLOCK_BYTES
 from ..formats.messages import MAX_CELLS
-from ..ports import Bookmark, Chunk, Letter
-from ..protocol import Batch, Reject, StreamError
-from .base import CHUNK_ROWS, FileSource
+from ..ports import Bookmark, Chunk
+from ..protocol import Batch, StreamError
+from .base import CHUNK_ROWS, FileSource, row_letters
 
 
 class TableSource(FileSource):
@@ -44,17 +43,9 @@ class TableSource(FileSource):
                 yield self._chunk(flatten(stored.slice(start, max_rows)))
 
     def _chunk(self, rows: pa.RecordBatch) -> Chunk:
-        first, positions = self.rows_before + self.rows, self._number(len(rows))
-
-        def letter(batch: Batch, reject: Reject) -> Letter:
-            row, cause = reject
-            return Letter(
-                f"row {row - self.rows_before}",
-                {"row": row, "cause": cause, "text": spell_row(rows, row - first)},
-            )
-
-        bookmark = {"rows": self.rows, "checksum": self._checksum}
-        return Chunk([Batch(rows, positions, fixed_columns=True)], bookmark, letter, self._share())
+        letter = row_letters(rows, self.rows_before + self.rows, self.rows_before)
+        batch = Batch(rows, self._number(len(rows)), fixed_columns=True)
+        return Chunk([batch], {"rows": self.rows, "checksum": self._checksum}, letter, self._share())
 
     def _stored_batches(self) -> Iterator[pa.RecordBatch]:
         if self._kind == "arrow" and not self._file.peek(4).startswith(b"ARRO"):

@@ -78,9 +78,8 @@ def _value(cell: pa.Array) -> object:
 
 
 def _one_by_one(column: pa.Array) -> pa.Array:
-    return pa.array(list(map(_encode, column.to_pylist(maps_as_pydicts="strict"))), pa.binary()).cast(
-        pa.string()
-    )
+    values = column.to_pylist(maps_as_pydicts="strict")
+    return pa.array(list(map(_encode, values)), pa.binary()).cast(pa.string())
 
 
 def csv_header(names: list[str], delimiter: str) -> bytes:

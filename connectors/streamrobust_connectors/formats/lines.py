@@ -69,12 +69,11 @@ class LineReader:
             tail, self._unfinished, self._skipping = self._unfinished + b"\n", b"", True
         self.pending = _split(b"".join([joined(self.pending), whole, line_feed, tail]))
 
-    def take(self, count: int) -> pa.Array:
-        """Remove the first lines from `pending`, and return them."""
+    def take(self, count: int) -> None:
+        """Remove the first lines from `pending`."""
         lines, self.pending = self.pending[:count], self.pending[count:]
         self.taken += len(lines)
         self.checksum = zlib.crc32(joined(lines), self.checksum)
-        return lines
 
     def skip_to(self, line: int) -> None:
         """Take lines until `taken` is `line`, or the stream ends."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from ..ports import Bookmark, Chunk, Letter
+from ..ports import Bookmark, Chunk, Letter, Sink
 from ..protocol import Batch, Reject
 from .client import Fetched
 from .connection import Connection
@@ -101,7 +101,7 @@ class TopicSource:
         return Chunk(batches, bookmark, letter, lag=self._cursor.lag)
 
 
-class TopicSink:
+class TopicSink(Sink):
     """A JSON message for each row, stored before `write` returns."""
 
     def __init__(self, sender: Sender) -> None:
@@ -109,12 +109,6 @@ class TopicSink:
 
     def write(self, rows: pa.RecordBatch) -> None:
         self._sender.send(output_records(rows, self._sender.destination, 0))
-
-    def mark(self) -> None:
-        return None
-
-    def close(self, ok: bool) -> None:
-        pass
 
 
 class LetterSink(TopicSink):

@@ -64,11 +64,8 @@ def replay(
     step = min(max(int(rate / SENDS_A_SECOND), 1), MAX_RECORDS) if rate else MAX_RECORDS
     with open_source(source, reading) as file, closing(Sender(as_topic(topic))) as sender:
         progress = Progress(notes=file.notes)
-        if (
-            metrics := file.reading.format
-            if file.reading.format in METRIC_FORMATS
-            else file.metric_format(key)
-        ):
+        metrics = file.reading.format if file.reading.format in METRIC_FORMATS else file.metric_format(key)
+        if metrics:
             if key or not isinstance(file, TextSource):
                 raise StreamError("metrics are sent as they are, from a file with a message on each line")
             file.read_as(metrics)

@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..files.base import DEAD_LETTERS
-from ..formats.encoding import spell_row
+from ..files.base import DEAD_LETTERS, row_letters
 from ..formats.metrics.prometheus import Matrix
 from ..names import SeriesNames
-from ..ports import Bookmark, Chunk, Letter
-from ..protocol import Batch, Reject, StreamError
+from ..ports import Bookmark, Chunk, Source
+from ..protocol import Batch, StreamError
 from .client import Server, TooLarge
 from .table import Key, Points, fields_of, table
 
@@ -36,7 +35,7 @@ _SELECTOR = re.compile(rf"""(?!(?i:nan|inf)$)(?:[a-zA-Z_:][\w:]*+)?\s*+(?:\{{(?:
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-class RangeQueries:
+class RangeQueries(Source):
     """A source with a row for each step and set of labels, and a field for each query.
 
     Give it to `streamrobust_connectors.run` with `Monitor(key="@labels", time="@time")`.
@@ -105,9 +104,6 @@ class RangeQueries:
             "times": self._latest_times,
             "keys": self._latest_keys,
         }
-
-    def locate(self, output: pa.RecordBatch) -> pa.RecordBatch:
-        return output
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         """Yield each page while a thread fetches the next, and chunks with no rows while there is none."""
@@ -244,11 +240,5 @@ class RangeQueries:
     def _chunk(self, rows: pa.RecordBatch) -> Chunk:
         first = self._rows
         self._rows += len(rows)
-
-        def letter(batch: Batch, reject: Reject) -> Letter:
-            row, cause = reject
-            return Letter(f"row {row}", {"row": row, "cause": cause, "text": spell_row(rows, row - first)})
-
-        return Chunk(
-            [Batch(rows, np.arange(first, self._rows))] if len(rows) else [], self._bookmark(), letter
-        )
+        batches = [Batch(rows, np.arange(first, self._rows))] if len(rows) else []
+        return Chunk(batches, self._bookmark(), row_letters(rows, first))

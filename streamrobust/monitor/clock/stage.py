@@ -69,9 +69,3 @@ class StreamClock(GatherStage[MonitorRows]):
             f"Note: Rows are out of order: {back / steps:.0%} are earlier than their key's row before. "
             "Trends, cycles and gaps are judged in the order of the rows, so sort by time."
         ]
-
-    def holds_rows(self) -> bool:
-        return False
-
-    def flush(self) -> Iterable[MonitorRows]:
-        return []

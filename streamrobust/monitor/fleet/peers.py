@@ -30,9 +30,7 @@ from .standing_out import scale_of
 
 SAMPLE = 63  # The median of so many peers is known to a sixth of their spread.
 FEWEST_PEERS = 3  # With fewer, there is no majority.
-UNLIKE_ROWS = (
-    8.0  # A key must be unlike its peers for so many rows on end. Its own past shows quicker faults.
-)
+UNLIKE_ROWS = 8.0  # A key must be unlike its peers so many rows on end. Its own past shows quicker faults.
 CRITICAL_UNLIKENESS = 2.0  # That is six deviations and a fifth of the level.
 RISE = 0.25  # A size falls at once and rises by this share of a step, so that no blip sets it.
 

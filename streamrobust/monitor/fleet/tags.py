@@ -201,9 +201,3 @@ class Tags(ReadStage[MonitorRows], GatherStage[MonitorRows]):
     def _last_change_of_group(self, key: str) -> int:
         changes = self._changes.get(key)
         return max((changes[it][-1][0] for it in self._peers if it in changes), default=-1) if changes else -1
-
-    def holds_rows(self) -> bool:
-        return False
-
-    def flush(self) -> Iterable[MonitorRows]:
-        return []

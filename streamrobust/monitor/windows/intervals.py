@@ -21,10 +21,8 @@ from . import watermarks as w
 from .fields import IntervalFields
 from .open_intervals import Events, Windows
 
-LOOSE_EVENTS, LOOSE_BATCHES = (
-    2_000,
-    50,
-)  # This many may wait to be sorted into windows, or all that those hold.
+LOOSE_EVENTS = 2_000  # This many may wait to be sorted into windows, or all that those hold,
+LOOSE_BATCHES = 50  # in at most this many batches.
 IDLE_ROWS = 200_000  # After this many rows of others, an origin that sends nothing holds no interval open.
 SLICE_ROWS = 100_000  # At most this many rows are handed on at once, however long a gap was.
 CUT_SHARE, CUT_EVENTS = 0.1, 4  # An interval is cut short if its track misses this share, and so many events.
@@ -202,13 +200,11 @@ def _with_empty_intervals(closings: Matrix, closers: Ints, intervals: Ints) -> t
     """Add the empty intervals to those of windows. Return each row's closing, interval and window, or −1."""
     starts, stops = closings[:, [w.START, w.STOP]].astype(np.int64).T
     owners = np.repeat(np.arange(len(closings)), stops - starts)
-    shifts = (
-        np.cumsum(stops - starts) - stops
-    )  # An interval plus its closing's shift is its place in `owners`.
+    # An interval plus its closing's shift is its place in `owners`.
+    shifts = np.cumsum(stops - starts) - stops
     is_empty = np.ones(len(owners), bool)
-    is_empty[(intervals + shifts[closers])[(intervals >= starts[closers]) & (intervals < stops[closers])]] = (
-        False
-    )
+    is_among = (intervals >= starts[closers]) & (intervals < stops[closers])
+    is_empty[(intervals + shifts[closers])[is_among]] = False
     places = np.flatnonzero(is_empty)
     return (
         np.concatenate([closers, owners[places]]),

@@ -4,14 +4,14 @@ import math
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from streamrobust.compiler.jit import Floats, Ints, compiled, kernel
 from streamrobust.core.blocks import EARLY_BLOCKS, block_size_for, huber_of_means
 from streamrobust.core.fences import Fences
 from streamrobust.core.order import select
 from streamrobust.core.totals import fenced_mean
-from streamrobust.pipeline.read.cells import Mask
+from streamrobust.pipeline.read.cells import Mask, distinct
+from streamrobust.pipeline.rows import unread
 
 SAMPLE = 512  # events of one key and interval, to within a few: its mean is then known to 4% of a deviation
 JUNK = 0.05  # of the events, at most, which is also what the quantile leaves out
@@ -19,10 +19,6 @@ BLOCK = block_size_for(JUNK)
 QUANTILE = 0.95
 MAX_SHARES = 16  # values of one column that are counted apart
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples fill [0, 1) evenly, and keep step with no period
-
-
-def _none() -> np.ndarray:
-    return np.zeros(0, np.int64)
 
 
 class Events(msgspec.Struct):
@@ -49,12 +45,12 @@ class Windows(msgspec.Struct):
         stays while its ticket is below SAMPLE / count, so the sample does not depend on when it is thinned.
     """
 
-    keys: np.ndarray = msgspec.field(default_factory=_none)
-    intervals: np.ndarray = msgspec.field(default_factory=_none)
-    offsets: np.ndarray = msgspec.field(default_factory=_none)
-    counts: np.ndarray = msgspec.field(default_factory=_none)
+    keys: np.ndarray = unread()
+    intervals: np.ndarray = unread()
+    offsets: np.ndarray = unread()
+    counts: np.ndarray = unread()
     tallies: dict[str, np.ndarray] = {}
-    owners: np.ndarray = msgspec.field(default_factory=_none)
+    owners: np.ndarray = unread()
     tickets: np.ndarray = msgspec.field(default_factory=lambda: np.zeros(0))
     numbers: dict[str, np.ndarray] = {}
 
@@ -177,8 +173,8 @@ def _grouped(keys: Ints, intervals: Ints) -> tuple[Ints, Ints, Ints]:
 
 
 def _ranks(values: Ints) -> Ints:
-    encoded = pa.array(values).dictionary_encode()
-    return np.argsort(np.argsort(encoded.dictionary.to_numpy()))[encoded.indices.to_numpy()]
+    found, indices = distinct(values)
+    return np.argsort(np.argsort(found))[indices]
 
 
 def _stacked(tables: list[dict[str, np.ndarray]], sizes: list[int], fill: float) -> dict[str, np.ndarray]:

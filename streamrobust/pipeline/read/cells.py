@@ -14,7 +14,7 @@ from streamrobust_connectors import Batch, Reject
 from streamrobust_connectors.formats.encoding import iso_times
 from streamrobust_connectors.formats.numbers import NO_VALUE
 from streamrobust_connectors.formats.units import without_units
-from streamrobust_connectors.names import as_label, as_text, fold, rejoined
+from streamrobust_connectors.names import as_label, as_text, fold, listing, rejoined
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -65,11 +65,6 @@ def no_such_field(name: str, known: Iterable[str]) -> str:
     if close := nested or difflib.get_close_matches(fold(name), names, 1):
         return f"there is no field {name!r}: did you mean {names[close[0]]!r}?"
     return f"there is no field {name!r}" + (f", only {listing(list(names.values()))}" if names else "")
-
-
-def listing(names: Sequence[str], most: int = 20) -> str:
-    """Join names for a message, leaving out the tail of a long list."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 class Cells:
@@ -151,8 +146,8 @@ class Cells:
 def to_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Numbers:
     """Read numbers, numeric text, and true and false as 1 and 0. Infinities are missing values."""
     if pa.types.is_dictionary(column.type):
-        distinct, codes = _distinct(column)
-        values, is_text = to_numbers(distinct, missing)
+        entries, codes = _in_use(column)
+        values, is_text = to_numbers(entries, missing)
         return Numbers(np.append(values, np.nan)[codes], np.append(is_text, False)[codes])
     column = plain(column)
     is_text = np.zeros(len(column), bool)
@@ -168,8 +163,8 @@ def to_numbers(column: pa.Array, missing: Sequence[str] = ()) -> Numbers:
 def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
     """Read any column as text without the spaces around it. Python sees only the distinct values."""
     if pa.types.is_dictionary(column.type):
-        distinct, indices = _distinct(column)
-        labels = to_labels(distinct, missing)
+        entries, indices = _in_use(column)
+        labels = to_labels(entries, missing)
         return Labels(np.append(labels.codes, -1)[indices], labels.texts)
     column = plain(column)
     if pa.types.is_timestamp(column.type):
@@ -185,7 +180,13 @@ def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
     return Labels(np.array([*codes, -1])[encoded.indices.fill_null(-1).to_numpy()], list(texts))
 
 
-def _distinct(column: pa.DictionaryArray) -> tuple[pa.Array, Ints]:
+def distinct(values: Ints) -> tuple[Ints, Ints]:
+    """Return the distinct values in order of appearance, and each one's index into them, without sorting."""
+    encoded = pa.array(values).dictionary_encode()
+    return encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
+
+
+def _in_use(column: pa.DictionaryArray) -> tuple[pa.Array, Ints]:
     """Return the entries that are in use, in order of appearance, and each row's index into them, or −1."""
     used = column.indices.dictionary_encode()
     return column.dictionary.take(used.dictionary), used.indices.fill_null(-1).to_numpy()

@@ -4,11 +4,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from streamrobust_connectors.names import LABELS, join_key, key_columns, split_key, split_labels
+from streamrobust_connectors.names import LABELS, join_key, key_columns, labels_of
 
 from ..rows import Rows
 from ..stages import Stage
-from .cells import Cells, Ints, Labels, to_labels
+from .cells import Cells, Ints, Labels, distinct, to_labels
 
 MAX_KEY_LENGTH = 256  # of each column's value
 MAX_LABELS_LENGTH = 4096  # of all the labels of a series
@@ -58,9 +58,7 @@ class KeyColumns(Stage):
 
     def labels(self, key: str) -> dict[str, str]:
         """Return the value of each of the key's columns."""
-        if self.is_labels:
-            return split_labels(key)
-        return dict(zip(self.names, split_key(key, len(self.names)), strict=True))
+        return labels_of(key, self.names)
 
     def types(self) -> dict[str, pa.DataType]:
         """Return the columns that say which row a line of output is about."""
@@ -91,10 +89,10 @@ def _combined(parts: list[Labels], count: int) -> Labels:
         return Labels(np.full(count, -1), [])
     codes, values = parts[0].codes[whole], [(text,) for text in parts[0].texts]
     for part in parts[1:]:
-        pairs = pa.array(codes * len(part.texts) + part.codes[whole]).dictionary_encode()
-        distinct = (divmod(pair, len(part.texts)) for pair in pairs.dictionary.to_pylist())
-        values = [(*values[before], part.texts[last]) for before, last in distinct]
-        codes = pairs.indices.to_numpy().astype(np.int64)
+        found, indices = distinct(codes * len(part.texts) + part.codes[whole])
+        pairs = (divmod(pair, len(part.texts)) for pair in found.tolist())
+        values = [(*values[before], part.texts[last]) for before, last in pairs]
+        codes = indices.astype(np.int64)
     all_codes = np.full(count, -1)
     all_codes[whole] = codes
     return Labels(all_codes, [join_key(value) for value in values])

@@ -201,11 +201,8 @@ class Pivot(Stage):
             tallies = zip(
                 *(cells.column(name).take(good).to_pylist() for name in _TALLY_COLUMNS), strict=True
             )
-        used = set(
-            map(
-                fold, [*self.columns, *self._keys.names, *cells.whole(self.times.names if self.times else [])]
-            )
-        )
+        times = cells.whole(self.times.names if self.times else [])
+        used = set(map(fold, [*self.columns, *self._keys.names, *times]))
         if rest := [] if is_metrics else [name for name in cells.names if fold(name) not in used]:
             texts = [_texts(to_labels(cells.column(name).take(good))) for name in rest]
             others = (dict(zip(rest, row, strict=True)) for row in zip(*texts, strict=True))

@@ -5,9 +5,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pyarrow as pa
 
-from .cells import Ints
+from .cells import Ints, distinct
 
 SECOND, MINUTE, DAY = 10**6, 60 * 10**6, 86_400 * 10**6
 FIRST, LAST = -719_162 * DAY, 2_932_897 * DAY  # These bound the years 1 to 9999.
@@ -27,10 +26,10 @@ def zone_named(name: str) -> tzinfo:
 def offsets_at(times: Ints, zone: tzinfo) -> Ints:
     """Return the seconds by which a zone is ahead of UTC. Only a day on which that changes takes long."""
     times = times.clip(FIRST + 2 * DAY, LAST - 3 * DAY)
-    days, indices = _distinct(times // DAY)
+    days, indices = distinct(times // DAY)
     at_start, at_end = (_look_up(DAY * (days + later), zone) for later in (0, 1))
     offsets, changing = at_start[indices], np.flatnonzero((at_start != at_end)[indices])
-    minutes, indices = _distinct(times[changing] // MINUTE)
+    minutes, indices = distinct(times[changing] // MINUTE)
     offsets[changing] = _look_up(MINUTE * minutes, zone)[indices]
     return offsets
 
@@ -44,10 +43,8 @@ def from_local(clocks: Ints, zone: tzinfo, recent: list[int]) -> Ints:
     before, after = (offsets_at(clocks + away, zone) for away in (-DAY, DAY))
     times, changing = clocks - SECOND * before, np.flatnonzero(before != after)
     first, second = times[changing], (clocks - SECOND * after)[changing]
-    is_first, is_second = (
-        offsets_at(first, zone) == before[changing],
-        offsets_at(second, zone) == after[changing],
-    )
+    is_first = offsets_at(first, zone) == before[changing]
+    is_second = offsets_at(second, zone) == after[changing]
     times[changing] = np.where(is_second & ~is_first, second, first)
     for row, early, late in np.column_stack([changing, first, second])[is_first & is_second].tolist():
         neighbours = times.item(row - 1) if row else recent[0], recent[1]
@@ -55,11 +52,6 @@ def from_local(clocks: Ints, zone: tzinfo, recent: list[int]) -> Ints:
         times[row] = recent[1] = late if late - near <= near - early else early
     recent[0] = times.item(-1) if len(times) else recent[0]
     return times
-
-
-def _distinct(values: Ints) -> tuple[Ints, Ints]:
-    encoded = pa.array(values).dictionary_encode()
-    return encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
 
 
 def _look_up(times: Ints, zone: tzinfo) -> Ints:
