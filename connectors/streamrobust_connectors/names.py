@@ -4,7 +4,7 @@ import csv
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 LABELS = "@labels"  # the column with all the labels of a metric's series
@@ -113,6 +113,18 @@ def labels_of(key: str, columns: Sequence[str]) -> dict[str, str]:
     if list(columns) == [LABELS]:
         return split_labels(key)
     return dict(zip(columns, split_key(key, len(columns)), strict=False))
+
+
+def label_name(column: str, taken: Container[str]) -> str:
+    """Name a label after its column, as far as Prometheus and the names that are taken allow.
+
+    >>> label_name("Site no.", ()), label_name("kind", ["kind"])
+    ('Site_no', 'key_kind')
+    """
+    name = re.sub(r"\W", "_", column, flags=re.ASCII).strip("_") or "key"
+    while name in taken or name[0].isdigit():
+        name = f"key_{name}"
+    return name
 
 
 class SeriesNames:

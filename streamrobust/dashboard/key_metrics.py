@@ -1,7 +1,6 @@
 """Each key's score, expected band and open incidents as Prometheus series, to be drawn beside the data."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
@@ -10,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from streamrobust.monitor.incidents.record import Severity
+from streamrobust_connectors.names import label_name
 
 from .board import Board
 from .latest import Rows
@@ -67,13 +67,9 @@ class KeyCollector(Collector):
         yield GaugeMetricFamily("streamrobust_keys_left_out", text, len(slots) - len(chosen))
 
     def _labels(self, name: Name) -> dict[str, str]:
-        """Name each label after its column, as far as Prometheus allows."""
         labels = {} if name.partition is None else {"partition": str(name.partition)}
         for column, value in self._board.labels(name.key).items():
-            label = re.sub(r"\W", "_", column, flags=re.ASCII).strip("_") or "key"
-            while label in labels or label in OWN_LABELS or label[0].isdigit():
-                label = f"key_{label}"
-            labels[label] = value
+            labels[label_name(column, (*labels, *OWN_LABELS))] = value
         return labels
 
 

@@ -17,6 +17,7 @@ from urllib.parse import SplitResult, quote
 import msgspec
 
 from .. import web
+from ..names import label_name
 from ..protocol import StreamError
 from .pages import Notice, Page, Receipt
 
@@ -160,10 +161,7 @@ def _alert(notice: Notice) -> dict[str, Any]:
     labels = {"alertname": "streamrobust", "source": notice.source, "incident": notice.id}
     labels |= {"kind": notice.kind, "severity": notice.severity}
     for column, value in notice.labels.items():
-        name = re.sub(r"\W", "_", column, flags=re.ASCII).strip("_") or "key"
-        while name in labels or name[0].isdigit():
-            name = f"key_{name}"
-        labels[name] = value
+        labels[label_name(column, labels)] = value
     annotations = {"summary": notice.summary}
     annotations |= {"keys": notice.listed_keys} if notice.members > 1 else {}
     annotations |= {"start": msgspec.to_builtins(notice.start)} if notice.start else {}

@@ -106,11 +106,8 @@ class Tracking(FleetStage[MonitorRows, Findings]):
                 state.watch.policy[index] = self._policies.index_of(key)
                 if habits := found.habits(key):
                     habits.give_to(state.watch, index, state.fields)
-        lengths = np.diff(batch.bounds)
-        readings.keys, readings.fleets = (
-            np.repeat([state.indices[key] for key in keys], lengths),
-            found.fleets,
-        )
+        readings.keys = np.repeat([state.indices[key] for key in keys], np.diff(batch.bounds))
+        readings.fleets = found.fleets
         for name in ("now", "uptime", "sweep", "step", "planned"):
             setattr(readings, name, np.ascontiguousarray(getattr(rows, name)))
         for name in SCORED:

@@ -53,7 +53,6 @@ class Scores:
         self._multivariate = _answers(values, own_threshold - 1e-9) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.scores, self._main.expected, self._main.shares
         self.evidence = np.zeros(len(values))  # These are the scores of all but the seasonal detector.
-        self.by_relation = np.zeros(len(values), bool)  # The seasonal detector did not raise these alerts.
         self.categories: dict[int, list[Reason]] = {}  # These explain the alerts that have a rare category.
         self.forecasts = self.expected  # These stay those of each field's own past, if there is a time.
 
@@ -86,7 +85,7 @@ class Scores:
             other = self._multivariate
             seasonal, self.evidence = (np.maximum(it.scores - TWO_CHANCES, 0) for it in (self._main, other))
             np.maximum(seasonal, self.evidence, out=self.scores)
-            taken = self.by_relation = (self.evidence >= self.threshold) & (seasonal < self.threshold)
+            taken = (self.evidence >= self.threshold) & (seasonal < self.threshold)
             if taken.any():
                 self.forecasts = self.expected.copy()
             self.expected[taken], self.shares[taken] = other.expected[taken], other.shares[taken]
@@ -104,10 +103,6 @@ class Scores:
         """Return an alert's explanation."""
         numbers = (rows[i].tolist() for rows in (self.values, self.expected, self.shares))
         return self.categories.get(i) or explain_row(self.names, *numbers)
-
-    def moment(self, i: int) -> tuple[int, float]:
-        """Return the position and the time of a row."""
-        return self.positions.item(i), self.times.item(i)
 
 
 def _answers(values: Floats, threshold: float) -> Answers:
