@@ -36,6 +36,8 @@ from .sparse import kalman_update, offset_variance, track_fields
 from .stuck import stuck_weight, track_runs
 
 FADING = 0.99  # of the largest weight, with each event
+MATURE = 16_384  # events, after which the test of skew has seen as many as it remembers
+SAMPLED_RUN, SAMPLED_EVERY = 61, 251  # events; primes, so as to keep step with no cycle
 HEADROOM = 4.0  # times a value at which the line held: the next record of a long tail is seldom farther
 
 
@@ -107,8 +109,15 @@ def _staleness(model: Regression, fitted: float) -> float:
 
 
 @inline
+def _is_sampled(model: Regression) -> bool:
+    """Say whether to test this event for skew. After a long time with none, a sample of runs is enough."""
+    seen = model.scaler.reservoir.seen
+    return seen < MATURE or seen % SAMPLED_EVERY < SAMPLED_RUN or model.fences.mostly_tied
+
+
+@inline
 def _track_noise(model: Regression, y: float, residual: float, sigma: float, is_ordinary: bool) -> None:
-    if model.mean or model.automatic:
+    if model.mean or (model.automatic and _is_sampled(model)):
         track_tails(model.fences, model.skew, residual, sigma, y - model.median)
     if is_ordinary and not model.mean:
         track_scale(model.noise, residual)
