@@ -41,6 +41,25 @@ def make_view(
     return view
 
 
+def apart(builder: Any, access: Any, region: str) -> Any:
+    """Mark a load or a store as one of a region that overlaps no other (type-based alias analysis).
+
+    A member that was loaded once then stays in a register while arrays and other members are written.
+    """
+    module = builder.module
+    node = module.add_metadata([region, module.add_metadata(["streamrobust"]), WORD(0)])
+    access.set_metadata("tbaa", module.add_metadata([node, node, WORD(0)]))
+    return access
+
+
+def load_member(context: Any, builder: Any, address: Any, kind: types.Type, name: str) -> Any:
+    return context.data_model_manager[kind].from_data(builder, apart(builder, builder.load(address), name))
+
+
+def store_member(context: Any, builder: Any, address: Any, kind: types.Type, name: str, value: Any) -> None:
+    apart(builder, builder.store(context.data_model_manager[kind].as_data(builder, value), address), name)
+
+
 def contents(builder: Any, array: Any) -> tuple[Any, Any]:
     """Return the address of a contiguous array's first entry, and the number of entries."""
     return builder.extract_value(array, _DATA), builder.extract_value(array, _SIZE)
@@ -51,6 +70,7 @@ class Access:
 
     def __init__(self, context: Any, builder: Any, kind: types.Array, array: Any) -> None:
         self._context, self._builder, self._kind, self._array = context, builder, kind, array
+        self._region = f"array of {kind.dtype}"
 
     @staticmethod
     def handles(kind: types.Type, index: types.Type) -> bool:
@@ -70,7 +90,7 @@ class Access:
         """Return an entry or a view."""
         builder, (places, last) = self._builder, self._places(kind, index)
         if not isinstance(result, types.Array):
-            return builder.load(self._address(places))
+            return apart(builder, builder.load(self._address(places)), self._region)
         first, shape = len(places), []
         if last is not None:
             length = self._length(first)
@@ -81,7 +101,8 @@ class Access:
         return make_view(self._context, builder, result, self._address(places), shape, strides)
 
     def set(self, kind: types.Type, index: Any, value: Any) -> None:
-        self._builder.store(value, self._address(self._places(kind, index)[0]))
+        store = self._builder.store(value, self._address(self._places(kind, index)[0]))
+        apart(self._builder, store, self._region)
 
     def _places(self, kind: types.Type, index: Any) -> tuple[list[Any], Any]:
         """Return the integers of an index, and its slice if it has one."""

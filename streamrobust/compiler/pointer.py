@@ -18,7 +18,7 @@ from numba.extending import (
 )
 
 from .calls import call
-from .indexing import WORD, make_view
+from .indexing import WORD, load_member, make_view, store_member
 
 
 class StateType(types.Type):
@@ -99,7 +99,7 @@ def _get(context: Any, builder: Any, state: StateType, words: Any, name: str) ->
     if isinstance(kind, StateType):
         return builder.inttoptr(_fixed(builder, words, word), WORD.as_pointer())
     if not isinstance(kind, types.Array):
-        return context.unpack_value(builder, kind, _place(context, builder, words, word, kind))
+        return load_member(context, builder, _place(context, builder, words, word, kind), kind, name)
     item = context.get_data_type(kind.dtype)
     shape = [_fixed(builder, words, word + 1 + axis) for axis in range(kind.ndim)]
     data = builder.inttoptr(_fixed(builder, words, word), item.as_pointer())
@@ -113,4 +113,4 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
     if isinstance(kind, StateType | types.Array):
         raise TypeError(f"a kernel cannot replace {name}, only write into it")
     place = _place(context, builder, words, word, kind)
-    context.pack_value(builder, kind, context.cast(builder, value, given, kind), place)
+    store_member(context, builder, place, kind, name, context.cast(builder, value, given, kind))

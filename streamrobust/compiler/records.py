@@ -23,7 +23,7 @@ from numba.extending import (
     type_callable,
 )
 
-from .indexing import WORD, make_view
+from .indexing import WORD, load_member, make_view, store_member
 from .jit import numba_type
 from .pointer import StateType
 from .state import Member, blank
@@ -130,9 +130,8 @@ def _get(context: Any, builder: Any, record: _RecordType, address: Any, name: st
     if isinstance(kind, types.Array):
         data = _at(builder, address, WORD(offset), context.get_data_type(kind.dtype))
         return make_view(context, builder, kind, data, [*map(WORD, record.dtype[name].shape)])
-    return context.unpack_value(
-        builder, kind, _at(builder, address, WORD(offset), context.get_data_type(kind))
-    )
+    place = _at(builder, address, WORD(offset), context.get_data_type(kind))
+    return load_member(context, builder, place, kind, name)
 
 
 @lower_setattr_generic(_RecordType)
@@ -140,7 +139,7 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
     (record, given), (address, value) = signature.args, arguments
     offset, kind = record.members[name]
     place = _at(builder, address, WORD(offset), context.get_data_type(kind))
-    context.pack_value(builder, kind, context.cast(builder, value, given, kind), place)
+    store_member(context, builder, place, kind, name, context.cast(builder, value, given, kind))
 
 
 @type_callable(operator.getitem)
