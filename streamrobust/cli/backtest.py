@@ -76,7 +76,7 @@ def backtest(
         known = read_periods(Path(labels), timed=timed, **settings)
         if flags["key"] and known and not any(fault.key_text for fault in known):
             cautions.append(
-                f"{labels} does not name the {flags['key'].lstrip('@')}, so each fault counts for every key."
+                f"{labels} names no {flags['key'].lstrip('@')}, so each fault counts for every key."
             )
             Display().say(cautions[0], style="yellow")
 

@@ -241,5 +241,7 @@ def _check(settings: dict[str, Any]) -> None:
             raise ValueError(f"{what} was given, but no field with the time")
     if settings["peers"] and not settings["key"]:
         raise ValueError("peers were given, but no key")
+    if settings["peers"] and set(settings["key"].split(",")) <= set(settings["peers"]):
+        raise ValueError("the peers name the whole key, so no key would have any")
     if settings["lateness"] is not None and not settings["every"]:
         raise ValueError("a lateness was given, but no interval")

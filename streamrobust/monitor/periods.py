@@ -92,6 +92,11 @@ def read_periods(
         raise StreamError(f"{path}, {places[error.row]}: {error.cause}") from None
     if key == LABELS:
         return [Period(*span, labels=its) for span, its in zip(spans, _labels(cells), strict=True)]
+    is_named = any(cells.find(name) is not None for name in ("key", *key_columns(key, cells.columns)))
+    if key and not is_named and (others := [it for it in cells.columns if fold(it) not in NO_LABELS]):
+        raise StreamError(
+            f"{path}: {others[0]!r} is not the key: add a column {key!r}, and leave it empty for all keys"
+        )
     return [Period(*span, its_key) for span, its_key in zip(spans, _keys(cells, key), strict=True)]
 
 

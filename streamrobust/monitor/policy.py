@@ -43,7 +43,7 @@ class KeyPolicy:
         sizes = {name: _smallest_change(change) for name, change in changes.items()}
         return cls(
             given["sensitivity"],
-            parse_duration("lasting (--for)", given["lasting"], least=0) / 1e6,
+            parse_duration("--for", given["lasting"], least=0) / 1e6,
             parse_duration("baseline_after", given["baseline_after"]) / 1e6,
             parse_duration("retire_after", given["retire_after"]) / 1e6,
             {name: SIGNS[way] for name, way in directions.items()},
@@ -90,6 +90,11 @@ class Policies:
         texts = (key, *self._labels(key).values()) if self._patterns else ()
         matches = (any(fnmatchcase(text, pattern) for text in texts) for pattern in self._patterns)
         return next((number for number, is_match in enumerate(matches, 1) if is_match), 0)
+
+    def unused(self, indices: Iterable[int]) -> list[str]:
+        """Return the patterns whose policies are not among these."""
+        used = set(indices)
+        return [pattern for number, pattern in enumerate(self._patterns, 1) if number not in used]
 
     def table(self, fields: tuple[str, ...]) -> PolicyTable:
         names = "sensitivity", "lasting", "baseline_after", "retire_after"

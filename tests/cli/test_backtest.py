@@ -45,7 +45,7 @@ def test_labels_as_a_column_or_a_file_give_the_same_table(command, history):
 def test_faults_that_name_no_key_are_pointed_out(command, history):
     assert "every key" not in command(f"{FLAGS} --labels faults.csv").err
     Path("faults.csv").write_text(Path("faults.csv").read_text().replace("host", "machine"))
-    assert "does not name the host, so each fault" in command(f"{FLAGS} --labels faults.csv").err
+    assert "names no host, so each fault" in command(f"{FLAGS} --labels faults.csv").err
 
 
 def test_without_labels_it_prints_the_pages_of_the_monitor(command, history):

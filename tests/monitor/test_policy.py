@@ -6,7 +6,7 @@ import pytest
 
 from streamrobust.monitor import Monitor
 from streamrobust.monitor.incidents.record import pages
-from streamrobust_connectors import transform
+from streamrobust_connectors import StreamError, transform
 from tests.monitor.support import long, servers, turn_of, watch
 from tests.streaming import MONDAY
 
@@ -73,8 +73,9 @@ def test_the_first_pattern_that_matches_counts():
     [
         ({"key_settings": {"a*": {"rate": 0.1}}}, r"rate cannot be set for the keys 'a\*'"),
         ({"key_settings": {"a*": {"sensitivity": 0}}}, "sensitivity must be"),
-        ({"lasting": "soon"}, r"lasting \(--for\) must be a length"),
+        ({"lasting": "soon"}, "--for must be a length"),
         ({"min_change": "much"}, "min_change must be"),
+        ({"peers": "host"}, "the peers name the whole key"),
     ],
 )
 def test_bad_settings_are_refused_at_once(settings, message):
@@ -111,3 +112,15 @@ def test_a_key_may_be_down_for_planned_work_but_no_longer(planned, back, pages_a
     present[300:back, 0] = False
     found = paged(long(present, **servers(600, 4)), planned=planned(300, 400, "h000"))
     assert [turn for _, turn in found] == pages_at
+
+
+def test_planned_work_by_a_column_that_is_not_the_key_is_refused(tmp_path):
+    (path := tmp_path / "planned.csv").write_text(f"rack,start,end\nr2,{MONDAY},{MONDAY + 60}\n")
+    with pytest.raises(StreamError, match="'rack' is not the key: add a column 'host'"):
+        Monitor(key="host", time="at", planned=path)
+
+
+def test_a_pattern_that_no_key_matches_is_noted():
+    monitor = Monitor(key="host", time="at", key_settings={"h*": {}, "wbe-*": {}})
+    list(transform(monitor, pa.table(long(**servers(30, 2)))))
+    assert [it for it in monitor.summary() if "Note" in it] == ["Note: No key has the settings for 'wbe-*'."]

@@ -123,7 +123,9 @@ class Groups:
         for over in [it for it in own if not it.open and not is_within(flapping, time, it.active)]:
             del groups[over.id]
         labels = record.tags | record.labels
-        groups[record.id] = Group(record.id, at.origin, time, labels, is_repeat=bool(earlier), active=time)
+        # A silence is noticed late, so what turns critical just then is another fault.
+        began = start if record.kind in ("missing", "stuck") and start == start else time
+        groups[record.id] = Group(record.id, at.origin, began, labels, is_repeat=bool(earlier), active=time)
         return groups[record.id]
 
     def _leave(self, group: Group, record: Incident, cause: str, at: Moment) -> None:

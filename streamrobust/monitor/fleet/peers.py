@@ -6,6 +6,7 @@ last sweep.
 
 import math
 
+from streamrobust.anomaly.series.scoring import SPREAD
 from streamrobust.compiler.jit import Cube, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array
 from streamrobust.core.order import MAD_TO_SIGMA, median
@@ -22,7 +23,7 @@ from ..incidents.episodes import (
     find,
     worsen,
 )
-from ..incidents.readings import Readings, is_worth, may_be_critical
+from ..incidents.readings import Readings, detail, is_worth, may_be_critical
 from ..incidents.recovery import CALM_ROWS
 from ..incidents.severity import NOTICED_MAGNITUDE
 from .routine import LASTING, Routine
@@ -30,7 +31,7 @@ from .standing_out import scale_of
 
 SAMPLE = 63  # The median of so many peers is known to a sixth of their spread.
 FEWEST_PEERS = 3  # With fewer, there is no majority.
-UNLIKE_ROWS = 8.0  # A key must be unlike its peers so many rows on end. Its own past shows quicker faults.
+UNLIKE_ROWS = 8.0  # A key must be unlike its peers for so many rows on end. Its past shows quicker faults.
 CRITICAL_UNLIKENESS = 2.0  # That is six deviations and a fifth of the level.
 RISE = 0.25  # A size falls at once and rises by this share of a step, so that no blip sets it.
 
@@ -63,6 +64,7 @@ def compare(peers: Peers, unlike: Unlikeness, episodes: Episodes, routine: Routi
         peers.sampled[fleet, slot] += 1.0
         blips = routine.level[fleet, slot, LASTING]
         scale = max(peers.scale[fleet, slot], blips if blips < math.inf else 0.0)
+        scale = max(scale, scale_of(detail(rows, slot, SPREAD), 0.0))  # The MAD of small counts is 0.
         size = min(abs(value - centre) / scale, 1e6) if value != centre else 0.0
         side = math.copysign(1.0, value - centre) if size >= 1.0 else 0.0
         run = unlike.rows[key, slot] = side + (
@@ -80,7 +82,7 @@ def compare(peers: Peers, unlike: Unlikeness, episodes: Episodes, routine: Routi
         episode = find(episodes, key, slot, UNLIKE)
         if episode == NONE and counts and magnitude >= NOTICED_MAGNITUDE:
             episode = begin(episodes, key, slot, UNLIKE, rows.positions[rows.i], rows.times[rows.i], rows.age)
-        if episode != NONE and side:
+        if episode != NONE and abs(run) >= UNLIKE_ROWS / 2:
             extend(episodes, episode, rows)
             describe(episodes, episode, value, centre, size if counts else 0.0)
             worsen(episodes, episode, rows, magnitude if counts else 0.0)

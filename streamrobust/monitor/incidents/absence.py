@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..fleet.replacement import Families
 from ..fleet.routine import Routine
 from ..planned import Planned
 from .episodes import ENDED, NONE, SILENT, announce, begin, find
@@ -36,7 +37,7 @@ class Absences:
     def review_overdue(self, uptime: float) -> None:
         state, arrivals, at = self._state, self._arrivals, self._state.at
         overdue = np.flatnonzero((arrivals.deadline <= uptime) & (arrivals.origin == at.origin)).tolist()
-        grace = SHORTEST_FAULT * at.step
+        grace, families = SHORTEST_FAULT * at.step, Families(self._established)
         self._watch.episodes.make_room(len(overdue))
         for key, index in sorted((state.keys[index], index) for index in overdue):
             retirement = arrivals.heard_at[index] + self._rows.table.retire_after[self._watch.policy[index]]
@@ -44,7 +45,7 @@ class Absences:
             pages = arrivals.is_expected[index] and not (self._is_silent(index) or self._rows.gathered)
             if self._planned.covers(key, (at.time - grace) * 1e6, at.time * 1e6):
                 arrivals.deadline[index] = uptime + grace
-            elif self._is_replaced(index) or (uptime >= retirement and not pages):
+            elif self._is_replaced(index, families) or (uptime >= retirement and not pages):
                 self.retire(index)
             else:
                 arrivals.deadline[index] = max(retirement, uptime + grace)
@@ -56,22 +57,22 @@ class Absences:
 
     def welcome(self, uptime: float) -> None:
         """Note the birth of the key in hand. It may be the late heir of one whose silence has paged."""
-        state, episodes = self._state, self._watch.episodes
-        state.births.note(self._fleet_name(self._rows.fleet), uptime)
+        state, episodes, families = self._state, self._watch.episodes, Families(self._established)
+        state.births.note(self._fleet_name(self._rows.fleet), state.keys[self._rows.key], uptime)
         silent = set(episodes.key[episodes.kind == SILENT].tolist()) if state.incidents else ()
         for _, index in sorted((state.keys[index], index) for index in silent):
-            if self._is_silent(index) and self._is_replaced(index):
+            if self._is_silent(index) and self._is_replaced(index, families):
                 self.retire(index)
                 return self._publisher.publish(state.at)
         return None
 
     def spare_replaced(self) -> None:
         """With `--every`, a key that has been replaced shows as a fall in its count. That is no page."""
-        state = self._state
+        state, families = self._state, Families(self._established)
         for record in list(state.groups.waiting.values()) if self._rows.gathered else ():
             lead, index = record.fields[0], state.indices[record.key]
             has_fallen = lead.field == state.fields[0] and (lead.value or 0) < (lead.expected or 0)
-            if has_fallen and self._is_replaced(index):
+            if has_fallen and self._is_replaced(index, families):
                 self._publisher.spare(record.id)
                 self.retire(index)
                 self._publisher.publish(state.at)
@@ -90,10 +91,16 @@ class Absences:
     def _is_silent(self, index: int) -> bool:
         return find(self._watch.episodes, index, WHOLE_ROW, SILENT) != NONE
 
-    def _is_replaced(self, index: int) -> bool:
+    def _is_replaced(self, index: int, families: Families) -> bool:
         arrivals, step = self._arrivals, self._state.at.step
         fleet = self._fleet_name(arrivals.fleet.item(index))
-        return self._state.births.claim(fleet, arrivals.heard_at[index], arrivals.rows[index], step)
+        life = arrivals.heard_at[index] - arrivals.rows[index] * step, arrivals.heard_at[index]
+        return self._state.births.claim(fleet, self._state.keys[index], life, step, families)
+
+    def _established(self) -> list[str]:
+        """Return the keys with at least half the rows of the longest-lived, retired ones too."""
+        rows = self._arrivals.rows
+        return [self._state.keys[i] for i in np.flatnonzero(2 * rows >= rows.max()).tolist()]
 
     def _fleet_name(self, fleet: int) -> str:
         return f"{self._state.at.origin}/{fleet}"

@@ -9,7 +9,7 @@ from streamrobust.compiler.records import Record, Records
 from streamrobust.compiler.state import State, array, scratch
 
 from ..fleet.routine import Routine, is_fleet
-from ..fleet.standing_out import Errors, drift_in_fleet, size_in_fleet
+from ..fleet.standing_out import Errors, drift_in_fleet, scale_of, size_in_fleet
 from . import episodes as pool
 from .collapse import Lows, collapse_size
 from .episodes import DEPARTED, ENDED, NONE, ROW, STUCK, TIME, UNLIKE, Episodes, announce, find, is_critical
@@ -18,6 +18,7 @@ from .recovery import (
     BACK,
     CALM_ROWS,
     CLEAR,
+    VALUE,
     deepen,
     follow,
     note_move,
@@ -58,6 +59,7 @@ class Departures(State):
     size: Floats = scratch("1+fields")  # This is 0 where the field may not page.
     drifts: Flags = scratch("1+fields")  # The drift gave that size.
     move: Floats = scratch("1+fields")  # How far a field that has an open departure has just moved.
+    growth: Floats = scratch("1+fields")  # The factor by which an old fault has raised the field's level.
     is_known: Flags = scratch("1+fields")  # The field is in a fault that is old news.
     is_explained: bool = scratch()  # Some field is in a fault, which explains a broken relation.
 
@@ -71,7 +73,7 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
     size, drift = detail(rows, slot, MAGNITUDE), detail(rows, slot, DRIFT)
     fall = collapse_size(course.lows, rows, value)
     size = -fall if fall > abs(size) else size
-    state.is_known[slot] = False
+    state.is_known[slot], state.growth[slot] = False, 1.0
     if episodes.newest[rows.key, slot] != NONE:
         drift = _follow_open(state, episodes, rows, slot, error, drift)
     _note_onset(course, rows, QUICK, abs(size))
@@ -95,6 +97,9 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
     if rows.timed and is_fleet(routine, rows.fleet):
         quick = size_in_fleet(course.errors, routine, rows, slot, error, quick, not state.is_known[slot])
         slow = drift_in_fleet(routine, rows.fleet, slot, slow, not state.is_known[slot])
+    if state.growth[slot] > 1.0:  # Noise grows with the level, and the detector's scales do not yet know it.
+        scale = scale_of(detail(rows, slot, SPREAD), value - error)
+        quick = min(quick, max(quick / state.growth[slot], abs(error) / scale))
     if quick and not is_worth(rows, slot, value, rows.forecasts[rows.i, slot - 1]):
         quick = 0.0
     if state.is_known[slot]:  # Only a further jump counts.
@@ -148,8 +153,8 @@ def _follow_open(
         kind, has_paged = episodes.kind[episode], is_critical(episodes, episode)
         episodes.rows[episode] += 1.0
         if has_paged and kind != UNLIKE:
-            is_old = episodes.rows[episode] > FRESH_ROWS and not episodes.calm[episode]
-            state.is_known[slot] |= is_old and (kind != DEPARTED or episode == newest)
+            is_old, is_latest = episodes.rows[episode] > FRESH_ROWS, kind != DEPARTED or episode == newest
+            state.is_known[slot] |= is_old and is_latest and not episodes.calm[episode]
             drift = 0.0 if is_old else drift
             state.is_explained |= not episodes.stands[episode]
         elif has_paged and episodes.calm[episode]:  # It is like its peers again, however sudden that was.
@@ -161,9 +166,11 @@ def _follow_open(
             _follow_departure(state, episodes, episode, rows, error, episode == newest)
             drift = 0.0 if has_paged and drift * episodes.depth[episode] < 0.0 else drift
         if episodes.news[episode] & ENDED and kind != UNLIKE and (has_paged or episodes.stands[episode]):
-            # The baseline needs about as long to recover as the field was away.
+            # The baseline needs about as long to recover as the field was away. An older drift is still news.
+            was_drifting = course.onset[GRADUAL, TIME] < episodes.start[episode, TIME]
+            was_drifting &= episodes.older[episode] != NONE and not episodes.stands[episode]
             away = min(1.0 + episodes.away[episode] / rows.step[rows.i], DRIFT_ROWS)
-            course.muted = max(course.muted, away)
+            course.muted = max(course.muted, 0.0 if was_drifting else away)
             course.resting = 0.0 if kind == DEPARTED else CALM_ROWS
         episode = episodes.older[episode]
     if stuck != NONE:
@@ -178,6 +185,8 @@ def _follow_departure(
     slot, has_paged = episodes.slot[episode], is_critical(episodes, episode)
     reference = reference_of(episodes, episode, rows, detail(rows, slot, SEASON))
     departure, spread = rows.values[rows.i, slot - 1] - reference, detail(rows, slot, SPREAD)
+    if has_paged and episodes.rows[episode] > FRESH_ROWS and not episodes.stands[episode]:
+        state.growth[slot] = max(state.growth[slot], abs(episodes.lately[episode, VALUE] / reference))
     is_large = abs(detail(rows, slot, MAGNITUDE)) >= LARGE
     is_wrong = is_large or (rows.is_alert and rows.shares[rows.i, slot - 1] >= NAMED_SHARE)
     is_away = max(CLEAR * spread, 0.5 * abs(error)) < abs(departure) < math.inf
@@ -202,7 +211,7 @@ def _follow_departure(
     if is_newest:
         state.move[slot] = note_move(episodes, episode, rows.values[rows.i, slot - 1], departure)
     if is_wrong and is_away and is_newest and not episodes.stands[episode]:
-        deepen(episodes, episode, departure, reference)
+        deepen(episodes, episode, departure, reference, episodes.rows[episode] > FRESH_ROWS)
     else:
         weigh_evidence(episodes, episode, departure, reference, spread)
     follow(episodes, episode, rows, departure, reference)

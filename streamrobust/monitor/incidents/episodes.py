@@ -48,7 +48,8 @@ class Episodes(State):
     depth: Floats = array("episodes")
     depth_reference: Floats = array("episodes")
     depth_samples: Floats = array("episodes")
-    depth_yesterday: Floats = array("episodes")
+    depth_before: Floats = array("episodes")
+    grows: Flags = array("episodes")  # It has grown since `depth_before` was last taken.
     lately: Matrix = array("episodes", 2)  # Running means of the value and of the departure.
     back: Floats = array("episodes")
     profile: Matrix = array("episodes", HOURS)
@@ -101,7 +102,7 @@ def begin(episodes: Episodes, key: int, slot: int, kind: int, row: float, time: 
     episodes.start[episode, TIME] = episodes.end[episode, TIME] = time
     episodes.born[episode] = age
     episodes.rows[episode] = episodes.away[episode] = episodes.calm[episode] = 0.0
-    episodes.stands[episode] = False
+    episodes.stands[episode] = episodes.grows[episode] = False
     episodes.peak[episode] = episodes.magnitude[episode] = episodes.told[episode] = 0.0
     episodes.alerts[episode] = episodes.peak_score[episode] = episodes.weight[episode] = 0.0
     episodes.value[episode] = episodes.expected[episode] = math.nan

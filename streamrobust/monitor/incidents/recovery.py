@@ -7,10 +7,11 @@ from that it went. A CUSUM test (Page, 1954) weighs "at the reference" against "
 
 import math
 
+from streamrobust.anomaly.series.scoring import SPREAD
 from streamrobust.compiler.jit import compiled, inline
 
 from .episodes import ENDED, HOURS, SETTLED, Episodes, announce, extend, is_critical
-from .readings import Readings
+from .readings import Readings, detail
 
 DAY, WEEK = 86_400.0, 604_800.0
 CALM_ROWS = 30.0  # An episode ends after so many rows in which its field is back.
@@ -30,7 +31,7 @@ VALUE, DEPARTURE = range(2)
 def start_departure(episodes: Episodes, episode: int, level: float, depth: float) -> None:
     """Set the reference, less its season, and the first depth. They are NaN for a category."""
     episodes.level[episode], episodes.depth[episode], episodes.depth_samples[episode] = level, depth, 1.0
-    episodes.depth_reference[episode] = episodes.depth_yesterday[episode] = episodes.back[episode] = 0.0
+    episodes.depth_reference[episode] = episodes.depth_before[episode] = episodes.back[episode] = 0.0
     episodes.lately[episode, VALUE] = episodes.lately[episode, DEPARTURE] = math.nan
     for hour in range(HOURS):
         episodes.profile[episode, hour] = math.nan
@@ -99,10 +100,15 @@ def note_move(episodes: Episodes, episode: int, value: float, departure: float) 
 
 
 @compiled
-def deepen(episodes: Episodes, episode: int, departure: float, reference: float) -> None:
-    """Take in a reading that is clearly away, and that the detector still finds wrong."""
+def deepen(episodes: Episodes, episode: int, departure: float, reference: float, is_old: bool) -> None:
+    """Take in a reading that is clearly away, and that the detector still finds wrong.
+
+    One spike must not make an old departure so deep that its usual readings pass for a recovery.
+    """
     size, depth = abs(departure), abs(_depth_at(episodes, episode, reference))
     samples = episodes.depth_samples[episode] = min(episodes.depth_samples[episode] + 1.0, DEPTH_ROWS)
+    if is_old:
+        size, samples = min(size, CLEAR * depth), DEPTH_ROWS
     depth = depth * math.exp(math.log(size / depth) / samples) if 0.0 < size / depth < math.inf else size
     episodes.depth[episode], episodes.depth_reference[episode] = (
         math.copysign(depth, departure),
@@ -122,16 +128,27 @@ def _follow_depth(
 
 @inline
 def _review(episodes: Episodes, episode: int, rows: Readings) -> None:
-    """Make a departure that has lasted the baseline. A warning then ends, and a critical one *stands*."""
+    """Make a departure that has lasted the baseline. A warning then ends, and a critical one *stands*.
+
+    A warning that still grows is left open, since a leak that became the baseline would never page.
+    """
     age, period = rows.age - episodes.born[episode], rows.table.baseline_after[rows.policy]
     if not episodes.stands[episode]:
-        if age >= period and episodes.rows[episode] >= CALM_ROWS:
+        if 2.0 * age // period > 2.0 * (age - rows.elapsed) // period:
+            depth, spread = (
+                abs(episodes.lately[episode, DEPARTURE]),
+                detail(rows, episodes.slot[episode], SPREAD),
+            )
+            episodes.grows[episode] = depth > GROWTH * episodes.depth_before[episode] + 0.5 * spread
+            episodes.depth_before[episode] = depth
+        is_leak = episodes.grows[episode] and not is_critical(episodes, episode)
+        if age >= period and episodes.rows[episode] >= CALM_ROWS and not is_leak:
             is_away = episodes.back[episode] < BACK and episodes.depth[episode] == episodes.depth[episode]
             episodes.stands[episode] = is_away
             stays = is_away and is_critical(episodes, episode)
             announce(episodes, episode, SETTLED * is_away + ENDED * (not stays))
     elif age // DAY > (age - rows.elapsed) // DAY:
         depth = abs(episodes.depth[episode])
-        if age >= STANDS_FOR and depth < GROWTH * episodes.depth_yesterday[episode]:
+        if age >= STANDS_FOR and depth < GROWTH * episodes.depth_before[episode]:
             announce(episodes, episode, ENDED)
-        episodes.depth_yesterday[episode] = depth
+        episodes.depth_before[episode] = depth

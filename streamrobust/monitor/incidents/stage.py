@@ -146,4 +146,6 @@ class Tracking(FleetStage[MonitorRows, Findings]):
 
     def summary(self, models: Models) -> list[str]:
         count = self.state.dropped_incidents + int(self.state.watch.incidents.sum())
-        return [f"Incidents: {count:,}"] * self._counted
+        unused = self._policies.unused(self.state.watch.policy[list(self.state.indices.values())].tolist())
+        notes = [f"Note: No key has the settings for {pattern!r}." for pattern in unused]
+        return [f"Incidents: {count:,}"] * self._counted + notes

@@ -155,7 +155,9 @@ def _report(watch: Watch, rows: Readings, present: int, largest: float, certaint
         is_large = magnitude >= NOTICED_MAGNITUDE and state.size[slot] >= min(largest, LARGE)
         if is_named or is_large:
             error = rows.values[i, slot - 1] - rows.expected[i, slot - 1]
-            relation = certainty * sensitivity if is_named and may_be_critical(rows, slot, error) else 0.0
+            # The blame for a broken relation is unsure, and a field that departs by itself has first claim.
+            is_blamed = is_named and (largest < NOTABLE or state.size[slot] >= NOTABLE)
+            relation = certainty * sensitivity if is_blamed and may_be_critical(rows, slot, error) else 0.0
             episode = report(state, episodes, rows, slot, max(magnitude if is_large else 0.0, relation))
             if episode != NONE and is_named and share == most and not is_counted:
                 count_alert(episodes, episode, rows.scores[i])

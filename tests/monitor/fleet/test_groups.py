@@ -88,3 +88,10 @@ def test_incidents_that_differ_never_share_an_id():
         columns = {name: column for name, column in long(**fields).items() if name != "at"}
         ids += {it.id for it in watch(columns, time=None) if it.kind == "missing"}
     assert len(set(ids)) == len(ids) == 3
+
+
+def test_a_fault_that_begins_as_a_silence_is_noticed_is_a_page_of_its_own():
+    present, fields = np.ones((400, 6), bool), servers(400, 6)
+    present[300:, 0] = False
+    fields["ms"][310:330, 3] *= 20
+    assert sorted(it.key for it in pages(watch(long(present, **fields)))) == ["h000", "h003"]

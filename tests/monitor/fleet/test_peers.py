@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from streamrobust.monitor.incidents.record import pages
 from tests.monitor.support import long, servers, turn_of, watch
@@ -41,3 +42,11 @@ def test_two_keys_are_too_few_to_compare():
     fields = servers(40, 2)
     fields["ms"][:, 0] *= 5
     assert not watch(long(role=["web"] * 2, **fields), peers="role")
+
+
+def test_small_counts_set_no_key_apart_and_keep_no_page_open():
+    errors = np.random.default_rng(0).poisson(0.3, (4000, 15)).astype(float)
+    errors[3000:3040, 2] += 20
+    found = [it for it in watch(long(role=ROLES, errors=errors), peers="role") if it.is_critical]
+    assert [it.key for it in pages(found)] == ["h002"]
+    assert (found[-1].status, turn_of(found[-1])) == ("closed", pytest.approx(3100, abs=60))

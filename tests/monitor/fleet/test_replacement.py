@@ -52,3 +52,28 @@ def test_with_intervals_a_replaced_key_is_no_fall_in_its_count(has_heir, paged):
     present[60 * 200 :, 0] = present[: 60 * 200 if has_heir else None, 3] = False
     columns = long(present, step=1, ms=servers(60 * 300, 4)["ms"])
     assert [it.key for it in pages(watch(columns, every="1m"))] == paged
+
+
+@pytest.mark.parametrize(
+    ("old", "other", "new", "pages_for"),
+    [
+        ("db-{}", "web-{}", "web-99", ["db-0"]),
+        ("db{}", "web{}", "db9", []),
+        ("shop-db-7f9c-x{}", "shop-web-5d2a-x{}", "shop-web-5d2a-qrstv", ["shop-db-7f9c-x0"]),
+        ("shop-db-7f9c-x{}", "shop-web-5d2a-x{}", "shop-db-11e4-qrstv", []),
+        ("blue-{}", "db-{}", "green-0", []),
+        ("10.0.1.{}", "10.0.2.{}", "10.0.2.9", []),
+    ],
+)
+def test_a_new_key_of_another_family_excuses_no_death(old, other, new, pages_for):
+    present = np.ones((400, 7), bool)
+    present[200:, 0] = present[:203, 6] = False
+    names = [pattern.format(i) for pattern in (old, other) for i in range(3)]
+    assert [it.key for it in pages(watch(long(present, host=[*names, new], **servers(400, 7))))] == pages_for
+
+
+def test_the_last_key_of_a_long_surge_has_an_heir_too():
+    turn, key = np.ogrid[:400, :40]
+    change = 200 + 2 * (key % 20)
+    present = np.where(key < 20, turn < change, turn >= change - 3)
+    assert not pages(watch(long(present, **servers(400, 40))))

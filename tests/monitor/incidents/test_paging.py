@@ -128,6 +128,23 @@ def test_a_leak_pages_and_stays_open():
     assert "closed" not in {record["status"] for record in critical}
 
 
+@pytest.mark.parametrize("spike", [0, 200])
+def test_a_slow_leak_is_not_taken_for_the_baseline_nor_hidden_by_a_spike(spike):
+    columns = server(12)
+    columns["ms"] += np.clip(np.arange(12 * DAY) - AT, 0, None) * 11 / DAY
+    columns["ms"][AT + 900] += spike
+    assert [field for row, field in pages(columns) if row != AT + 900] == ["ms"]
+
+
+def test_noise_that_grows_with_an_outage_is_no_further_fault():
+    columns = server()
+    columns["ms"][AT : AT + 400] *= 10
+    columns["ms"][AT + 250] *= 1.5
+    assert pages(columns) == [(AT, "ms")]
+    columns["ms"][AT + 300 : AT + 310] *= 5
+    assert pages(columns) == [(AT, "ms"), (AT + 300, "ms")]
+
+
 def test_sensitivity_moves_the_line_and_direction_takes_a_side():
     columns = server()
     columns["ms"][[AT - 500, AT]] += [-200, 40]
