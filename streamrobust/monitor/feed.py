@@ -48,7 +48,9 @@ class Feed:
         self.tags = Tags(keys, peers, [*time, *categories, *fields], ignore, max_keys)
         as_data = {name: settings[name] for name in ("key", "time_format", "time_zone")}
         path = settings["planned"]
-        self.planned = Planned(read_periods(Path(path), timed=bool(time), **as_data) if path else ())
+        self.planned = Planned(
+            read_periods(Path(path), timed=bool(time), strict=True, **as_data) if path else ()
+        )
 
         self.read: list[ReadStage[Any]] = [times, choice] if times else [choice]
         self.gather: list[GatherStage[MonitorRows]] = []

@@ -66,13 +66,20 @@ def _matches(value: str, pattern: str) -> bool:
 
 
 def read_periods(
-    path: Path, *, key: str | None, timed: bool, time_format: str | None = None, time_zone: str | None = None
+    path: Path,
+    *,
+    key: str | None,
+    timed: bool,
+    time_format: str | None = None,
+    time_zone: str | None = None,
+    strict: bool = False,
 ) -> list[Period]:
     """Read periods for a monitor with these settings.
 
     An end that is a date alone takes in that whole day, and one that is a time of day alone is the next such
     time after the start. A row with no end ends where it starts. With a column `date`, the start may be a
     time of day too. The key is in its own columns, or in one named `key`, and an empty cell means any.
+    `strict` refuses a file with no such column, if it has another that may be meant to select keys.
     """
     try:
         cells, places = _table(path)
@@ -93,7 +100,12 @@ def read_periods(
     if key == LABELS:
         return [Period(*span, labels=its) for span, its in zip(spans, _labels(cells), strict=True)]
     is_named = any(cells.find(name) is not None for name in ("key", *key_columns(key, cells.columns)))
-    if key and not is_named and (others := [it for it in cells.columns if fold(it) not in NO_LABELS]):
+    if (
+        strict
+        and key
+        and not is_named
+        and (others := [it for it in cells.columns if fold(it) not in NO_LABELS])
+    ):
         raise StreamError(
             f"{path}: {others[0]!r} is not the key: add a column {key!r}, and leave it empty for all keys"
         )

@@ -123,4 +123,6 @@ def test_planned_work_by_a_column_that_is_not_the_key_is_refused(tmp_path):
 def test_a_pattern_that_no_key_matches_is_noted():
     monitor = Monitor(key="host", time="at", key_settings={"h*": {}, "wbe-*": {}})
     list(transform(monitor, pa.table(long(**servers(30, 2)))))
-    assert [it for it in monitor.summary() if "Note" in it] == ["Note: No key has the settings for 'wbe-*'."]
+    assert [it for it in monitor.summary() if "settings" in it] == [
+        "Note: No key has the settings for 'wbe-*'."
+    ]

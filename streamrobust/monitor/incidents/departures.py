@@ -82,7 +82,7 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
 
     # A recovery is no departure.
     if course.muted:
-        course.muted, drift = max(0.0, course.muted - (abs(drift) <= NOTABLE)), 0.0
+        course.muted, drift = max(0.0, course.muted - (abs(detail(rows, slot, DRIFT)) <= NOTABLE)), 0.0
         state.is_explained = True
     if drift * (value - detail(rows, slot, BASELINE)) < 0.0:
         drift = 0.0

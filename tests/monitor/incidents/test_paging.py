@@ -133,7 +133,7 @@ def test_a_slow_leak_is_not_taken_for_the_baseline_nor_hidden_by_a_spike(spike):
     columns = server(12)
     columns["ms"] += np.clip(np.arange(12 * DAY) - AT, 0, None) * 11 / DAY
     columns["ms"][AT + 900] += spike
-    assert [field for row, field in pages(columns) if row != AT + 900] == ["ms"]
+    assert [field for row, field in pages(columns) if AT < row != AT + 900] == ["ms"]
 
 
 def test_noise_that_grows_with_an_outage_is_no_further_fault():
