@@ -25,15 +25,11 @@ class BoostedRegressor(BoostedLearner, IntervalRegressor):
     Parameters
     ----------
     estimate
-        `"auto"` predicts the mean, so that totals of money or counts are right, and leaves out gross
-        errors. It fits the typical target for as long as the noise looks symmetric, since that is then the
-        mean. `"mean"` does not wait to see skew. `"typical"` takes a long tail for outliers.
+        `"auto"` and `"mean"` predict the mean, and `"typical"` the usual target, as in `RobustRegressor`.
     follow_bursts
-        Whether a sudden change is followed within tens of events, and dropped at once if it ends. With
-        `False`, it is ignored until it has lasted some 250.
+        Whether a sudden change is followed within tens of events, rather than after some 250.
     horizon
-        How many events are predicted before a target comes. Predictions and intervals then rely only on
-        what is known that far ahead.
+        How many events are predicted before a target comes.
     absent
         What an absent key means: `"zero"` or `"missing"`. By default, zero for an indicator or a usually
         absent field, and missing for a reading.

@@ -104,11 +104,9 @@ def forget_change(short: ShortMemory) -> None:
 @compiled
 def track_change(short: ShortMemory, design: Floats, target: float, error: float, sigma: float) -> None:
     """Follow the model's error, from before the correction, on a row of (1, z)."""
-    is_stuck, short.last_target = target == short.last_target != 0.0, target
-    missed = abs(error) > TRUSTED * sigma
-    if missed and is_stuck:  # a sentinel that is repeated is no new regime
-        return
-    short.misses = min(short.misses + (1 if missed else -1), MOST_MISSES)
+    most_gain = 0.0 if target == short.last_target != 0.0 else 1.0  # a repeated sentinel is no new regime
+    short.last_target = target
+    short.misses = min(short.misses + (1 if abs(error) > TRUSTED * sigma else -1), MOST_MISSES)
     if short.misses <= 0:
         forget_change(short)
         return
@@ -119,8 +117,8 @@ def track_change(short: ShortMemory, design: Floats, target: float, error: float
     short.count += 1
     if short.next_fit:
         gain = _log_ratio(row[0], row[0] - dot(short.coefficients, design), sigma / short.unit)
-        short.evidence = max(0.0, min(short.evidence + min(gain, 1.0), short.needed + MARGIN))
-        short.signed |= target < 0.0 and gain >= 1.0
+        short.evidence = max(0.0, min(short.evidence + min(gain, most_gain), short.needed + MARGIN))
+        short.signed |= target < 0.0 and min(gain, most_gain) >= 1.0
     if short.misses >= ONSET and short.count >= short.next_fit:
         _fit(short, min(short.count, WINDOW))
         short.next_fit = short.count + min(1 + short.count // 8, LONGEST_WAIT)
