@@ -29,7 +29,7 @@ from .regression_state import (
     standard_target,
     target_weight,
 )
-from .scaler import narrow_range, scale_new_fields, standardise, unclipped, widen_range
+from .scaler import CLIP, narrow_range, scale_new_fields, standardise, unclipped, widen_range
 from .short_memory import has_lasted, is_in_burst, is_of_interest, short_correction, track_change
 from .snapshots import as_predicted
 from .sparse import kalman_update, offset_variance, track_fields
@@ -166,7 +166,7 @@ def _extend_scaler(model: Regression, target: float) -> float:
         if abs(coefficients[1 + j]) * (abs(z) - LEVERAGE) > noise_sigma(model):
             if evidence > 0:
                 widen_range(scaler, j, HEADROOM * z)
-            else:
+            elif abs(z) > CLIP:  # a nearer value says nothing against the widened part
                 narrow_range(scaler, j, z)
     model.leverage = standardise(scaler, scaler.row, model.design[2:])
     return dot(coefficients, model.design[1:])

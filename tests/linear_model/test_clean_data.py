@@ -81,6 +81,14 @@ def test_a_far_value_keeps_its_direction_and_a_sentinel_is_missing(kind):
     assert math.isnan(model.clipped_one({0: -999.0})[0])
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_line_holds_to_the_end_of_a_long_tail(seed):
+    rng, model = np.random.default_rng(seed), RobustRegressor(seed=0)
+    amount = rng.lognormal(3.5, 1.5, 2 * ROWS)
+    model.learn_many(amount[:, None], 0.03 * amount * rng.normal(1, 0.02, len(amount)))
+    assert model.predict_one({0: 10_000.0}) == pytest.approx(300, rel=0.02)
+
+
 def test_a_lone_spike_is_no_tail():
     X, model = np.random.default_rng(0).normal(size=(2000, 1)), RobustRegressor(seed=0)
     y = X[:, 0].copy()
