@@ -21,3 +21,8 @@ def _forbid_skip(report):
             f"skipped, which is not allowed here: {report.longrepr[2]}",
         )
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """Start the tests that wait for minutes first, so that the others run meanwhile."""
+    items.sort(key=lambda item: item.path.name != "test_default_waits.py")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.connectors.servers import Server
 from tests.saved.record_incidents import CHECKPOINTED, COMMAND, FAULTS, TURNS, source
 
 SAVED = sorted((Path(__file__).parents[1] / "saved" / "incidents").iterdir())
@@ -47,6 +48,17 @@ def test_open_incidents_close_when_their_faults_end_and_only_new_faults_page(com
     paged = {it["key"] for it in later if it["severity"] == "critical" and it["group"] not in old_groups}
     assert {"h3"} <= paged <= {"h0", "h3"}
     assert folder.name == "0.1.0" or paged == {"h3"}
+
+
+@pytest.mark.parametrize("folder", SAVED[2:], ids=lambda path: path.name)
+def test_undelivered_pages_are_sent_and_then_resolved(command, folder):
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    Path("source.jsonl").write_text(source(FAULTS.stop + 100))
+    paged = {it["group"] for it in lines("out.jsonl") if it["severity"] == "critical"}
+    with Server() as server:
+        assert command(f"{COMMAND} --notify {server.url}").status == 0
+    assert paged
+    assert {it["id"]: it["status"] for it in server.bodies} == dict.fromkeys(paged, "resolved")
 
 
 @pytest.mark.parametrize("folder", SAVED[1:], ids=lambda path: path.name)

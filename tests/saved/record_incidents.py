@@ -1,6 +1,6 @@
-"""Record a fleet's checkpoint with incidents of each kind open: `python tests/saved/record_incidents.py`.
+"""Record a fleet's checkpoint with open incidents: `python -m tests.saved.record_incidents`.
 
-The folder of a version that has been released is never written again.
+Its pages are undelivered. The folder of a version that has been released is never written again.
 """
 
 import json
@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import streamrobust
+from tests.connectors.servers import Server
 
 HOSTS, TURNS, CHECKPOINTED = 8, 700, 400
 FAULTS = range(320, 460)  # The turns in which h0 is slow, h1 is stuck and h2 is silent.
@@ -38,9 +39,11 @@ def source(turns):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:  # A checkpoint holds its source's whole path.
+    with tempfile.TemporaryDirectory() as scratch, Server(lambda request: (503, {})) as server:
+        # A checkpoint holds its source's whole path, so the run is in a scratch folder.
+        paging = ["--notify", server.url, "--notify-history", "all"]
         Path(scratch, "source.jsonl").write_text(source(CHECKPOINTED))
-        for more in ([], ["--state", "unused", "--out", "unused.jsonl", "--save", "fleet.model"]):
+        for more in (paging, ["--state", "unused", "--out", "unused.jsonl", "--save", "fleet.model"]):
             subprocess.run(
                 [sys.executable, "-m", "streamrobust", *COMMAND.split(), *more], cwd=scratch, check=True
             )
