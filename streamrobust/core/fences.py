@@ -1,7 +1,8 @@
 """Gross errors, told from a long tail by the gap that sets them apart.
 
 A tail thins out steadily, however long it is. So `Fences` keep a histogram of the logarithm of the
-residuals' sizes, and stand where it is nearly empty, with a minority of the events beyond.
+residuals' sizes, and stand where it is nearly empty, with a minority of the events beyond. Errors of all sizes
+leave no gap, but a *shelf*, on which the histogram stops thinning out. No tail that has a mean does that.
 """
 
 import math
@@ -19,6 +20,8 @@ VALLEY_BINS = 3  # a factor of 2.8, which is enough before a crowd of errors
 CROWD = 3.0  # events, which chance may put together at the end of a tail
 FADED = 0.5  # of an event: a stretch with less counts as empty
 SPARSE = 0.25  # a gap may hold this share of the count beyond it, as errors of many sizes leave none empty
+SHELF = 0.6  # of the count in `GAP_BINS` lies beyond them: for a tail that has a mean, it is under 1/7
+MOST_ON_SHELF = 0.25  # of the events that are not tied
 FEWEST_INSIDE = 1 / 3  # of the events that are not tied: in a mostly-zero target, errors are many
 MEMORY = 20_000.0  # events
 
@@ -120,7 +123,22 @@ def _reach(fences: Fences, counts: Floats, first: int) -> float:
     end = _end_of_gap(fences, first, min(last, BINS), GAP_BINS)
     if fences.valleys:
         end = min(end, _end_of_gap(fences, first, min(last, BINS), VALLEY_BINS))
-    return _size_at(fences, end)
+    return _size_at(fences, min(end, _start_of_shelf(fences, first, min(end, BINS))))
+
+
+@compiled
+def _start_of_shelf(fences: Fences, first: int, end: int) -> float:
+    """Return the middle of the innermost stretch after which the bins before `end` thin out too slowly."""
+    untied = fences.events
+    for b in range(BINS):
+        untied -= fences.tied[b]
+    most = min(most_outliers(fences.contamination, fences.events), MOST_ON_SHELF * untied)
+    for start in range(first, end - GAP_BINS):
+        middle, stop = start + GAP_BINS // 2, start + GAP_BINS
+        within, beyond = fences.beyond[start] - fences.beyond[stop], fences.beyond[stop] - fences.beyond[end]
+        if beyond >= max(FADED, SHELF * within) and fences.beyond[middle] <= most:
+            return middle
+    return math.inf
 
 
 @compiled
