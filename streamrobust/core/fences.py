@@ -1,8 +1,8 @@
 """Gross errors, told from a long tail by the gap that sets them apart.
 
 A tail thins out steadily, however long it is. So `Fences` keep a histogram of the logarithm of the
-residuals' sizes, and stand where it is nearly empty, with a minority of the events beyond. Errors of all sizes
-leave no gap, but a *shelf*, on which the histogram stops thinning out. No tail that has a mean does that.
+residuals' sizes, and stand where it is nearly empty, with a minority of the events beyond. Errors of all
+sizes leave no gap but a *shelf*, on which the histogram stops thinning out, as no tail with a mean does.
 """
 
 import math

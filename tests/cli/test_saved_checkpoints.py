@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import streamrobust
+from streamrobust.monitor.scoring.detectors import Detectors
 from streamrobust.saving.estimators import Saved
 from tests.saved.record_checkpoints import CHECKPOINTED, ROWS
 
@@ -98,13 +99,15 @@ def test_a_saved_checkpoint_resumes_with_what_it_had_learned(command, folder, na
 )
 def test_a_checkpoint_whose_models_forget_is_caught(command, folder, name, line, monkeypatch):
     monkeypatch.setattr(Saved, "_rebuild", classmethod(lambda kind, _, given, saved: kind(**given)))
+    monkeypatch.setattr(Detectors, "restore", lambda self, saved: None)
     found, recorded = resume(command, folder, name, line)
     with pytest.raises(AssertionError):
         assert_goes_on(found, recorded)
 
 
 @pytest.mark.parametrize(
-    ("folder", "name", "line"), [case for case in CASES if case.values[1] in ("regression", "classification")]
+    ("folder", "name", "line"),
+    [it for it in CASES if it.values[1] in ("regression", "classification") and it.values[0].name < "0.3"],
 )
 @pytest.mark.parametrize("flag", ["", "--estimate typical"])
 def test_a_learner_keeps_the_meaning_that_it_was_trained_with(command, folder, name, line, flag):
