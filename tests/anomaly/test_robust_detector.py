@@ -1,5 +1,6 @@
 import math
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -213,7 +214,7 @@ def test_an_infinite_score_asks_for_no_explanation():
     detector, guard = trained(correlated(0, 500)), np.zeros((10, 5))
     detector._state.calibration.inflation = 0.0
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("streamrobust.anomaly.robust.NO_ROWS", guard)
+        patch.setattr("streamrobust.anomaly.robust.Answers", partial(Answers, expected=guard, shares=guard))
         assert np.isinf(detector.score_many(correlated(1, 10))).all()
     assert not guard.any()
 

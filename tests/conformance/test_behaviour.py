@@ -26,7 +26,8 @@ with_fields = each_case(lambda case: case.reads_fields)
 
 def test_every_public_estimator_has_a_case():
     folders = [found.name for found in pkgutil.iter_modules(streamrobust.__path__) if found.ispkg]
-    folders.remove("monitor")  # its models take batches of text, and have tests of their own
+    for name in ("monitor", "learn"):  # their models take batches of text, and have tests of their own
+        folders.remove(name)
     packages = [importlib.import_module(f"streamrobust.{name}") for name in folders]
     exported = [getattr(package, name) for package in packages for name in getattr(package, "__all__", ())]
     estimators = {kind.__name__ for kind in exported if inspect.isclass(kind) and issubclass(kind, Saved)}

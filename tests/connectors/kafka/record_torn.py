@@ -1,4 +1,4 @@
-"""Record a state topic whose parts are newer than its head: `python record_torn.py`, with 0.2.0 installed.
+"""Record a state topic whose parts are newer than its head: run this module with 0.2.0 installed.
 
 That release went on reading while it wrote a snapshot. Here it dies with two of three parts written.
 """
@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 import msgspec
-from record_group import KILLED, SAVED, monitor, readings
 
 from streamrobust_connectors.kafka import Broker, confluent_sessions, sizing
+from tests.connectors.kafka.record_group import KILLED, SAVED, monitor, readings
 from tests.connectors.kafka.support import Bench
 
 
