@@ -7,13 +7,14 @@ from that it went. A CUSUM test (Page, 1954) weighs "at the reference" against "
 
 import math
 
+from streamrobust.anomaly.series.cycles import DAY
 from streamrobust.anomaly.series.scoring import SPREAD
 from streamrobust.compiler.jit import compiled, inline
 
 from .episodes import ENDED, HOURS, SETTLED, Episodes, announce, extend, is_critical
 from .readings import Readings, detail
 
-DAY, WEEK = 86_400.0, 604_800.0
+WEEK = 7 * DAY
 CALM_ROWS = 30.0  # An episode ends after so many rows in which its field is back.
 BACK = 3.0  # A field is back at this sum of evidence, to which a row adds at most 1,
 ROW_EVIDENCE = 3.0  # for this log-likelihood ratio.
