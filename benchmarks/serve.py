@@ -60,7 +60,7 @@ def look(url: str, done: Event, views: list[int]) -> None:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     while not done.wait(1):
         with contextlib.suppress(OSError, http.client.IncompleteRead):  # the run has just ended
-            views.append(len(opener.open(f"{url}_page/view").read()))
+            views.append(len(opener.open(f"{url}_dashboard/view").read()))
             opener.open(f"{url}metrics").read()
 
 
@@ -69,7 +69,7 @@ def monitor(path: Path, *flags: str) -> Run:
     done, views, started = Event(), [], time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         said = process.stderr.readline()
-        if said.startswith("Live page"):
+        if said.startswith("Dashboard"):
             Thread(target=look, args=(said.split()[-1], done, views)).start()
         said += process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)

@@ -13,6 +13,7 @@ from streamrobust_connectors.kafka.running import is_topic
 from streamrobust_connectors.names import listing
 from streamrobust_connectors.ports import Sink
 
+from .dashboard import DASHBOARD, DashboardOptions, watch
 from .monitor_options import MonitorOptions
 from .options import (
     ClientOptions,
@@ -24,14 +25,13 @@ from .options import (
     grouped,
     option,
 )
-from .page import PAGE, PageOptions, watch
 from .running import leave, run
 from .sources import settle
 from .terminal import Display
 
 if TYPE_CHECKING:
-    from streamrobust.dashboard.board import Board
-    from streamrobust.dashboard.verdicts import Table
+    from streamrobust.dashboard.backtest import Table
+    from streamrobust.dashboard.dashboard import Dashboard
     from streamrobust.monitor import Scored
     from streamrobust.monitor.backtest import Backtest
     from streamrobust.monitor.known_faults import Outcome
@@ -55,7 +55,7 @@ def backtest(
     judging: MonitorOptions,
     reading: ReadingOptions,
     report: Annotated[
-        Path | None, option("FILE.html", "Draw the history, its faults and its pages.", PAGE)
+        Path | None, option("FILE.html", "Draw the history, its faults and its pages.", DASHBOARD)
     ] = None,
     schema_registry: Registry = None,
     client: ClientOptions,
@@ -80,31 +80,31 @@ def backtest(
             )
             Display().say(cautions[0], style="yellow")
 
-    def tried(board: "Board | None" = None) -> Progress:
+    def tried(dashboard: "Dashboard | None" = None) -> Progress:
         def observe(scored: "Scored") -> None:
-            if board:
-                board.verdicts.faults = made[-1].known_faults()
-                board.on_scored(scored)
+            if dashboard:
+                dashboard.backtest.faults = made[-1].known_faults()
+                dashboard.on_scored(scored)
 
         def make() -> Backtest:
-            made.append(Backtest(known, flags | {"observers": [observe] if board else []}))
+            made.append(Backtest(known, flags | {"observers": [observe] if dashboard else []}))
             return made[-1]
 
         shown: dict[str, Any] = (
-            {"observers": [board.on_progress], "on_summary": board.on_summary} if board else {}
+            {"observers": [dashboard.on_progress], "on_summary": dashboard.on_summary} if dashboard else {}
         )
         progress = run(make, stream, sink=_Nowhere() if labels else None, **shown)
         if not progress.stopped:
-            _conclude(made[-1], board, cautions, labelled=bool(labels), timed=timed)
+            _conclude(made[-1], dashboard, cautions, labelled=bool(labels), timed=timed)
         return progress
 
-    page = PageOptions(report=report)
+    options = DashboardOptions(report=report)
     watching = {"source": stream.source, "key": flags["key"], "max_keys": judging.keys.max_keys}
-    leave(watch(tried, page, **watching) if report else tried())
+    leave(watch(tried, options, **watching) if report else tried())
 
 
 def _conclude(
-    test: "Backtest", board: "Board | None", cautions: list[str], *, labelled: bool, timed: bool
+    test: "Backtest", dashboard: "Dashboard | None", cautions: list[str], *, labelled: bool, timed: bool
 ) -> None:
     display, outcomes, faults, weeks = Display(), test.outcomes(), test.faults(), test.weeks()
     chosen = [outcome.sensitivity for outcome in outcomes].index(test.settings()["sensitivity"])
@@ -124,13 +124,13 @@ def _conclude(
     else:
         text = "Pages at a sensitivity of {sensitivity:g}: {pages:,}, or {per_key_week} for each key and week"
         display.summary([text.format(**row) for row in rows])
-    if board:
-        from streamrobust.dashboard.verdicts import Verdicts
+    if dashboard:
+        from streamrobust.dashboard.backtest import BacktestResults
 
         false_pages = {page.group for page in own.false_pages if labelled}
-        board.catch_up()
-        board.verdicts = Verdicts(faults, own.missed, false_pages, _table(rows, chosen))
-        board.notes = [*board.notes, *(f"Note: {caution}" for caution in cautions)]
+        dashboard.catch_up()
+        dashboard.backtest = BacktestResults(faults, own.missed, false_pages, _table(rows, chosen))
+        dashboard.notes = [*dashboard.notes, *(f"Note: {caution}" for caution in cautions)]
 
 
 def _figures(outcome: "Outcome", weeks: float, *, labelled: bool, timed: bool) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def _listed(faults: "list[Period]", timed: bool) -> str:
 
 
 def _table(rows: list[dict[str, Any]], chosen: int) -> "Table":
-    from streamrobust.dashboard.verdicts import Table
+    from streamrobust.dashboard.backtest import Table
 
     titles = [name.replace("_key_week", " key and week").replace("_", " ").capitalize() for name in rows[0]]
     cells = [["–" if value is None else f"{value:,.10g}" for value in row.values()] for row in rows]

@@ -7,8 +7,8 @@ import pyarrow as pa
 import streamrobust_connectors
 from streamrobust_connectors.ports import Sink
 
+from .dashboard import DEMO_PORT, serve_demo
 from .options import option
-from .page import DEMO_PORT, serve_demo
 from .terminal import Display
 
 # river's description names these four. Their first and last rows, an hour apart, are read off its plot.
@@ -35,9 +35,9 @@ class _Kept(Sink):
 
 def demo(
     serve: Annotated[
-        bool, option(None, "Replay simulated pumps on a live page instead.", None, "--serve")
+        bool, option(None, "Replay simulated pumps on a dashboard instead.", None, "--serve")
     ] = False,
-    port: Annotated[int, option("N", "The port of that page.", min=0, max=65535)] = DEMO_PORT,
+    port: Annotated[int, option("N", "The port of that dashboard.", min=0, max=65535)] = DEMO_PORT,
 ) -> None:
     """Monitor a water pipeline's telemetry, which ships with river, and compare with its known faults."""
     if serve:

@@ -8,15 +8,15 @@ import streamrobust
 from streamrobust_connectors import Progress
 from streamrobust_connectors.files.paths import check_apart
 
+from .dashboard import DashboardOptions, watch
 from .monitor_options import MonitorOptions
 from .notify import NotifyOptions, notifying
 from .options import RUNNING, StreamOptions, grouped, option
-from .page import PageOptions, watch
 from .running import Saving, leave, run
 from .sources import settle
 
 if TYPE_CHECKING:
-    from streamrobust.dashboard.board import Board
+    from streamrobust.dashboard.dashboard import Dashboard
 
 
 @grouped
@@ -26,7 +26,7 @@ def monitor(
     judging: MonitorOptions,
     save: Annotated[Path | None, option("MODEL", "Save the models here at the end.", RUNNING)] = None,
     stream: StreamOptions,
-    page: PageOptions,
+    shown: DashboardOptions,
     notify: NotifyOptions,
 ) -> None:
     """Find and explain anomalies in a file, a pipe, a topic or a Prometheus."""
@@ -42,24 +42,24 @@ def monitor(
 
     saving = Saving(save, write) if save else None
 
-    def watched(board: "Board") -> Progress:
+    def watched(dashboard: "Dashboard") -> Progress:
         from streamrobust.dashboard.saved import WatchedMonitor
 
-        flags.update(settle(stream, judging.prometheus, flags))  # a quiet pipe must not hold up the page
-        board.key = flags["key"]
-        with notifying(notify, stream.sources, board) as notifier:
+        flags.update(settle(stream, judging.prometheus, flags))  # a quiet pipe must not hold up the dashboard
+        dashboard.key = flags["key"]
+        with notifying(notify, stream.sources, dashboard) as notifier:
             return run(
-                partial(WatchedMonitor, board, emit=emit, **flags),
+                partial(WatchedMonitor, dashboard, emit=emit, **flags),
                 stream,
-                observers=[board.on_progress],
+                observers=[dashboard.on_progress],
                 save=saving,
-                on_summary=board.on_summary,
+                on_summary=dashboard.on_summary,
                 notifier=notifier,
             )
 
-    if not page.wanted:
+    if not shown.wanted:
         flags.update(settle(stream, judging.prometheus, flags))
         with notifying(notify, stream.sources) as notifier:
             return leave(run(partial(Monitor, emit=emit, **flags), stream, save=saving, notifier=notifier))
     key, max_keys, linger = judging.keys.key, judging.keys.max_keys, not stream.until_end
-    return leave(watch(watched, page, source=stream.source, key=key, max_keys=max_keys, linger=linger))
+    return leave(watch(watched, shown, source=stream.source, key=key, max_keys=max_keys, linger=linger))

@@ -16,7 +16,7 @@ from .options import length, option, parse_headers
 from .terminal import Display
 
 if TYPE_CHECKING:
-    from streamrobust.dashboard.board import Board
+    from streamrobust.dashboard.dashboard import Dashboard
 
 NOTIFICATION = "Notification"
 
@@ -50,9 +50,11 @@ class NotifyOptions:
     notify_warnings: Annotated[
         bool, option(None, "Send warnings too.", NOTIFICATION, "--notify-warnings")
     ] = False
-    page_url: Annotated[
+    dashboard_url: Annotated[
         str | None,
-        option("URL", "The live page's address, for links.", NOTIFICATION, show_default="that of --serve"),
+        option(
+            "URL", "The dashboard, for links.", NOTIFICATION, "--page-url", show_default="that of --serve"
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -66,7 +68,7 @@ class NotifyOptions:
         return Notifier(
             self.notify or (),
             source=source,
-            page_url=self.page_url or served_at,
+            dashboard_url=self.dashboard_url or served_at,
             headers=self._headers(),
             history=history,
             warnings=self.notify_warnings,
@@ -83,13 +85,13 @@ class NotifyOptions:
 
 @contextmanager
 def notifying(
-    options: NotifyOptions, sources: list[str], board: "Board | None" = None
+    options: NotifyOptions, sources: list[str], dashboard: "Dashboard | None" = None
 ) -> Iterator[Notifier | None]:
     """Give the notifier that the flags ask for, if any."""
     if not options.notify:
         yield None
         return
-    notifier = options.notifier(_name(sources), board.url if board else None)
+    notifier = options.notifier(_name(sources), dashboard.url if dashboard else None)
     with messages_on(Display(), notify.__name__), notifier:
         yield notifier
 

@@ -20,7 +20,7 @@ from .options import StreamOptions
 from .terminal import Display
 
 STOPPED, PIPE_CLOSED = 130, 141  # the statuses by which shells know Ctrl-C and a closed pipe
-SUMMARY_SHARE = 0.01  # of the time, at most, goes into the summaries that the page shows
+SUMMARY_SHARE = 0.01  # of the time, at most, goes into the summaries that the dashboard shows
 
 
 class Saving(NamedTuple):
@@ -69,7 +69,7 @@ def run(
                 observer(progress)
             if on_summary and progress.rows and (now := time.monotonic()) >= next_summary:
                 lines = [line for held in made.values() for line in held.summary()]
-                on_summary(_for_page(_describe(progress, now - started, options) + lines, display))
+                on_summary(_for_dashboard(_describe(progress, now - started, options) + lines, display))
                 next_summary = now + (time.monotonic() - now) / SUMMARY_SHARE
 
         if prepare := getattr(processor, "_compile_ahead", None):
@@ -101,7 +101,7 @@ def run(
     lines = [*_describe(progress, time.monotonic() - started, options), *summaries]
     display.summary(lines)
     if on_summary:
-        on_summary(_for_page(lines, display))
+        on_summary(_for_dashboard(lines, display))
     if save:
         _save(save, list(processors.values()), progress, display)
     return progress
@@ -150,6 +150,6 @@ def _describe(progress: Progress, seconds: float, options: StreamOptions) -> lis
     return lines
 
 
-def _for_page(lines: list[str], display: Display) -> list[str]:
+def _for_dashboard(lines: list[str], display: Display) -> list[str]:
     """Add the causes of bad rows, and say only once what several partitions have to say."""
     return [*dict.fromkeys(lines), *(f"Bad row: {reject}" for reject in display.first_rejects)]

@@ -1,4 +1,4 @@
-"""The live page, the report and the Prometheus metrics behind `monitor --serve` and `--report`.
+"""The dashboard, the report and the Prometheus metrics behind `monitor --serve` and `--report`.
 
 The flags are the interface: nothing here is public.
 """

@@ -19,7 +19,9 @@ def script() -> str:
 
 def html(*, scripts: str, head: str = "") -> str:
     """Return the page. No data goes into its markup: the script puts it on the screen as text."""
-    return Template(_static("page.html")).substitute(head=head, style=_static("page.css"), scripts=scripts)
+    return Template(_static("dashboard.html")).substitute(
+        head=head, style=_static("dashboard.css"), scripts=scripts
+    )
 
 
 def _static(name: str) -> str:

@@ -3,37 +3,39 @@
 from streamrobust.monitor import Incident
 from streamrobust.monitor.periods import Period
 
-from .board import Board
+from .backtest import fault_id
 from .charts import View
+from .dashboard import Dashboard
 from .groups import Group, grouped
 from .ledger import is_open, latest_and_worst, rank
 from .roster import Name
-from .verdicts import fault_id
 
 LISTED = 200  # The page lists this many critical groups, and as many warnings.
 LISTED_MEMBERS = 200  # It lists this many incidents of one group.
 
 
-def key_name(board: Board, name: Name) -> View:
-    labels = list(board.labels(name.key).items())
+def key_name(dashboard: Dashboard, name: Name) -> View:
+    labels = list(dashboard.labels(name.key).items())
     labels = labels if labels and labels[0][1] != name.key else []  # A key of one column speaks for itself.
     return {"key_id": name.id, "key": name.key, "partition": name.partition, "labels": labels}
 
 
 class Cards:
-    """The board's incidents at one moment. Their ends are given in the units of the charts."""
+    """The dashboard's incidents at one moment. Their ends are given in the units of the charts."""
 
-    def __init__(self, board: Board) -> None:
-        self.board, self.unit = board, 1e6 if board.timed else 1
-        with board.lock:
-            self.records, still_open = board.ledger.records(), list(board.ledger.open.values())
-            self._last_at = {it.id: board.roster.tally["at"].item(board.slot_of(it)) for it in still_open}
+    def __init__(self, dashboard: Dashboard) -> None:
+        self.dashboard, self.unit = dashboard, 1e6 if dashboard.timed else 1
+        with dashboard.lock:
+            self.records, still_open = dashboard.ledger.records(), list(dashboard.ledger.open.values())
+            self._last_at = {
+                it.id: dashboard.roster.tally["at"].item(dashboard.slot_of(it)) for it in still_open
+            }
         self.groups = grouped(self.records)
         self.worst_open = {Name.of(record): record for record in sorted(still_open, key=rank)}
 
     def leaders(self) -> list[View]:
         """Return a card for each group that is worth listing. Open ones and false pages always are."""
-        listed, false = list[Incident](), self.board.verdicts.false_pages
+        listed, false = list[Incident](), self.dashboard.backtest.false_pages
         for is_critical in (True, False):
             groups = [group for group in self.groups.values() if group.leader.is_critical == is_critical]
             still_open = sorted((it.leader for it in groups if it.is_open), key=rank)[-LISTED:]
@@ -51,10 +53,10 @@ class Cards:
         start = record.start / self.unit
         end = start if record.end is None else record.end / self.unit
         if is_open(record):
-            end = max(end, self.board.latest_at if record.lacks_rows else self._last_at[record.id])
+            end = max(end, self.dashboard.latest_at if record.lacks_rows else self._last_at[record.id])
         group = self.groups.get(record.group) or Group([record])
         return {
-            **key_name(self.board, Name.of(record)),
+            **key_name(self.dashboard, Name.of(record)),
             **{name: getattr(record, name) for name in ("id", "group", "start_row", "alerts", "peak_score")},
             "magnitude": record.magnitude,
             "kind": "silent" if record.lacks_rows else record.kind,
@@ -66,15 +68,15 @@ class Cards:
             "critical": record.is_critical,
             "members": group.size,
             "shared": list(group.widest.shared.items()),
-            "false": record.group in self.board.verdicts.false_pages,
+            "false": record.group in self.dashboard.backtest.false_pages,
         }
 
     def missed(self, fault: Period) -> View:
         """Describe a missed fault. One of several keys is shown on the key that scored highest in it."""
-        roster, start, end = self.board.roster, fault.start / self.unit, fault.end / self.unit
+        roster, start, end = self.dashboard.roster, fault.start / self.unit, fault.end / self.unit
 
         def peak(slot: int) -> float:
-            return self.board.history.peak_between(slot, start, end)
+            return self.dashboard.history.peak_between(slot, start, end)
 
         covered = (slot for slot in roster.slots.values() if fault.covers(roster.names[slot].key))
         slot = roster.slots.get(fault.key_text)
@@ -82,7 +84,7 @@ class Cards:
         name = Name(fault.key_text) if slot is None else roster.names[slot]
         others = {"critical": False, "open": False, "fields": [], "members": 1, "shared": []}
         return {
-            **key_name(self.board, name),
+            **key_name(self.dashboard, name),
             **others,
             "id": fault_id(fault, name.key),
             "kind": "missed",

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrobust.compiler.jit import Floats, Matrix
 
-from .board import Board
+from .dashboard import Dashboard
 from .history import KeyBuckets
 from .latest import AT, POSITION, Rows, widened
 
@@ -22,20 +22,20 @@ View = dict[str, Any]
 
 
 class Chart:
-    """A copy of what the board has of one key. Make it while holding the lock, and use it afterwards.
+    """A copy of what the dashboard has of one key. Make it while holding the lock, and use it afterwards.
 
     A time that is far from all the others, as 1970 after a reboot, would flatten the chart. Such a stray is
     drawn where it came in the stream.
     """
 
-    def __init__(self, board: Board, slot: int) -> None:
-        history = board.history
-        self._fields, self._threshold = len(board.fields), board.threshold
+    def __init__(self, dashboard: Dashboard, slot: int) -> None:
+        history = dashboard.history
+        self._fields, self._threshold = len(dashboard.fields), dashboard.threshold
         self._buckets = history.buckets(slot)
         self._latest = history.latest.copy(slot, history.latest.numbers(slot))
         self._windows = history.excerpts.windows(slot)
         self._edges = np.column_stack([self._buckets.start, self._buckets.end]).ravel()
-        self._bounds = _bounds(self._edges) if board.timed else (-math.inf, math.inf)
+        self._bounds = _bounds(self._edges) if dashboard.timed else (-math.inf, math.inf)
         self.strays = any(self._is_stray(at).any() for at in (self._edges, self._latest[:, AT]))
 
     def whole(self) -> View:

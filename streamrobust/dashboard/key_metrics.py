@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from streamrobust.monitor.incidents.record import Severity
 from streamrobust_connectors.names import label_name
 
-from .board import Board
+from .dashboard import Dashboard
 from .latest import Rows
 from .roster import Name
 
@@ -28,18 +28,20 @@ FAMILIES = {
 class KeyCollector(Collector):
     """Gives at most `most` series. Keys with a critical incident come first, then those that came first."""
 
-    def __init__(self, board: Board, most: int) -> None:
-        self._board, self._most = board, most
+    def __init__(self, dashboard: Dashboard, most: int) -> None:
+        self._dashboard, self._most = dashboard, most
 
     def collect(self) -> Iterator[Metric]:
-        board = self._board
-        with board.lock:
-            roster, latest, fields = board.roster, board.history.latest, board.fields
-            still_open = list(board.ledger.open.values())
-            critical = {board.slot_of(record) for record in still_open if record.is_critical}
+        dashboard = self._dashboard
+        with dashboard.lock:
+            roster, latest, fields = dashboard.roster, dashboard.history.latest, dashboard.fields
+            still_open = list(dashboard.ledger.open.values())
+            critical = {dashboard.slot_of(record) for record in still_open if record.is_critical}
             retired = roster.tally["retired"].tolist()
             slots = [
-                it for it in roster.slots.values() if not (retired[it] or board.has_moved(roster.names[it]))
+                it
+                for it in roster.slots.values()
+                if not (retired[it] or dashboard.has_moved(roster.names[it]))
             ]
             slots.sort(key=lambda slot: slot not in critical)
             chosen = slots[: self._most // (1 + 2 * len(fields) + len(SEVERITIES))]
@@ -61,14 +63,14 @@ class KeyCollector(Collector):
                         _add(family, labels | {"field": field}, edge)
         yield from families
         yield GaugeMetricFamily(
-            "streamrobust_score_threshold", "The least score of an alert.", board.threshold
+            "streamrobust_score_threshold", "The least score of an alert.", dashboard.threshold
         )
         text = "Keys for whose series --key-metrics leaves no room."
         yield GaugeMetricFamily("streamrobust_keys_left_out", text, len(slots) - len(chosen))
 
     def _labels(self, name: Name) -> dict[str, str]:
         labels = {} if name.partition is None else {"partition": str(name.partition)}
-        for column, value in self._board.labels(name.key).items():
+        for column, value in self._dashboard.labels(name.key).items():
             labels[label_name(column, (*labels, *OWN_LABELS))] = value
         return labels
 

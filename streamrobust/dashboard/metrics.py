@@ -1,4 +1,4 @@
-"""A board's totals for Prometheus. No label holds a key, so the number of series is bounded."""
+"""A dashboard's totals for Prometheus. No label holds a key, so the number of series is bounded."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,21 +9,21 @@ from prometheus_client.registry import Collector
 
 from streamrobust.monitor.incidents.record import KINDS
 
-from .board import Board
+from .dashboard import Dashboard
 
 
-class BoardCollector(Collector):
-    """Reads the board when it is scraped, so the stream pays nothing for metrics."""
+class TotalsCollector(Collector):
+    """Reads the dashboard when it is scraped, so the stream pays nothing for metrics."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, dashboard: Dashboard) -> None:
+        self._dashboard = dashboard
 
     def collect(self) -> Iterator[Metric]:
-        board = self._board
-        with board.lock:
-            progress, counts, keys = board.progress, board.counts.copy(), len(board.roster.slots)
-            by_field = dict.fromkeys(board.fields, 0) | board.alerts_by_field
-            closed, still_open = board.closed_by_kind.copy(), list(board.ledger.open.values())
+        dashboard = self._dashboard
+        with dashboard.lock:
+            progress, counts, keys = dashboard.progress, dashboard.counts.copy(), len(dashboard.roster.slots)
+            by_field = dict.fromkeys(dashboard.fields, 0) | dashboard.alerts_by_field
+            closed, still_open = dashboard.closed_by_kind.copy(), list(dashboard.ledger.open.values())
         open_kinds = Counter(record.kind for record in still_open)
         rejected = progress.rejected - progress.resumed_rejected
         yield _counter("events", "Rows read, good or bad.", progress.rows - progress.resumed)
@@ -44,7 +44,7 @@ class BoardCollector(Collector):
         yield _gauge("keys", "Keys on the page.", keys)
         yield _gauge("lag_events", "Rows waiting to be read, if the source can tell.", progress.lag)
         yield _gauge("checkpoint_timestamp_seconds", "When state was saved.", progress.checkpoint_time)
-        yield _gauge("last_event_timestamp_seconds", "When a row was last read.", board.last_row_time)
+        yield _gauge("last_event_timestamp_seconds", "When a row was last read.", dashboard.last_row_time)
         if receivers := progress.deliveries:
             sent, waiting, dropped, failures = map(sum, zip(*map(astuple, receivers), strict=True))
             yield _counter("notifications_sent", "Notifications that a receiver took.", sent)

@@ -10,9 +10,9 @@ import msgspec
 from streamrobust.saving.envelope import write_whole
 
 from . import assets, views
-from .board import Board
 from .cards import Cards
 from .charts import Chart, View
+from .dashboard import Dashboard
 
 LISTED_KEYS = 1_000
 CHART_BYTES, EXCERPT_BYTES = 800_000, 1_000_000  # These bytes of the file are spent on the worst first.
@@ -20,13 +20,13 @@ CITED_BYTES = 30_000_000  # Before those, this much more may go to the charts th
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
 
-def write_report(board: Board, path: Path) -> None:
+def write_report(dashboard: Dashboard, path: Path) -> None:
     """Write the whole run. If that fails, what the file held before is still there."""
-    cards = Cards(board)
+    cards = Cards(dashboard)
     overview = views.overview(cards, recent=False, most=LISTED_KEYS)
     leaders = sorted(overview["incidents"], key=_rank, reverse=True)
     groups = {it["group"]: cards.members(it["group"]) for it in leaders if it["members"] > 1}
-    missed = [cards.missed(fault) for fault in board.verdicts.missed]
+    missed = [cards.missed(fault) for fault in dashboard.backtest.missed]
     mistakes = [*missed, *(it for it in leaders if it["false"])]
     members = [member for group in groups.values() for member in group]
 
@@ -59,12 +59,12 @@ class _Contents:
 
     def add_excerpts(self, cards: Iterable[View], room: int) -> int:
         """Return the room that is left."""
-        board, done = self._cards.board, {it["id"] for it in self.excerpts}
+        dashboard, done = self._cards.dashboard, {it["id"] for it in self.excerpts}
         for card in cards:
-            slot = board.roster.slots.get(card["key_id"])
+            slot = dashboard.roster.slots.get(card["key_id"])
             if room > 0 and slot is not None and card["id"] not in done:
                 done.add(card["id"])
-                for rows in Chart(board, slot).near(None, card["id"], is_open=card["open"]):
+                for rows in Chart(dashboard, slot).near(None, card["id"], is_open=card["open"]):
                     place = {"first": min(rows["at"]), "last": max(rows["at"]), "block": self._add(rows)}
                     self.excerpts.append({"id": card["id"], "key_id": card["key_id"], **place})
                     room -= len(self.blocks[-1])

@@ -16,7 +16,7 @@ from streamrobust.saving.envelope import pack, unpack
 from streamrobust.saving.structs import export_struct, restore_struct
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
 
-from .board import Board, aligned
+from .dashboard import Dashboard, aligned
 from .excerpts import Excerpt
 from .history import FEWEST_BUCKETS, FEWEST_ROWS, KeyBuckets, bucket_bytes
 from .latest import PARTS, SCALARS, widened
@@ -57,15 +57,15 @@ class SavedIncident(msgspec.Struct):
 
 
 class WatchedMonitor(Monitor):
-    """A monitor that shows its rows to a board, and saves and restores what the board has of them."""
+    """A monitor that shows its rows to a dashboard, and saves and restores what the dashboard has of them."""
 
-    def __init__(self, board: Board, **settings: Any) -> None:
-        super().__init__(observers=[board.on_scored], **settings)
-        self._board = board
+    def __init__(self, dashboard: Dashboard, **settings: Any) -> None:
+        super().__init__(observers=[dashboard.on_scored], **settings)
+        self._dashboard = dashboard
         self._partition: int | None = None
         self._stored: dict[str, Hashable] = {}  # the version of each part, as it was last saved
-        board.timed, board.every = bool(self.settings()["time"]), self._every
-        board.threshold = -np.log10(self.settings()["rate"]).item()
+        dashboard.timed, dashboard.every = bool(self.settings()["time"]), self._every
+        dashboard.threshold = -np.log10(self.settings()["rate"]).item()
 
     def process(self, batch: Batch) -> Result:
         self._partition = batch.partition
@@ -73,17 +73,17 @@ class WatchedMonitor(Monitor):
 
     def snapshot(self) -> Snapshot:
         head, changed = super().snapshot()
-        self._board.catch_up()
-        before, self._stored = self._stored, dict(_versions(self._board, self._partition))
+        self._dashboard.catch_up()
+        before, self._stored = self._stored, dict(_versions(self._dashboard, self._partition))
         own = [name for name in before | self._stored if before.get(name) != self._stored.get(name)]
         return Snapshot(head, [*changed, *own])
 
     def part(self, name: str) -> bytes | None:
         if not name.startswith(PAGE):
             return super().part(name)
-        self._board.catch_up()
-        with self._board.lock:
-            saved = _export(self._board, self._partition, name) if name in self._stored else None
+        self._dashboard.catch_up()
+        with self._dashboard.lock:
+            saved = _export(self._dashboard, self._partition, name) if name in self._stored else None
         return pack(export_struct(saved)) if saved else None
 
     def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
@@ -97,42 +97,42 @@ class WatchedMonitor(Monitor):
                     yield name, data
 
         super().restore(head, others())
-        self._board.catch_up()
+        self._dashboard.catch_up()
         try:
-            with self._board.lock:
-                self._partition = _restore(self._board, own, self.open_incidents())
+            with self._dashboard.lock:
+                self._partition = _restore(self._dashboard, own, self.open_incidents())
         except DAMAGE as error:
             raise StreamError(f"cannot restore the page's saved state: {error}") from None
-        now = dict(_versions(self._board, self._partition))
+        now = dict(_versions(self._dashboard, self._partition))
         self._stored = {name: now.get(name, "gone") for name in own}
 
 
-def _versions(board: Board, partition: int | None) -> Iterator[tuple[str, Hashable]]:
+def _versions(dashboard: Dashboard, partition: int | None) -> Iterator[tuple[str, Hashable]]:
     """Yield the name of each part, with something that changes whenever the part does."""
-    roster, excerpts = board.roster, board.history.excerpts.kept
+    roster, excerpts = dashboard.roster, dashboard.history.excerpts.kept
     tallies = roster.tally[["rows", "incidents", "critical", "retired"]].tolist()
-    yield STREAM, (board.fields, board.latest_at)
+    yield STREAM, (dashboard.fields, dashboard.latest_at)
     for slot in roster.slots.values():
         if roster.names[slot].partition == partition:
             yield KEY + roster.names[slot].key, tallies[slot]
-    for record in board.ledger.records():
+    for record in dashboard.ledger.records():
         if record.partition == partition:
             windows = excerpts[record.id].windows if record.id in excerpts else {}
             shape = tuple((middle, rows is None) for middle, rows in windows.items())
             yield INCIDENT + record.id, (record.row, record.status, record.severity, shape)
 
 
-def _export(board: Board, partition: int | None, name: str) -> msgspec.Struct | None:
-    fields = list(board.fields)
+def _export(dashboard: Dashboard, partition: int | None, name: str) -> msgspec.Struct | None:
+    fields = list(dashboard.fields)
     if name == STREAM:
-        return SavedStream(partition, fields, list(board.key_columns), board.latest_at)
+        return SavedStream(partition, fields, list(dashboard.key_columns), dashboard.latest_at)
     if name.startswith(KEY):
-        slot = board.roster.slots.get(Name(name.removeprefix(KEY), partition).id)
-        return None if slot is None else _export_key(board, slot)
-    if (record := board.ledger.get(name.removeprefix(INCIDENT))) is None:
+        slot = dashboard.roster.slots.get(Name(name.removeprefix(KEY), partition).id)
+        return None if slot is None else _export_key(dashboard, slot)
+    if (record := dashboard.ledger.get(name.removeprefix(INCIDENT))) is None:
         return None
-    saved = SavedIncident(record, board.ledger.closed_at.get(record.id), fields)
-    if excerpt := board.history.excerpts.kept.get(record.id):
+    saved = SavedIncident(record, dashboard.ledger.closed_at.get(record.id), fields)
+    if excerpt := dashboard.history.excerpts.kept.get(record.id):
         saved.start, saved.peak_score, room = excerpt.start, excerpt.peak_score, PART_BYTES
         for middle, rows in excerpt.windows.items():
             rows = None if rows is None else widened(rows, len(fields))
@@ -141,31 +141,31 @@ def _export(board: Board, partition: int | None, name: str) -> msgspec.Struct | 
     return saved
 
 
-def _export_key(board: Board, slot: int) -> SavedKey:
-    history, keys, tally = board.history, len(board.roster.slots), board.roster.tally[slot]
+def _export_key(dashboard: Dashboard, slot: int) -> SavedKey:
+    history, keys, tally = dashboard.history, len(dashboard.roster.slots), dashboard.roster.tally[slot]
     rows = max(FEWEST_ROWS, min(ROWS_BYTES // keys, PART_BYTES // 2) // history.latest.row_bytes)
-    buckets = min(BUCKETS_BYTES // keys, PART_BYTES // 2) // bucket_bytes(len(board.fields))
+    buckets = min(BUCKETS_BYTES // keys, PART_BYTES // 2) // bucket_bytes(len(dashboard.fields))
     return SavedKey(
-        fields=list(board.fields),
+        fields=list(dashboard.fields),
         tally=dict(zip(tally.dtype.names, tally.item(), strict=True)),
         rows=history.latest.copy(slot, history.latest.numbers(slot)[-rows:]),
         buckets=history.buckets(slot, max(FEWEST_BUCKETS, buckets))._asdict(),
     )
 
 
-def _restore(board: Board, parts: dict[str, bytes], still_open: list[Incident]) -> int | None:
+def _restore(dashboard: Dashboard, parts: dict[str, bytes], still_open: list[Incident]) -> int | None:
     """Take back the parts, and return their partition. Only the monitor knows which incidents are open."""
 
     def opened(kind: Any, prefix: str) -> Iterator[Any]:
         for name in (name for name in parts if name.startswith(prefix)):
             yield name.removeprefix(prefix), restore_struct(kind, unpack(parts[name], "the page"))
 
-    board.is_restored, partition = True, still_open[0].partition if still_open else None
-    board.key_columns = board.key_columns or [*(still_open[0].labels if still_open else ())]
+    dashboard.is_restored, partition = True, still_open[0].partition if still_open else None
+    dashboard.key_columns = dashboard.key_columns or [*(still_open[0].labels if still_open else ())]
     for _, stream in opened(SavedStream, STREAM):
-        board.add_fields(stream.fields)
-        board.key_columns, partition = stream.key_columns, stream.partition
-        board.latest_at = max(board.latest_at, stream.latest_at)
+        dashboard.add_fields(stream.fields)
+        dashboard.key_columns, partition = stream.key_columns, stream.partition
+        dashboard.latest_at = max(dashboard.latest_at, stream.latest_at)
     keys = dict(opened(SavedKey, KEY))
     incidents: dict[str, SavedIncident] = dict(opened(SavedIncident, INCIDENT))
     for saved in incidents.values():
@@ -174,42 +174,48 @@ def _restore(board: Board, parts: dict[str, bytes], still_open: list[Incident]) 
             saved.record = msgspec.structs.replace(record, status="closed", end=end, end_row=end_row)
     for record in still_open:
         incidents.setdefault(record.id, SavedIncident(record, None, [])).record = record
-    wanted = list(dict.fromkeys([*(record.key for record in still_open), *keys]))[: board.roster.limit]
-    for key, slot in zip(wanted, board.admit(wanted, partition).tolist() if wanted else (), strict=True):
-        if key in keys and keys[key].tally["position"] > board.roster.tally["position"][slot]:
-            _restore_key(board, slot, keys[key])
+    wanted = list(dict.fromkeys([*(record.key for record in still_open), *keys]))[: dashboard.roster.limit]
+    for key, slot in zip(wanted, dashboard.admit(wanted, partition).tolist() if wanted else (), strict=True):
+        if key in keys and keys[key].tally["position"] > dashboard.roster.tally["position"][slot]:
+            _restore_key(dashboard, slot, keys[key])
     for saved in sorted(incidents.values(), key=lambda it: (it.closed_at or np.inf, it.record.row)):
-        if Name.of(saved.record).id in board.roster.slots:
-            _restore_incident(board, saved)
-    board.trim()
+        if Name.of(saved.record).id in dashboard.roster.slots:
+            _restore_incident(dashboard, saved)
+    dashboard.trim()
     return partition
 
 
-def _restore_key(board: Board, slot: int, saved: SavedKey) -> None:
-    tally, buckets = board.roster.tally, {}
+def _restore_key(dashboard: Dashboard, slot: int, saved: SavedKey) -> None:
+    tally, buckets = dashboard.roster.tally, {}
     for name in saved.tally.keys() & set(tally.dtype.names or ()) - {"seen"}:
         tally[name][slot] = saved.tally[name]
     for name, column in saved.buckets.items():
         has_fields = column.ndim == 2
         buckets[name] = (
-            aligned(column, saved.fields, board.fields, _EMPTY.get(name, 0)) if has_fields else column
+            aligned(column, saved.fields, dashboard.fields, _EMPTY.get(name, 0)) if has_fields else column
         )
-    board.history.restore(slot, KeyBuckets(**buckets))
-    board.history.latest.restore(slot, saved.tally["rows"], _in_order(board, saved.rows, saved.fields))
+    dashboard.history.restore(slot, KeyBuckets(**buckets))
+    dashboard.history.latest.restore(
+        slot, saved.tally["rows"], _in_order(dashboard, saved.rows, saved.fields)
+    )
 
 
-def _restore_incident(board: Board, saved: SavedIncident) -> None:
-    record, held = saved.record, board.ledger.get(saved.record.id)
+def _restore_incident(dashboard: Dashboard, saved: SavedIncident) -> None:
+    record, held = saved.record, dashboard.ledger.get(saved.record.id)
     if held and not is_open(held):
         return  # This worker had the partition before, and saw the incident end.
-    board.ledger.put(record, saved.closed_at)
+    dashboard.ledger.put(record, saved.closed_at)
     if saved.windows:
-        windows = {at: None if it is None else _in_order(board, it, saved.fields) for at, it in saved.windows}
-        excerpt = Excerpt(board.slot_of(record), rank(record), windows, saved.start, None, saved.peak_score)
-        board.history.excerpts.restore(record.id, excerpt)
+        windows = {
+            at: None if it is None else _in_order(dashboard, it, saved.fields) for at, it in saved.windows
+        }
+        excerpt = Excerpt(
+            dashboard.slot_of(record), rank(record), windows, saved.start, None, saved.peak_score
+        )
+        dashboard.history.excerpts.restore(record.id, excerpt)
 
 
-def _in_order(board: Board, rows: Matrix, fields: list[str]) -> Matrix:
-    """Give stored rows the board's fields."""
-    parts = aligned(rows[:, SCALARS:].reshape(len(rows), PARTS, len(fields)), fields, board.fields)
-    return np.hstack([rows[:, :SCALARS], parts.reshape(len(rows), PARTS * len(board.fields))])
+def _in_order(dashboard: Dashboard, rows: Matrix, fields: list[str]) -> Matrix:
+    """Give stored rows the dashboard's fields."""
+    parts = aligned(rows[:, SCALARS:].reshape(len(rows), PARTS, len(fields)), fields, dashboard.fields)
+    return np.hstack([rows[:, :SCALARS], parts.reshape(len(rows), PARTS * len(dashboard.fields))])

@@ -1,4 +1,4 @@
-"""The page, `/metrics` and `/healthz` over HTTP, from threads that only read the board."""
+"""The page, `/metrics` and `/healthz` over HTTP, from threads that only read the dashboard."""
 
 import ipaddress
 import math
@@ -18,17 +18,17 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
 from . import assets, views
-from .board import Board
 from .cards import Cards
+from .dashboard import Dashboard
 from .key_metrics import KeyCollector
-from .metrics import BoardCollector
+from .metrics import TotalsCollector
 
 VIEW_SHARE = 0.04  # At most this share of the time goes into views, however many people are looking.
 TIMEOUT_SECONDS = 10.0  # A client has this long to send or take data, and a view to get its turn.
 FAREWELL_SECONDS = 1.5  # An open page asks each second, so in this time it learns that the run has ended.
 POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 JSON, SCRIPT, TEXT = "application/json", "text/javascript; charset=utf-8", "text/plain; charset=utf-8"
-_SCRIPT_TAGS = '<script src="_page/plotly.js"></script><script src="_page/app.js"></script>'
+_SCRIPT_TAGS = '<script src="_dashboard/plotly.js"></script><script src="_dashboard/app.js"></script>'
 
 Answer = tuple[HTTPStatus, str, bytes]
 
@@ -42,17 +42,17 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = sys.platform != "win32"  # where it would let two servers share a port
     daemon_threads = True
 
-    def __init__(self, board: Board, host: str, port: int, key_series: int = 0) -> None:
+    def __init__(self, dashboard: Dashboard, host: str, port: int, key_series: int = 0) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         address, port = self.socket.getsockname()[:2]
         self.url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
         self.is_private = _is_loopback(address)
-        self._board = board
+        self._dashboard = dashboard
         self._registry = CollectorRegistry()
-        self._registry.register(BoardCollector(board))
+        self._registry.register(TotalsCollector(dashboard))
         if key_series:
-            self._registry.register(KeyCollector(board, key_series))
+            self._registry.register(KeyCollector(dashboard, key_series))
         ProcessCollector(registry=self._registry)
         self._turn, self._next_view = threading.Lock(), 0.0
         self._seen_running = -math.inf  # when a page was last told that the run goes on
@@ -62,7 +62,10 @@ class Server(socketserver.ThreadingTCPServer):
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._board.status != "running" and time.monotonic() < self._seen_running + 2 * FAREWELL_SECONDS:
+        if (
+            self._dashboard.status != "running"
+            and time.monotonic() < self._seen_running + 2 * FAREWELL_SECONDS
+        ):
             self._next_view = 0.0
             time.sleep(FAREWELL_SECONDS)
         self.shutdown()
@@ -78,15 +81,15 @@ class Server(socketserver.ThreadingTCPServer):
             case "/":
                 return HTTPStatus.OK, "text/html; charset=utf-8", assets.html(scripts=_SCRIPT_TAGS).encode()
             case "/healthz":
-                return HTTPStatus.OK, JSON, msgspec.json.encode({"status": self._board.status})
+                return HTTPStatus.OK, JSON, msgspec.json.encode({"status": self._dashboard.status})
             case "/metrics":
                 encode, kind = choose_encoder(accept)
                 return HTTPStatus.OK, kind, encode(self._registry)
-            case "/_page/plotly.js":
+            case "/_dashboard/plotly.js":
                 return HTTPStatus.OK, SCRIPT, assets.plotly()
-            case "/_page/app.js":
+            case "/_dashboard/app.js":
                 return HTTPStatus.OK, SCRIPT, assets.script().encode()
-            case "/_page/view":
+            case "/_dashboard/view":
                 return self._paced_view(dict(parse_qsl(query, keep_blank_values=True)))
         return HTTPStatus.NOT_FOUND, TEXT, b"There is only /, /metrics and /healthz.\n"
 
@@ -97,8 +100,8 @@ class Server(socketserver.ThreadingTCPServer):
         try:
             time.sleep(max(0.0, self._next_view - time.monotonic()))
             began = time.thread_time()
-            body = msgspec.json.encode(_view(self._board, query))
-            if self._board.status == "running":
+            body = msgspec.json.encode(_view(self._dashboard, query))
+            if self._dashboard.status == "running":
                 self._seen_running = time.monotonic()
                 self._next_view = self._seen_running + (time.thread_time() - began) / VIEW_SHARE
             return HTTPStatus.OK, JSON, body
@@ -135,10 +138,10 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
 
-def _view(board: Board, query: dict[str, str]) -> views.View:
+def _view(dashboard: Dashboard, query: dict[str, str]) -> views.View:
     """Return the overview, with the charts of the chosen incident or key, or else of the top key."""
-    recent = query.get("span", "recent" if board.status == "running" else "whole") == "recent"
-    cards, id = Cards(board), query.get("incident")
+    recent = query.get("span", "recent" if dashboard.status == "running" else "whole") == "recent"
+    cards, id = Cards(dashboard), query.get("incident")
     view = views.overview(cards, recent=recent, search=query.get("search", ""))
     focus = next((cards.incident(record) for record in cards.records if record.id == id), None)
     key = focus["key_id"] if focus else query.get("key", view["keys"][0]["key_id"] if view["keys"] else "")

@@ -1,4 +1,4 @@
-"""A board as the JSON values that the page lists: totals, keys and groups of incidents."""
+"""A dashboard as the JSON values that the page lists: totals, keys and groups of incidents."""
 
 import time
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ import numpy as np
 
 from streamrobust.compiler.activity import is_compiling
 
-from .board import Board
 from .cards import Cards, key_name
 from .charts import Chart, View
+from .dashboard import Dashboard
 from .latest import SCORE
 from .ledger import is_open, is_page, latest_and_worst
 from .roster import Name
@@ -21,37 +21,37 @@ SPARK_POINTS = 36
 
 def overview(cards: Cards, *, recent: bool, search: str = "", most: int = LISTED_KEYS) -> View:
     """Return the run's totals, its groups, and the keys in most trouble that have each word of `search`."""
-    board = cards.board
-    with board.lock:
-        ranked = [board.roster.names[slot] for slot in _ranking(cards, recent)]
+    dashboard = cards.dashboard
+    with dashboard.lock:
+        ranked = [dashboard.roster.names[slot] for slot in _ranking(cards, recent)]
         summary = _summary(cards)
     if words := search.casefold().split():
-        names = (" ".join([*dict(key_name(board, it)["labels"]), it.key]).casefold() for it in ranked)
+        names = (" ".join([*dict(key_name(dashboard, it)["labels"]), it.key]).casefold() for it in ranked)
         ranked = [it for it, name in zip(ranked, names, strict=True) if all(word in name for word in words)]
     return {
         "summary": summary,
         "matches": len(ranked),
         "keys": list(filter(None, (listed_key(cards, name, recent) for name in ranked[:most]))),
         "incidents": cards.leaders(),
-        "notes": board.notes,
-        "table": board.verdicts.table and board.verdicts.table._asdict(),
+        "notes": dashboard.notes,
+        "table": dashboard.backtest.table and dashboard.backtest.table._asdict(),
     }
 
 
 def detail(
     cards: Cards, key: str, *, recent: bool, zoom: Sequence[float] | None = None, incident: str | None = None
 ) -> View | None:
-    """Return one key's incidents and charts, or None if the board does not have it.
+    """Return one key's incidents and charts, or None if the dashboard does not have it.
 
     The charts are of its latest rows if they are `recent`, or else of its whole run. With a `zoom` or the
     id of an `incident`, they are of the whole run and of the single rows that are kept there.
     """
-    board = cards.board
-    with board.lock:
-        if (slot := board.roster.find(key)) is None:
+    dashboard = cards.dashboard
+    with dashboard.lock:
+        if (slot := dashboard.roster.find(key)) is None:
             return None
-        name, facts, chart = board.roster.names[slot], _facts(cards, slot), Chart(board, slot)
-        is_going_on = incident in board.ledger.open
+        name, facts, chart = dashboard.roster.names[slot], _facts(cards, slot), Chart(dashboard, slot)
+        is_going_on = incident in dashboard.ledger.open
     own = latest_and_worst([it for it in cards.records if it.key == name.key], LISTED_INCIDENTS)
     is_close, unit = zoom is not None or incident is not None, cards.unit
     latest = chart.latest() if recent and not is_close else []
@@ -60,16 +60,18 @@ def detail(
         "strays": chart.strays,
         "whole": chart.whole() if is_close or not recent else None,
         "excerpts": chart.near(zoom, incident, is_open=is_going_on) if is_close else latest,
-        "faults": [[it.start / unit, it.end / unit] for it in board.verdicts.faults if it.covers(name.key)],
+        "faults": [
+            [it.start / unit, it.end / unit] for it in dashboard.backtest.faults if it.covers(name.key)
+        ],
     }
 
 
 def listed_key(cards: Cards, name: Name, recent: bool) -> View | None:
-    board = cards.board
-    with board.lock:
-        if (slot := board.roster.slots.get(name.id)) is None:
+    dashboard = cards.dashboard
+    with dashboard.lock:
+        if (slot := dashboard.roster.slots.get(name.id)) is None:
             return None
-        facts, history = _facts(cards, slot), board.history
+        facts, history = _facts(cards, slot), dashboard.history
         peaks = history.latest.column(slot, SCORE) if recent else history.peaks(slot)
     points = min(SPARK_POINTS, len(peaks))
     spark = np.maximum.reduceat(peaks, np.arange(points) * len(peaks) // max(points, 1))
@@ -78,7 +80,7 @@ def listed_key(cards: Cards, name: Name, recent: bool) -> View | None:
 
 def _ranking(cards: Cards, recent: bool) -> list[int]:
     """Return the slots in use: by what is open and then by recent alerts, or else by their worst ever."""
-    roster = cards.board.roster
+    roster = cards.dashboard.roster
     tally = roster.tally
     tiers, magnitudes = np.zeros(len(tally), int), np.zeros(len(tally))
     for name, record in cards.worst_open.items() if recent else ():
@@ -92,22 +94,22 @@ def _ranking(cards: Cards, recent: bool) -> list[int]:
 
 
 def _summary(cards: Cards) -> View:
-    board, progress = cards.board, cards.board.progress
+    dashboard, progress = cards.dashboard, cards.dashboard.progress
     critical = [group for group in cards.groups.values() if group.leader.is_critical]
     warnings = [record for record in cards.records if not record.is_critical]
     return {
-        "source": board.source,
-        "keyed": bool(board.key or board.key_columns),
-        "fields": board.fields,
-        "timed": board.timed,
-        "every": board.every,
-        "threshold": board.threshold,
-        "status": board.status,
+        "source": dashboard.source,
+        "keyed": bool(dashboard.key or dashboard.key_columns),
+        "fields": dashboard.fields,
+        "timed": dashboard.timed,
+        "every": dashboard.every,
+        "threshold": dashboard.threshold,
+        "status": dashboard.status,
         "compiling": is_compiling(),
-        "started": board.started,
+        "started": dashboard.started,
         "now": time.time(),
-        "last_row_time": board.last_row_time,
-        "last_good_time": board.last_good_time,
+        "last_row_time": dashboard.last_row_time,
+        "last_good_time": dashboard.last_good_time,
         "rows": progress.rows - progress.resumed,
         "resumed": progress.resumed,
         "rejected": progress.rejected - progress.resumed_rejected,
@@ -115,22 +117,22 @@ def _summary(cards: Cards) -> View:
         "lag": progress.lag,
         "partitions": progress.partitions,
         "checkpoint_time": progress.checkpoint_time,
-        "alerts": board.counts["alerts"],
-        "keys": len(board.roster.slots),
-        "dropped_keys": board.roster.dropped,
-        "critical": len(critical) + board.ledger.dropped["pages"],
+        "alerts": dashboard.counts["alerts"],
+        "keys": len(dashboard.roster.slots),
+        "dropped_keys": dashboard.roster.dropped,
+        "critical": len(critical) + dashboard.ledger.dropped["pages"],
         "critical_open": sum(group.is_open for group in critical),
         "critical_keys": sum(record.is_critical for record in cards.worst_open.values()),
-        "warnings": len(warnings) + board.ledger.dropped["warnings"],
+        "warnings": len(warnings) + dashboard.ledger.dropped["warnings"],
         "warnings_open": sum(map(is_open, warnings)),
-        "knows": bool(cards.records) or board.is_restored or bool(board.roster.tally["judged"].any()),
-        "doubt": _doubt(board),
+        "knows": bool(cards.records) or dashboard.is_restored or bool(dashboard.roster.tally["judged"].any()),
+        "doubt": _doubt(dashboard),
     }
 
 
-def _doubt(board: Board) -> str | None:
+def _doubt(dashboard: Dashboard) -> str | None:
     """Say why a page with no incidents would be no sign that all is well, if that is so."""
-    progress, tally = board.progress, board.roster.tally
+    progress, tally = dashboard.progress, dashboard.roster.tally
     read, bad = progress.rows - progress.resumed, progress.rejected - progress.resumed_rejected
     live = tally[(tally["rows"] > 0) & ~tally["retired"]]
     rows, blank, unjudged = live["rows"].sum(), live["blank"].sum(), np.count_nonzero(~live["judged"])
@@ -138,10 +140,10 @@ def _doubt(board: Board) -> str | None:
         return "This worker holds no partition, so it watches nothing."
     if 2 * bad > read:
         return f"{100 * bad // read}% of the rows were bad, so a fault may have gone unseen."
-    if not board.counts["scored"]:
-        if board.is_restored:
+    if not dashboard.counts["scored"]:
+        if dashboard.is_restored:
             return "No row has been judged since the restart. This is how things stood when they were saved."
-        return "No row has been judged yet." if board.status == "running" else "No row was judged."
+        return "No row has been judged yet." if dashboard.status == "running" else "No row was judged."
     if 2 * blank > rows:
         return f"{100 * blank // rows}% of the rows had no value, so a fault may have gone unseen."
     if 2 * unjudged > len(live):
@@ -151,15 +153,15 @@ def _doubt(board: Board) -> str | None:
 
 
 def _facts(cards: Cards, slot: int) -> View:
-    board = cards.board
-    name, tally = board.roster.names[slot], board.roster.tally[slot]
+    dashboard = cards.dashboard
+    name, tally = dashboard.roster.names[slot], dashboard.roster.tally[slot]
     worst = cards.worst_open.get(name)
     told = "rows", "blank", "alerts", "peak", "lately", "judged", "retired"
     return {
-        **key_name(board, name),
+        **key_name(dashboard, name),
         **{column: tally[column].item() for column in told},
         "critical": tally["critical"].item(),
         "warnings": tally["incidents"].item() - tally["critical"].item(),
         "open": worst and cards.incident(worst),
-        "moved": board.has_moved(name),
+        "moved": dashboard.has_moved(name),
     }

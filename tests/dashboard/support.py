@@ -1,4 +1,4 @@
-"""Made-up results for a board, and the command line as a process."""
+"""Made-up results for a dashboard, and the command line as a process."""
 
 import base64
 import gzip
@@ -27,8 +27,8 @@ COMMAND = [sys.executable, "-m", "streamrobust"]
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def show(board, values, scores=None, *, keys=("",), first=0, **more):
-    """Give a board rows, in equal parts for each key. By default an alert blames the first field."""
+def show(dashboard, values, scores=None, *, keys=("",), first=0, **more):
+    """Give a dashboard rows, in equal parts for each key. By default an alert blames the first field."""
     values = np.column_stack([np.asarray(values, float)])
     each = len(values) // len(keys)
     shares = np.zeros(values.shape)
@@ -53,12 +53,12 @@ def show(board, values, scores=None, *, keys=("",), first=0, **more):
         "every": None,
         "key_columns": (),
     }
-    board.on_scored(Scored(**defaults | more))
-    board.catch_up()
+    dashboard.on_scored(Scored(**defaults | more))
+    dashboard.catch_up()
 
 
-def latest_rows(board, key=""):
-    latest, slot = board.history.latest, board.roster.slots[key]
+def latest_rows(dashboard, key=""):
+    latest, slot = dashboard.history.latest, dashboard.roster.slots[key]
     return Rows.of(latest.copy(slot, latest.numbers(slot)))
 
 
@@ -72,12 +72,12 @@ def record(key, status, row, *, number=1, kind="outlier", peak=5.0, severity="wa
     return msgspec.convert(names | places | state | facts | more, Incident)
 
 
-def overview(board, recent=True, **more):
-    return views.overview(Cards(board), recent=recent, **more)
+def overview(dashboard, recent=True, **more):
+    return views.overview(Cards(dashboard), recent=recent, **more)
 
 
-def detail(board, key="", recent=False, **more):
-    return views.detail(Cards(board), key, recent=recent, **more)
+def detail(dashboard, key="", recent=False, **more):
+    return views.detail(Cards(dashboard), key, recent=recent, **more)
 
 
 def unpacked(path, name):
@@ -113,7 +113,7 @@ def serving(*arguments):
     with subprocess.Popen([*COMMAND, *map(str, arguments)], text=True, **streams) as process:
         try:
             line = process.stderr.readline()
-            assert line.startswith("Live page: http://127.0.0.1:"), line + process.stderr.read()
+            assert line.startswith("Dashboard: http://127.0.0.1:"), line + process.stderr.read()
             yield process, line.split()[-1]
             process.send_signal(signal.SIGINT)
             process.wait(PATIENCE)

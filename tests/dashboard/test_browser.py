@@ -1,4 +1,4 @@
-"""The live page and the report, in real browsers."""
+"""The dashboard and the report, in real browsers."""
 
 import json
 import shutil
@@ -10,10 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from streamrobust.compiler.activity import compiling
-from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.backtest import BacktestResults, Table
+from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.report import write_report
 from streamrobust.dashboard.server import Server
-from streamrobust.dashboard.verdicts import Table, Verdicts
 from streamrobust.monitor.periods import Period
 from streamrobust_connectors import Progress
 from tests.dashboard.browsers import (
@@ -49,9 +49,9 @@ def page(browser):
         yield page
 
 
-def reported(board, folder):
-    board.end(Progress(rows=int(board.roster.tally["rows"].sum())))
-    write_report(board, path := folder / "report.html")
+def reported(dashboard, folder):
+    dashboard.end(Progress(rows=int(dashboard.roster.tally["rows"].sum())))
+    write_report(dashboard, path := folder / "report.html")
     return path.as_uri()
 
 
@@ -63,14 +63,14 @@ def timed(incident, times):
 
 def long_run():
     """300,000 rows of 9 fields, a second apart, with one spike in the last field."""
-    board, rows = Board("test"), 300_000
+    dashboard, rows = Dashboard("test"), 300_000
     values, scores = np.random.default_rng(0).normal(50, 1, (rows, 9)), np.ones(rows)
     values[SPIKE, 8], scores[SPIKE], times = EXACT, 40, EPOCH + 0.125 + np.arange(rows)
     fields = [{"field": f"x{j}", "value": EXACT, "expected": 50.0} for j in (8, 7, 6, 5, 4)]
     incident = timed(record("", "closed", SPIKE, peak=40.0, severity="critical", fields=fields), times)
-    show(board, values, scores, times=times, shares=np.eye(9)[[8] * rows], incidents=[incident])
-    board.on_progress(Progress(rows=rows))
-    return board
+    show(dashboard, values, scores, times=times, shares=np.eye(9)[[8] * rows], incidents=[incident])
+    dashboard.on_progress(Progress(rows=rows))
+    return dashboard
 
 
 def test_a_pipe_shows_live_and_users_text_stays_text(page):
@@ -113,9 +113,9 @@ def test_zooming_ends_at_exact_rows_and_back_undoes_it(page, tmp_path, live):
         expect(page.locator("h3").nth(1)).to_have_text("x8")
         expect(chart(page, "x8").locator(".readout b")).to_have_text(str(EXACT))
 
-    board = long_run()
-    with Server(board, "127.0.0.1", 0) as server:
-        page.goto(f"{server.url}#span=whole" if live else reported(board, tmp_path))
+    dashboard = long_run()
+    with Server(dashboard, "127.0.0.1", 0) as server:
+        page.goto(f"{server.url}#span=whole" if live else reported(dashboard, tmp_path))
         expect(page.locator("#moment")).to_contain_text("480 rows")
         assert trace(chart(page, "x8"), "alerts")["x"] == ["2023-11-16 08:30:56.125"]
         expect(page.locator(".cards .reason:visible")).to_have_count(3)
@@ -142,7 +142,7 @@ def test_zooming_ends_at_exact_rows_and_back_undoes_it(page, tmp_path, live):
 
 
 def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
-    board, keys = Board("test", "host,disk"), ["web,a", 'web,"b,c"', "db,a"]
+    dashboard, keys = Dashboard("test", "host,disk"), ["web,a", 'web,"b,c"', "db,a"]
     times = EPOCH + 60.0 * np.tile(np.arange(20_000), 3)
     rare = [{"field": "status", "value": None, "expected": None, "category": IMAGE}]
     outage = record(
@@ -162,7 +162,7 @@ def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
     ]
     more = {"key_columns": ("host", "disk"), "every": 60.0}
     show(
-        board,
+        dashboard,
         np.zeros(60_000),
         keys=keys,
         times=times,
@@ -173,8 +173,10 @@ def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
         keys[2], "open", 60_000, kind="missing", severity="critical", lacks_rows=True, start_row=59_999
     )
     silence = replace(silence, start=round(times[-1] * 1e6), magnitude=9.0)
-    show(board, [0], keys=keys[:1], first=60_000, times=times[-1:] + 3 * 3600, incidents=[silence], **more)
-    with Server(board, "127.0.0.1", 0) as server:
+    show(
+        dashboard, [0], keys=keys[:1], first=60_000, times=times[-1:] + 3 * 3600, incidents=[silence], **more
+    )
+    with Server(dashboard, "127.0.0.1", 0) as server:
         page.goto(f"{server.url}#span=whole")
         expect(page.locator(".card:visible")).to_contain_text(
             ["SilentOpen3 h so farhostdbdiskaSends no rows", "Stuck7 dayshostwebdiskb,c", "Outlier1 min"]
@@ -193,12 +195,12 @@ def test_critical_incidents_come_first_and_every_kind_reads_plainly(page):
 
 def test_a_report_needs_no_network_fits_any_width_and_says_what_it_leaves_out(page, tmp_path):
     keys = ["calm", f"</script>{SCRIPT}", "long" * 50 + "-end", *(f"k{i}" for i in range(1097))]
-    board, scores = Board(SCRIPT, "pump"), np.ones(1100 * 40)
+    dashboard, scores = Dashboard(SCRIPT, "pump"), np.ones(1100 * 40)
     values = np.random.default_rng(0).normal(size=(len(scores), 9))
     values[70, 8], scores[70], scores[100] = -1e308, 40, 20
     incidents = [record(key, "closed", 40 * i + 30, peak=4.0) for i, key in enumerate(keys[:1050])]
-    show(board, values, scores, keys=keys, shares=np.eye(9)[[8] * len(values)], incidents=incidents)
-    page.goto(reported(board, tmp_path))
+    show(dashboard, values, scores, keys=keys, shares=np.eye(9)[[8] * len(values)], incidents=incidents)
+    page.goto(reported(dashboard, tmp_path))
 
     expect(page.locator("#source")).to_have_text(SCRIPT)
     expect(page.locator("#chosen")).to_have_text(keys[1])
@@ -225,33 +227,33 @@ def test_a_report_needs_no_network_fits_any_width_and_says_what_it_leaves_out(pa
 
 
 def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
-    board = Board("kafka://broker:9092/pumps", "pump")
+    dashboard = Dashboard("kafka://broker:9092/pumps", "pump")
     show(
-        board,
+        dashboard,
         np.arange(4000),
         keys=["a", "b&c"],
         partition=3,
         incidents=[record("a", "open", 5, partition=3)],
     )
-    board.on_progress(Progress(rows=4000, lag=1234))
+    dashboard.on_progress(Progress(rows=4000, lag=1234))
     status = page.locator("#status")
-    with Server(board, "127.0.0.1", 0) as server:
+    with Server(dashboard, "127.0.0.1", 0) as server:
         page.goto(f"{server.url}#key=3:b%26c")
         expect(page.locator("#chosen")).to_have_text("b&cpartition 3")
         expect(page.locator("#moment")).to_have_text("offset 3,999")
         with compiling("kernel"):
             expect(status).to_contain_text("Compiling")
-        board.last_row_time = time.time() - 300
+        dashboard.last_row_time = time.time() - 300
         expect(status).to_contain_text("Stalled for 5")
-        with board.lock:
+        with dashboard.lock:
             expect(status).to_have_text("No answer")
             expect(total(page, "Critical, open then")).to_have_text("0")
 
         drag(page, chart(page, "x0"), 0.25, 0.5)
         expect(page.get_by_text("Reset zoom")).to_be_visible()
         page.get_by_role("button", name="Pause").click()
-        show(board, np.arange(4000), keys=["a", "b&c"], partition=3, first=4000)
-        board.end(Progress(rows=8000))
+        show(dashboard, np.arange(4000), keys=["a", "b&c"], partition=3, first=4000)
+        dashboard.end(Progress(rows=8000))
         page.wait_for_timeout(1300)
         expect(total(page, "Lag")).to_have_text("1,234")
         page.get_by_role("searchbox").fill("b")
@@ -260,7 +262,7 @@ def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
         page.get_by_role("button", name="Resume").click()
         expect(status).to_have_text("Finished")
 
-    show(other := Board("other.csv"), np.zeros(10))
+    show(other := Dashboard("other.csv"), np.zeros(10))
     with Server(other, *server.server_address):
         expect(page.locator("#source")).to_have_text("other.csv")
         expect(page.locator("#moment")).to_have_text("row 9")
@@ -270,15 +272,15 @@ def test_the_status_is_true_and_a_restart_leaves_nothing_behind(page):
 
 @pytest.mark.parametrize("live", [False, True])
 def test_an_outage_is_one_card_and_its_members_are_a_click_away(page, tmp_path, live):
-    board, keys = Board("test", "host,metric"), [f"web-{i},cpu" for i in range(6)]
+    dashboard, keys = Dashboard("test", "host,metric"), [f"web-{i},cpu" for i in range(6)]
     outage = {"severity": "critical", "group": f"{keys[3]}#1", "shared": {"zone": IMAGE}}
     members = [
         record(keys[i], "closed", 100 * i + 50, members=n, **outage) for n, i in enumerate((3, 1, 4), 1)
     ]
     alone = record(keys[0], "closed", 50, severity="critical", magnitude=7.0)
-    show(board, np.arange(600), keys=keys, key_columns=("host", "metric"), incidents=[*members, alone])
-    with Server(board, "127.0.0.1", 0) as server:
-        page.goto(f"{server.url}#span=whole" if live else reported(board, tmp_path))
+    show(dashboard, np.arange(600), keys=keys, key_columns=("host", "metric"), incidents=[*members, alone])
+    with Server(dashboard, "127.0.0.1", 0) as server:
+        page.goto(f"{server.url}#span=whole" if live else reported(dashboard, tmp_path))
         cards = page.locator("#critical .card")
         expect(cards).to_contain_text(["web-0", f"Leads 3 keys, all with zone {IMAGE}"])
         expect(page.locator("#incidents-order")).to_contain_text("worst first")
@@ -294,12 +296,12 @@ def test_an_outage_is_one_card_and_its_members_are_a_click_away(page, tmp_path, 
 
 
 def test_a_backtests_mistakes_are_each_a_click_from_their_rows(page, tmp_path):
-    board, keys = Board("test", "key"), [f"k{i}" for i in range(1200)]
+    dashboard, keys = Dashboard("test", "key"), [f"k{i}" for i in range(1200)]
     faults = [Period(300 * i + 100, 300 * i + 110, (keys[i],)) for i in range(1175, 1200)]
-    board.verdicts.faults, false = faults, record("k5", "closed", 1600, severity="critical")
-    show(board, np.random.default_rng(0).normal(size=(300 * 1200, 3)), keys=keys, incidents=[false])
-    board.verdicts = Verdicts(faults, faults, {false.group})
-    page.goto(reported(board, tmp_path))
+    dashboard.backtest.faults, false = faults, record("k5", "closed", 1600, severity="critical")
+    show(dashboard, np.random.default_rng(0).normal(size=(300 * 1200, 3)), keys=keys, incidents=[false])
+    dashboard.backtest = BacktestResults(faults, faults, {false.group})
+    page.goto(reported(dashboard, tmp_path))
     expect(page.locator("#missed .card")).to_have_count(25)
     page.locator("#missed .card").last.click()
     expect(page.locator("#chosen")).to_have_text("k1199")
@@ -309,14 +311,14 @@ def test_a_backtests_mistakes_are_each_a_click_from_their_rows(page, tmp_path):
 
 
 def test_shares_read_as_percentages_and_lines_are_true_to_the_rows(page, tmp_path):
-    board, times = Board("test"), EPOCH + 60.0 * np.arange(200_000)
+    dashboard, times = Dashboard("test"), EPOCH + 60.0 * np.arange(200_000)
     values, scores = np.tile([7.912e-5, 1 / 3], (len(times), 1)), np.ones(len(times))
     values[1000, 0], scores[1000], values[1010:1012, 1] = 0.2712, 9, np.nan
     fields = [{"field": "status=500", "value": 0.2712, "expected": 7.912e-5}]
     incident = timed(record("", "closed", 1000, severity="critical", fields=fields), times)
     bands = {"forecasts": np.full(values.shape, 0.01), "margins": np.full(values.shape, 1.5), "every": 60.0}
-    show(board, values, scores, times=times, names=("status=500", "ms"), incidents=[incident], **bands)
-    page.goto(reported(board, tmp_path))
+    show(dashboard, values, scores, times=times, names=("status=500", "ms"), incidents=[incident], **bands)
+    page.goto(reported(dashboard, tmp_path))
     page.locator("#critical .card", has_text="27.12% ↑ expected 0.007912%").click()
     expect(page.locator("#moment")).to_contain_text("row 1,000")
     expect(chart(page, "ms").locator(".readout b")).to_have_text("0.333333")
@@ -330,9 +332,9 @@ def test_shares_read_as_percentages_and_lines_are_true_to_the_rows(page, tmp_pat
 
 @pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 def test_a_touch_reads_a_value(browser, tmp_path):
-    show(board := Board("test"), np.arange(101) + 0.5)
+    show(dashboard := Dashboard("test"), np.arange(101) + 0.5)
     with opened(browser, **PHONE) as page:
-        page.goto(reported(board, tmp_path))
+        page.goto(reported(dashboard, tmp_path))
         chart(page, "x0").locator(".nsewdrag").tap()
         expect(chart(page, "x0").locator(".readout b")).to_have_text("50.5")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -341,18 +343,18 @@ def test_a_touch_reads_a_value(browser, tmp_path):
 def test_a_printed_report_has_every_chart_card_note_and_figure(page, tmp_path):
     if not shutil.which("pdftotext"):
         pytest.skip("no pdftotext on PATH")
-    board, rows = Board("test"), np.arange(6000)
+    dashboard, rows = Dashboard("test"), np.arange(6000)
     values = 1000.0 * np.arange(1, 13) + np.random.default_rng(0).normal(size=(6000, 12))
     values[5990] += 777  # the chart of each field writes this value at its right edge
     cards = [
         record("", "closed", 90 * i + 7, number=i, severity=("warning", "critical")[i % 2])
         for i in rows[:60].tolist()
     ]
-    show(board, values.round(), incidents=cards)
-    board.on_summary(["Note: Time ran backwards.", "Fields used: twelve", "Bad row: line 7: too short"])
+    show(dashboard, values.round(), incidents=cards)
+    dashboard.on_summary(["Note: Time ran backwards.", "Fields used: twelve", "Bad row: line 7: too short"])
     table = Table("Backtest", ["Sensitivity", "Caught"], [["0.5", "3 of 4"]], "By the labels.", 0)
-    board.verdicts = Verdicts([Period(1000, 2000), Period(0, 10, ("another",))], table=table)
-    page.goto(reported(board, tmp_path))
+    dashboard.backtest = BacktestResults([Period(1000, 2000), Period(0, 10, ("another",))], table=table)
+    page.goto(reported(dashboard, tmp_path))
     shapes = plotted(chart(page, "Score"), "plot.layout.shapes.filter(shape => shape.name == 'fault')")
     assert [(shape["x0"], shape["x1"]) for shape in shapes] == [pytest.approx((1000, 2000), abs=20)]
 

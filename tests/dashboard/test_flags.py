@@ -105,7 +105,7 @@ def test_a_missing_extra_is_named_with_its_command(source):
 def test_the_demo_moves_and_has_faults_to_show():
     with serving("demo", "--serve", "--port", 0) as (process, url):
         wait_until(lambda: metrics(url)["keys"] == 12)
-        first = json.loads(get(f"{url}_page/view"))
+        first = json.loads(get(f"{url}_dashboard/view"))
         wait_until(lambda: metrics(url)["events_total"] > max(first["summary"]["rows"], 12 * 1900))
     assert process.returncode == 0
     assert {"outlier", "stuck", "missing"} <= {incident["kind"] for incident in first["incidents"]}

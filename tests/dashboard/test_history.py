@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streamrobust.dashboard import excerpts
-from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.dashboard import Dashboard
 from tests.dashboard.support import THRESHOLD, detail, latest_rows, record, show
 
 
@@ -23,14 +23,14 @@ def dirty(seed, rows, fields):
 
 
 def fed(columns, cuts=()):
-    board = Board("test")
+    dashboard = Dashboard("test")
     for start, stop in itertools.pairwise([0, *cuts, len(columns["scores"])]):
-        show(board, first=start, **{name: column[start:stop] for name, column in columns.items()})
-    return board
+        show(dashboard, first=start, **{name: column[start:stop] for name, column in columns.items()})
+    return dashboard
 
 
-def buckets(board, key=""):
-    return board.history.buckets(board.roster.slots[key])
+def buckets(dashboard, key=""):
+    return dashboard.history.buckets(dashboard.roster.slots[key])
 
 
 def lowest(rows):
@@ -62,7 +62,7 @@ def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, field
         at, band_low = 1e9 + 60 * at, expected + 1 - 2 * shares
         columns |= {"times": at, "forecasts": expected + 1, "margins": 2 * shares}
     cuts = sorted(set(np.random.default_rng(0).integers(0, rows, 12).tolist()) - {0})
-    got = buckets(board := fed(columns, cuts))
+    got = buckets(dashboard := fed(columns, cuts))
 
     assert got.rows.sum() == rows
     assert len(set(got.rows[:-1])) <= 1
@@ -85,7 +85,7 @@ def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, field
             )
         assert not got.alerts[i] or got.peak_at[i] == at[own][scores[own].argmax()]
 
-    last = latest_rows(board)
+    last = latest_rows(dashboard)
     plain = at, np.arange(rows), scores, values, band_low
     for kept, column in zip(
         (*last[:5], last.expected), (*plain, np.where(blamed, expected, np.nan)), strict=True
@@ -106,15 +106,15 @@ def test_the_band_holds_nearly_all_normal_rows_and_ignores_a_wild_one():
 def test_more_keys_and_fields_cost_detail_but_no_peak():
     values = np.zeros(3001)
     values[[17, 2999]] = 1e9, -1e9
-    board = fed({"values": values, "scores": np.where(values, 40.0, 1.0)})
-    show(board, np.ones((300, 256)), keys=[f"k{i}" for i in range(300)], first=3001)
-    got = buckets(board)
+    dashboard = fed({"values": values, "scores": np.where(values, 40.0, 1.0)})
+    show(dashboard, np.ones((300, 256)), keys=[f"k{i}" for i in range(300)], first=3001)
+    got = buckets(dashboard)
     assert len(got.rows) < 30
     assert (got.rows.sum(), got.alerts.sum(), got.peak.max()) == (3001, 2, 40)
     assert (got.low[:, 0].min(), got.high[:, 0].max()) == (-1e9, 1e9)
     assert got.mark_value[got.mark_score > 0].tolist() == [1e9, -1e9]
     assert np.isinf(got.low[:, 1:]).all()
-    last = latest_rows(board)
+    last = latest_rows(dashboard)
     assert (last.values[:, 0].tolist(), np.isnan(last.values[:, 1:]).all()) == (
         values[-len(last.at) :].tolist(),
         True,
@@ -122,31 +122,31 @@ def test_more_keys_and_fields_cost_detail_but_no_peak():
 
 
 def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_stay():
-    show(Board("compiles"), np.ones(10))
-    board, scores = Board("test"), np.ones(20_000)
+    show(Dashboard("compiles"), np.ones(10))
+    dashboard, scores = Dashboard("test"), np.ones(20_000)
     tracemalloc.start()
     for batch in range(3):
         scores[-1] = 50 - batch
         keys = [f"{batch}-{i}" for i in range(5_000)]
-        show(board, np.ones((20_000, 10)), scores, keys=keys, first=batch * 20_000)
+        show(dashboard, np.ones((20_000, 10)), scores, keys=keys, first=batch * 20_000)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 320e6
-    assert len(board.roster.slots) == 10_000
+    assert len(dashboard.roster.slots) == 10_000
     for batch in range(3):
-        assert latest_rows(board, f"{batch}-4999").score.tolist() == [1, 1, 1, 50 - batch]
-    assert buckets(board, "2-4000").rows.sum() == 4  # in a slot that another key has left
+        assert latest_rows(dashboard, f"{batch}-4999").score.tolist() == [1, 1, 1, 50 - batch]
+    assert buckets(dashboard, "2-4000").rows.sum() == 4  # in a slot that another key has left
 
 
-def kept_rows(board, number):
-    found = detail(board, "", recent=False, incident=f"#{number}")["excerpts"]
+def kept_rows(dashboard, number):
+    found = detail(dashboard, "", recent=False, incident=f"#{number}")["excerpts"]
     assert all(excerpt["fields"][0]["values"] == excerpt["position"] for excerpt in found)
     return {row for excerpt in found for row in excerpt["position"]}
 
 
 @pytest.mark.parametrize("batch", [1, 7, 100, 4000])
 def test_the_rows_around_an_incidents_start_peak_and_end_are_kept_wherever_batches_are_cut(batch):
-    board, scores = Board("test"), np.ones(4000)
+    dashboard, scores = Dashboard("test"), np.ones(4000)
     spans = {1: (10, 10), 2: (500, 700), 3: (1000, 2500), 4: (3990, 3999)}
     for start, end in spans.values():
         scores[start : end + 1] = 5
@@ -158,18 +158,18 @@ def test_the_rows_around_an_incidents_start_peak_and_end_are_kept_wherever_batch
                 records += [record("", "open", start, number=number)] * (first <= start)
                 closed = record("", "closed", end + 5, number=number, start_row=start, end_row=end)
                 records += [closed] * (end + 5 <= last)
-        show(board, np.arange(first, last + 1), scores[first : last + 1], first=first, incidents=records)
-    assert kept_rows(board, 1) == set(range(43))
-    assert kept_rows(board, 2) >= set(range(468, 716))
-    assert kept_rows(board, 3) == {*range(968, 1228), *range(1968, 2033), *range(2468, 2533)}
-    assert kept_rows(board, 4) == set(range(3500, 4000))  # It is open, so it has the latest rows too.
+        show(dashboard, np.arange(first, last + 1), scores[first : last + 1], first=first, incidents=records)
+    assert kept_rows(dashboard, 1) == set(range(43))
+    assert kept_rows(dashboard, 2) >= set(range(468, 716))
+    assert kept_rows(dashboard, 3) == {*range(968, 1228), *range(1968, 2033), *range(2468, 2533)}
+    assert kept_rows(dashboard, 4) == set(range(3500, 4000))  # It is open, so it has the latest rows too.
 
 
 def test_when_room_runs_out_the_worst_incidents_keep_their_rows(monkeypatch):
     monkeypatch.setattr(excerpts, "EXCERPT_BYTES", 20 * 65 * 56)
-    board = Board("test")
+    dashboard = Dashboard("test")
     for i in range(100):
         incident = record("", "closed", 100 * i + 50, number=i, peak=50.0 if i == 3 else 5.0)
-        show(board, 100 * i + np.arange(100), first=100 * i, incidents=[incident])
-    kept = [i for i in range(100) if kept_rows(board, i)]
+        show(dashboard, 100 * i + np.arange(100), first=100 * i, incidents=[incident])
+    kept = [i for i in range(100) if kept_rows(dashboard, i)]
     assert (15 <= len(kept) <= 20, kept[0], kept[-1]) == (True, 3, 99)

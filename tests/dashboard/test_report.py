@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.report import write_report
 from tests.dashboard.support import record, show, unpacked
 
 
 def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
-    board, rng, size = Board("test"), np.random.default_rng(0), 500_000
+    dashboard, rng, size = Dashboard("test"), np.random.default_rng(0), 500_000
     noise, chance = rng.normal(size=(size, 2)), rng.exponential(0.43, size)
     spikes = {batch * size + 1234 * batch: (-1) ** batch * (100.0 + batch) for batch in range(1, 20)}
     for first in range(0, 20 * size, size):
@@ -16,8 +16,8 @@ def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
         for row in spikes:
             if first <= row < first + size:
                 values[row - first, 0], scores[row - first] = spikes[row], 30
-        show(board, values, scores, first=first)
-    write_report(board, path := tmp_path / "report.html")
+        show(dashboard, values, scores, first=first)
+    write_report(dashboard, path := tmp_path / "report.html")
 
     assert path.stat().st_size < 2.5e6
     detail = unpacked(path, "0")
@@ -31,11 +31,11 @@ def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
 
 
 def test_with_many_keys_the_worst_get_the_charts(tmp_path):
-    board, scores = Board("test", "key"), np.ones(1200 * 250)
+    dashboard, scores = Dashboard("test", "key"), np.ones(1200 * 250)
     scores[-1] = 50
     values = np.random.default_rng(0).normal(size=(len(scores), 5))
-    show(board, values, scores, keys=[f"k{i}" for i in range(1200)])
-    write_report(board, path := tmp_path / "report.html")
+    show(dashboard, values, scores, keys=[f"k{i}" for i in range(1200)])
+    write_report(dashboard, path := tmp_path / "report.html")
 
     assert path.stat().st_size < 4e6
     overview = unpacked(path, "overview")
@@ -45,10 +45,10 @@ def test_with_many_keys_the_worst_get_the_charts(tmp_path):
 
 
 def test_the_worst_incidents_get_their_rows_within_the_same_size(tmp_path):
-    board, values = Board("test"), np.random.default_rng(0).normal(size=(60_000, 20))
+    dashboard, values = Dashboard("test"), np.random.default_rng(0).normal(size=(60_000, 20))
     incidents = [record("", "closed", 200 * i + 50, number=i, peak=5.0 + i) for i in range(300)]
-    show(board, values, incidents=incidents)
-    write_report(board, path := tmp_path / "report.html")
+    show(dashboard, values, incidents=incidents)
+    write_report(dashboard, path := tmp_path / "report.html")
 
     assert path.stat().st_size < 4e6
     kept = unpacked(path, "overview")["excerpts"]

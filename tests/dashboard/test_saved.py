@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from streamrobust.dashboard import ledger, saved
-from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.saved import PAGE, WatchedMonitor
 from streamrobust.monitor import Monitor
 from streamrobust_connectors import Batch, Progress, StreamError
@@ -40,8 +40,8 @@ class Store:
     def __init__(self):
         self.head, self.parts = None, {}
 
-    def run(self, board, rows, start, stop, partition=None, **settings):
-        monitor = WatchedMonitor(board, **SETTINGS | settings) if board else Monitor(**SETTINGS)
+    def run(self, dashboard, rows, start, stop, partition=None, **settings):
+        monitor = WatchedMonitor(dashboard, **SETTINGS | settings) if dashboard else Monitor(**SETTINGS)
         if self.head:
             monitor.restore(self.head, self.parts.items())
         for first in range(start, stop, 1000):
@@ -50,35 +50,35 @@ class Store:
         self.head, self.changed = monitor.snapshot()
         parts = self.parts | {name: monitor.part(name) for name in self.changed}
         self.parts = {name: data for name, data in parts.items() if data is not None}
-        return board
+        return dashboard
 
 
-def shown(board):
+def shown(dashboard):
     """Return all that the page can show of keys and incidents."""
-    view = overview(board)
-    charts = [detail(board, it["key_id"], incident=it["id"]) for it in view["incidents"]]
-    charts += [detail(board, key, recent=True) for key in "abc"]
+    view = overview(dashboard)
+    charts = [detail(dashboard, it["key_id"], incident=it["id"]) for it in view["incidents"]]
+    charts += [detail(dashboard, key, recent=True) for key in "abc"]
     for chart in charts:
         del chart["lately"]
     return msgspec.json.decode(msgspec.json.encode([view["incidents"], charts]))
 
 
-def critical(board):
-    return {card["key"]: card for card in overview(board)["incidents"] if card["critical"]}
+def critical(dashboard):
+    return {card["key"]: card for card in overview(dashboard)["incidents"] if card["critical"]}
 
 
 @pytest.mark.parametrize("partition", [None, 2])
 def test_a_restart_changes_nothing_that_the_page_shows(rows, partition):
     store, cut = Store(), at_step(2000)
-    before = store.run(Board("test"), rows, 0, cut, partition)
-    after = store.run(Board("test"), rows, cut, cut, partition)
+    before = store.run(Dashboard("test"), rows, 0, cut, partition)
+    after = store.run(Dashboard("test"), rows, cut, cut, partition)
     assert store.changed == []
     assert {key: card["open"] for key, card in critical(after).items()} == {"a": False, "b": True, "c": True}
     assert shown(after)[1][-3:][0] == shown(before)[1][-3:][0]
     assert overview(after)["summary"]["doubt"].startswith("No row has been judged since the restart")
 
-    resumed = store.run(Board("test"), rows, cut, len(rows), partition)
-    unbroken = Store().run(Board("test"), rows, 0, len(rows), partition)
+    resumed = store.run(Dashboard("test"), rows, cut, len(rows), partition)
+    unbroken = Store().run(Dashboard("test"), rows, 0, len(rows), partition)
     for key in "ab":
         assert critical(resumed)[key] == critical(unbroken)[key]
         views = (detail(it, key, incident=critical(it)[key]["id"]) for it in (resumed, unbroken))
@@ -88,65 +88,68 @@ def test_a_restart_changes_nothing_that_the_page_shows(rows, partition):
 def test_state_with_no_page_still_shows_what_is_open(rows):
     store, cut = Store(), at_step(2000)
     store.run(None, rows, 0, cut)
-    board = store.run(Board("test"), rows, cut, cut)
-    assert {key: card["kind"] == "silent" for key, card in critical(board).items()} == {"b": False, "c": True}
-    assert critical(board)["b"]["start"] == 1_700_000_000 + 60 * 1990
-    assert overview(board)["summary"]["critical_open"] == 2
+    dashboard = store.run(Dashboard("test"), rows, cut, cut)
+    assert {key: card["kind"] == "silent" for key, card in critical(dashboard).items()} == {
+        "b": False,
+        "c": True,
+    }
+    assert critical(dashboard)["b"]["start"] == 1_700_000_000 + 60 * 1990
+    assert overview(dashboard)["summary"]["critical_open"] == 2
 
 
 def test_an_incident_that_ended_in_a_run_with_no_page_is_not_shown_as_open(rows):
     store, cut = Store(), at_step(2000)
-    store.run(Board("test"), rows, 0, cut)
+    store.run(Dashboard("test"), rows, 0, cut)
     store.run(None, rows, cut, len(rows))
-    board = store.run(Board("test"), rows, 0, 0)
-    assert (critical(board)["a"]["open"], critical(board)["b"]["open"]) == (False, False)
+    dashboard = store.run(Dashboard("test"), rows, 0, 0)
+    assert (critical(dashboard)["a"]["open"], critical(dashboard)["b"]["open"]) == (False, False)
 
 
 def test_a_partition_that_comes_back_brings_what_another_worker_saw(rows):
-    store, board, cut = Store(), Board("test"), at_step(2000)
-    board.on_progress(Progress(partitions=[2]))
-    store.run(board, rows, 0, cut, 2)
-    board.on_progress(Progress(partitions=[]))
-    other = store.run(Board("test"), rows, cut, len(rows), 2)
-    store.run(board, rows, 0, 0, 2).on_progress(Progress(partitions=[2]))
-    assert (critical(board)["b"], detail(board, "b")["rows"]) == (critical(other)["b"], STEPS)
+    store, dashboard, cut = Store(), Dashboard("test"), at_step(2000)
+    dashboard.on_progress(Progress(partitions=[2]))
+    store.run(dashboard, rows, 0, cut, 2)
+    dashboard.on_progress(Progress(partitions=[]))
+    other = store.run(Dashboard("test"), rows, cut, len(rows), 2)
+    store.run(dashboard, rows, 0, 0, 2).on_progress(Progress(partitions=[2]))
+    assert (critical(dashboard)["b"], detail(dashboard, "b")["rows"]) == (critical(other)["b"], STEPS)
 
 
 def test_fields_may_change_at_a_restart(rows):
     store, cut = Store(), at_step(2000)
-    store.run(Board("test"), rows, 0, cut, fields=["rpm"])
-    board = store.run(Board("test"), rows, cut, cut + 2)
-    (last,) = detail(board, "a", recent=True)["excerpts"]
-    values = dict(zip(board.fields, (field["values"][-2:] for field in last["fields"]), strict=True))
+    store.run(Dashboard("test"), rows, 0, cut, fields=["rpm"])
+    dashboard = store.run(Dashboard("test"), rows, cut, cut + 2)
+    (last,) = detail(dashboard, "a", recent=True)["excerpts"]
+    values = dict(zip(dashboard.fields, (field["values"][-2:] for field in last["fields"]), strict=True))
     assert values["rpm"] == rows["rpm"].take([cut - 2, cut]).to_pylist()
     assert np.isnan(values["heat"]).tolist() == [True, False]
 
 
 def test_closed_incidents_leave_the_state_after_their_time(rows, monkeypatch):
     store, now = Store(), time.time()
-    closed = critical(store.run(Board("test"), rows, 0, at_step(2000)))["a"]["id"]
+    closed = critical(store.run(Dashboard("test"), rows, 0, at_step(2000)))["a"]["id"]
     for days, is_kept in ((29, True), (31, False)):
         monkeypatch.setattr(ledger.time, "time", lambda days=days: now + days * 86_400)
-        board = store.run(Board("test"), rows, 0, 0)
-        assert ("a" in critical(board), any(closed in name for name in store.parts)) == (is_kept, is_kept)
-        assert "b" in critical(board)
+        dashboard = store.run(Dashboard("test"), rows, 0, 0)
+        assert ("a" in critical(dashboard), any(closed in name for name in store.parts)) == (is_kept, is_kept)
+        assert "b" in critical(dashboard)
 
 
 def test_the_saved_charts_keep_within_their_room_and_lose_no_peak(rows, monkeypatch):
     monkeypatch.setattr(saved, "ROWS_BYTES", 3 * 88 * 20)
     monkeypatch.setattr(saved, "BUCKETS_BYTES", 3 * 176 * 30)
     store = Store()
-    store.run(Board("test"), rows, 0, len(rows))
+    store.run(Dashboard("test"), rows, 0, len(rows))
     assert max(len(data) for name, data in store.parts.items() if name.startswith(saved.KEY)) < 9000
-    board = store.run(Board("test"), rows, 0, 0)
-    assert len(detail(board, "a", recent=True)["excerpts"][0]["at"]) == 20
-    whole = detail(board, "a")["whole"]
+    dashboard = store.run(Dashboard("test"), rows, 0, 0)
+    assert len(detail(dashboard, "a", recent=True)["excerpts"][0]["at"]) == 20
+    whole = detail(dashboard, "a")["whole"]
     assert (sum(whole["rows"]), max(whole["fields"][0]["high"]) > 110) == (STEPS, True)
 
 
 def test_damage_is_reported(rows):
     store = Store()
-    store.run(Board("test"), rows, 0, 300)
+    store.run(Dashboard("test"), rows, 0, 300)
     store.parts[f"{PAGE}key/a"] = b"junk"
     with pytest.raises(StreamError, match="cannot restore the page's saved state"):
-        store.run(Board("test"), rows, 0, 0)
+        store.run(Dashboard("test"), rows, 0, 0)

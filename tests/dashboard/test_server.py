@@ -11,40 +11,42 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamrobust.dashboard.board import Board
+from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.server import Server
 from streamrobust_connectors import Progress
 from tests.dashboard.support import get, metrics, record, show
 
 
 @pytest.fixture
-def board():
-    return Board("test", "key")
+def dashboard():
+    return Dashboard("test", "key")
 
 
 @pytest.fixture
-def server(board):
-    with Server(board, "127.0.0.1", 0) as server:
+def server(dashboard):
+    with Server(dashboard, "127.0.0.1", 0) as server:
         yield server
 
 
 def test_it_answers_before_the_first_row(server):
     assert json.loads(get(f"{server.url}healthz")) == {"status": "running"}
-    assert json.loads(get(f"{server.url}_page/view"))["keys"] == []
+    assert json.loads(get(f"{server.url}_dashboard/view"))["keys"] == []
     samples = metrics(server.url)
     assert set(samples.values()) == {0}
     assert not {"lag_events", "checkpoint_timestamp_seconds"} & samples.keys()
 
 
-def test_metrics_count_this_process_alone(board, server):
+def test_metrics_count_this_process_alone(dashboard, server):
     incidents = [
         record("a", "open", 0),
         record("a", "closed", 1),
         record("b", "open", 2, kind="stuck", severity="critical"),
     ]
-    show(board, np.zeros(4), [9, 1, 3, 2.99], keys="ab", incidents=incidents)
+    show(dashboard, np.zeros(4), [9, 1, 3, 2.99], keys="ab", incidents=incidents)
     earlier = {"resumed": 100, "resumed_rejected": 5}
-    board.on_progress(Progress(rows=106, rejected=7, lag=42, checkpoint_time=time.time() - 1000, **earlier))
+    dashboard.on_progress(
+        Progress(rows=106, rejected=7, lag=42, checkpoint_time=time.time() - 1000, **earlier)
+    )
     samples = metrics(server.url)
     assert 1000 <= time.time() - samples.pop("checkpoint_timestamp_seconds") < 1100
     assert 0 <= time.time() - samples.pop("last_event_timestamp_seconds") < 100
@@ -65,11 +67,11 @@ def test_metrics_count_this_process_alone(board, server):
     }
 
 
-def test_labels_are_bounded_and_stay_text(board, server):
+def test_labels_are_bounded_and_stay_text(dashboard, server):
     name = 'a"} 1\nforged{b="\\'
-    show(board, [0], [9], names=(name,))
+    show(dashboard, [0], [9], names=(name,))
     before = len(get(f"{server.url}metrics").splitlines())
-    show(board, np.zeros(500), np.full(500, 9), keys=list(map(str, range(500))), names=(name,), first=1)
+    show(dashboard, np.zeros(500), np.full(500, 9), keys=list(map(str, range(500))), names=(name,), first=1)
     text = get(f"{server.url}metrics")
     families = {family.name: family for family in text_string_to_metric_families(text)}
     assert len(text.splitlines()) == before
@@ -78,13 +80,13 @@ def test_labels_are_bounded_and_stay_text(board, server):
     ]
 
 
-def test_keys_have_series_on_request_up_to_a_number(board):
+def test_keys_have_series_on_request_up_to_a_number(dashboard):
     keys, odd = ["a,x", "b,x", '"c""\n\\",y', "d,y"], 'c"\n\\'
     bands = {"times": np.zeros(4), "forecasts": np.full((4, 1), 10.0), "margins": np.arange(4.0)[:, None]}
     incidents = [record(keys[2], "open", 2, severity="critical"), record(keys[1], "open", 3, lacks_rows=True)]
     more = {"key_columns": ("1st host", "field"), "incidents": incidents}
-    show(board, np.zeros(4), [0.5, 1, 9, 2], keys=keys, **bands, **more)
-    with Server(board, "127.0.0.1", 0, key_series=19) as server:
+    show(dashboard, np.zeros(4), [0.5, 1, 9, 2], keys=keys, **bands, **more)
+    with Server(dashboard, "127.0.0.1", 0, key_series=19) as server:
         text = get(f"{server.url}metrics")
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
@@ -109,8 +111,8 @@ def test_keys_have_series_on_request_up_to_a_number(board):
     ("path", "request_", "status"),
     [
         ("", {"method": "POST"}, 501),
-        ("_page/view", {"method": "DELETE"}, 501),
-        ("_page/page.html", {}, 404),
+        ("_dashboard/view", {"method": "DELETE"}, 501),
+        ("_dashboard/dashboard.html", {}, 404),
         ("", {"headers": {"Host": "pumps.example"}}, 403),
     ],
 )
@@ -125,9 +127,9 @@ def test_a_tunnel_may_use_another_local_name_and_port(server):
     assert "running" in get(f"{server.url}healthz", headers={"Host": "localhost:9000"})
 
 
-def test_clients_that_stall_hold_up_nothing(board, server):
+def test_clients_that_stall_hold_up_nothing(dashboard, server):
     with socket.create_connection(server.server_address) as reader:
-        reader.sendall(b"GET /_page/plotly.js HTTP/1.0\r\n\r\n")
+        reader.sendall(b"GET /_dashboard/plotly.js HTTP/1.0\r\n\r\n")
         with socket.create_connection(server.server_address):
-            show(board, np.zeros(10), keys="a")
-            assert json.loads(get(f"{server.url}_page/view?key=a"))["detail"]["rows"] == 10
+            show(dashboard, np.zeros(10), keys="a")
+            assert json.loads(get(f"{server.url}_dashboard/view?key=a"))["detail"]["rows"] == 10

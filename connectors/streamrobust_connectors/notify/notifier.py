@@ -23,8 +23,8 @@ class Notifier:
         One or several of `alertmanager://HOST:PORT`, `alertmanager+https://HOST:PORT` and webhooks' URLs.
     source
         What to call the stream.
-    page_url
-        The address of the live page, for links.
+    dashboard_url
+        The address of the dashboard, for links.
     headers
         Sent with each request. Where the receivers have several hosts, each name is "HOST NAME".
     history
@@ -39,7 +39,7 @@ class Notifier:
         urls: str | Sequence[str],
         *,
         source: str,
-        page_url: str | None = None,
+        dashboard_url: str | None = None,
         headers: Mapping[str, str] | None = None,
         history: float | None = None,
         warnings: bool = False,
@@ -48,7 +48,11 @@ class Notifier:
         for receiver in receivers_at([urls] if isinstance(urls, str) else list(urls), headers or {}):
             seen[str(receiver)] += 1  # A path may be a secret, so saved state tells them apart by number.
             self._outboxes.append(Outbox(receiver, f"{receiver} {seen[str(receiver)]}"))
-        self._source, self._page_url, self._history = source, page_url and _checked_page(page_url), history
+        self._source, self._dashboard_url, self._history = (
+            source,
+            dashboard_url and _checked_dashboard(dashboard_url),
+            history,
+        )
         self._severities = ("warning", "critical") if warnings else ("critical",)
 
     def __enter__(self) -> Self:
@@ -93,12 +97,14 @@ class Notifier:
 
     def _describe(self, leader: Incident) -> Notice:
         key = leader.key if leader.partition is None else f"{leader.partition}:{leader.key}"
-        url = self._page_url and f"{self._page_url}#{urlencode({'incident': leader.id, 'key': key})}"
+        url = (
+            self._dashboard_url and f"{self._dashboard_url}#{urlencode({'incident': leader.id, 'key': key})}"
+        )
         return first_notice(leader, self._source, url)
 
 
-def _checked_page(url: str) -> str:
-    """Return the page's address in a form that Alertmanager can parse, which takes a path."""
+def _checked_dashboard(url: str) -> str:
+    """Return the dashboard's address in a form that Alertmanager can parse, which takes a path."""
     advice = "--page-url takes an http:// or https:// address, with no login and no #"
     parts = web.checked_url(url, ("http", "https"), advice)
     if parts.username or parts.fragment:

@@ -12,7 +12,7 @@ class LiveSource {
 
   async view(wanted) {
     const query = new URLSearchParams(Object.entries(wanted).filter(([, value]) => value !== null));
-    const response = await fetch(`_page/view?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const response = await fetch(`_dashboard/view?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (!response.ok) throw new Error(response.statusText);
     return response.json();
   }

@@ -1,4 +1,4 @@
-"""The one record of an incident, which the output, the page, the notifier and the backtest all read."""
+"""The one record of an incident, which the output, the dashboard, the notifier and the backtest all read."""
 
 from collections.abc import Iterable
 from typing import Literal, get_args

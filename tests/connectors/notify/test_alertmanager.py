@@ -38,7 +38,7 @@ def test_odd_text_in_an_incident_that_came_and_went_while_it_was_down_still_page
         "tags": {"zone": "east"},
     }
     odd |= {"start": 2**62, "end": 2**62, "id": "i", "group": "i"}
-    with Notifier(alertmanager.url, page_url="https://page/é 100%?a b", **EVERYTHING) as sender:
+    with Notifier(alertmanager.url, dashboard_url="https://page/é 100%?a b", **EVERYTHING) as sender:
         Scripted(sender).gives(record(1, "open", text, **odd), record(2, "closed", text, **odd))
         wait_until(lambda: sender.deliveries[0].failures)
         alertmanager.start()
@@ -56,7 +56,7 @@ def test_odd_text_in_an_incident_that_came_and_went_while_it_was_down_still_page
 def test_a_saved_page_stays_firing_between_scheduled_runs(alertmanager):
     alertmanager.start()
     disk = []
-    with Notifier(alertmanager.url, page_url="https://page", **EVERYTHING) as sender:
+    with Notifier(alertmanager.url, dashboard_url="https://page", **EVERYTHING) as sender:
         Scripted(sender, disk=disk).gives(record(1, "open"))
     (alert,) = alertmanager.firing()
     assert datetime.fromisoformat(alert["endsAt"]).timestamp() > time.time() + 25 * HOUR

@@ -123,7 +123,7 @@ def test_tls_is_verified_and_what_was_never_delivered_is_reported(tmp_path, monk
             for url in ("hunter2", "ftp://127.0.0.1/hunter2", "http://127.0.0.1:hunter2", "https://")
         ),
         *(
-            ({"page_url": url}, "--page-url takes")
+            ({"dashboard_url": url}, "--page-url takes")
             for url in ("page:8050", "https://my page/", "https://ada:hunter2@page/", "https://page/#key")
         ),
         ({"headers": {"X-Key": "hunter2\nHost: other"}}, "on one line"),

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("clock")
 
 
 def test_a_page_fires_and_resolves_under_one_identity(webhook):
-    with Notifier(webhook.url, source="plant", page_url="https://page") as sender:
+    with Notifier(webhook.url, source="plant", dashboard_url="https://page") as sender:
         run = Scripted(sender).gives(record(4, "open", severity="warning"))
         run.gives(record(5, "ongoing", tags={"zone": "east"}, partition=2))
         sender.drain()

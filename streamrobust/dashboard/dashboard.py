@@ -17,15 +17,15 @@ from streamrobust.pipeline.read.fields import MAX_FIELDS
 from streamrobust_connectors import Progress
 from streamrobust_connectors.names import LABELS, labels_of
 
+from .backtest import BacktestResults
 from .buckets import Parts, ScoredRows
 from .excerpts import FAVOURED, Span
 from .history import History, compile_kernels
 from .ledger import Ledger, is_open, is_page, latest_and_worst, rank
 from .roster import Name, Roster
-from .verdicts import Verdicts
 
 
-class Board:
+class Dashboard:
     """Observes monitors and their progress. Readers hold `lock`, and only for as long as it takes to copy.
 
     Parameters
@@ -64,14 +64,14 @@ class Board:
         self.every: float | None = None
         self.latest_at = 0.0
         self.notes: list[str] = []
-        self.verdicts = Verdicts()
+        self.backtest = BacktestResults()
         self.counts: Counter[str] = Counter()
         self.alerts_by_field: Counter[str] = Counter()
         self.closed_by_kind: Counter[str] = Counter()
         self.history, self.ledger = History(), Ledger()
         self.roster = Roster(max_keys, lambda: list(map(self.slot_of, self.ledger.open.values())))
         self._rows = ScoredRows()
-        self._writer = ThreadPoolExecutor(1, "board")
+        self._writer = ThreadPoolExecutor(1, "dashboard")
         self._writing: Future[None] | None = None
 
     def on_progress(self, progress: Progress) -> None:
@@ -92,7 +92,7 @@ class Board:
         self.notes = lines
 
     def on_scored(self, scored: Scored) -> None:
-        """Hand the rows to the board's own thread, which takes them in while the stream reads on."""
+        """Hand the rows to the dashboard's own thread, which takes them in while the stream reads on."""
         self.catch_up()
         self._writing = self._writer.submit(self._take, scored)
 
@@ -165,7 +165,7 @@ class Board:
             self.trim()
 
     def _load(self, scored: Scored) -> None:
-        """Hand the rows to the kernel, with their fields in the board's order."""
+        """Hand the rows to the kernel, with their fields in the dashboard's order."""
         self.timed, self.threshold = scored.times is not None, scored.threshold
         self.key_columns, self.every = scored.key_columns, scored.every
         self.add_fields(names := scored.names)
@@ -199,7 +199,7 @@ class Board:
             for it in (self.ledger.open | news).values()
             if it.partition == partition and it.key in places
         ]
-        spans += self.verdicts.spans(self._rows, parts, places, timed=self.timed) if scored.key_rows else ()
+        spans += self.backtest.spans(self._rows, parts, places, timed=self.timed) if scored.key_rows else ()
         self.history.excerpts.follow(spans, self._rows, parts)
         if (has_rows := parts.starts < parts.stops).any():
             parts = Parts(*(column[has_rows] for column in parts))

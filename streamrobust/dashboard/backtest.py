@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 @dataclass
-class Verdicts:
+class BacktestResults:
     """`faults` is set while the rows come, and the rest at the end. `false_pages` has the ids of groups."""
 
     faults: Sequence[Period] = ()

@@ -1,4 +1,4 @@
-"""`--serve` and `--report`: from flags to a board that watches a run."""
+"""`--serve` and `--report`: from flags to a dashboard that watches a run."""
 
 import time
 from collections.abc import Callable
@@ -18,30 +18,31 @@ from .options import option
 from .terminal import Display
 
 if TYPE_CHECKING:
-    from streamrobust.dashboard.board import Board
+    from streamrobust.dashboard.dashboard import Dashboard
     from streamrobust.dashboard.server import Server
 
-PAGE = "Page and report"
+DASHBOARD = "Dashboard and report"
 LOOPBACK = "127.0.0.1"
 MAX_KEY_SERIES = 100_000  # A scrape of this many takes about two seconds.
 DEMO_PORT = 8050
 DEMO_STEP_SECONDS = 0.1  # This stands for ten minutes of the pumps' time.
-DEMO_HEAD_START = 1_900  # These steps are not waited for, so that the page opens on an outage.
+DEMO_HEAD_START = 1_900  # These steps are not waited for, so that the dashboard opens on an outage.
 
 
 @dataclass(kw_only=True)
-class PageOptions:
+class DashboardOptions:
     serve: Annotated[
-        int | None, option("PORT", "Serve a live page, /metrics and /healthz.", PAGE, min=0, max=65535)
+        int | None, option("PORT", "Serve a dashboard, /metrics and /healthz.", DASHBOARD, min=0, max=65535)
     ] = None
     host: Annotated[
-        str | None, option("ADDRESS", "Where to listen. The page has no login.", PAGE, show_default=LOOPBACK)
+        str | None,
+        option("ADDRESS", "Where to listen. The dashboard has no login.", DASHBOARD, show_default=LOOPBACK),
     ] = None
     key_metrics: Annotated[
         int | None,
-        option("N", "Add up to N series of single keys to /metrics.", PAGE, min=1, max=MAX_KEY_SERIES),
+        option("N", "Add up to N series of single keys to /metrics.", DASHBOARD, min=1, max=MAX_KEY_SERIES),
     ] = None
-    report: Annotated[Path | None, option("FILE.html", "Write the run as one page.", PAGE)] = None
+    report: Annotated[Path | None, option("FILE.html", "Write the run as one HTML file.", DASHBOARD)] = None
 
     def __post_init__(self) -> None:
         for flag, value in (("--host", self.host), ("--key-metrics", self.key_metrics)):
@@ -56,38 +57,38 @@ class PageOptions:
 
 
 def watch(
-    run: Callable[["Board"], Progress],
-    options: PageOptions,
+    run: Callable[["Dashboard"], Progress],
+    options: DashboardOptions,
     *,
     source: str | list[str],
     key: str | None,
     max_keys: int | None = None,
     linger: bool = False,
 ) -> Progress:
-    """Call `run` with a board to keep informed, serve the board meanwhile, and then write its report.
+    """Call `run` with a dashboard to keep informed, serve the dashboard meanwhile, and then write its report.
 
-    With `linger`, the page of a stream that has ended stays up until Ctrl-C.
+    With `linger`, the dashboard of a stream that has ended stays up until Ctrl-C.
     """
     try:
-        from streamrobust.dashboard.board import MAX_KEYS, Board
+        from streamrobust.dashboard.dashboard import MAX_KEYS, Dashboard
     except ModuleNotFoundError as error:
         raise StreamError(str(error)) from None
     if options.report:
         check_writable(options.report)
-    board = Board(_title(source), key, max_keys=max_keys or MAX_KEYS)
+    dashboard = Dashboard(_title(source), key, max_keys=max_keys or MAX_KEYS)
     say = Display().say
     with ExitStack() as stack:
         server = None
         if options.serve is not None:
-            server = stack.enter_context(_listen(board, options.serve, options))
-            board.url = server.url
-            say(f"Live page: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
-        board.end(progress := run(board))
+            server = stack.enter_context(_listen(dashboard, options.serve, options))
+            dashboard.url = server.url
+            say(f"Dashboard: {server.url}{'' if server.is_private else ' (on the network, with no login)'}")
+        dashboard.end(progress := run(dashboard))
         if options.report:
-            say(f"Report: {options.report}{_report(board, options.report, progress)}")
+            say(f"Report: {options.report}{_report(dashboard, options.report, progress)}")
         if server and linger and not progress.stopped:
             with Stopper() as stopper:
-                say(f"The stream has ended. The page stays at {server.url} until Ctrl-C.")
+                say(f"The stream has ended. The dashboard stays at {server.url} until Ctrl-C.")
                 for _ in stopper.until_stopped(map(time.sleep, repeat(LONGEST_WAIT))):
                     pass
     return progress
@@ -96,14 +97,16 @@ def watch(
 def serve_demo(port: int) -> None:
     """Monitor a simulated fleet at a pace that people can follow, until Ctrl-C."""
 
-    def run(board: "Board") -> Progress:
+    def run(dashboard: "Dashboard") -> Progress:
         import numpy as np
 
-        from streamrobust.dashboard.pumps import readings
+        from streamrobust.dashboard.simulation import readings
         from streamrobust.monitor import Monitor
         from streamrobust_connectors import Batch
 
-        monitor = Monitor(key="pump", time="time", rate=1e-4, emit="incidents", observers=[board.on_scored])
+        monitor = Monitor(
+            key="pump", time="time", rate=1e-4, emit="incidents", observers=[dashboard.on_scored]
+        )
         progress = Progress(stopped=True)  # the only way in which it ends
         with Display() as display, Stopper() as stopper:
             display.say("Twelve simulated pumps, with a fault every few seconds. Ctrl-C stops them.")
@@ -111,10 +114,10 @@ def serve_demo(port: int) -> None:
             for rows in stopper.until_stopped(readings(DEMO_HEAD_START, DEMO_STEP_SECONDS)):
                 sink.write(monitor.process(Batch(rows, progress.rows + np.arange(len(rows)))).output)
                 progress.rows += len(rows)
-                board.on_progress(progress)
+                dashboard.on_progress(progress)
         return progress
 
-    watch(run, PageOptions(serve=port), source="Simulated pumps", key="pump")
+    watch(run, DashboardOptions(serve=port), source="Simulated pumps", key="pump")
 
 
 def _title(source: str | list[str]) -> str:
@@ -123,7 +126,7 @@ def _title(source: str | list[str]) -> str:
     return "standard input" if source == "-" else source if "://" in source else Path(source).resolve().name
 
 
-def _report(board: "Board", path: Path, progress: Progress) -> str:
+def _report(dashboard: "Dashboard", path: Path, progress: Progress) -> str:
     """Write the report, and return what to say of it. A last line with no line end is read by every run."""
     from streamrobust.dashboard.report import write_report
 
@@ -132,17 +135,17 @@ def _report(board: "Board", path: Path, progress: Progress) -> str:
     keeps_earlier = progress.stopped and holds_result(path)
     written = path.with_suffix(PARTIAL + path.suffix) if keeps_earlier else path
     with writing_to(written):
-        write_report(board, written)
+        write_report(dashboard, written)
     if keeps_earlier:
         return f", left as it was. This run's report is {written}"
     return ""
 
 
-def _listen(board: "Board", port: int, options: PageOptions) -> "Server":
+def _listen(dashboard: "Dashboard", port: int, options: DashboardOptions) -> "Server":
     from streamrobust.dashboard.server import Server
 
     host = options.host or LOOPBACK
     try:
-        return Server(board, host, port, options.key_metrics or 0)
+        return Server(dashboard, host, port, options.key_metrics or 0)
     except OSError as error:
         raise StreamError(f"cannot listen on port {port} of {host}: {error.strerror}") from None
