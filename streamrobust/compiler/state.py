@@ -173,8 +173,9 @@ class State:
     def _fresh(self, member: Member) -> Any:
         if not member.shape:
             return member.fill if isinstance(member, _Scalar) else member.hint()
-        made = np.empty(self._shape(member), member.dtype)
-        made[...] = member.blank
+        made = np.zeros(self._shape(member), member.dtype)  # which takes no memory until it is written
+        if member.fill or member.dtype.names:
+            made[...] = member.blank
         return made
 
     def _tree(self) -> Iterator["State"]:
@@ -187,15 +188,15 @@ class State:
         for state in self._tree():
             if size not in state._growing:
                 continue
-            kept = np.arange(min(length, state._sizes[size])) if keep is None else keep
             state._sizes[size] = length
             for member in state._sized[size]:
                 old, new = getattr(state, member.name), state._fresh(member)
                 if member.saved and old.size:
                     for position, (lead, axis) in enumerate(member.axes):
-                        if axis == size:
-                            old = old.take(np.concatenate([np.arange(lead), lead + kept]), position)
-                    new[tuple(map(slice, old.shape))] = old
+                        if axis == size and keep is not None:
+                            old = old.take(np.concatenate([np.arange(lead), lead + keep]), position)
+                    shared = tuple(map(slice, map(min, old.shape, new.shape)))
+                    new[shared] = old[shared]
                 setattr(state, member.name, new)
 
     def clear(self, size: str, entries: list[int]) -> None:

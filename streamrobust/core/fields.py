@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from streamrobust.compiler.atomic import atomic
-from streamrobust.compiler.dicts import Dict, unpack
-from streamrobust.compiler.jit import Column, Floats, Ints, inline, kernel
+from streamrobust.compiler.dicts import Dict, look_up, unpack
+from streamrobust.compiler.jit import Column, Floats, IntMatrix, Ints, inline, kernel
+from streamrobust.compiler.prefetch import prefetch
 from streamrobust.compiler.state import State, array, scratch, setting, upto
 from streamrobust.compiler.threads import thread_id
 
@@ -25,6 +26,9 @@ _IN_USE = (
     "an estimator serves one call at a time, and this one is in use: give each thread its own, or a lock"
 )
 _AUTO, _ZERO, _MISSING = range(3)
+_WAYS = 4  # entries in a bucket of the cache
+_SLOT_BITS = 20  # of a cache entry hold 1 + the slot. The other 44 are those of the name's hash.
+_SLOT = (1 << _SLOT_BITS) - 1
 
 
 class Fields(State):
@@ -46,12 +50,14 @@ class Fields(State):
     last: Ints = array("fields")
     graded: Ints = array("fields")  # 1 once it has held a value other than 0 and 1
     row: Floats = scratch("fields")
+    cache: IntMatrix = scratch("1+fields", _WAYS)  # see `_find_slots`
     count: int = scratch()
     settled_until: int = scratch()  # up to this event, the model need not hear of names that find room
     reader: int = scratch()  # the thread that laid it out
     busy: bool = scratch()  # while a batch runs, an event is being read or the arrays grow
     slots: Ints = scratch(0)
     values: Floats = scratch(0)
+    hashes: Ints = scratch(0)
     fresh: Ints = scratch(0)  # where in `slots` the new names are
 
     def __init__(self, *, limit: int, absent: Absent = "auto", spare_room: bool = False) -> None:
@@ -86,7 +92,7 @@ class Fields(State):
                         self._name(tuple(x), new)
                     else:
                         self._admit(tuple(x), new, learner)
-                    _release(self)
+                    _release_named(self, new)
                 except BaseException:  # Ctrl-C could strike inside a `finally`, and leave the model claimed.
                     _release(self)
                     raise
@@ -160,10 +166,11 @@ class Fields(State):
         count, most = len(numbers), self.limit - self.pinned
         if count > most:
             raise ValueError(f"an event has {count:,} fields, which is over the limit of {most:,}")
-        if count > len(self.slots):
+        if count > len(self.hashes):
             with self.claimed():
-                self.values, self.fresh = np.empty(2 * count), np.empty(2 * count, np.int64)
-                self.slots = np.empty(2 * count, np.int64)  # last, since the reader goes by its length
+                self.values = np.empty(2 * count)
+                # The reader goes by the length of the last, so an interruption leaves none too short.
+                self.fresh, self.slots, self.hashes = np.empty((3, 2 * count), np.int64)
         return _lay_out(self, numbers, self._slot_of)
 
     def _admit(self, listed: Names, count: int, learner: State) -> None:
@@ -223,16 +230,53 @@ def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
     if fields.busy:
         raise RuntimeError(_IN_USE)
     fields.busy, fields.reader = True, thread_id()
-    count = unpack(x, slot_of, fields.slots, fields.values)
+    count = unpack(x, fields.hashes, fields.values)
+    fits = 0 <= count <= fields.limit - fields.pinned
+    fields.count = count if fits else 0
+    new = _find_slots(fields, x, slot_of)
     fields.busy = False
-    if not 0 <= count <= fields.limit - fields.pinned:
-        fields.count = 0
-        return -1
-    fields.count, new = count, 0
-    for i in range(count):
-        fields.fresh[new] = i
-        new += int(fields.slots[i] < 0)
+    return new if fits else -1
+
+
+@inline
+def _bucket(fields: Fields, code: int) -> Ints:
+    return fields.cache[((code & _SLOT) * len(fields.cache)) >> _SLOT_BITS]
+
+
+@inline
+def _find_slots(fields: Fields, x: Dict, slot_of: Dict) -> int:
+    """Fill `slots` and `fresh` from the `hashes`, and count the new names.
+
+    A look-up in a large dict waits for memory four times in a row. So slots are cached by hash, and an
+    event's buckets are all fetched at once. A new name passes for a known one once in 10¹³ times.
+    """
+    slots, hashes, missed, new = fields.slots[: fields.count], fields.hashes, 0, 0
+    for i in range(len(slots)):
+        prefetch(_bucket(fields, hashes[i]), 1)
+    for i in range(len(slots)):
+        bucket, found = _bucket(fields, hashes[i]), 0
+        for way in range(_WAYS):
+            found |= bucket[way] * int((bucket[way] ^ hashes[i]) >> _SLOT_BITS == 0)
+        slots[i], fields.fresh[missed] = (found & _SLOT) - 1, i
+        missed += int(found == 0)
+    if missed:
+        look_up(x, slot_of, slots)
+    for k in range(missed):
+        i = fields.fresh[new] = fields.fresh[k]
+        new += int(slots[i] < 0)
+        _cache_slot(fields, i)
     return new
+
+
+@inline
+def _cache_slot(fields: Fields, i: int) -> None:
+    """Put a name of the event at hand first in its bucket, if it is text and has a slot."""
+    code, slot = fields.hashes[i], fields.slots[i]
+    if slot >= 0 and code >> _SLOT_BITS:
+        bucket = _bucket(fields, code)
+        for way in range(_WAYS - 1, 0, -1):
+            bucket[way] = bucket[way - 1]
+        bucket[0] = (code & ~_SLOT) | (slot + 1)
 
 
 @kernel
@@ -248,6 +292,14 @@ def _claim(fields: Fields) -> bool:
 def _release(fields: Fields) -> None:
     if fields.reader == thread_id():
         fields.busy = False
+
+
+@kernel
+def _release_named(fields: Fields, count: int) -> None:
+    """Like `_release`, once the first `count` of the `fresh` names have slots."""
+    for k in range(count):
+        _cache_slot(fields, fields.fresh[k])
+    fields.busy = False
 
 
 @inline

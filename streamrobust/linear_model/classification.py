@@ -62,6 +62,7 @@ SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to
 CENTRAL_STEPS, PLAIN_STEPS, FINAL_STEPS = 3, 4, 4
 AGEING = 0.8  # of the time since a rebuild, the most that is remembered: early steps were taken far off
 DAMPING = 0.6  # of a refit's steps among three or more classes, where two rivals both correct one error
+FIELDS_PER_EVENT = 16  # with more, as in a text's first events, a refit's dozen factorisations are wasted
 JUMP = 0.12  # a rise in the share of errors that calls for a challenge
 
 
@@ -179,7 +180,8 @@ def _update(model: Classification, rescale: bool, challenge: bool) -> None:
             for k in range(len(model.probabilities)):
                 rescale_products(model.scaler, model.information[index, k])
                 rescale_coefficients(model.scaler, model.parameters[index, k, INTERCEPT:])
-    if challenge and len(model.probabilities) > 1:
+    is_worthwhile = FIELDS_PER_EVENT * model.scaler.reservoir.seen >= len(model.scaler.row)
+    if challenge and is_worthwhile and len(model.probabilities) > 1:
         _challenge(model)
 
 

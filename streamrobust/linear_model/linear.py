@@ -102,12 +102,12 @@ class Linear(State):
         self.fields.pinned = count
 
     def _readings(self) -> Ints:
-        fields, known = self.fields, slice(self.fields.known)
+        fields = self.fields
         if fields.events == 0:
             return np.arange(fields.known)
-        listed, chances = fields.listed[known], fields.events - fields.first[known] + 1
-        proven = listed >= min(PROVEN, fields.events)
-        return np.flatnonzero(proven & (listed >= STEADY * chances) & (fields.graded[known] > 0))
+        proven = np.flatnonzero(fields.listed[: fields.known] >= min(PROVEN, fields.events))
+        chances = fields.events - fields.first[proven] + 1
+        return proven[(fields.listed[proven] >= STEADY * chances) & (fields.graded[proven] > 0)]
 
     def _select_dense(self, chosen: Ints) -> None:
         """Make these slots the dense ones. The others take what was learned about them to the sparse part."""

@@ -39,7 +39,10 @@ def test_compiled_reading_matches_its_definition(value):
     model.add({"a": 1, ("b", 2): 1})
     x = {("b", 2): value, 7: 3.0, "a": -1.0}
     model.fields.read(x)
-    assert dicts.unpack(x, {("b", 2): 0, "a": 1}, slots, values) == model.fields.count == 3
+    assert dicts.unpack(x, slots, values) == model.fields.count == 3
+    assert model.fields.hashes[:3].tolist() == slots.tolist() == [0, 0, hash("a")]
+    slots[:] = -1
+    dicts.look_up(x, {("b", 2): 0, "a": 1}, slots)
     assert model.fields.slots[:3].tolist() == slots.tolist() == [0, -1, 1]
     np.testing.assert_array_equal(pending(model.fields), values)
 
@@ -52,6 +55,16 @@ def test_the_order_of_the_last_event_misleads_no_later_one():
             model.add(x)
             wanted.update(x)
     assert model.by_name() == wanted
+
+
+def test_slots_stay_right_while_names_crowd_the_cache_and_are_dropped():
+    rng, model = np.random.default_rng(0), Sums(limit=64, spare_room=True)
+    for words in rng.zipf(1.3, (2000, 6)).tolist():
+        x = {rng.choice([str, np.str_])(word): 1 for word in words}
+        model.fields.read(x)
+        slot_of = {name: slot for slot, name in enumerate(model.fields.names)}
+        assert model.fields.slots[: len(x)].tolist() == [slot_of.get(name, -1) for name in x]
+        model.add(x)
 
 
 @pytest.mark.parametrize("kind", [Counter, MappingProxyType, pd.Series])
