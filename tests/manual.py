@@ -105,7 +105,7 @@ def _names(given, *flags):
 
 def _make_inputs(command, given, page, earlier):
     """Write the files that a command reads. For a saved model, they have the `earlier` columns too."""
-    keys, times = _names(given, "keys", "peers"), _names(given, "time")
+    keys, times = _names(given, "key", "peers"), _names(given, "time")
     rng, start = np.random.default_rng(0), datetime(2024, 1, 1)
     stamps = [(start + timedelta(minutes=row // 2)).isoformat() for row in range(ROWS)]
     load = rng.normal(50, 10, ROWS)

@@ -3,10 +3,12 @@
 import codecs
 import re
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from .protocol import StreamError
 
-FORMATS = ("csv", "jsonl", "parquet", "arrow", "otlp", "influx", "telegraf", "prometheus")
+Format = Literal["csv", "jsonl", "parquet", "arrow", "otlp", "influx", "telegraf", "prometheus"]
+FORMATS = get_args(Format)
 ALIGNED = "spaces"
 
 
@@ -35,15 +37,14 @@ class Reading:
     decimal: str | None = None
     header_line: int | None = None
 
-
-def check_reading(reading: Reading) -> None:
-    if reading.format not in (None, *FORMATS):
-        raise StreamError(f"the format must be one of {', '.join(FORMATS)}")
-    if reading.decimal not in (None, ".", ","):
-        raise StreamError("the decimal mark must be a point or a comma")
-    if reading.delimiter is not None and not re.fullmatch(rf"[\t !#-~]|{ALIGNED}", reading.delimiter):
-        raise StreamError(f"the delimiter must be tab, {ALIGNED} or one ASCII character that is not a quote")
-    try:
-        "".encode(codecs.lookup(reading.encoding).name)
-    except LookupError:
-        raise StreamError(f"there is no encoding named {reading.encoding!r}") from None
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS):
+            raise StreamError(f"the format must be one of {', '.join(FORMATS)}")
+        if self.decimal not in (None, ".", ","):
+            raise StreamError("the decimal mark must be a point or a comma")
+        if self.delimiter is not None and not re.fullmatch(rf"[\t !#-~]|{ALIGNED}", self.delimiter):
+            raise StreamError(f"the delimiter is tab, {ALIGNED} or one ASCII character that is not a quote")
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise StreamError(f"there is no encoding named {self.encoding!r}") from None

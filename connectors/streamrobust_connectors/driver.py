@@ -11,20 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from .dialect import Reading
-from .files.base import FileSource
 from .files.checkpoints import StateFolder
 from .files.paths import Names, check_apart, check_not_read
-from .files.sequence import open_stream
-from .files.sinks import FileSink, open_sink
+from .files.sequence import FileSequence
+from .files.sinks import open_sink
 from .formats.columns import flatten
-from .job import Job, Progress, file_of
+from .job import CHECKPOINT_ROWS, Job, Progress, file_of
 from .labelled import WithLabels
 from .notify import Notifier
 from .ports import Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError
 from .stopping import Stopper
-
-CHECKPOINT_ROWS = 1_000_000  # a few seconds of work
 
 
 def run(
@@ -69,17 +66,21 @@ def run(
     with ExitStack() as stack:
         outputs = {"out": out} | ({"dead_letter": dead_letter} if dead_letter else {})
         written = [path for path in map(file_of, [*outputs.values(), state]) if path]
-        if isinstance(source, str | Path | Sequence):
-            for path in written:
-                check_not_read(path, source)
-            source = stack.push(open_stream(source, reading, resumable=state is not None))
-        _check_distinct(source, written)
-        if isinstance(labels, str | Path | Sequence):
-            for path in written:
-                check_not_read(path, labels)
-            alike = reading and replace(reading, format=None)
-            labels = stack.push(open_stream(labels, alike, resumable=state is not None))
-        source = WithLabels(source, labels) if labels else source
+        for index, path in enumerate(written):
+            check_apart(path, *written[index + 1 :])
+
+        def opened(source: Names | Source, reading: Reading | None) -> Source:
+            if isinstance(source, str | Path | Sequence):
+                source = FileSequence(source, reading, resumable=state is not None)
+            if isinstance(source, FileSequence):
+                stack.push(source)
+                for path in written:
+                    check_not_read(path, source.names)
+            return source
+
+        source = opened(source, reading)
+        if labels:
+            source = WithLabels(source, opened(labels, reading and replace(reading, format=None)))
         folder = stack.enter_context(StateFolder(state)) if state else None
         job = Job(processor, source, folder)
         try:
@@ -87,14 +88,14 @@ def run(
         except StreamError as error:
             raise StreamError(f"{error}; to start afresh, use a new state folder") from None
         if notifier:
-            stack.callback(job.notify(notifier).release)
+            stack.callback(job.attach_follower(notifier).detach)
             stack.callback(notifier.drain)
         for role, output in outputs.items():
             if isinstance(output, str | Path):
-                extent, endless = folder.extent(role) if folder else None, getattr(source, "endless", False)
-                output = open_sink(output, mark=marks.get(role), extent=extent, endless=endless)
+                extent = folder.extent(role) if folder else None
+                output = open_sink(output, job.progress, marks.get(role), extent, endless=source.endless)
             job.sinks[role] = output
-            stack.push(_closer(output, job.progress))
+            stack.push(lambda error, *_, sink=output: sink.close(error is None))
         stopper = stack.enter_context(Stopper())
         for chunk in stopper.until_stopped(source.chunks(checkpoint_every)):
             job.process(chunk, on_reject)
@@ -135,21 +136,3 @@ def transform(
             yield result.output
     if len(last := processor.finish().output) or not lines:
         yield last
-
-
-def _check_distinct(source: Source, written: list[Path]) -> None:
-    for i, path in enumerate(written):
-        if isinstance(source, FileSource) and source.is_file(path):
-            raise StreamError(f"{path} is the input, so it cannot be written to")
-        check_apart(path, *written[i + 1 :])
-
-
-def _closer(sink: Sink, progress: Progress) -> Callable[..., None]:
-    def close(error: object, *_: object) -> None:
-        if isinstance(sink, FileSink):
-            sink.stopped = progress.stopped
-        sink.close(error is None)
-        if isinstance(sink, FileSink) and sink.note:
-            progress.notes = [*progress.notes, sink.note]
-
-    return close

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from .notify.outbox import Deliveries
 from .ports import Bookmark, Chunk, Sink, Source
 from .protocol import ADJUSTABLE, Processor, StreamError, check_settings
 
+CHECKPOINT_ROWS = 1_000_000  # a few seconds of work
 CHECKPOINT_SECONDS = 60  # a slow stream would otherwise go unsaved for days
 PAGED_SHARE = 0.1  # At most this share of the time goes into the checkpoints that follow pages.
 
@@ -41,6 +42,8 @@ class Progress:
         What the reader skipped or guessed, and where output went that is not under its own name.
     partitions
         The partitions that a worker of a group holds now, or None if the run is no such worker.
+    processors
+        The processors that run now: by partition in such a worker, and otherwise the one under None.
     deliveries
         How notification is going, for each receiver.
     """
@@ -52,9 +55,10 @@ class Progress:
     lag: int | None = None
     checkpoint_time: float | None = None
     stopped: bool = False
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
     resumed_rejected: int = 0
     partitions: Sequence[int] | None = None
+    processors: Mapping[int | None, Processor] = field(default_factory=dict, repr=False)
     deliveries: Sequence[Deliveries] = ()
 
 
@@ -67,8 +71,7 @@ class Job:
 
     def __init__(self, processor: Processor, source: Source, folder: StateFolder | None) -> None:
         self.sinks: dict[str, Sink] = {}
-        self.progress = Progress(notes=source.notes)
-        self._endless = getattr(source, "endless", False)
+        self.progress = Progress(notes=source.notes, processors={None: processor})
         self._follower: Follower | None = None
         self._processor = processor
         self._source = source
@@ -107,13 +110,13 @@ class Job:
         self.progress.rejected = self.progress.resumed_rejected = record["rejected"]
         return marks
 
-    def notify(self, notifier: Notifier) -> Follower:
+    def attach_follower(self, notifier: Notifier) -> Follower:
         """Start to send on the incidents of the resumed processor, and what earlier runs left unsent."""
         folder = self._folder
         ledger = open_ledger(folder.ledger(), str(folder.path)) if folder else None
         store = folder.save_ledger if folder else None
-        self._follower = notifier.follow(self._processor, ledger, endless=self._endless, store=store)
-        self._follower.publish()
+        self._follower = notifier.follow(self._processor, ledger, endless=self._source.endless, store=store)
+        self._follower.dispatch()
         self.progress.deliveries = notifier.deliveries
         return self._follower
 
@@ -125,7 +128,7 @@ class Job:
         for batch in chunk.batches:
             output, rejects = self._processor.process(batch)
             self.sinks["out"].write(self._source.locate(output))
-            letters = [chunk.letter(batch, reject) for reject in rejects]
+            letters = [chunk.letter(reject) for reject in rejects]
             self._write_dead_letters([letter.record for letter in letters])
             if on_reject:
                 for letter, reject in zip(letters, rejects, strict=True):
@@ -137,7 +140,7 @@ class Job:
         self.progress.rows += self._last_chunk_rows
         self.progress.share, self.progress.lag = chunk.share, chunk.lag
         if self._follower:
-            self._has_paged |= self._follower.commit(self.progress.rows, chunk.lag) and self._endless
+            self._has_paged |= self._follower.commit(self.progress.rows, chunk.lag) and self._source.endless
 
     def checkpoint_is_due(self, every: int) -> bool:
         """Tell whether another chunk like the last would leave too much unsaved.

@@ -1,6 +1,5 @@
 """Events from one source and their labels from another, as one stream with one bookmark."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from .ports import Bookmark, Chunk, Letter, Source
-from .protocol import Batch, Reject, StreamError
+from .protocol import Reject, StreamError
+from .waiting import Timer
 
 LABELS = -1  # the `origin` of a batch of labels, whose positions count in their own source
 RECHECK_SECONDS = 1.0  # An idle topic makes each look wait, so the events get this long between two.
@@ -22,7 +22,7 @@ class WithLabels:
     """
 
     def __init__(self, events: Source, labels: Source) -> None:
-        self.endless, self._follows = (getattr(source, "endless", False) for source in (events, labels))
+        self.endless, self._follows = events.endless, labels.endless
         if self._follows and "input topic" not in labels.settings():
             raise StreamError("labels cannot come from a pipe of their own: send them among the events")
         self.dead_letters, self.notes = events.dead_letters, events.notes
@@ -47,11 +47,11 @@ class WithLabels:
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
         labels = self._labels.chunks(max_rows)
         yield from self._catch_up(labels)
-        checked = time.monotonic()
+        checked = Timer()
         for chunk in self._events.chunks(max_rows):
-            if time.monotonic() > checked + RECHECK_SECONDS:
+            if checked.seconds > RECHECK_SECONDS:
                 yield from self._catch_up(labels)
-                checked = time.monotonic()
+                checked.reset()
             self._of_events = chunk.bookmark
             yield chunk._replace(bookmark=self._bookmark())
 
@@ -60,8 +60,8 @@ class WithLabels:
             self._of_labels = chunk.bookmark
             batches = (replace(batch, origin=LABELS) for batch in chunk.batches)
 
-            def letter(batch: Batch, reject: Reject, chunk: Chunk = chunk) -> Letter:
-                place, record = chunk.letter(batch, reject)
+            def letter(reject: Reject, chunk: Chunk = chunk) -> Letter:
+                place, record = chunk.letter(reject)
                 return Letter(f"labels, {place}", record | {"cause": f"in the labels: {reject.cause}"})
 
             yield Chunk(batches, self._bookmark(), letter, save=chunk.save)

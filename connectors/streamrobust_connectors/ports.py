@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
 
     batches: Iterable[Batch]
     bookmark: Bookmark
-    letter: Callable[[Batch, Reject], Letter]
+    letter: Callable[[Reject], Letter]
     share: float | None = None
     lag: int | None = None
     save: bool = False
@@ -46,13 +46,14 @@ class Chunk(NamedTuple):
 
 
 class Source(Protocol):
-    """Rows to process. `dead_letters` is the schema of its letters; `notes` tells what it skipped.
+    """Rows to process, which are `endless` if they may never end, as a pipe or a topic.
 
-    One that may never end, as a pipe or a topic, says so with an attribute `endless` that is true.
+    `dead_letters` is the schema of its letters, and `notes` tells what it skipped.
     """
 
     dead_letters: pa.Schema
     notes: list[str]
+    endless: bool
 
     def settings(self) -> dict[str, Any]:
         """Return, as JSON values, everything that must be the same for a bookmark to be resumed."""

@@ -9,7 +9,7 @@ import msgspec
 
 from streamrobust.saving.versions import VERSION, NewerVersionError, migrate, version_of
 
-from .protocol import StreamError
+from .protocol import Processor, StreamError
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -34,3 +34,8 @@ def up_to_date(kind: type, version: int, saved: dict[str, Any], place: str) -> d
         raise StreamError(
             f"{place} has format {version}, and this release reads up to {version_of(kind)}: upgrade"
         ) from None
+
+
+def plain_settings(processor: Processor) -> dict[str, Any]:
+    """Return the settings as they will read once saved, where a tuple is a list."""
+    return dict(msgspec.json.decode(msgspec.json.encode(processor.settings())))

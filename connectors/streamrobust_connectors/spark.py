@@ -11,12 +11,12 @@ import pyarrow as pa
 from .formats.encoding import json_objects
 from .formats.messages import Decoder, decode_json, flat_event
 from .kafka.client import Fetched
-from .kafka.reading import Decoding, located, plain_settings
-from .kafka.records import letter_about
+from .kafka.decoding import Decoding
+from .kafka.records import letter_about, located
 from .kafka.registry import SchemaRegistry
 from .names import key_of
 from .protocol import Batch, Processor, Reject, Result, StreamError, check_settings
-from .saved import pack, unpack
+from .saved import pack, plain_settings, unpack
 
 try:
     import google.protobuf  # noqa: F401  (Spark's state server needs it, and says so only inside a task)

@@ -11,13 +11,14 @@ from streamrobust_connectors import StreamError
 
 from .backtest import backtest
 from .compile import compile
-from .config import ConfigurableCommand
+from .config import ConfigOptions, ConfigurableCommand
 from .demo import demo
+from .flags import as_command
 from .inspect import inspect
-from .kafka_commands import broker, replay
+from .kafka import broker, replay
 from .learn import learn, predict
 from .monitor import monitor
-from .terminal import Display
+from .terminal import say, showing_logs
 
 YOUNG_OBJECTS = 100_000  # between collections: at Python's 700, each batch would walk the whole heap
 
@@ -28,7 +29,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (demo, monitor, backtest, learn, predict, inspect, compile, replay, broker):
-    app.command(cls=None if command in (demo, inspect, compile, broker) else ConfigurableCommand)(command)
+    if command in (demo, inspect, compile, broker):
+        app.command()(as_command(command))
+    else:
+        app.command(cls=ConfigurableCommand)(as_command(command, ConfigOptions))
 
 
 def _print_version(wanted: bool) -> None:
@@ -50,10 +54,11 @@ def main() -> None:
     """Run the command line. Whatever the user can put right ends in one line and the status 1."""
     gc.set_threshold(YOUNG_OBJECTS)
     try:
-        app(prog_name="streamrobust")
+        with showing_logs():
+            app(prog_name="streamrobust")
     except StreamError as error:
-        Display().say(f"streamrobust: {error}", style="red")
+        say(f"streamrobust: {error}", style="red")
         sys.exit(1)
     except MemoryError:
-        Display().say("streamrobust: out of memory: lower --max-keys, or choose --fields", style="red")
+        say("streamrobust: out of memory: lower --max-keys, or choose --fields", style="red")
         sys.exit(1)

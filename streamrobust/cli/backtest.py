@@ -2,11 +2,10 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
-import typer
 
 from streamrobust_connectors import Progress
 from streamrobust_connectors.kafka.running import is_topic
@@ -14,20 +13,12 @@ from streamrobust_connectors.names import listing
 from streamrobust_connectors.ports import Sink
 
 from .dashboard import DASHBOARD, DashboardOptions, watch
+from .flags import flag
 from .monitor_options import MonitorOptions
-from .options import (
-    ClientOptions,
-    KafkaOptions,
-    ReadingOptions,
-    Registry,
-    Start,
-    StreamOptions,
-    grouped,
-    option,
-)
-from .running import leave, run
-from .sources import settle
-from .terminal import Display
+from .options import SourceOptions, StreamOptions
+from .running import run
+from .sources import PrometheusOptions, settle
+from .terminal import Display, say, summarise
 
 if TYPE_CHECKING:
     from streamrobust.dashboard.backtest import Table
@@ -43,70 +34,58 @@ class _Nowhere(Sink):
         pass
 
 
-@grouped
 def backtest(
     *,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help="The history: files or a URL.")],
-    labels: Annotated[
-        str | None,
-        option("COLUMN_OR_FILE", "A column that is 1 in faults, or a file of their start and end."),
-    ] = None,
-    start: Start = None,
+    labels: str | None = flag("COLUMN_OR_FILE", "A column that is 1 in faults, or a file of their periods."),
     judging: MonitorOptions,
-    reading: ReadingOptions,
-    report: Annotated[
-        Path | None, option("FILE.html", "Draw the history, its faults and its pages.", DASHBOARD)
-    ] = None,
-    schema_registry: Registry = None,
-    client: ClientOptions,
-) -> None:
+    prometheus: PrometheusOptions,
+    history: SourceOptions,
+    report: Path | None = flag("FILE.html", "Draw the history, its faults and its pages.", panel=DASHBOARD),
+) -> Progress:
     """Count the pages that history would have sent, at several sensitivities."""
     from streamrobust.monitor.backtest import Backtest
     from streamrobust.monitor.periods import read_periods
 
-    flags, made = judging.arguments(), list["Backtest"]()
-    registry = schema_registry if is_topic(sources[0]) else None  # the service's config may name one
-    kafka = KafkaOptions(schema_registry=registry, client=client)
-    stream = StreamOptions(sources=sources, start=start, until_end=True, reading=reading, kafka=kafka)
-    flags = settle(stream, judging.prometheus, flags)
-    timed, cautions = bool(flags["time"]), list[str]()
+    if not is_topic(history.sources[0]):
+        history.schema_registry = None  # The service's config may name one.
+    stream = StreamOptions(**vars(history), until_end=True)
+    given = settle(stream, prometheus, judging.arguments())
+    key, timed, cautions = given.get("key"), bool(given.get("time")), list[str]()
     known: str | list[Period] | None = labels
     if labels and Path(labels).is_file():
-        settings = {name: flags[name] for name in ("key", "time_format", "time_zone")}
+        settings: Any = {name: given.get(name) for name in ("key", "time_format", "time_zone")}
         known = read_periods(Path(labels), timed=timed, **settings)
-        if flags["key"] and known and not any(fault.key_text for fault in known):
-            cautions.append(
-                f"{labels} names no {flags['key'].lstrip('@')}, so each fault counts for every key."
-            )
-            Display().say(cautions[0], style="yellow")
+        if key and known and not any(fault.key_text for fault in known):
+            cautions.append(f"{labels} names no {key.lstrip('@')}, so each fault counts for every key.")
+            say(cautions[0], style="yellow")
 
-    def tried(dashboard: "Dashboard | None" = None) -> Progress:
-        def observe(scored: "Scored") -> None:
-            if dashboard:
-                dashboard.backtest.faults = made[-1].known_faults()
-                dashboard.on_scored(scored)
-
+    def work(dashboard: "Dashboard | None" = None) -> Progress:
         def make() -> Backtest:
-            made.append(Backtest(known, flags | {"observers": [observe] if dashboard else []}))
-            return made[-1]
+            def observe(scored: "Scored") -> None:
+                if dashboard:
+                    dashboard.backtest.faults = test.known_faults()
+                    dashboard.on_scored(scored)
 
-        shown: dict[str, Any] = (
-            {"observers": [dashboard.on_progress], "on_summary": dashboard.on_summary} if dashboard else {}
-        )
-        progress = run(make, stream, sink=_Nowhere() if labels else None, **shown)
+            test = Backtest(known, given | {"observers": [observe] if dashboard else []})
+            return test
+
+        progress = run(make, stream, sink=_Nowhere() if labels else None, dashboard=dashboard)
         if not progress.stopped:
-            _conclude(made[-1], dashboard, cautions, labelled=bool(labels), timed=timed)
+            test = cast(Backtest, progress.processors[None])
+            _conclude(test, dashboard, cautions, labelled=bool(labels), timed=timed)
         return progress
 
-    options = DashboardOptions(report=report)
-    watching = {"source": stream.source, "key": flags["key"], "max_keys": judging.keys.max_keys}
-    leave(watch(tried, options, **watching) if report else tried())
+    if not report:
+        return work()
+    return watch(
+        work, DashboardOptions(report=report), source=stream.source, key=key, max_keys=given.get("max_keys")
+    )
 
 
 def _conclude(
     test: "Backtest", dashboard: "Dashboard | None", cautions: list[str], *, labelled: bool, timed: bool
 ) -> None:
-    display, outcomes, faults, weeks = Display(), test.outcomes(), test.faults(), test.weeks()
+    outcomes, faults, weeks = test.outcomes(), test.faults(), test.weeks()
     chosen = [outcome.sensitivity for outcome in outcomes].index(test.settings()["sensitivity"])
     rows, own = [_figures(it, weeks, labelled=labelled, timed=timed) for it in outcomes], outcomes[chosen]
     if labelled:
@@ -114,16 +93,16 @@ def _conclude(
         if left_out := sorted(set(test.known_faults()).difference(faults)):
             found.append(f"Not counted (no such key, or outside the history): {_listed(left_out, timed)}")
         for caution in found:
-            display.say(caution, style="yellow")
+            say(caution, style="yellow")
         cautions = cautions + found
         if own.missed:
-            display.say(f"Missed at a sensitivity of {own.sensitivity:g}: {_listed(own.missed, timed)}")
-        sink = display.sink()
+            say(f"Missed at a sensitivity of {own.sensitivity:g}: {_listed(own.missed, timed)}")
+        sink = Display().sink()
         sink.write(pa.RecordBatch.from_pylist(rows))
         sink.close(True)
     else:
         text = "Pages at a sensitivity of {sensitivity:g}: {pages:,}, or {per_key_week} for each key and week"
-        display.summary([text.format(**row) for row in rows])
+        summarise([text.format(**row) for row in rows])
     if dashboard:
         from streamrobust.dashboard.backtest import BacktestResults
 

@@ -3,7 +3,7 @@
 import time
 from itertools import groupby
 
-from .terminal import Display
+from .terminal import Display, say
 
 
 def compile() -> None:
@@ -11,8 +11,8 @@ def compile() -> None:
     from streamrobust.compiler.ahead import all_kernels, compile_ahead
 
     started, kernels = time.monotonic(), all_kernels()
-    with Display() as display:
+    with Display():
         count = compile_ahead(
             [list(group) for _, group in groupby(kernels, lambda kernel: kernel.__module__)]
         )
-    display.say(f"Compiled {count} of {len(kernels)} kernels in {time.monotonic() - started:.0f} s.")
+    say(f"Compiled {count} of {len(kernels)} kernels in {time.monotonic() - started:.0f} s.")

@@ -5,13 +5,13 @@ import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
-from .options import option
-from .terminal import Display
+from . import flags
+from .terminal import say
 
 FIELD_TABLE, KEY_TABLE = "field", "keys"
 # TOML lets no table share its name with the setting `key`, so [key."web-*"] is read as [keys."web-*"].
@@ -24,27 +24,12 @@ class ConfigurableCommand(TyperCommand):
     A repeatable flag whose metavar has "FIELD=" may also be set under `[field.NAME]`.
     """
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self.params.insert(0, _config_option())
-
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, args)
         for flag in filter(_is_for_fields, self.params):
             if flag.name and (saved := (ctx.default_map or {}).get(flag.name)):
                 ctx.params[flag.name] = _merged(saved, list(ctx.params[flag.name]))
         return rest
-
-
-def _config_option() -> Any:
-    text = "Read flags from this TOML file. Those on the command line win."
-    declared = option("FILE", text, None, is_eager=True, expose_value=False, callback=_load)
-
-    def command(config: Annotated[Path | None, declared] = None) -> None: ...
-
-    holder = typer.Typer(add_completion=False)
-    holder.command()(command)
-    return typer.main.get_command(holder).params[0]
 
 
 def _load(ctx: typer.Context, path: Path | None) -> None:
@@ -57,6 +42,15 @@ def _load(ctx: typer.Context, path: Path | None) -> None:
         raise typer.BadParameter(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise typer.BadParameter(f"{path}: {error}") from None
+
+
+class ConfigOptions(flags.Flags):
+    config: Path | None = flags.flag(
+        "FILE",
+        "Read flags from this TOML file. Those on the command line win.",
+        is_eager=True,
+        callback=_load,
+    )
 
 
 def _defaults(ctx: typer.Context, document: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -76,7 +70,7 @@ def _defaults(ctx: typer.Context, document: dict[str, Any], path: Path) -> dict[
             flag, spelt = own[name], _spelt(name, own[name], field, value, ctx)
             defaults[flag.name] = defaults.get(flag.name, []) + spelt if isinstance(spelt, list) else spelt
     if skipped:
-        Display().say(f"{path}: {ctx.info_name} has no use for {', '.join(skipped)}.", style="dim")
+        say(f"{path}: {ctx.info_name} has no use for {', '.join(skipped)}.", style="dim")
     return defaults
 
 
@@ -141,7 +135,7 @@ def _flags(commands: Iterable[Any]) -> dict[str, Any]:
         .strip("."): flag
         for command in commands
         for flag in command.params
-        if flag.expose_value
+        if flag.name != "config"
     }
 
 

@@ -3,10 +3,9 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -14,8 +13,8 @@ from streamrobust_connectors import Progress, StreamError
 from streamrobust_connectors.files.paths import PARTIAL, check_writable, holds_result, writing_to
 from streamrobust_connectors.stopping import LONGEST_WAIT, Stopper
 
-from .options import option
-from .terminal import Display
+from .flags import Flags, flag
+from .terminal import Display, say
 
 if TYPE_CHECKING:
     from streamrobust.dashboard.dashboard import Dashboard
@@ -29,25 +28,16 @@ DEMO_STEP_SECONDS = 0.1  # This stands for ten minutes of the pumps' time.
 DEMO_HEAD_START = 1_900  # These steps are not waited for, so that the dashboard opens on an outage.
 
 
-@dataclass(kw_only=True)
-class DashboardOptions:
-    serve: Annotated[
-        int | None, option("PORT", "Serve a dashboard, /metrics and /healthz.", DASHBOARD, min=0, max=65535)
-    ] = None
-    host: Annotated[
-        str | None,
-        option("ADDRESS", "Where to listen. The dashboard has no login.", DASHBOARD, show_default=LOOPBACK),
-    ] = None
-    key_metrics: Annotated[
-        int | None,
-        option("N", "Add up to N series of single keys to /metrics.", DASHBOARD, min=1, max=MAX_KEY_SERIES),
-    ] = None
-    report: Annotated[Path | None, option("FILE.html", "Write the run as one HTML file.", DASHBOARD)] = None
+class DashboardOptions(Flags, panel=DASHBOARD):
+    serve: int | None = flag("PORT", "Serve a dashboard, /metrics and /healthz.", min=0, max=65535)
+    host: str | None = flag("ADDRESS", "Where to listen. The dashboard has no login.", show_default=LOOPBACK)
+    key_metrics: int | None = flag("N", "Add up to N series of keys to /metrics.", min=1, max=MAX_KEY_SERIES)
+    report: Path | None = flag("FILE.html", "Write the run as one HTML file.")
 
     def __post_init__(self) -> None:
-        for flag, value in (("--host", self.host), ("--key-metrics", self.key_metrics)):
+        for name, value in (("--host", self.host), ("--key-metrics", self.key_metrics)):
             if value and self.serve is None:
-                raise typer.BadParameter("it needs --serve", param_hint=flag)
+                raise typer.BadParameter("it needs --serve", param_hint=name)
         if self.report and self.report.suffix.lower() not in (".html", ".htm"):
             raise typer.BadParameter("the name must end in .html", param_hint="--report")
 
@@ -76,7 +66,6 @@ def watch(
     if options.report:
         check_writable(options.report)
     dashboard = Dashboard(_title(source), key, max_keys=max_keys or MAX_KEYS)
-    say = Display().say
     with ExitStack() as stack:
         server = None
         if options.serve is not None:
@@ -109,7 +98,7 @@ def serve_demo(port: int) -> None:
         )
         progress = Progress(stopped=True)  # the only way in which it ends
         with Display() as display, Stopper() as stopper:
-            display.say("Twelve simulated pumps, with a fault every few seconds. Ctrl-C stops them.")
+            say("Twelve simulated pumps, with a fault every few seconds. Ctrl-C stops them.")
             sink = display.sink()
             for rows in stopper.until_stopped(readings(DEMO_HEAD_START, DEMO_STEP_SECONDS)):
                 sink.write(monitor.process(Batch(rows, progress.rows + np.arange(len(rows)))).output)

@@ -1,6 +1,6 @@
 """`streamrobust demo`."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -8,8 +8,8 @@ import streamrobust_connectors
 from streamrobust_connectors.ports import Sink
 
 from .dashboard import DEMO_PORT, serve_demo
-from .options import option
-from .terminal import Display
+from .flags import flag
+from .terminal import Display, say, summarise
 
 # river's description names these four. Their first and last rows, an hour apart, are read off its plot.
 FAULTS = {
@@ -34,10 +34,8 @@ class _Kept(Sink):
 
 
 def demo(
-    serve: Annotated[
-        bool, option(None, "Replay simulated pumps on a dashboard instead.", None, "--serve")
-    ] = False,
-    port: Annotated[int, option("N", "The port of that dashboard.", min=0, max=65535)] = DEMO_PORT,
+    serve: bool = flag(None, "Replay simulated pumps on a dashboard instead.", False),
+    port: int = flag("N", "The port of that dashboard.", DEMO_PORT, min=0, max=65535),
 ) -> None:
     """Monitor a water pipeline's telemetry, which ships with river, and compare with its known faults."""
     if serve:
@@ -49,12 +47,12 @@ def demo(
 
     path = WaterFlow().path
     with Display() as display:
-        display.say("Two months of a water pipeline's hourly flow, with no training and no labels.")
-        display.say(f"streamrobust monitor {path} --time Time --emit incidents", style="dim")
+        say("Two months of a water pipeline's hourly flow, with no training and no labels.")
+        say(f"streamrobust monitor {path} --time Time --emit incidents", style="dim")
         sink, monitor = _Kept(display.sink()), Monitor(time="Time", emit="incidents")
         streamrobust_connectors.run(monitor, path, sink, on_progress=display.progress)
-    display.say("The faults that the data's description names, which the monitor never saw:")
-    display.summary(_compare(sink.records))
+    say("The faults that the data's description names, which the monitor never saw:")
+    summarise(_compare(sink.records))
 
 
 def _compare(records: list[dict[str, Any]]) -> list[str]:

@@ -15,17 +15,17 @@ from streamrobust_connectors import StreamError
 from streamrobust_connectors.files.checkpoints import FILE_NAME, StateFolder
 from streamrobust_connectors.names import listing
 
-from .learn import reading_model
-from .options import option
+from .flags import flag
+from .options import reading_model
 from .table import number, printable
-from .terminal import two_columns
+from .terminal import summarise
 
 KEYS_SHOWN = 10
 
 
 def inspect(
     path: Annotated[Path, typer.Argument(metavar="MODEL_OR_STATE", help="A saved model, or a state folder.")],
-    key: Annotated[str | None, option("VALUE", "Show the coefficients of this key.")] = None,
+    key: str | None = flag("VALUE", "Show the coefficients of this key."),
 ) -> None:
     """Show what a saved model has learned, or how far the run with a state folder has come."""
     console = Console(highlight=False)
@@ -36,10 +36,7 @@ def inspect(
             lines, models = _describe_model(streamrobust.load(path))
     if key is not None and key not in models:
         raise StreamError(f"{path} has no coefficients for the key {key!r}")
-    console.print(
-        two_columns(lines) if console.is_terminal else Text("\n".join(map(printable, lines))),
-        soft_wrap=not console.is_terminal,
-    )
+    summarise(lines, console)
     for name in list(models)[:KEYS_SHOWN] if key is None else [key]:
         console.print()
         console.print(_coefficients(name, models[name]))

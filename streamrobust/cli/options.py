@@ -1,11 +1,8 @@
-"""The flags that several commands share, in groups that each command takes as one parameter."""
+"""The flags that several commands share."""
 
-import functools
-import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, is_dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,34 +10,65 @@ from urllib.parse import unquote
 
 import typer
 
-from streamrobust_connectors import Reading
-from streamrobust_connectors.driver import CHECKPOINT_ROWS
-from streamrobust_connectors.ports import Source
+from streamrobust_connectors import Reading, StreamError
+from streamrobust_connectors.dialect import FORMATS, Format
+from streamrobust_connectors.job import CHECKPOINT_ROWS
+from streamrobust_connectors.kafka.running import is_topic
+from streamrobust_connectors.kafka.topic import ClientName, Topic
 
-FIELDS, READING, RUNNING, KAFKA = "Fields", "Reading", "Output and state", "Kafka"
-TIMES = "Time"
+from .flags import Flags, flag
 
-
-def option(metavar: str | None, help: str, panel: str | None = None, *names: str, **more: Any) -> Any:
-    """Declare a flag."""
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **more)
+FIELDS, RUNNING, KAFKA, TIMES = "Fields", "Output and state", "Kafka", "Time"
 
 
-@dataclass(kw_only=True)
-class ReadingOptions:
-    format: Annotated[
-        Literal["csv", "jsonl", "parquet", "arrow", "otlp", "influx", "telegraf", "prometheus"] | None,
-        option("NAME", "csv, jsonl, parquet, arrow, otlp, influx, telegraf or prometheus.", READING),
-    ] = None
-    encoding: Annotated[str, option("NAME", "The encoding of text.", READING)] = "utf-8"
-    delimiter: Annotated[
-        str | None, option("CHAR", "The character between cells, tab or spaces.", READING)
-    ] = None
-    decimal: Annotated[Literal[".", ","] | None, option(None, "The decimal mark.", READING)] = None
-    header_line: Annotated[int | None, option("N", "The line with the column names.", READING, min=1)] = None
-    no_header: Annotated[
-        bool, option(None, "There are no names: use column1, column2...", READING, "--no-header")
-    ] = False
+def names(lists: list[str]) -> list[str]:
+    """Split lists of names at their commas. A comma that is part of a name is written twice."""
+    pieces = (name for text in lists for name in text.replace(",,", "\0").split(","))
+    return [name.replace("\0", ",").strip() for name in pieces if name.strip()]
+
+
+def length(text: str, *, least: int = 0) -> timedelta:
+    from streamrobust.pipeline.durations import parse_duration
+
+    return timedelta(microseconds=parse_duration("it", text, least=least))
+
+
+def headers(lines: list[str]) -> dict[str, str]:
+    if not all(":" in line for line in lines):
+        raise ValueError("a header is NAME: VALUE")
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def _start(text: str) -> str | int | datetime:
+    if text in ("earliest", "latest"):
+        return text
+    with suppress(ValueError):
+        return datetime.now(UTC) - length(text, least=1000)
+    with suppress(ValueError):
+        return int(text) if text.isdecimal() else datetime.fromisoformat(text)
+    raise ValueError(
+        "give earliest, latest, an offset, a length such as 14d, or a time such as 2026-03-01T08:00"
+    )
+
+
+def _missing(lists: list[str]) -> list[str]:
+    for value in lists:
+        if re.fullmatch(r"[-+]?\d+,\d+", value):
+            raise ValueError(f"{value} may be one number or two: write a decimal point, or repeat the flag")
+    return names(lists)
+
+
+def _key(lists: list[str]) -> str | None:
+    return ",".join(lists) or None
+
+
+class ReadingOptions(Flags, panel="Reading"):
+    format: Format | None = flag("NAME", f"One of {', '.join(FORMATS)}.")
+    encoding: str = flag("NAME", "The encoding of text.", "utf-8")
+    delimiter: str | None = flag("CHAR", "The character between cells, tab or spaces.")
+    decimal: Literal[".", ","] | None = flag(None, "The decimal mark.")
+    header_line: int | None = flag("N", "The line with the column names.", min=1)
+    no_header: bool = flag(None, "There are no names: use column1, column2...", False)
 
     def reading(self) -> Reading:
         if self.no_header and self.header_line:
@@ -54,47 +82,19 @@ class ReadingOptions:
         )
 
 
-@dataclass(kw_only=True)
-class ClientOptions:
-    kafka_config: Annotated[Path | None, option("FILE", "Client settings, such as TLS and SASL.", KAFKA)] = (
-        None
-    )
-    kafka_client: Annotated[
-        Literal["kafka-python", "confluent"], option(None, "The client library.", KAFKA)
-    ] = "kafka-python"
+class ClientOptions(Flags, panel=KAFKA):
+    kafka_config: Path | None = flag("FILE", "Client settings, such as TLS and SASL.")
+    kafka_client: ClientName = flag(None, "The client library.", "kafka-python")
+
+    def topic(self, url: str) -> Topic:
+        return Topic(url, config=self.kafka_config, client=self.kafka_client)
+
+    def place(self, place: Any) -> Any:
+        """Give a topic's URL these settings, and leave any other source or sink as it is."""
+        return self.topic(str(place)) if is_topic(place) else place
 
 
-Registry = Annotated[
-    str | None, option("URL", "Read Avro, Protobuf and JSON Schema with this registry.", KAFKA)
-]
-
-
-@dataclass(kw_only=True)
-class KafkaOptions:
-    group: Annotated[str | None, option("NAME", "The consumer group that shares the work.", KAFKA)] = None
-    skip_deleted: Annotated[
-        bool,
-        option(
-            None, "Go on from the saved models past input that retention deleted.", KAFKA, "--skip-deleted"
-        ),
-    ] = False
-    schema_registry: Registry = None
-    client: ClientOptions
-
-
-Start = Annotated[
-    str | None,
-    option(
-        "WHERE",
-        "Where a first run starts: so long ago, as in 14d, a time, latest, or in a topic an offset.",
-        RUNNING,
-        show_default="a topic's earliest message, or 7d of a Prometheus",
-    ),
-]
-
-
-@dataclass(kw_only=True)
-class StreamOptions:
+class SourceOptions(Flags):
     sources: Annotated[
         list[str],
         typer.Argument(
@@ -102,153 +102,66 @@ class StreamOptions:
             help="Files, a folder or a glob, - for standard input, kafka://host:port/topic or prometheus://host.",
         ),
     ]
-    out: Annotated[
-        str, option("SINK", "A .jsonl, .csv, .tsv, .parquet or .arrow file, or a topic.", RUNNING)
-    ] = "-"
-    dead_letter: Annotated[str | None, option("SINK", "Keep bad rows here, with their causes.", RUNNING)] = (
-        None
+    start: Any = flag(
+        "WHERE",
+        "Where a first run starts: so long ago, as in 14d, a time, latest, or in a topic an offset.",
+        read=_start,
+        panel=RUNNING,
+        show_default="a topic's earliest message, or 7d of a Prometheus",
     )
-    state: Annotated[Path | None, option("DIR", "Keep checkpoints here, and resume from them.", RUNNING)] = (
-        None
-    )
-    checkpoint_every: Annotated[int, option("ROWS", "The most rows between checkpoints.", RUNNING, min=1)] = (
-        CHECKPOINT_ROWS
-    )
-    start: Start = None
-    until_end: Annotated[
-        bool, option(None, "Stop at the present end of a topic or a Prometheus.", RUNNING, "--until-end")
-    ] = False
     reading: ReadingOptions
-    kafka: KafkaOptions
-    opened: Source | None = field(default=None, init=False)  # takes the place of `sources` once it is set
-    labels: str | None = field(default=None, init=False)  # a second source, of a learner's labels
-    login: str | None = field(default=None, init=False)
+    schema_registry: str | None = flag("URL", "The registry of Avro, Protobuf and JSON Schema.", panel=KAFKA)
+    client: ClientOptions
+
+
+class StreamOptions(SourceOptions, panel=RUNNING):
+    out: str = flag("SINK", "A .jsonl, .csv, .tsv, .parquet or .arrow file, or a topic.", "-")
+    dead_letter: str | None = flag("SINK", "Keep bad rows here, with their causes.")
+    state: Path | None = flag("DIR", "Keep checkpoints here, and resume from them.")
+    checkpoint_every: int = flag("ROWS", "The most rows between checkpoints.", CHECKPOINT_ROWS, min=1)
+    until_end: bool = flag(None, "Stop at the present end of a topic or a Prometheus.", False)
+    group: str | None = flag("NAME", "The consumer group that shares the work.", panel=KAFKA)
+    skip_deleted: bool = flag(None, "Go on past input that retention has deleted.", False, panel=KAFKA)
 
     def __post_init__(self) -> None:
-        """Take a login out of a Prometheus's URL, which pages and notifications show."""
-        if found := re.fullmatch(r"(prometheus[+\w]*://)(.*)@(.*)", self.sources[0]):
-            self.sources, self.login = [found[1] + found[3], *self.sources[1:]], unquote(found[2])
-
-    @property
-    def source(self) -> str | list[str]:
         if len(self.sources) > 1 and any("://" in source for source in self.sources):
             raise typer.BadParameter("a URL must be the only source", param_hint="SOURCE")
-        return self.sources[0] if len(self.sources) == 1 else self.sources
-
-
-@dataclass(kw_only=True)
-class TimeOptions:
-    time: Annotated[
-        list[str] | None, option("FIELD", "The field with the time, or two, as in Date,Time.", TIMES)
-    ] = None
-    time_format: Annotated[
-        str | None, option("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.", TIMES)
-    ] = None
-    time_zone: Annotated[
-        str | None, option("ZONE", "Whose day the cycles follow, such as Europe/Berlin.", TIMES)
-    ] = None
-
-    def arguments(self) -> dict[str, Any]:
-        """Return the flags as a processor's parameters."""
-        return {"time": split_names(self.time), "time_format": self.time_format, "time_zone": self.time_zone}
-
-
-@dataclass(kw_only=True)
-class RowOptions:
-    missing: Annotated[list[str] | None, option("A,B", "Values that stand for a missing one.", FIELDS)] = None
-    threads: Annotated[int | None, option("N", "Threads that share the keys.", RUNNING, min=1)] = None
-
-    def arguments(self) -> dict[str, Any]:
-        """Return the flags as a processor's parameters."""
-        for value in self.missing or ():
-            if re.fullmatch(r"[-+]?\d+,\d+", value):
-                advice = f"{value} may be one number or two: write a decimal point, or repeat the flag"
-                raise typer.BadParameter(advice, param_hint="--missing")
-        return {"missing": split_names(self.missing), "threads": self.threads}
-
-
-@dataclass(kw_only=True)
-class ModelOptions:
-    keys: Annotated[
-        list[str] | None, option("A,B", "Keep one model for each value of these fields.", FIELDS, "--key")
-    ] = None
-    fields: Annotated[list[str] | None, option("A,B", "Use only these fields.", FIELDS)] = None
-    ignore: Annotated[list[str] | None, option("A,B", "Leave these fields out.", FIELDS)] = None
-    max_keys: Annotated[
-        int | None,
-        option("N", "The most keys that have a model.", FIELDS, min=1, show_default="10000"),
-    ] = None
-    rows: RowOptions
+        self.login = None  # It is taken out of a Prometheus's URL, which dashboards and notifications show.
+        if found := re.fullmatch(r"(prometheus[+\w]*://)(.*)@(.*)", self.sources[0]):
+            self.sources, self.login = [found[1] + found[3]], unquote(found[2])
+        self.source = self.sources[0] if len(self.sources) == 1 else self.sources
+        self.opened: Any = None  # Once set, it takes the place of the source.
+        self.labels: str | None = None  # This is a second source, of a learner's labels.
 
     @property
-    def key(self) -> str | None:
-        return ",".join(self.keys or ()) or None
-
-    def arguments(self) -> dict[str, Any]:
-        """Return the flags as a processor's parameters."""
-        own = {"key": self.key, "fields": split_names(self.fields), "ignore": split_names(self.ignore)}
-        return own | ({"max_keys": self.max_keys} if self.max_keys else {}) | self.rows.arguments()
+    def is_between_topics(self) -> bool:
+        return is_topic(self.source) and is_topic(self.out) and not self.labels
 
 
-def length(text: str, flag: str, *, least: int = 1000) -> timedelta:
-    from streamrobust.pipeline.durations import parse_duration
+class TimeOptions(Flags, panel=TIMES):
+    time: list[str] | None = flag("FIELD", "The field with the time, or two, as in Date,Time.", read=names)
+    time_format: str | None = flag("FORMAT", "day-first, month-first, s, ms, serial or a strptime pattern.")
+    time_zone: str | None = flag("ZONE", "Whose day the cycles follow, such as Europe/Berlin.")
 
+
+class RowOptions(Flags, panel=FIELDS):
+    missing: list[str] | None = flag("A,B", "Values that stand for a missing one.", read=_missing)
+    threads: int | None = flag("N", "Threads that share the keys.", min=1, panel=RUNNING)
+
+
+class ModelOptions(RowOptions, panel=FIELDS):
+    key: str | None = flag("A,B", "Keep one model for each value of these fields.", read=_key)
+    fields: list[str] | None = flag("A,B", "Use only these fields.", read=names)
+    ignore: list[str] | None = flag("A,B", "Leave these fields out.", read=names)
+    max_keys: int | None = flag("N", "The most keys that have a model.", min=1, show_default="10000")
+
+
+@contextmanager
+def reading_model(path: Path) -> Iterator[None]:
+    """Say in one line why a saved model cannot be opened."""
     try:
-        return timedelta(microseconds=parse_duration("it", text, least=least))
+        yield
+    except OSError as error:
+        raise StreamError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=flag) from None
-
-
-def parse_headers(lines: Iterable[str], flag: str) -> dict[str, str]:
-    headers = {}
-    for name, colon, value in (line.partition(":") for line in lines):
-        if not colon:
-            raise typer.BadParameter("a header is NAME: VALUE", param_hint=flag)
-        headers[name.strip()] = value.strip()
-    return headers
-
-
-def parse_start(text: str) -> Literal["earliest", "latest"] | int | datetime:
-    if text in ("earliest", "latest"):
-        return "latest" if text == "latest" else "earliest"
-    with suppress(typer.BadParameter):
-        return datetime.now(UTC) - length(text, "--start")
-    try:
-        return int(text) if text.isdecimal() else datetime.fromisoformat(text)
-    except ValueError:
-        advice = "give earliest, latest, an offset, a length such as 14d, or a time such as 2026-03-01T08:00"
-        raise typer.BadParameter(advice, param_hint="--start") from None
-
-
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of a command's dataclass parameters as flags of their own."""
-
-    @functools.wraps(command)
-    def call(**flags: Any) -> None:
-        _build(command, flags)
-
-    parameters = list(_flags(command))
-    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return call
-
-
-def _flags(target: Any) -> Iterator[inspect.Parameter]:
-    for parameter in inspect.signature(target).parameters.values():
-        if is_dataclass(parameter.annotation):
-            yield from _flags(parameter.annotation)
-        else:
-            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
-
-
-def _build(target: Any, flags: dict[str, Any]) -> Any:
-    kinds = {name: parameter.annotation for name, parameter in inspect.signature(target).parameters.items()}
-    return target(
-        **{name: _build(kind, flags) if is_dataclass(kind) else flags[name] for name, kind in kinds.items()}
-    )
-
-
-def split_names(lists: list[str] | None) -> list[str]:
-    """Split lists of names at their commas. A comma that is part of a name is written twice."""
-    names = (name for text in lists or () for name in text.replace(",,", "\0").split(","))
-    return [name.replace("\0", ",").strip() for name in names if name.strip()]
+        raise StreamError(str(error)) from None

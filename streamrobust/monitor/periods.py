@@ -16,7 +16,7 @@ from streamrobust.pipeline.read.times import ORDERS, Times
 from streamrobust.pipeline.read.zones import zone_named
 from streamrobust.pipeline.rows import Rows
 from streamrobust_connectors import Batch, StreamError
-from streamrobust_connectors.files.sequence import open_stream
+from streamrobust_connectors.files.sequence import FileSequence
 from streamrobust_connectors.names import (
     LABELS,
     fold,
@@ -120,17 +120,17 @@ class _BadRowError(Exception):
 def _table(path: Path) -> tuple[Cells, list[str]]:
     """Return the whole file as text, and where each of its rows is."""
     tables, places = [], list[str]()
-    with open_stream(path, None, resumable=False) as source:
+    with FileSequence(path, None, resumable=False) as source:
         for chunk in source.chunks(MAX_PERIODS):
             for batch in chunk.batches:
                 for reject in batch.rejects[:1]:
-                    raise StreamError(f"{chunk.letter(batch, reject).place}: {reject.cause}")
+                    raise StreamError(f"{chunk.letter(reject).place}: {reject.cause}")
                 if len(places) + len(batch.rows) > MAX_PERIODS:
                     raise StreamError(f"there are more than {MAX_PERIODS:,} periods")
                 cells = Cells(batch)
                 tables.append(pa.table({it: to_labels(cells.columns[it]).to_arrow() for it in cells.columns}))
                 cells.report(cells.good, "")
-                places += [chunk.letter(batch, row).place for row in cells.rejects()]
+                places += [chunk.letter(row).place for row in cells.rejects()]
     whole = pa.concat_tables(tables, promote_options="default") if places else pa.table({})
     return _cells({name: whole[name].to_pylist() for name in whole.column_names}), places
 

@@ -15,7 +15,7 @@ from ..formats.messages import MAX_MESSAGE_BYTES
 from ..formats.metrics import BATCH_SAMPLES, METRIC_FORMATS, decode_samples, otlp, prometheus
 from ..formats.metrics.samples import Sample, sample_table
 from ..ports import Bookmark, Chunk, Letter
-from ..protocol import Batch, Reject, StreamError
+from ..protocol import Reject, StreamError
 from .base import FileSource
 from .tables import TableSource
 
@@ -67,14 +67,14 @@ class DocumentSource(TableSource):
 class FramedSource(FileSource):
     """Messages that each follow their length, as the OpenTelemetry Collector's file exporter writes them."""
 
-    def __init__(self, name: str, file: io.BufferedReader, reading: Reading) -> None:
-        super().__init__(name, file, reading)
+    def __init__(self, file: io.BufferedReader, reading: Reading) -> None:
+        super().__init__(file, reading)
         self._checksum = 0
 
     def metric_format(self, key: str | None) -> str:
         return "otlp"
 
-    def _chunks(self, max_rows: int) -> Iterator[Chunk]:
+    def chunks(self, max_rows: int) -> Iterator[Chunk]:
         messages, size = [], 0
         for message in self._messages():
             messages.append(message)
@@ -101,7 +101,7 @@ class FramedSource(FileSource):
     def _chunk(self, messages: list[bytes]) -> Chunk:
         positions = self._number(len(messages))
 
-        def letter(batch: Batch, reject: Reject) -> Letter:
+        def letter(reject: Reject) -> Letter:
             row, cause = reject
             text = messages[row - positions[0]].decode(errors="backslashreplace")
             return Letter(f"message {row - self.rows_before + 1}", {"row": row, "cause": cause, "text": text})
@@ -110,7 +110,7 @@ class FramedSource(FileSource):
         lag = 0 if self._is_drained() else None
         return Chunk(batches, {"rows": self.rows, "checksum": self._checksum}, letter, self._share(), lag)
 
-    def _seek(self, bookmark: Bookmark) -> bool:
+    def seek(self, bookmark: Bookmark) -> bool:
         skipped = sum(1 for _ in islice(self._messages(), bookmark["rows"]))
         return (skipped, self._checksum) == (bookmark["rows"], bookmark["checksum"])
 

@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,7 +51,8 @@ def check_not_read(path: str | Path, names: Names) -> None:
     """Refuse to write a file that this run reads, or that the next one would."""
     path = Path(path)
     for name in as_paths(names):
-        if path.exists() and name.is_file() and path.samefile(name):
+        read = os.fstat(sys.stdin.fileno()) if str(name) == "-" else name.stat() if name.exists() else None
+        if read and path.exists() and os.path.samestat(read, path.stat()):
             raise StreamError(f"{path} is the input, so it cannot be written to")
         if _would_list(name, path.resolve()):
             raise StreamError(f"{path} would be read as a part of {name}: write it elsewhere")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..formats.encoding import json_lines
+from ..job import Progress
 from ..ports import Mark, Sink
 from ..protocol import StreamError
 from .paths import PARTIAL, PREVIOUS, check_writable, holds_result, writing_to
@@ -33,18 +34,13 @@ class FileSink:
 
     Until then the new output is in NAME.partial. The output of a source that may never end is instead added
     to the earlier lines, where it can be followed; if the source does end, those move to NAME.previous.
-
-    Attributes
-    ----------
-    stopped
-        Set it before closing if the run has not reached the end of its source.
-    note
-        After closing, where the output is, if that needs saying.
+    `progress` tells whether the run was stopped, and gets a note if the output is not under its own name.
     """
 
-    def __init__(self, path: Path, mark: Mark | None, extent: Path | None, *, endless: bool) -> None:
-        self.stopped = False
-        self.note: str | None = None
+    def __init__(
+        self, path: Path, progress: Progress, mark: Mark | None, extent: Path | None, endless: bool
+    ) -> None:
+        self._progress = progress
         self._path, self._suffix, self._endless = path, path.suffix.lower(), endless
         self._target = path.resolve() if path.is_symlink() else path  # a link stays a link
         self._draft = Path(f"{self._target}{PARTIAL}")
@@ -76,7 +72,7 @@ class FileSink:
             return self._file.mark() if self._file else None
 
     def close(self, ok: bool) -> None:
-        keeps_earlier = bool(self._earlier) and self.stopped
+        keeps_earlier = bool(self._earlier) and self._progress.stopped
         if not ok or self._schema is None or (keeps_earlier and not self._file):
             with suppress(OSError):
                 if self._file:
@@ -86,9 +82,13 @@ class FileSink:
             with closing(self._file or self._open_draft()) as file:
                 file.write(pa.RecordBatch.from_pylist([], self._schema), last=True)
             if keeps_earlier and self._is_drafted:
-                self.note = f"{self._path} is left as it was. This run's output is in {self._draft}."
+                self._progress.notes.append(
+                    f"{self._path} is left as it was. This run's output is in {self._draft}."
+                )
             elif keeps_earlier:
-                self.note = f"This run's output was added to the earlier lines of {self._path}."
+                self._progress.notes.append(
+                    f"This run's output was added to the earlier lines of {self._path}."
+                )
             elif self._is_drafted or self._earlier:
                 self._replace()
 
@@ -113,7 +113,7 @@ class FileSink:
         if self._endless and self._earlier:
             previous = self._target.replace(f"{self._target}{PREVIOUS}")
             os.truncate(previous, self._earlier)
-            self.note = f"What {self._path} held before is now in {previous}."
+            self._progress.notes.append(f"What {self._path} held before is now in {previous}.")
         self._draft.replace(self._target)
 
     def _draft_added_lines(self) -> None:
@@ -124,7 +124,12 @@ class FileSink:
 
 
 def open_sink(
-    path: str | Path, *, mark: Mark | None = None, extent: Path | None = None, endless: bool = False
+    path: str | Path,
+    progress: Progress,
+    mark: Mark | None = None,
+    extent: Path | None = None,
+    *,
+    endless: bool = False,
 ) -> Sink:
     """Open a file for output, in the format of its extension, or standard output for "-".
 
@@ -135,4 +140,4 @@ def open_sink(
         return StandardOutput()
     with writing_to(path):
         check_writable(Path(path))
-        return FileSink(Path(path), mark, extent, endless=endless)
+        return FileSink(Path(path), progress, mark, extent, endless)

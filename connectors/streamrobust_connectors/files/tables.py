@@ -19,10 +19,8 @@ from .base import CHUNK_ROWS, FileSource, row_letters
 class TableSource(FileSource):
     """A file that is resumed only if it has not changed at all."""
 
-    def __init__(
-        self, name: str, file: io.BufferedReader, reading: Reading, kind: str, resumable: bool
-    ) -> None:
-        super().__init__(name, file, reading)
+    def __init__(self, file: io.BufferedReader, reading: Reading, kind: str, resumable: bool) -> None:
+        super().__init__(file, reading)
         self._kind = kind
         self._total = self._skip = 0
         self._checksum = 0
@@ -34,7 +32,7 @@ class TableSource(FileSource):
     def _share(self) -> float | None:
         return self.rows / self._total if self._total else super()._share()
 
-    def _chunks(self, max_rows: int) -> Iterator[Chunk]:
+    def chunks(self, max_rows: int) -> Iterator[Chunk]:
         for stored in self._stored_batches():
             stored.validate(full=True)
             skipped = min(self._skip, len(stored))
@@ -70,6 +68,6 @@ class TableSource(FileSource):
         self._total = metadata.num_rows
         yield from parquet.iter_batches(max(int(size), 1), use_threads=False)
 
-    def _seek(self, bookmark: Bookmark) -> bool:
+    def seek(self, bookmark: Bookmark) -> bool:
         self._skip = bookmark["rows"]
         return bookmark["checksum"] == self._checksum

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from ..formats.metrics import METRIC_FORMATS, SAMPLE_MESSAGES, decode_samples, m
 from ..formats.sniffing import Dialect, sniff
 from ..ports import Bookmark, Chunk, Letter
 from ..protocol import Batch, Reject, StreamError
-from .base import FileSource, explained
+from .base import FileSource
 
 SAMPLE_LINES = 200  # from which the dialect is judged
 SAMPLE_BYTES = 1 << 20  # or fewer lines, when they are very long
@@ -27,16 +28,17 @@ SAMPLE_BYTES = 1 << 20  # or fewer lines, when they are very long
 class TextSource(FileSource):
     """Tables and messages in lines. A file may have grown since its bookmark, but not otherwise changed."""
 
-    def __init__(self, name: str, file: io.BufferedReader, reading: Reading) -> None:
-        super().__init__(name, file, reading)
+    def __init__(self, file: io.BufferedReader, reading: Reading) -> None:
+        super().__init__(file, reading)
         self._lines = LineReader(self._unzipped, reading.encoding, live=self.live)
 
     def metric_format(self, key: str | None) -> str | None:
-        with explained(self.name):
-            lines = self._lines
-            while not lines.ended and len(lines.pending) < SAMPLE_LINES and not _has_content(lines.pending):
-                lines.fill()
-        return metric_format(lines.pending[:SAMPLE_MESSAGES].to_pylist(), key)
+        lines = self._lines
+        while not lines.ended and len(lines.pending) < SAMPLE_LINES and not _has_content(lines.pending):
+            lines.fill()
+        if found := metric_format(lines.pending[:SAMPLE_MESSAGES].to_pylist(), key):
+            self.reading = replace(self.reading, format=found)
+        return found
 
     @cached_property
     def _dialect(self) -> Dialect | None:
@@ -44,21 +46,19 @@ class TextSource(FileSource):
         if self.reading.format in METRIC_FORMATS:
             return None
         lines, wanted = self._lines, SAMPLE_LINES + (self.reading.header_line or 0)
-        filled = False  # what `metric_format` has looked at may be enough, and a pipe may give no more
         while True:
-            if not lines.ended and (filled or not len(lines.pending)):
-                lines.fill()
-            filled = True
             sample, complete = _sample(lines.pending[:wanted], self.reading.encoding)
             complete |= lines.ended or len(sample) == wanted
-            if not complete and not (self.live and "".join(sample).strip()):
-                continue
-            if self._is_json(sample):
-                return None
-            if dialect := sniff(sample, self.reading, complete=complete):
-                self.notes += dialect.notes
-                lines.skip_to(dialect.skipped_lines)
-                return dialect
+            if complete or (
+                self.live and "".join(sample).strip()
+            ):  # A pipe may give no more for a long time.
+                if self._is_json(sample):
+                    return None
+                if dialect := sniff(sample, self.reading, complete=complete):
+                    self.notes += dialect.notes
+                    lines.skip_to(dialect.skipped_lines)
+                    return dialect
+            lines.fill()
 
     def _is_json(self, sample: list[str]) -> bool:
         text = "".join(sample).strip()
@@ -70,11 +70,15 @@ class TextSource(FileSource):
             raise StreamError(
                 "it is one JSON object, not an array of rows: take them out with jq -c '.NAME[]'"
             )
-        named = Path(self.name.lower().removesuffix(".gz")).suffix in {".jsonl", ".ndjson", ".json"}
+        named = Path(str(self._file.name).lower().removesuffix(".gz")).suffix in {
+            ".jsonl",
+            ".ndjson",
+            ".json",
+        }
         objects = sum(line.lstrip().startswith("{") for line in sample)
         return self.reading.format == "jsonl" or named or text[0] == "{" or 2 * objects > len(sample)
 
-    def _chunks(self, max_rows: int) -> Iterator[Chunk]:
+    def chunks(self, max_rows: int) -> Iterator[Chunk]:
         dialect, lines = self._dialect, self._lines
         while len(lines.pending) or not lines.ended:
             whole = lines.pending[:-1] if lines.unterminated else lines.pending
@@ -96,7 +100,7 @@ class TextSource(FileSource):
         first, positions = self.rows_before + self.rows, self._number(len(texts))
         self._lines.take(found.lines)
 
-        def letter(batch: Batch, reject: Reject) -> Letter:
+        def letter(reject: Reject) -> Letter:
             row, line = reject.position, int(numbers[reject.position - first])
             text = texts[row - first].as_py().removesuffix(b"\n").decode(errors="backslashreplace")
             record = {"row": row, "cause": reject.cause, "text": text}
@@ -117,7 +121,7 @@ class TextSource(FileSource):
         bookmark = {"rows": self.rows, "lines": self._lines.taken, "checksum": self._lines.checksum}
         return Chunk(batches, bookmark, letter, self._share(), lag=0 if self._lines.is_drained() else None)
 
-    def _seek(self, bookmark: Bookmark) -> bool:
+    def seek(self, bookmark: Bookmark) -> bool:
         _ = self._dialect  # judged from the top of the file, as it was the first time
         self._lines.skip_to(bookmark.get("lines", 0))
         return (self._lines.taken, self._lines.checksum) == (bookmark.get("lines"), bookmark["checksum"])

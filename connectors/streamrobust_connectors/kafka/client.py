@@ -7,16 +7,16 @@ No call blocks for ever. One that may work later raises `RetriableError`; any ot
 """
 
 import sys
-import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..waiting import T, in_background
 from .errors import RetriableError
 
 CONNECT_SECONDS = 5  # leaves room to start up and still report a bad address within 15 seconds
@@ -29,7 +29,6 @@ MAX_BATCH_BYTES = 256 << 10
 MAX_SEND_BYTES = 64 << 20  # out of the way: each topic's own limit is checked before sending
 
 Edge = Literal["first", "stable", "last"]  # stable: the end, or where the oldest open transaction begins
-T = TypeVar("T")
 
 
 class Description(NamedTuple):
@@ -49,9 +48,15 @@ class Fetched:
     values: Sequence[bytes | None]
     keys: Sequence[bytes | None]
 
-    def between(self, start: int, end: int | None) -> "Fetched":
+    @classmethod
+    def of(cls, partition: int, messages: Sequence[Any], *getters: Callable[[Any], Any]) -> "Fetched":
+        """Take a library's messages apart, with its `getters` of the offset, the value and the key."""
+        offsets, values, keys = (map(getter, messages) for getter in getters)
+        return cls(partition, np.fromiter(offsets, np.int64, len(messages)), list(values), list(keys))
+
+    def between(self, start: int, end: int = sys.maxsize) -> "Fetched":
         """Keep the messages from offset `start` up to, but not including, `end`."""
-        low, high = np.searchsorted(self.offsets, [start, sys.maxsize if end is None else end])
+        low, high = np.searchsorted(self.offsets, [start, end])
         kept = slice(low, high)
         return Fetched(self.partition, self.offsets[kept], self.values[kept], self.keys[kept])
 
@@ -86,7 +91,7 @@ class Reader(Protocol):
     def assign(self, offsets: Mapping[int, int]) -> None:
         """Read just these partitions from now on, from these offsets."""
 
-    def poll(self, seconds: float, limit: int = POLL_MESSAGES) -> list[Fetched]:
+    def poll(self, seconds: float, limit: int) -> list[Fetched]:
         """Return the messages at hand, waiting only if there are none."""
 
     def position(self, partition: int) -> int:
@@ -98,7 +103,7 @@ class Reader(Protocol):
 class Member(Protocol):
     """A place in a consumer group."""
 
-    def poll(self, before_rebalance: Callable[[], None] | None = None) -> Assignment | None:
+    def poll(self, before_rebalance: Callable[[], None] | None) -> Assignment | None:
         """Stay in the group. Return the same object until it rebalances, and None while it does.
 
         `before_rebalance` is called when the partitions are about to be given up and commits still count.
@@ -107,7 +112,7 @@ class Member(Protocol):
     def committed(self, partitions: Collection[int]) -> dict[int, Commit]:
         """Return the group's offsets, once no open transaction can change them."""
 
-    def commit(self, offsets: Mapping[int, int]) -> None: ...
+    def commit(self, commits: Mapping[int, Commit]) -> None: ...
 
     def close(self) -> None: ...
 
@@ -155,18 +160,7 @@ class Client(Protocol):
 
 def within(seconds: float, call: Callable[[], T]) -> T:
     """Make a call that has no timeout of its own, and abandon it when the time is up."""
-    future: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if not future.done():
+    if not wait([future := in_background(call)], seconds).done:
         raise RetriableError(f"the broker did not answer within {seconds:g} seconds")
     return future.result()
 

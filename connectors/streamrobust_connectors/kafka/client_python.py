@@ -1,121 +1,192 @@
 """kafka-python behind the client interface."""
 
-import logging
-import queue
-import threading
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from kafka import (
-    KafkaAdminClient,
+    ConsumerRebalanceListener,
     KafkaConsumer,
     KafkaProducer,
+    OffsetAndMetadata,
     OffsetSpec,
     TopicPartition,
     errors,
 )
 from kafka.admin import ConfigResource
+from kafka.consumer.fetcher import Fetcher
 from kafka.protocol.api_key import ApiKey
 
 from ..protocol import StreamError
 from .client import (
-    CONNECT_SECONDS,
+    CLOSE_SECONDS,
     MAX_SEND_BYTES,
     METADATA_SECONDS,
     REQUEST_SECONDS,
+    Assignment,
+    Commit,
     Description,
     Edge,
+    Fetched,
+    Record,
     close_quietly,
     within,
 )
-from .errors import RetriableError, bad_credentials, classify, unreachable
-from .python_sessions import PythonMember, PythonReader, PythonWriter, translated
-from .python_settings import arguments
+from .errors import classify
+from .python_connecting import arguments, bootstrap, open_client
 
 _FENCING_VERSION = 3  # of TxnOffsetCommit: the first with the member's generation, in Kafka 2.5
+_END = "\0"  # confluent-kafka ends a commit's metadata with this, and reads past the end without it
 
 
-class _Failures(logging.Handler):
-    """While entered, keeps the reasons why connections failed, which the library only logs."""
+@contextmanager
+def translated(place: str = "") -> Iterator[None]:
+    try:
+        yield
+    except errors.KafkaError as error:
+        # The producer wraps a broker's error in a plain one, which keeps only its text.
+        quoted = re.search(r"\[Error (-?\d+)\]", str(error))
+        code = getattr(error, "errno", int(quoted[1]) if quoted else None)
+        raise classify(code, type(error).__name__, f"{error}{place}") from None
 
-    def __enter__(self) -> list[str]:
-        self._causes: list[str] = []
-        logging.getLogger("kafka.net.manager").addHandler(self)
-        return self._causes
 
-    def __exit__(self, *_: object) -> None:
-        logging.getLogger("kafka.net.manager").removeHandler(self)
+class _PartitionRecords(Fetcher.PartitionRecords):
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        """Compaction may leave a control batch with no record, which the library takes for granted."""
+        return batch.is_control_batch and any(record.abort for record in batch)
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
-            self._causes.append(str(record.args[1]).replace("KafkaConnectionError: ", ""))
+
+class PythonReader:
+    def __init__(self, consumer: KafkaConsumer, topic: str) -> None:
+        consumer._fetcher.PartitionRecords = _PartitionRecords
+        self._consumer = consumer
+        self._topic = topic
+
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        self._consumer.assign([TopicPartition(self._topic, partition) for partition in offsets])
+        for partition, offset in offsets.items():
+            self._consumer.seek(TopicPartition(self._topic, partition), offset)
+
+    @translated()
+    def poll(self, seconds: float, limit: int) -> list[Fetched]:
+        found = self._consumer.poll(timeout_ms=seconds * 1000, max_records=limit)
+        getters = attrgetter("offset"), attrgetter("value"), attrgetter("key")
+        return [Fetched.of(place.partition, messages, *getters) for place, messages in found.items()]
+
+    @translated()
+    def position(self, partition: int) -> int:
+        return int(self._consumer.position(TopicPartition(self._topic, partition), timeout_ms=0) or 0)
+
+    def close(self) -> None:
+        close_quietly(self._consumer.close)
+
+
+class PythonMember(ConsumerRebalanceListener):
+    def __init__(self, consumer: KafkaConsumer, topic: str) -> None:
+        self._consumer = consumer
+        self._topic = topic
+        self._assignment: Assignment | None = None
+        consumer.subscribe([topic], listener=self)
+        # A member that leads a join before it knows the topic hands out no partitions at all.
+        within(METADATA_SECONDS, lambda: consumer.partitions_for_topic(topic))
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._consumer.pause(*assigned)
+        for place in assigned:
+            self._consumer.seek(place, 0)  # never read; spares the library from looking up a position
+        # Taken now, as it later decays to generation −1, which the broker lets commit unchecked.
+        membership = self._consumer.group_metadata()
+        if membership.generation_id >= 0:
+            self._assignment = Assignment(sorted(place.partition for place in assigned), membership)
+
+    def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self._assignment = None
+
+    @translated()
+    def poll(self, before_rebalance: Callable[[], None] | None) -> Assignment | None:
+        coordinator = self._consumer._coordinator
+        # A real poll would start the rebalance by itself, on a thread that must not be kept waiting.
+        if self._assignment and not coordinator.need_rejoin() and not coordinator.coordinator_unknown():
+            coordinator.poll_heartbeat()
+        else:
+            if before_rebalance and self._is_current() and coordinator.need_rejoin():
+                before_rebalance()
+            # A join that ends between two polls is thrown away, so wait for it inside one.
+            poll = partial(self._consumer.poll, timeout_ms=100)
+            within(REQUEST_SECONDS, poll)  # in case it overruns its timeout while the coordinator is away
+        if not self._is_current():
+            self._assignment = None
+        return self._assignment
+
+    def _is_current(self) -> bool:
+        return self._assignment is not None and self._assignment.membership == self._consumer.group_metadata()
+
+    @translated()
+    def committed(self, partitions: Collection[int]) -> dict[int, Commit]:
+        ask = partial(self._consumer.committed, metadata=True, timeout_ms=REQUEST_SECONDS * 1000)
+        found = {partition: ask(TopicPartition(self._topic, partition)) for partition in partitions}
+        return {
+            partition: Commit(it.offset, (it.metadata or "").removesuffix(_END))
+            for partition, it in found.items()
+            if it
+        }
+
+    @translated()
+    def commit(self, commits: Mapping[int, Commit]) -> None:
+        self._consumer.commit(_offsets(self._topic, commits), timeout_ms=REQUEST_SECONDS * 1000)
+
+    def close(self) -> None:
+        close_quietly(lambda: self._consumer.close(timeout_ms=CLOSE_SECONDS * 500))
+
+
+def _offsets(topic: str, commits: Mapping[int, Commit]) -> dict[TopicPartition, OffsetAndMetadata]:
+    return {
+        TopicPartition(topic, at): OffsetAndMetadata(offset, text + _END, -1)
+        for at, (offset, text) in commits.items()
+    }
+
+
+class PythonWriter:
+    def __init__(self, producer: KafkaProducer, transaction_seconds: float) -> None:
+        self._producer = producer
+        self._transaction_seconds = transaction_seconds
+
+    @translated()
+    def send(self, records: Sequence[Record]) -> None:
+        sent = [self._producer.send(topic, value, key, partition=at) for topic, at, key, value in records]
+        self._producer.flush(REQUEST_SECONDS)
+        for record, future in zip(records, sent, strict=True):
+            if not future.succeeded():
+                with translated(f" ({record.topic})"):
+                    future.get(timeout=0)
+
+    @translated()
+    def transact(
+        self, records: Sequence[Record], topic: str, commits: Mapping[int, Commit], assignment: Assignment
+    ) -> None:
+        def attempt() -> None:
+            self._producer.begin_transaction()
+            self.send(records)
+            self._producer.send_offsets_to_transaction(_offsets(topic, commits), assignment.membership)
+            self._producer.commit_transaction()
+
+        within(self._transaction_seconds + CLOSE_SECONDS, attempt)
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._producer.close(timeout=0)
+        self._producer._sender.force_close()  # `close` gives up before this if a message is unsent
 
 
 class PythonClient:
     def __init__(self, servers: str, settings: Mapping[str, Any]) -> None:
-        given, unused = arguments(settings)
+        self._settings, unused = arguments(settings)
         self.unused: Sequence[str] = unused
-        self._settings: dict[str, Any] = {
-            "reconnect_backoff_max_ms": 1000,
-            "heartbeat_interval_ms": settings["session.timeout.ms"] // 10,
-            "fetch_max_wait_ms": 100,
-            "fetch_max_bytes": 16 << 20,
-            "linger_ms": 50,  # every send ends in a flush
-            **given,
-            "bootstrap_timeout_ms": CONNECT_SECONDS * 1000,
-            "metrics_enabled": False,
-            "allow_auto_create_topics": False,
-        }
-        if logs_in := "sasl.mechanism" in settings:  # their debug lines quote every request, the login too
-            for name in ("kafka.net.connection", "kafka.protocol.parser"):
-                logging.getLogger(name).setLevel(logging.INFO)
-        with _Failures() as causes:
-            try:
-                self._settings["bootstrap_servers"], self._admin = self._first_to_answer(servers.split(","))
-            except (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError):
-                raise bad_credentials(servers) from None
-            except errors.KafkaError:
-                if any("Sasl" in cause for cause in causes):
-                    raise bad_credentials(servers) from None
-                # The library drops the broker's refusal if the connection ends in the same read.
-                if logs_in and "socket disconnected" in causes:
-                    raise bad_credentials(servers, RetriableError) from None
-                raise unreachable(servers, next(iter(causes), "")) from None
+        self._settings["bootstrap_servers"], self._admin = bootstrap(servers, self._settings)
         self.brokers = len(self._admin._manager.cluster.brokers())
-
-    def _first_to_answer(self, servers: list[str]) -> tuple[str, KafkaAdminClient]:
-        """Try all servers at once. The library picks one at random, and may spend all its time on it."""
-        answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        first = threading.Lock()
-
-        def attempt(server: str) -> None:
-            try:
-                admin = self._open(KafkaAdminClient, bootstrap_servers=server)
-            except Exception as error:
-                answers.put((server, error))
-            else:
-                answers.put((server, admin)) if first.acquire(blocking=False) else close_quietly(admin.close)
-
-        for server in servers:
-            threading.Thread(target=attempt, args=[server], daemon=True).start()
-        for _ in servers:
-            server, answer = answers.get()
-            if not isinstance(answer, Exception):
-                return server, answer
-        raise answer
-
-    def _open(self, kind: Any, **settings: Any) -> Any:
-        shared = {name: value for name, value in self._settings.items() if name in kind.DEFAULT_CONFIG}
-        client = kind.__new__(kind)
-        try:
-            client.__init__(**shared | settings)
-        except errors.KafkaError:
-            if hasattr(client, "_client"):  # the library leaves its thread and sockets behind
-                close_quietly(client._client.close)
-            raise
-        return client
 
     @translated()
     def _ask(self, request: Any, *args: Any, **options: Any) -> Any:
@@ -160,8 +231,12 @@ class PythonClient:
         return PythonMember(self._consumer(group_id=group), topic)
 
     def _consumer(self, **settings: Any) -> KafkaConsumer:
-        return self._open(
-            KafkaConsumer, enable_auto_commit=False, isolation_level="read_committed", **settings
+        return open_client(
+            KafkaConsumer,
+            self._settings,
+            enable_auto_commit=False,
+            isolation_level="read_committed",
+            **settings,
         )
 
     @translated()
@@ -170,8 +245,9 @@ class PythonClient:
             raise StreamError(
                 "exactly once needs Kafka 2.5 or later: this broker cannot fence a stale worker"
             )
-        producer = self._open(
+        producer = open_client(
             KafkaProducer,
+            self._settings,
             transactional_id=transactional_id,
             max_request_size=MAX_SEND_BYTES,
             max_block_ms=REQUEST_SECONDS * 1000,

@@ -1,14 +1,14 @@
 """A connection to a cluster that notices an outage and waits it out."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..protocol import StreamError
-from .client import MAX_BATCH_BYTES, REQUEST_SECONDS, Client, Description, Member, Reader, Writer
+from ..waiting import T, Timer
+from .client import MAX_BATCH_BYTES, REQUEST_SECONDS, Client, Description, Edge, Writer
 from .errors import RetriableError, log
-from .timer import Timer
 from .topic import Topic
 
 PROBE_SECONDS = 2.0
@@ -31,21 +31,34 @@ class Destination(NamedTuple):
 
 def connect(topic: Topic) -> Client:
     """Connect to the topic's cluster with the client library that it names."""
+    settings = {
+        "reconnect.backoff.max.ms": max(1000, topic._settings.get("reconnect.backoff.ms", 0)),
+        "heartbeat.interval.ms": topic._settings["session.timeout.ms"] // 10,
+        "fetch.wait.max.ms": 100,
+    } | topic._settings
     if topic.client == "kafka-python":
         from .client_python import PythonClient
 
-        return PythonClient(topic.servers, topic._settings)
+        return PythonClient(topic.servers, settings)
     try:
         from .client_confluent import ConfluentClient
     except ModuleNotFoundError:
         raise StreamError('confluent-kafka is not installed: run pip install ".[confluent]"') from None
-    return ConfluentClient(topic.servers, topic._settings)
+    return ConfluentClient(topic.servers, settings)
 
 
 def check_same_topic(name: str, before: str, now: str, remedy: str) -> None:
     """Compare two of a topic's ids, if both are known."""
     if before and now and before != now:
         raise StreamError(f"the topic {name} was deleted and made anew, so it is another stream: {remedy}")
+
+
+def check_partitions(name: str, before: int, now: int, remedy: str) -> None:
+    if before != now:
+        raise StreamError(
+            f"the number of partitions of {name} was {before} and is now {now}, "
+            f"which moves keys away from their models: {remedy}"
+        )
 
 
 class Connection:
@@ -67,7 +80,7 @@ class Connection:
             log.info("passed over these Kafka settings: %s", ", ".join(unused))
 
     def _connect(self) -> None:
-        self.client = self._opened.enter_context(closing(connect(self.topic)))
+        self.client: Client = self.own(connect(self.topic))
         self._probe_failed = False
 
     def __enter__(self) -> Self:
@@ -79,16 +92,14 @@ class Connection:
     def close(self) -> None:
         self._opened.close()
 
-    def reader(self, group: str | None) -> Reader:
-        return self._opened.enter_context(closing(self.client.reader(self.topic.name, group)))
-
-    def member(self, group: str) -> Member:
-        return self._opened.enter_context(closing(self.client.member(self.topic.name, group)))
+    def own(self, session: Any) -> Any:
+        """Close a client's session when the connection closes."""
+        return self._opened.enter_context(closing(session))
 
     def writer(self, destinations: Iterable[Destination], transactional_id: str | None = None) -> Writer:
         """Open a writer. A topic's max.message.bytes is the limit of a whole batch."""
         batch_bytes = min(MAX_BATCH_BYTES, *(destination.max_bytes for destination in destinations))
-        return self._opened.enter_context(closing(self.client.writer(batch_bytes, transactional_id)))
+        return self.own(self.client.writer(batch_bytes, transactional_id))
 
     def describe(self) -> Description:
         """Describe the topic, which must exist and be the one that it was."""
@@ -131,11 +142,13 @@ class Connection:
         """How many copies a new topic gets. A broker's own default is often one."""
         return max(min(REPLICAS, self.client.brokers), self._description.replicas if self._description else 1)
 
+    def offsets(self, partitions: Collection[int], edge: Edge | int) -> dict[int, int]:
+        return self.client.offsets(self.topic.name, partitions, edge) if partitions else {}
+
     def refresh(self) -> None:
         """Look up `firsts` and `ends`: the offsets between which each partition can be read."""
         partitions = self.partitions()
-        self.firsts = self.client.offsets(self.topic.name, partitions, "first")
-        self.ends = self.client.offsets(self.topic.name, partitions, "stable")
+        self.firsts, self.ends = self.offsets(partitions, "first"), self.offsets(partitions, "stable")
 
     def probe(self) -> None:
         """Now and then `refresh`. This also tells an outage from a quiet topic, which clients do not."""
@@ -148,6 +161,15 @@ class Connection:
             if self._probe_failed:
                 raise
             self._probe_failed = True  # once may be just a change of leader
+
+    def persist(self, call: Callable[[], T]) -> T:
+        """Repeat a call after each outage. Only if told to stop meanwhile is the outage raised."""
+        while True:
+            try:
+                return call()
+            except RetriableError as cause:
+                if not self.recover(cause):
+                    raise
 
     def recover(self, cause: RetriableError) -> bool:
         """Close every client and connect again, however long it takes. Return False if told to stop."""

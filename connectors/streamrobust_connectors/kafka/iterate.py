@@ -1,18 +1,19 @@
 """A topic as the `(x, y)` pairs that river's loops expect."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 from ..formats.messages import Decoder, Event, decode_json, flat_event
 from ..protocol import Reject
 from .connection import Connection
 from .cursor import Cursor
+from .decoding import FRAMED_HINT, Decoding
 from .errors import log
-from .reading import FRAMED_HINT, Decoding, ReadRange, Start
 from .records import letter_about, letter_record
 from .registry import is_framed
 from .sender import Sender
+from .subscription import ReadRange, Start
 from .topic import Topic, as_topic, check_distinct
 
 
@@ -51,18 +52,11 @@ def iter_topic(
     topic = as_topic(topic)
     check_distinct(topic, as_topic(dead_letter) if dead_letter else None)
     with ExitStack() as stack:
-        cursor = Cursor(
-            stack.enter_context(Connection(topic)),
-            Decoding(None, decoder, topic.name),
-            ReadRange(start, until_end),
-            group,
-        )
+        connection = stack.enter_context(Connection(topic))
+        cursor = Cursor(connection, Decoding(None, decoder, topic.name), ReadRange(start, until_end), group)
         stack.callback(cursor.commit_at_exit)
-        letters = None
-        if dead_letter:
-            letters = stack.enter_context(closing(Sender(as_topic(dead_letter, topic))))
+        letters = stack.enter_context(Sender(as_topic(dead_letter, topic))) if dead_letter else None
         for fetched in cursor:
-            partition = fetched.partition
             for offset, value in zip(fetched.offsets.tolist(), fetched.values, strict=True):
                 try:
                     x = flat_event(value, decoder or decode_json)
@@ -75,6 +69,6 @@ def iter_topic(
                 else:
                     y = x.pop(target, None) if target else None
                     yield x, y
-                cursor.offsets[partition] = offset + 1
+                cursor.offsets[fetched.partition] = offset + 1
                 if cursor.commit_is_due:
                     break

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ..notify.follower import Follower
 from ..ports import Letter
 from ..protocol import Batch, Processor, Reject, Result, StreamError, check_settings
+from ..saved import plain_settings
+from ..waiting import Timer
 from .client import Commit, Fetched, Record
 from .connection import Destination
-from .reading import located, plain_settings
-from .records import letter_about, letter_record, output_records, size
+from .records import letter_about, letter_record, located, output_records, size
 from .state import LEDGER, START_AFRESH, Head, Saved, SnapshotWriter, StateTopic, metadata
-from .timer import Timer
 
 SNAPSHOT_SECONDS = 300.0  # on a slow topic, keeps the snapshot far inside any usual retention
 MIN_SNAPSHOT_SECONDS = 1.0
@@ -111,7 +111,7 @@ class Partition:
         """Process messages. Return those that were not just replayed, and the dead letters among them."""
         for batch in decode(fetched.between(0, self._output_from)):
             self._process(batch)
-        topics, new, letters = self._topics, fetched.between(self._output_from, None), []
+        topics, new, letters = self._topics, fetched.between(self._output_from), []
         for batch in decode(new):
             output, rejects = self._process(batch)
             rejects = list(rejects)
@@ -184,10 +184,10 @@ class Partition:
                     self._topics.state.record(self.number, LEDGER, ledger, "the list of pages")
                 )
 
-    def publish(self) -> None:
+    def dispatch_pages(self) -> None:
         """Send the pages on. Call this only when the group has just confirmed that they are this worker's."""
         if self.follower:
-            self.follower.publish(LEASE_SECONDS)
+            self.follower.dispatch(LEASE_SECONDS)
 
     def take_output(self) -> tuple[list[Record], Commit]:
         """Hand over the output and the offset that goes with it. If they fail to commit, discard `self`."""

@@ -3,7 +3,9 @@
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from ..formats.encoding import json_objects
 from ..ports import Letter
@@ -22,6 +24,12 @@ LETTERS = pa.schema(
 )
 MAX_CAUSE_CHARACTERS = 500
 _WORST_ESCAPE = 6  # JSON spells a control character as \u0000
+
+
+def located(output: pa.RecordBatch, partition: ArrayLike) -> pa.RecordBatch:
+    """Put the `partition` before each line of output, and call its `row` an `offset`."""
+    numbers = pa.array(np.full(len(output), partition, np.int32))
+    return pa.record_batch([numbers, *output.columns], ["partition", "offset", *output.schema.names[1:]])
 
 
 def output_records(lines: pa.RecordBatch, destination: Destination, partition: int) -> list[Record]:

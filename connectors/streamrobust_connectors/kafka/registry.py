@@ -6,9 +6,9 @@ from typing import Any
 
 from ..formats.messages import Decoder, decode_json
 from ..protocol import StreamError
+from ..waiting import Timer
 from .errors import log
 from .settings import Config, read_settings
-from .timer import Timer
 
 FRAME_BYTES = 5
 RETRY_SECONDS = 1.0

@@ -3,15 +3,13 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ..dialect import Reading
-from ..files.sources import open_source
-from ..files.text import TextSource
+from ..files.sequence import FileSequence
 from ..formats.metrics import METRIC_FORMATS
 from ..job import Progress
 from ..names import fold, key_columns, key_of
@@ -62,15 +60,12 @@ def replay(
     if rate is not None and not 0 < rate < float("inf"):
         raise StreamError(f"the rate must be a positive number of rows a second, not {rate}")
     step = min(max(int(rate / SENDS_A_SECOND), 1), MAX_RECORDS) if rate else MAX_RECORDS
-    with open_source(source, reading) as file, closing(Sender(as_topic(topic))) as sender:
-        progress = Progress(notes=file.notes)
-        metrics = file.reading.format if file.reading.format in METRIC_FORMATS else file.metric_format(key)
-        if metrics:
-            if key or not isinstance(file, TextSource):
-                raise StreamError("metrics are sent as they are, from a file with a message on each line")
-            file.read_as(metrics)
+    reading = reading or Reading()
+    with FileSequence(source, reading, resumable=False) as file, Sender(as_topic(topic)) as sender:
+        progress, to = Progress(notes=file.notes), sender.destination
+        is_metrics = reading.format in METRIC_FORMATS or file.metric_format(key)
 
-        def batches() -> Iterator[list[Record]]:
+        def sends() -> Iterator[list[Record]]:
             due = time.monotonic()
             for chunk in file.chunks(MAX_RECORDS):
                 progress.share = chunk.share
@@ -79,31 +74,30 @@ def replay(
                     progress.rejected += len(batch.rejects)
                     for reject in batch.rejects:
                         if on_reject:
-                            on_reject(chunk.letter(batch, reject).place, reject.cause)
-                    if metrics:
-                        records = _lines(chunk, batch, sender.destination)
-                    else:
-                        records = _records(batch, key, sender.destination)
+                            on_reject(chunk.letter(reject).place, reject.cause)
+                    records = _lines(chunk, batch, key, to) if is_metrics else _records(batch, key, to)
                     for first in range(0, len(records), step):
                         time.sleep(max(due - time.monotonic(), 0))
-                        yield (records_due := records[first : first + step])
+                        yield (sent := records[first : first + step])
                         # Time that was lost, as to an outage, is not made up for in a burst.
-                        due = max(due, time.monotonic() - 1) + (len(records_due) / rate if rate else 0)
+                        due = max(due, time.monotonic() - 1) + (len(sent) / rate if rate else 0)
 
         with Stopper() as stopper:
-            for records_due in stopper.until_stopped(batches()):
-                sender.send(records_due)
-                progress.rows += len(records_due)
+            for records in stopper.until_stopped(sends()):
+                sender.send(records)
+                progress.rows += len(records)
                 if on_progress:
                     on_progress(progress)
         progress.stopped = stopper.requested
         return progress
 
 
-def _lines(chunk: Chunk, batch: Batch, destination: Destination) -> list[Record]:
+def _lines(chunk: Chunk, batch: Batch, key: str | None, destination: Destination) -> list[Record]:
     """Return the messages that a batch of samples came from. A dead letter would have the same text."""
-    letters = (chunk.letter(batch, Reject(row, "")) for row in dict.fromkeys(batch.positions.tolist()))
-    return [keyed(destination, None, letter.record["text"].encode()) for letter in letters]
+    letters = [chunk.letter(Reject(row, "")).record for row in dict.fromkeys(batch.positions.tolist())]
+    if key or not all("line" in letter for letter in letters):
+        raise StreamError("metrics are sent as they are, from a file with a message on each line")
+    return [keyed(destination, None, letter["text"].encode()) for letter in letters]
 
 
 def _records(batch: Batch, key: str | None, destination: Destination) -> list[Record]:

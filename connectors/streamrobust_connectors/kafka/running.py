@@ -1,41 +1,41 @@
 """Run a processor between a source and a sink of which at least one is a topic."""
 
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple, TypeGuard, cast
+from typing import Any, NamedTuple, TypeGuard
 
 from .. import driver
 from ..dialect import Reading
-from ..driver import CHECKPOINT_ROWS
+from ..files.paths import Names
 from ..formats.messages import Decoder
 from ..job import Progress
-from ..notify import Notifier
 from ..ports import Sink, Source
 from ..protocol import Processor, StreamError
 from ..stopping import Stopper
-from .adapters import LetterSink, TopicSink, TopicSource
 from .connection import Connection
-from .reading import Decoding, ReadRange, Start
-from .sender import Sender
+from .cursor import Cursor
+from .decoding import Decoding
+from .sender import LetterSender, Sender
+from .source import TopicSource
+from .subscription import ReadRange, Start, Subscription
 from .topic import Topic, as_topic, check_distinct, check_same_cluster
-from .worker import Worker, WorkerOptions
+from .worker import Worker
 
-File = str | Path
-Place = Topic | File
+Place = Topic | str | Path
 
 
 class Outcome(NamedTuple):
     """How a run ended. `processors` are by partition between topics, and otherwise the one is under None."""
 
     progress: Progress
-    processors: dict[int | None, Processor]
+    processors: Mapping[int | None, Processor]
 
 
 def run(
     make_processor: Callable[[], Processor],
-    source: Place | Source,
+    source: Topic | Names | Source,
     out: Place | Sink,
     *,
     labels: Place | None = None,
@@ -47,11 +47,8 @@ def run(
     skip_deleted: bool = False,
     decoder: Decoder | None = None,
     reading: Reading | None = None,
-    checkpoint_every: int = CHECKPOINT_ROWS,
     stop: threading.Event | None = None,
-    notifier: Notifier | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
-    on_reject: Callable[[str, str], None] | None = None,
+    **options: Any,
 ) -> Outcome:
     """Process a stream until Ctrl-C or SIGTERM comes. From topic to topic this is exactly once.
 
@@ -81,79 +78,53 @@ def run(
         Turns a message's value into a dict, in place of JSON, as a `SchemaRegistry` does.
     reading
         How to read a source that is a file, or the metric format of a topic.
-    checkpoint_every
-        The most rows between two checkpoints; between topics, of each partition.
-    stop
-        Set it from another thread to save the models and stop reading a topic.
-    notifier
-        Sends a monitor's incidents on.
-    on_progress
-        Called after each poll, idle ones too.
-    on_reject
-        Called with the place and the cause of each bad row.
+    stop, options
+        As for `streamrobust_connectors.run`: `checkpoint_every`, which between topics counts in each
+        partition, `notifier`, `on_progress` and `on_reject`.
     """
     processor = make_processor()
-    format = reading.format if reading else None
-    read_range = ReadRange(start, until_end, skip_deleted)
-    origin = as_topic(source) if is_topic(source) else None
-    decoding = Decoding(processor.settings().get("key"), decoder, origin.name if origin else "", format)
-    halted = (stop or threading.Event()).is_set
     check_places(source, out, dead_letter, labels, group, state)
+    origin = as_topic(source) if is_topic(source) else None
     if not origin and start != "earliest":
-        raise StreamError("--start is for a source that is a topic")
+        raise StreamError("--start is for a source that is a topic or a Prometheus")
+    key, format = processor.settings().get("key"), reading.format if reading else None
+    decoding = Decoding(key, decoder, origin.name if origin else "", format)
+    read_range, halted = ReadRange(start, until_end, skip_deleted), (stop or threading.Event()).is_set
 
     if origin and is_topic(out) and not labels:
         output = as_topic(out)
         letters = as_topic(dead_letter if is_topic(dead_letter) else default_dead_letters(output))
-        group = group or default_group(origin, output)
-        options = WorkerOptions(output.name, letters.name, group, read_range, checkpoint_every)
+        group = group or f"streamrobust.{origin.name}.{output.name}"
         with Stopper() as stopper, Connection(origin, lambda: stopper.requested or halted()) as connection:
-            worker = Worker(connection, options, make_processor, decoding, notifier, on_progress, on_reject)
-            processors = worker.run()
-            return Outcome(worker.progress, processors)
+            subscription = Subscription(connection, decoding, read_range, group)
+            progress = Worker(make_processor, subscription, output.name, letters.name, **options).run()
+        return Outcome(progress, progress.processors)
 
     with ExitStack() as stack:
 
-        def topic_to_write(place: Topic | str) -> Sender:
-            return stack.enter_context(closing(Sender(as_topic(place, origin), halted)))
+        def to_write(place: Any, kind: type[Sender]) -> Any:
+            return stack.enter_context(kind(as_topic(place, origin), halted)) if is_topic(place) else place
 
-        rows = cast(File | Source, source)
+        cursor = None
+        rows: Any = source
         if origin:
-            connection = stack.enter_context(Connection(origin, halted))
-            rows = stack.enter_context(TopicSource(connection, decoding, read_range, group))
-        answers = cast(File | Source | None, labels)
+            cursor = Cursor(stack.enter_context(Connection(origin, halted)), decoding, read_range, group)
+            rows = TopicSource(cursor)
+        answers: Any = labels
         if is_topic(labels):
             second = stack.enter_context(Connection(as_topic(labels, origin), halted))
-            whole, plain = (
-                ReadRange("earliest", until_end, skip_deleted),
-                Decoding(None, decoder, second.topic.name),
-            )
-            answers = stack.enter_context(TopicSource(second, plain, whole, None))
-        progress = driver.run(
-            processor,
-            rows,
-            TopicSink(topic_to_write(out)) if is_topic(out) else cast(File | Sink, out),
-            labels=answers,
-            reading=reading,
-            dead_letter=LetterSink(topic_to_write(dead_letter))
-            if is_topic(dead_letter)
-            else cast(File | None, dead_letter),
-            state=state,
-            checkpoint_every=checkpoint_every,
-            notifier=notifier,
-            on_progress=on_progress,
-            on_reject=on_reject,
-        )
-    progress.stopped |= halted()
-    return Outcome(progress, {None: processor})
+            plain, whole = Decoding(None, decoder, second.topic.name), read_range._replace(start="earliest")
+            answers = TopicSource(Cursor(second, plain, whole, None))
+        options |= {"labels": answers, "reading": reading, "state": state, "stop": stop}
+        sink, letter_sink = to_write(out, Sender), to_write(dead_letter, LetterSender)
+        progress = driver.run(processor, rows, sink, dead_letter=letter_sink, **options)
+        if cursor:  # All that it handed out has been written by now.
+            cursor.commit_at_exit()
+    return Outcome(progress, progress.processors)
 
 
 def is_topic(place: object) -> TypeGuard[Topic | str]:
     return isinstance(place, Topic) or (isinstance(place, str) and place.startswith("kafka://"))
-
-
-def default_group(source: Topic, out: Topic) -> str:
-    return f"streamrobust.{source.name}.{out.name}"
 
 
 def default_dead_letters(out: Topic) -> str:
@@ -161,7 +132,7 @@ def default_dead_letters(out: Topic) -> str:
 
 
 def check_places(
-    source: object, out: object, dead_letter: object, labels: object, group: str | None, state: File | None
+    source: object, out: object, dead_letter: object, labels: object, group: str | None, state: object
 ) -> None:
     """Refuse what would break delivery. This needs no connection."""
     topics = [as_topic(place) if is_topic(place) else None for place in (source, out, dead_letter, labels)]

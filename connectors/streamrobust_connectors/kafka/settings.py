@@ -1,5 +1,6 @@
 """Client settings as providers hand them out, for librdkafka or for Java, brought to librdkafka's names.
 
+The client library is given all others too, and says which it has no use for.
 No error quotes a value or a whole line, since any of them may hold a password.
 """
 
@@ -11,12 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..protocol import StreamError
-from .setting_names import JAVA_ONLY, LIBRDKAFKA
 
 Config = Mapping[str, str | int] | str | os.PathLike[str] | None
 
 ENVIRONMENT_PREFIX = "STREAMROBUST_KAFKA_"
-MISSPELT_SIMILARITY = 0.8
+MISSPELT_SIMILARITY = 0.9  # No other setting of librdkafka or of Java is so like one that is known here.
 
 _DEFAULTS = {
     "client.id": "streamrobust",
@@ -68,27 +68,20 @@ _DECIDED_ELSEWHERE = re.compile(
     r"bootstrap\.servers|metadata\.broker\.list|client\.dns\.lookup|(request\.required\.)?acks|"
     r"group\.id|auto\.offset\.reset|allow\.auto\.create\.topics|enable\.partition\.eof|partition.*|"
     r"(message\.send\.max\.)?retries|max\.in\.flight.*|(delivery|message|socket)\.timeout\.ms|"
-    r"batch\.size|message\.max\.bytes|max\.poll\.records|queue\.buffering\..*|queuing\.strategy"
+    r"batch\.size|message\.max\.bytes|max\.poll\.records|queue\.buffering\..*|queuing\.strategy|"
+    r"schema\.registry\..*"
 )
 _NOT_WORTH_A_NOTICE = {"bootstrap.servers", "acks", "client.dns.lookup", "basic.auth.credentials.source"}
-_REGISTRY_PREFIX = "schema.registry."
-_REGISTRY = {
-    "basic.auth.user.info",
-    "bearer.auth.client.id",
-    "bearer.auth.client.secret",
-    "bearer.auth.credentials.source",
-    "bearer.auth.identity.pool.id",
-    "bearer.auth.issuer.endpoint.url",
-    "bearer.auth.logical.cluster",
-    "bearer.auth.scope",
-    "bearer.auth.token",
-    "schema.registry.basic.auth.user.info",
-    "schema.registry.ssl.ca.location",
-    "schema.registry.ssl.certificate.location",
-    "schema.registry.ssl.key.location",
-    "schema.registry.ssl.key.password",
+_REGISTRY = re.compile(
+    r"(?:schema\.registry\.)?(basic\.auth\.user\.info|bearer\.auth\..*)|schema\.registry\.(ssl\.(?:ca|certificate|key)\..*)"
+)
+_JAVA_ONLY = re.compile(
+    r"sasl\.(jaas|login)\..*|ssl\.(truststore\..*|keystore\.type)|basic\.auth\.cred.*|.*serializer"
+)
+_KNOWN = {*_DEFAULTS, *_ALIASES, *_ALIASES.values(), *_JAAS_OPTIONS.values(), *_CHOICES, *_REQUIRED} | {
+    *(f"ssl.{file}.location" for file in ("ca", "certificate", "crl", "key", "keystore", "truststore")),
+    *("ssl.key.password", "sasl.jaas.config", "basic.auth.user.info", "max.poll.interval.ms"),
 }
-_KNOWN = LIBRDKAFKA | JAVA_ONLY | _REGISTRY | {"schema.registry.url"}
 _SECRET = re.compile(r"password|passphrase|secret|\.pem$|user\.info|\.token$|oauthbearer\.config")
 
 
@@ -115,14 +108,16 @@ def read_settings(config: Config) -> Settings:
     for name, value in merged.items():
         if name in _REQUIRED:
             _check_required(name, value)
-        elif name in _REGISTRY:
-            settings.registry[name.removeprefix(_REGISTRY_PREFIX)] = _parsed(name, value)
-        elif name in LIBRDKAFKA and not _DECIDED_ELSEWHERE.fullmatch(name):
-            settings.client[name] = _parsed(name, value)
+        elif match := _REGISTRY.fullmatch(name):
+            settings.registry[match[1] or match[2]] = _parsed(name, value)
+        elif name in _NOT_WORTH_A_NOTICE:
+            continue
+        elif _DECIDED_ELSEWHERE.fullmatch(name) or _JAVA_ONLY.fullmatch(name):
+            settings.unused.append(name)
         elif name not in _KNOWN and (near := get_close_matches(name, _KNOWN, 1, MISSPELT_SIMILARITY)):
             raise StreamError(f"{name} is not a Kafka setting: did you mean {near[0]}?")
-        elif name not in _NOT_WORTH_A_NOTICE:
-            settings.unused.append(name)
+        else:
+            settings.client[name] = _parsed(name, value)
     _complete_login(settings.client)
     return settings
 
@@ -144,7 +139,7 @@ def _read_file(path: Path) -> dict[str, str]:
         while value.endswith("\\") and not name.endswith(".password"):  # goes on in the next line
             value = value[:-1] + next(lines, (0, ""))[1].strip()
         settings[name] = value
-        is_java |= match[2] != "=" or name in JAVA_ONLY or bool(re.search(r"\\[=:]", value))
+        is_java |= match[2] != "=" or bool(_JAVA_ONLY.fullmatch(name) or re.search(r"\\[=:]", value))
     # To librdkafka a backslash is a character like any other.
     return {name: _unescaped(value) for name, value in settings.items()} if is_java else settings
 
@@ -155,8 +150,12 @@ def _unescaped(value: str) -> str:
 
 
 def _read_environment() -> dict[str, str]:
-    names = {ENVIRONMENT_PREFIX + name.upper().replace(".", "_"): name for name in sorted(_KNOWN)}
-    return {name: os.environ[variable] for variable, name in names.items() if os.environ.get(variable)}
+    ours = (
+        variable
+        for variable, value in os.environ.items()
+        if variable.startswith(ENVIRONMENT_PREFIX) and value
+    )
+    return {it.removeprefix(ENVIRONMENT_PREFIX).lower().replace("_", "."): os.environ[it] for it in ours}
 
 
 def _translated(given: Mapping[str, str | int]) -> dict[str, str]:

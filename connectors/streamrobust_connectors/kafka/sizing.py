@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..waiting import Timer
 from .client import MAX_RECORDS, POLL_MESSAGES
 from .errors import RetriableError
-from .timer import Timer
 from .topic import Topic
 
 MIN_COMMIT_SECONDS = 0.025  # the least time between transactions, when results are waiting

@@ -26,12 +26,11 @@ from streamrobust.saving.migrations.connectors import STATE_TOPIC_HEAD, unlisted
 
 from ..protocol import Processor, StreamError
 from ..saved import pack, unpack
-from .client import Commit, Record
-from .connection import Connection, check_same_topic
+from ..waiting import Timer
+from .client import POLL_MESSAGES, Commit, Record
+from .connection import Connection, check_partitions, check_same_topic
 from .errors import log
-from .reading import partitions_changed
 from .records import size
-from .timer import Timer
 
 MAX_MODEL_BYTES = 8_000_000  # for a new state topic: about the most that hosted Kafka services allow
 MAX_PIECE_BYTES = 1 << 20
@@ -93,10 +92,7 @@ class StateTopic:
         self.check_partitions(self.input.partitions)
 
     def check_partitions(self, now: int) -> None:
-        if now != self.destination.partitions:
-            raise partitions_changed(
-                self._connection.topic.name, self.destination.partitions, now, START_AFRESH
-            )
+        check_partitions(self._connection.topic.name, self.destination.partitions, now, START_AFRESH)
 
     def record(self, partition: int, key: str, value: bytes | None, what: str = "a record") -> Record:
         record = Record(self.name, partition, key.encode(), value)
@@ -126,7 +122,7 @@ class StateTopic:
                         "if this lasts, look for it with kafka-transactions.sh find-hanging",
                         self.name,
                     )
-                for fetched in reader.poll(0.1):
+                for fetched in reader.poll(0.1, POLL_MESSAGES):
                     quiet.reset()
                     latest[fetched.partition].update(zip(fetched.keys, fetched.values, strict=True))
         return {at: self._decode(at, values) for at, values in latest.items() if values}

@@ -8,125 +8,106 @@ replays the input up to the committed offset, which rebuilds the models exactly,
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
-from ..job import Progress
+from ..job import CHECKPOINT_ROWS, Progress
 from ..notify import Notifier
 from ..notify.follower import Follower, open_ledger
 from ..ports import Letter
 from ..protocol import Batch, Processor, StreamError
+from ..waiting import Timer
 from .client import Commit, Fetched, Record
-from .connection import Connection
+from .decoding import KeyPlacement
 from .errors import RetriableError, log
-from .membership import Membership, Reassigned
 from .partition import Partition, Topics
-from .reading import Decoding, KeyPlacement, ReadRange, check_not_past_end, held_offsets, start_offsets
-from .sizing import MIN_COMMIT_SECONDS, PollSize, TransactionSize
+from .sizing import MIN_COMMIT_SECONDS, TransactionSize
 from .state import LEDGER, START_AFRESH, Saved, StateTopic
-from .timer import Timer
+from .subscription import Reassigned, Subscription
 
 MEMBERSHIP_SECONDS = 0.1
 
 
-class WorkerOptions(NamedTuple):
-    """The names of the topics to write and of the group, what to read, and how often to save models."""
-
-    output: str
-    dead_letters: str
-    group: str
-    read_range: ReadRange
-    checkpoint_every: int
-
-
 class Worker:
-    """One member of a group."""
+    """One member of a group, which writes to the topics `output` and `dead_letters`."""
 
     def __init__(
         self,
-        connection: Connection,
-        options: WorkerOptions,
         make_processor: Callable[[], Processor],
-        decoding: Decoding,
-        notifier: Notifier | None,
-        on_progress: Callable[[Progress], None] | None,
-        on_reject: Callable[[str, str], None] | None,
+        source: Subscription,
+        output: str,
+        dead_letters: str,
+        *,
+        checkpoint_every: int = CHECKPOINT_ROWS,
+        notifier: Notifier | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+        on_reject: Callable[[str, str], None] | None = None,
     ) -> None:
         self.progress = Progress(deliveries=notifier.deliveries if notifier else ())
-        self._notifier = notifier
+        self._make_processor, self._source, self._connection = make_processor, source, source.connection
+        self._output, self._dead_letters, self._checkpoint_every = output, dead_letters, checkpoint_every
+        self._notifier, self._on_progress, self._on_reject = notifier, on_progress, on_reject
         self._followers: dict[int, Follower] = {}  # These go on sending while the broker is away.
-        self._connection, self._options = connection, options
-        self._make_processor, self._decoding = make_processor, decoding
-        self._on_progress, self._on_reject = on_progress, on_reject
-        self._placement = KeyPlacement(decoding.key)
+        self._placement = KeyPlacement(source.decoding.key)
         # Kept across connections, so that each new one aborts what the last left open.
-        self._transactional_id = f"{options.group}.{uuid.uuid4().hex}"
+        self._transactional_id = f"{source.group}.{uuid.uuid4().hex}"
         self._partitions: dict[int, Partition] = {}
-        self._ends: dict[int, int] = {}
         self._counted: dict[int, int] = {}  # the offsets before which `progress` has counted each message
         self._since_keep_alive = Timer()
-        self._poll_size = PollSize(connection.topic)
-        self._size = TransactionSize(connection.topic)
+        self._size = TransactionSize(source.connection.topic)
 
-    def run(self) -> dict[int | None, Processor]:
-        """Work until the end or until stopped, and return the processors of the partitions then held."""
-        while True:
-            try:
-                self._open()
-                self._serve()
-                break
-            except RetriableError as cause:
-                self._partitions.clear()  # what was committed is uncertain, so trust only the broker
-                if not self._connection.recover(cause):
-                    break
+    def run(self) -> Progress:
+        """Work until the end, or until stopped."""
+        with suppress(RetriableError):
+            self._connection.persist(self._serve)
         self._report()
         self.progress.stopped = self._connection.stopped()
         if self.progress.rows and not self.progress.stopped:
-            _check_any_useful([held.processor for held in self._partitions.values()])
-        return {number: held.processor for number, held in sorted(self._partitions.items())}
+            _check_any_useful(list(self.progress.processors.values()))
+        return self.progress
+
+    def _serve(self) -> None:
+        try:
+            self._open()
+            while self._source.join():
+                with suppress(Reassigned):
+                    self._restore()
+                    self._work()
+                    self._drain()
+                    return
+        except RetriableError:
+            self._partitions.clear()  # what was committed is uncertain, so trust only the broker
+            raise
 
     def _open(self) -> None:
-        connection, options, source = self._connection, self._options, self._connection.topic.name
-        self._all = connection.partitions()
+        connection, source = self._connection, self._connection.topic.name
         if not (config := connection.client.config(source)):
             raise StreamError(
                 f"Kafka refused to describe the topic {source}: it takes DescribeConfigs rights"
             )
         if "compact" in config["cleanup.policy"]:
             raise StreamError(f"the topic {source} is compacted, so a replay could not rebuild the models")
-        if options.read_range.until_end and not self._ends:
-            self._ends = connection.client.offsets(source, self._all, "stable")
-        state = StateTopic(connection, options.group)
-        output = connection.destination(options.output, len(self._all))
-        letters = connection.destination(options.dead_letters, 1)
+        state = StateTopic(connection, str(self._source.group))
+        output = connection.destination(self._output, state.input.partitions)
+        letters = connection.destination(self._dead_letters, 1)
         self._topics = Topics(source, output, letters, state)
         self._writer = connection.writer([output, letters, state.destination], self._transactional_id)
-        self._reader = connection.reader(options.group)
-        self._group = Membership(connection, options.group)
-
-    def _serve(self) -> None:
-        while self._group.join():
-            with suppress(Reassigned):
-                self._restore()
-                self._work()
-                self._drain()
-                return
+        self._source.open()
 
     def _drain(self) -> None:
         """Let the receivers take what is due, and save their receipts."""
         if self._notifier:
             self._notifier.drain()
-            self._release(self._followers.keys())
+            self._detach(self._followers.keys())
             self._transact(may_begin_snapshots=False)
 
-    def _release(self, numbers: Iterable[int]) -> None:
+    def _detach(self, numbers: Iterable[int]) -> None:
         for number in list(numbers):
-            self._followers.pop(number).release()
+            self._followers.pop(number).detach()
 
     def _restore(self) -> None:
         """Take up the assigned partitions. One that nobody else has touched meanwhile is kept as it is."""
-        connection, assigned, state = self._connection, self._group.assignment.partitions, self._topics.state
-        state.check_partitions(len(connection.partitions()))
-        commits = self._group.committed(assigned)
+        source, assigned, state = self._source, self._source.assignment.partitions, self._topics.state
+        state.check_partitions(len(self._connection.ends))
+        commits = source.committed(assigned)
         self._partitions = {
             number: held
             for number, held in self._partitions.items()
@@ -135,37 +116,31 @@ class Worker:
             and held.committed == commits.get(number)
             and not held.snapshotting
         }
-        self._release(self._followers.keys() - self._partitions.keys())
-        connection.refresh()
+        self._detach(self._followers.keys() - self._partitions.keys())
         self._report()
         if new := [number for number in assigned if number not in self._partitions]:
-            saved = state.load(new, self._group.keep_waiting)
-            starts = start_offsets(connection, new, self._options.read_range.start)
+            saved = state.load(new, source.keep_waiting)
             for number in new:
-                self._take_up(number, saved.pop(number, None), commits.get(number), starts[number])
-        self._seek({number: commit.offset for number, commit in commits.items()})
+                self._take_up(number, saved.pop(number, None), commits.get(number))
+        source.check_not_past_end({number: it.offset for number, it in commits.items()}, START_AFRESH)
+        positions = {number: held.position for number, held in self._partitions.items()}
+        source.seek(source.held(positions, START_AFRESH))
+        for number, held in self._partitions.items():
+            held.advance(source.offsets[number])
         listed = ", ".join(map(str, assigned)) or "none"
-        log.info("partitions of this worker in the group %s: %s", self._options.group, listed)
+        log.info("partitions of this worker in the group %s: %s", source.group, listed)
 
-    def _take_up(self, number: int, saved: Saved | None, commit: Commit | None, start: int) -> None:
+    def _take_up(self, number: int, saved: Saved | None, commit: Commit | None) -> None:
         self._topics.state.check_agrees(number, saved, commit)
         processor, end = self._make_processor(), self._connection.ends[number]
+        start = max(self._source.starts[number], self._connection.firsts[number])
         partition = Partition(number, processor, self._topics, saved, commit, start, end)
         self._partitions[number] = partition
         if self._notifier:
             ledger = open_ledger(saved.records.get(LEDGER) if saved else None, self._topics.state.name)
-            follower = self._notifier.follow(processor, ledger, endless=not self._ends)
+            follower = self._notifier.follow(processor, ledger, endless=not self._source.ends)
             partition.follower = self._followers[number] = follower
-            partition.publish()
-
-    def _seek(self, committed: dict[int, int]) -> None:
-        connection, skip = self._connection, self._options.read_range.skip_deleted
-        check_not_past_end(connection, committed, START_AFRESH)
-        positions = {number: held.position for number, held in self._partitions.items()}
-        positions = held_offsets(connection, positions, skip, START_AFRESH)
-        for number, position in positions.items():
-            self._partitions[number].advance(position)
-        self._reader.assign(positions)
+            partition.dispatch_pages()
 
     def _work(self) -> None:
         self._finish_snapshots()
@@ -175,7 +150,7 @@ class Worker:
             if self._commit_is_due(count):
                 self._commit()
             self._report()
-            if self._at_end():
+            if self._source.at_end:
                 self._save()
                 if self._group_at_end():
                     return
@@ -185,42 +160,31 @@ class Worker:
     def _keep_alive(self) -> None:
         if not self._since_keep_alive.every(MEMBERSHIP_SECONDS):
             return
-        self._group.keep_alive(before_rebalance=self._save)
-        if self._connection.ends:
-            self._topics.state.check_partitions(len(self._connection.ends))
+        self._source.keep_alive(before_rebalance=self._save)
+        self._topics.state.check_partitions(len(self._connection.ends))
 
     def _read(self) -> int:
         held = self._partitions.values()
         urgent = any(partition.records or partition.wants_snapshot for partition in held)
         timeout = MIN_COMMIT_SECONDS / 5 if urgent else MEMBERSHIP_SECONDS
-        polled = self._reader.poll(timeout, min(self._poll_size.messages, self._size.messages))
-        while not all(map(self._decoding.is_ready, polled)):
-            self._keep_alive()
-            self._commit()
-            self._report()
-            if not self._connection.wait(MEMBERSHIP_SECONDS):
-                return 0
-        count, timer = 0, Timer()
-        for fetched in polled:
-            partition = self._partitions[fetched.partition]
-            fetched = fetched.between(partition.position, self._ends.get(partition.number))
-            self._count(*partition.feed(fetched, self._decode))
+        count = 0
+        for fetched in self._source.poll(timeout, self._size.messages):
+            self._count(*self._partitions[fetched.partition].feed(fetched, self._decode))
+            self._source.take(fetched)
             count += len(fetched.offsets)
-        self._poll_size.record(count, timer.seconds)
-        for partition in held:
-            number, reached = partition.number, self._reader.position(partition.number)
-            partition.advance(min(reached, self._ends.get(number, reached)))
-            if partition.snapshot_is_due(self._options.checkpoint_every, self._connection.firsts[number]):
+        for number, partition in self._partitions.items():
+            partition.advance(self._source.offsets[number])
+            if partition.snapshot_is_due(self._checkpoint_every, self._connection.firsts[number]):
                 partition.request_snapshot()
         return count
 
     def _decode(self, fetched: Fetched) -> Iterator[Batch]:
-        return self._placement(self._decoding.batches(fetched), fetched.partition)
+        return self._placement(self._source.decoding.batches(fetched), fetched.partition)
 
     def _count(self, new: Fetched, letters: list[Letter]) -> None:
         """Count each message once, though it comes again after a transaction that failed."""
         counted = self._counted.get(new.partition, 0)
-        if not len(offsets := new.between(counted, None).offsets):
+        if not len(offsets := new.between(counted).offsets):
             return
         self._counted[new.partition] = int(offsets[-1]) + 1
         self.progress.rows += len(offsets)
@@ -259,19 +223,16 @@ class Worker:
             if partition.wants_snapshot and may_begin_snapshots and budget > 0:
                 partition.begin_snapshot()
             budget = partition.take_state(budget)
-            partition.take_pages(self._lag(partition))
+            partition.take_pages(self._source.lag_of(partition.number, partition.position))
             if partition.uncommitted:
                 output, commits[partition.number] = partition.take_output()
                 records += output
         if commits:
             self._connection.confirm_topic()
             with self._size.transaction(len(records)):
-                self._writer.transact(records, self._topics.source, commits, self._group.assignment)
+                self._writer.transact(records, self._topics.source, commits, self._source.assignment)
         for number in commits:
-            self._partitions[number].publish()
-
-    def _lag(self, partition: Partition) -> int:
-        return max(0, (self._ends or self._connection.ends).get(partition.number, 0) - partition.position)
+            self._partitions[number].dispatch_pages()
 
     def _save(self) -> None:
         """Commit everything, models included, so that the next owner has nothing to replay."""
@@ -282,19 +243,17 @@ class Worker:
         while any(partition.wants_snapshot or partition.uncommitted for partition in held):
             self._transact(may_begin_snapshots=True)
 
-    def _at_end(self) -> bool:
-        ends = self._ends
-        return bool(ends) and all(held.position >= ends[number] for number, held in self._partitions.items())
-
     def _group_at_end(self) -> bool:
         """Tell whether the other workers are done too. If one of them dies, its work falls to the rest."""
-        others = [number for number in self._all if number not in self._partitions]
-        commits = self._group.committed(others)
-        return all(number in commits and commits[number].offset >= self._ends[number] for number in others)
+        others = {number: end for number, end in self._source.ends.items() if number not in self._partitions}
+        commits = self._source.committed(others)
+        return all(number in commits and commits[number].offset >= end for number, end in others.items())
 
     def _report(self) -> None:
-        held = self._partitions.values()
-        self.progress.lag, self.progress.partitions = sum(map(self._lag, held)), sorted(self._partitions)
+        held = [self._partitions[number] for number in sorted(self._partitions)]
+        self.progress.lag = sum(self._source.lag_of(it.number, it.position) for it in held)
+        self.progress.partitions = [it.number for it in held]
+        self.progress.processors = {it.number: it.processor for it in held}
         self.progress.checkpoint_time = min((it.saved_as_of for it in held), default=None)
         if self._on_progress:
             self._on_progress(self.progress)

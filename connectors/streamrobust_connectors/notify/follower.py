@@ -59,7 +59,7 @@ def _is_more_than_a_flap(record: Incident, resolved: Notice) -> bool:
 class Follower:
     """Keeps the ledger of one restored processor.
 
-    Call `collect` after each batch. Then `update` the ledger, save what `unsaved` gives, and `publish`.
+    Call `collect` after each batch. Then `update` the ledger, save what `unsaved` gives, and `dispatch`.
     In that order nothing is sent that a crash could leave unresolved. `commit` does all three.
 
     Parameters
@@ -91,7 +91,7 @@ class Follower:
             it.id: it for it in processor.open_incidents() if it.severity in severities
         }
         self._leaders: dict[str, Incident] = {}  # This holds the latest open record of each page's leader.
-        self._is_unsaved = self._is_unpublished = self._has_noted = False
+        self._is_unsaved = self._is_undispatched = self._has_noted = False
         self._reviewed = -math.inf
         self._gather_until = -math.inf if history.endless else time.time() + GATHER_SECONDS
         for name, page in ledger.pages.items():
@@ -132,7 +132,7 @@ class Follower:
             self._review(clock)
         if has_caught_up or ledger.pages != before:
             ledger.position, ledger.caught_up = position, self._history.caught_up
-            self._is_unsaved = self._is_unpublished = True
+            self._is_unsaved = self._is_undispatched = True
         return any(
             page.notice.severity == "critical"
             and (name not in before or before[name].is_firing != page.is_firing)
@@ -144,23 +144,23 @@ class Follower:
         is_unsaved, self._is_unsaved = self._is_unsaved, False
         return zlib.compress(pack(self._ledger), 1) if is_unsaved or always else None
 
-    def publish(self, lease: float = math.inf) -> None:
+    def dispatch(self, lease: float = math.inf) -> None:
         """Have the pages sent, and repeated for `lease` seconds, after which they may be someone else's."""
         self._tray.repeat_until = time.time() + lease
-        if self._is_unpublished and time.time() >= self._gather_until:
-            self._tray.pages, self._is_unpublished = dict(self._ledger.pages), False
+        if self._is_undispatched and time.time() >= self._gather_until:
+            self._tray.pages, self._is_undispatched = dict(self._ledger.pages), False
             for outbox in self._outboxes:
                 outbox.wake()
 
     def commit(self, position: int, lag: int | None) -> bool:
-        """Update, save with `store` and publish. Return what `update` does."""
+        """Update, save with `store` and dispatch. Return what `update` does."""
         with self._lock:
             has_paged = self.update(position, lag)
             self._save()
-            self.publish()
+            self.dispatch()
         return has_paged
 
-    def release(self) -> None:
+    def detach(self) -> None:
         """Send no more, and leave the pages to whoever takes up the saved ledger."""
         for outbox in self._outboxes:
             outbox.remove(self._tray)

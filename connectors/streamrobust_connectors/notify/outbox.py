@@ -1,4 +1,4 @@
-"""The thread that brings one receiver up to date with the published pages."""
+"""The thread that brings one receiver up to date with the dispatched pages."""
 
 import logging
 import math
@@ -31,7 +31,7 @@ class Deliveries:
 
 @dataclass(eq=False, kw_only=True)
 class Tray:
-    """The published pages of one stream. Its follower replaces `pages` whole, so reading takes no lock."""
+    """The dispatched pages of one stream. Its follower replaces `pages` whole, so reading takes no lock."""
 
     is_saved: bool
     on_receipt: Callable[[], None]

@@ -5,12 +5,10 @@ import math
 import re
 import ssl
 import time
-import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import SplitResult, quote
 
@@ -58,8 +56,8 @@ class Receiver:
 
     def __init__(self, url: SplitResult, headers: Mapping[str, str]) -> None:
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2], fragment="")
-        self._headers = {"Content-Type": "application/json"} | web.request_headers(url, headers)
-        self._opener = web.opener(ssl.create_default_context() if url.scheme == "https" else None)
+        tls = ssl.create_default_context() if url.scheme == "https" else None
+        self._session = web.Session(url, {"Content-Type": "application/json", **headers}, tls)
 
     def __str__(self) -> str:
         return f"{self._url.scheme}://{self._url.netloc}"
@@ -83,13 +81,9 @@ class Receiver:
         self._request(self._url, members | {"text": _text(notice)})
 
     def _request(self, url: SplitResult, body: Any = None) -> bytes:
-        data = None if body is None else msgspec.json.encode(body)
-        request = urllib.request.Request(quote(url.geturl(), "!#$%&'()*+,/:;=?@[]"), data, self._headers)
-        try:
-            with self._opener.open(request, timeout=REQUEST_SECONDS) as response:
-                answer = response.read(MAX_ANSWER_BYTES) if body is None else b""
-        except (OSError, HTTPException, UnicodeError) as error:
-            raise web.broken(web.cause_of(error)) from None
+        data, wanted = (None, MAX_ANSWER_BYTES) if body is None else (msgspec.json.encode(body), 0)
+        address = quote(url.geturl(), "!#$%&'()*+,/:;=?@[]")
+        response, answer = self._session.request(address, data, REQUEST_SECONDS, wanted)
         if not 200 <= response.status < 300:
             raise Refusal(response.status, response.headers.get("Retry-After", "").strip())
         return answer

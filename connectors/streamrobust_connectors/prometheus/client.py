@@ -2,9 +2,7 @@
 
 import re
 import ssl
-import urllib.request
 from collections.abc import Mapping
-from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -14,7 +12,7 @@ from ..protocol import StreamError
 
 SCHEMES = {"prometheus": "http", "prometheus+https": "https"}
 REQUEST_SECONDS = 150  # Prometheus itself gives a query two minutes
-MAX_ANSWER_BYTES = 64 << 20  # about two million points; a larger page is asked for again in halves
+MAX_ANSWER_BYTES = 64 << 20  # about two million points; a larger span is asked for again in halves
 
 # Thanos and VictoriaMetrics give partial answers by default, and the latter moves times to suit its cache.
 _WHOLE_ANSWERS = {"partial_response": "false", "deny_partial_response": "1", "nocache": "1"}
@@ -61,8 +59,8 @@ class Server:
         prefix = re.sub(r"(/api/v1(/query(_range)?)?)?/*$", "", parts.path)
         self.name = f"{parts.scheme}://{host}{prefix}"
         self._url = f"{scheme}://{host}{quote(prefix, safe='/:%')}/api/v1/query_range"
-        self._headers = web.request_headers(parts, headers or {}, login)
-        self._opener = web.opener(_tls(ca, certificate) if scheme == "https" else None)
+        tls = _tls(ca, certificate) if scheme == "https" else None
+        self._session = web.Session(parts, headers or {}, tls, login)
         if scheme == "http" and (ca or certificate):
             raise StreamError("certificates are for prometheus+https://")
         self._has_answered = False
@@ -90,25 +88,22 @@ class Server:
         return matrix([answer])
 
     def _post(self, form: Mapping[str, str]) -> bytes:
-        request = urllib.request.Request(self._url, urlencode(form).encode(), self._headers)
+        data = urlencode(form).encode()
         try:
-            with self._opener.open(request, timeout=REQUEST_SECONDS) as response:
-                status, body = response.status, response.read(MAX_ANSWER_BYTES + 1)
-                if len(body) <= MAX_ANSWER_BYTES:
-                    body += response.read()  # raises if the connection broke before the end
-        except (OSError, HTTPException) as error:
-            cause = web.cause_of(error)
+            response, body = self._session.request(self._url, data, REQUEST_SECONDS, MAX_ANSWER_BYTES + 1)
+        except web.Broken as error:
+            cause = error.cause
             if isinstance(cause, ssl.SSLCertVerificationError):
                 advice = f"{cause.verify_message}: check --prometheus-ca"
                 raise StreamError(f"the certificate of {self} is not trusted: {advice}") from None
             if isinstance(cause, ssl.SSLError) and not self._has_answered and "EOF" not in str(cause):
                 raise StreamError(f"TLS with {self} failed: {cause.reason}") from None
-            raise web.broken(cause) from None
+            raise
         if len(body) > MAX_ANSWER_BYTES:
             raise TooLarge(f"one step of it takes more than {MAX_ANSWER_BYTES:,} bytes")
-        if status != 200:
-            raise self._refusal(status, body)
-        return bytes(body)
+        if response.status != 200:
+            raise self._refusal(response.status, body)
+        return body
 
     def _refusal(self, status: int, body: bytes) -> Exception:
         try:

@@ -1,14 +1,14 @@
-"""Range queries as a stream: history in pages, and then each step as it comes."""
+"""Range queries as a stream: history in spans, and then each step as it comes."""
 
 import logging
 import math
-import queue
 import re
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import wait
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,14 @@ from ..formats.metrics.prometheus import Matrix
 from ..names import SeriesNames
 from ..ports import Bookmark, Chunk, Source
 from ..protocol import Batch, StreamError
+from ..waiting import in_background
 from .client import Server, TooLarge
 from .table import Key, Points, fields_of, table
 
 log = logging.getLogger(__package__)
 
-PAGE_POINTS = 500_000  # so that each of 1,000 keys gets enough rows to outweigh the cost of a call
-FIRST_PAGE_STEPS, MAX_PAGE_STEPS = 30, 10_000  # Prometheus answers 11,000 steps at most
+SPAN_POINTS = 500_000  # so that each of 1,000 keys gets enough rows to outweigh the cost of a call
+FIRST_SPAN_STEPS, MAX_SPAN_STEPS = 30, 10_000  # Prometheus answers 11,000 steps at most
 LONGEST_PAUSE_SECONDS = 10.0
 PATIENCE_SECONDS = 60.0  # for which a run that is meant to end waits for a server
 IDLE_SECONDS = 0.2
@@ -106,46 +107,28 @@ class RangeQueries(Source):
         }
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
-        """Yield each page while a thread fetches the next, and chunks with no rows while there is none."""
-        pages: queue.Queue[Chunk | Exception | None] = queue.Queue(1)
-
-        def hand_over(item: Chunk | Exception | None) -> None:
-            while not self._closed.is_set():
-                with suppress(queue.Full):
-                    return pages.put(item, timeout=IDLE_SECONDS)
-            return None
-
-        def fetch() -> None:
-            try:
-                for page in self._pages(max_rows):
-                    hand_over(page)
-                hand_over(None)
-            except Exception as error:
-                hand_over(error)
-
-        idle = self._chunk(pa.record_batch({}))._replace(batches=())
-        threading.Thread(target=fetch, daemon=True).start()
+        """Yield each span while a thread fetches the next, and chunks with no rows while there is none."""
+        idle = self._chunk(pa.record_batch({}))
+        fetch = partial(next, self._spans(max_rows), None)
+        coming = in_background(fetch)
         try:
             while True:
-                try:
-                    page = pages.get(timeout=IDLE_SECONDS)
-                except queue.Empty:
-                    page = idle
-                if isinstance(page, Exception):
-                    raise page
-                if page is None:
+                while not wait([coming], IDLE_SECONDS).done:
+                    yield idle
+                if (chunk := coming.result()) is None:
                     return
-                yield page
-                idle = page._replace(batches=(), save=False)
+                coming = in_background(fetch)
+                yield chunk
+                idle = chunk._replace(batches=(), save=False)
         finally:
             self._closed.set()
 
     def _present(self) -> int:
         return (int(time.time() * 1000) - self._delay) // self._step * self._step
 
-    def _pages(self, max_rows: int) -> Iterator[Chunk]:
-        first, end, span = self._next, self._present(), FIRST_PAGE_STEPS
-        ceiling, is_behind = float(MAX_PAGE_STEPS), True
+    def _spans(self, max_rows: int) -> Iterator[Chunk]:
+        first, end, span = self._next, self._present(), FIRST_SPAN_STEPS
+        ceiling, is_behind = float(MAX_SPAN_STEPS), True
         while not self._closed.is_set() and (self.endless or self._next <= end):
             end = self._present() if self.endless else end
             if self._next > end:
@@ -155,9 +138,9 @@ class RangeQueries(Source):
             steps, rows = self._patiently(wanted)
             if steps < wanted:
                 ceiling = steps
-            ceiling = min(ceiling * 1.1, MAX_PAGE_STEPS)
+            ceiling = min(ceiling * 1.1, MAX_SPAN_STEPS)
             fields = max(rows.num_columns - len(self._names.columns) - 1, 1)
-            fitting = steps * min(PAGE_POINTS / fields, max_rows) / max(len(rows), 1)
+            fitting = steps * min(SPAN_POINTS / fields, max_rows) / max(len(rows), 1)
             span = max(int(min(fitting, 4 * span, ceiling)), 1)
             lag = max((end - self._next) // self._step + 1, 0) * max(len(self._latest_keys), 1)
             if caught_up := is_behind and not lag:
@@ -168,11 +151,11 @@ class RangeQueries(Source):
             yield self._chunk(rows)._replace(share=share, lag=lag, save=caught_up and self._rows > 0)
 
     def _patiently(self, steps: int) -> tuple[int, pa.RecordBatch]:
-        """Fetch the next page, with fewer steps if it must be, and say how many it has."""
+        """Fetch the next span, with fewer steps if it must be, and say how many it has."""
         failed_at, pause = None, 0.1
         while not self._closed.is_set():
             try:
-                rows = self._page(steps)
+                rows = self._fetch(steps)
             except TooLarge as error:
                 if steps == 1:
                     raise StreamError(str(error)) from None
@@ -192,7 +175,7 @@ class RangeQueries(Source):
             steps = max(steps // 2, 1)  # a timeout, too, may come of too long a span
         raise StreamError("stopped")
 
-    def _page(self, steps: int) -> pa.RecordBatch:
+    def _fetch(self, steps: int) -> pa.RecordBatch:
         """Ask every query about the next steps. Nothing changes unless all are answered."""
         last = self._next + (steps - 1) * self._step
         fields: dict[str, Points] = {}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamrobust_connectors import StreamError, run
+from streamrobust_connectors import Progress, StreamError, run
 from streamrobust_connectors.files import sinks
 from tests.streaming import Counter, run_file
 
@@ -27,7 +27,7 @@ ROWS = pa.record_batch(
 
 
 def write(path, *batches, ok=True):
-    sink = sinks.open_sink(path)
+    sink = sinks.open_sink(path, Progress())
     for batch in batches:
         sink.write(batch)
     sink.close(ok)

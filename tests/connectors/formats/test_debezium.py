@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamrobust_connectors.kafka.client import Fetched
-from streamrobust_connectors.kafka.reading import Decoding
+from streamrobust_connectors.kafka.decoding import Decoding
 from tests.pipeline.read.wide import wide_rows
 from tests.streaming import MONDAY
 

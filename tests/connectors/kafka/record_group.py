@@ -19,7 +19,7 @@ from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from streamrobust import __version__
 from streamrobust.monitor import Monitor
 from streamrobust_connectors.kafka import Broker
-from streamrobust_connectors.kafka.reading import Decoding
+from streamrobust_connectors.kafka.decoding import Decoding
 from streamrobust_connectors.spark import _Keyed
 
 SAVED, KILLED, LATER = 600, 700, 800  # messages of each partition

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import msgspec
 
-from streamrobust_connectors.kafka import Broker, confluent_sessions, sizing
+from streamrobust_connectors.kafka import Broker, client_confluent, sizing
 from tests.connectors.kafka.record_group import KILLED, SAVED, monitor, readings
 from tests.connectors.kafka.support import Bench
 
 
 def main():
     inputs = list(chain(*zip(*map(readings, "abc"), strict=True)))
-    transact, parts = confluent_sessions.ConfluentWriter.transact, []
+    transact, parts = client_confluent.ConfluentWriter.transact, []
 
     def dying(self, records, topic, commits, assignment):
         transact(self, records, topic, commits, assignment)
@@ -31,7 +31,7 @@ def main():
         bench.send(inputs[: 3 * SAVED])
         bench.run(monitor)
         bench.send(inputs[3 * SAVED : 3 * KILLED])
-        confluent_sessions.ConfluentWriter.transact, sizing.MAX_STATE_BYTES = dying, 1
+        client_confluent.ConfluentWriter.transact, sizing.MAX_STATE_BYTES = dying, 1
         with suppress(KeyboardInterrupt):
             bench.run(monitor)
         latest = {message.key(): message.value() for message in bench.messages(f"{bench.group}.state")}

@@ -15,12 +15,12 @@ from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from streamrobust_connectors import Reject, Result, Snapshot
-from streamrobust_connectors.kafka import Topic, confluent_sessions, python_sessions, run
+from streamrobust_connectors.kafka import Topic, client_confluent, client_python, run
 
 from ..servers import PATIENCE, wait_until
 
 CLIENTS = ("kafka-python", "confluent")
-WRITERS = {"kafka-python": python_sessions.PythonWriter, "confluent": confluent_sessions.ConfluentWriter}
+WRITERS = {"kafka-python": client_python.PythonWriter, "confluent": client_confluent.ConfluentWriter}
 PASSWORD = "correct-horse-battery"
 
 

@@ -16,7 +16,14 @@ from confluent_kafka.admin import (
 )
 
 from streamrobust_connectors import StreamError
-from streamrobust_connectors.kafka import Topic, client_confluent, client_python, iter_topic, run
+from streamrobust_connectors.kafka import (
+    Topic,
+    client_confluent,
+    client_python,
+    iter_topic,
+    python_connecting,
+    run,
+)
 
 from ..servers import Server
 from .support import PASSWORD, Digest, digests, events, wait_until
@@ -31,7 +38,7 @@ def secured(bench, name, protocol, password=PASSWORD, **more):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for module in (client_python, client_confluent):
+    for module in (python_connecting, client_confluent):
         monkeypatch.setattr(module, "CONNECT_SECONDS", 3)
 
 
@@ -115,6 +122,9 @@ def test_a_providers_file_as_it_is(bench, tmp_path, caplog):
         ssl.truststore.location={bench.broker.certificate}
         client.dns.lookup=use_all_dns_ips
         acks=all
+        metric.reporters=com.example.Reporter
+        ssl.enabled.protocols=TLSv1.3
+        fetch.of.tomorrow=1
         socket.keepalive.enable=true
         metadata.max.age.ms=180000
         connections.max.idle.ms=180000
@@ -127,7 +137,7 @@ def test_a_providers_file_as_it_is(bench, tmp_path, caplog):
         basic.auth.user.info=key:secret
     """)
     assert_delivers(bench, "SASL_SSL", path)
-    assert "passed over these Kafka settings: key.serializer" in caplog.text
+    assert "Kafka settings: fetch.of.tomorrow, key.serializer, metric.reporters," in caplog.text
 
 
 def test_oauthbearer(bench):

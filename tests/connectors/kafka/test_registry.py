@@ -28,7 +28,7 @@ from streamrobust_connectors import StreamError
 from streamrobust_connectors.formats.messages import decode_messages
 from streamrobust_connectors.kafka import SchemaRegistry, iter_topic, schemas
 from streamrobust_connectors.kafka.client import Fetched
-from streamrobust_connectors.kafka.reading import Decoding
+from streamrobust_connectors.kafka.decoding import Decoding
 
 from .support import Digest, digests, events
 

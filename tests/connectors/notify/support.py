@@ -48,7 +48,7 @@ class Scripted:
         ledger = None if disk is None else open_ledger(disk[-1] if disk else None, "the disk")
         store = None if disk is None else disk.append
         self.follower = notifier.follow(self, ledger, endless=endless, store=store)
-        self.follower.publish()
+        self.follower.dispatch()
 
     def latest_incidents(self):
         return self._latest

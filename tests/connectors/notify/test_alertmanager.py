@@ -108,7 +108,7 @@ def test_repeats_stop_when_the_lease_runs_out(webhook, monkeypatch):
     with Notifier(f"alertmanager://127.0.0.1:{webhook.server_port}", **EVERYTHING) as sender:
         run = Scripted(sender).gives(record(1, "open"))
         wait_until(lambda: alerts() > 1)
-        run.follower.publish(lease=0)
+        run.follower.dispatch(lease=0)
         sender.drain()
         before = alerts()
         time.sleep(1.5)

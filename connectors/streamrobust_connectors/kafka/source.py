@@ -1,20 +1,22 @@
-"""Topics as the sources and sinks of the driver that files use."""
+"""A topic as a source of the driver that files use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..ports import Bookmark, Chunk, Letter, Sink
-from ..protocol import Batch, Reject
+from ..formats.metrics import SAMPLE_MESSAGES
+from ..ports import Bookmark, Chunk, Letter
+from ..protocol import Reject
 from .client import Fetched
 from .connection import Connection
 from .cursor import NOTHING, Cursor
-from .reading import Decoding, ReadRange, located
-from .records import LETTERS, letter_about, letter_record, output_records
-from .sender import Sender
+from .decoding import Decoding
+from .records import LETTERS, letter_about, located
+from .subscription import ReadRange
+from .topic import Topic
 
 START_AFRESH = "use a new folder for --state"
 MAX_RUNS = 20_000  # more messages than a processor holds its lines back for
@@ -25,43 +27,33 @@ class TopicSource:
 
     dead_letters = LETTERS
 
-    def __init__(
-        self, connection: Connection, decoding: Decoding, read_range: ReadRange, group: str | None
-    ) -> None:
+    def __init__(self, cursor: Cursor) -> None:
         self.notes: list[str] = []
-        self.endless = not read_range.until_end
-        self._connection = connection
-        self._decoding = decoding
-        self._range = read_range
-        self._cursor = Cursor(connection, decoding, read_range, group)
+        self.endless = not cursor.range.until_end
+        self._cursor, self._name = cursor, cursor.connection.topic.name
         self._count = 0
         self._resumed = False
         # The first position, the partition and the first offset of each run of consecutive messages,
         # back to the last line of output. Anything older is given the partition −1.
         self._runs = [[-1, -1, -1]]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: object, *_: object) -> None:
-        if error is None:  # so all that was handed out has been written
-            self._cursor.commit_at_exit()
-
     def settings(self) -> dict[str, Any]:
-        return {"input topic": self._connection.topic.name}
+        return {"input topic": self._name}
 
     def resume(self, bookmark: Bookmark) -> None:
         self._cursor.resume(dict(enumerate(bookmark["offsets"])), bookmark["topic_id"], START_AFRESH)
         self._count, self._runs, self._resumed = bookmark["count"], bookmark["runs"], True
 
     def chunks(self, max_rows: int) -> Iterator[Chunk]:
-        if not self._resumed and self._range.start != "earliest":  # a later run might resolve it otherwise
+        if (
+            not self._resumed and self._cursor.range.start != "earliest"
+        ):  # a later run might resolve it otherwise
             yield self._chunk(NOTHING)._replace(save=True, lag=None)
         behind = True
         for fetched in self._cursor:
             if len(fetched.offsets):
                 fetched = fetched.between(0, int(fetched.offsets[:max_rows][-1]) + 1)
-                self._cursor.offsets[fetched.partition] = int(fetched.offsets[-1]) + 1
+                self._cursor.take(fetched)
             chunk = self._chunk(fetched)
             if behind and self._count and not chunk.lag:  # retention deletes the backlog first
                 behind, chunk = False, chunk._replace(save=self.endless)
@@ -85,11 +77,11 @@ class TopicSource:
         new = [[first + at, fetched.partition, int(offsets[at])] for at in starts]
         self._runs = self._runs[:1] + self._runs[1:][-MAX_RUNS:] + new
 
-        def letter(batch: Batch, reject: Reject) -> Letter:
+        def letter(reject: Reject) -> Letter:
             offset = int(offsets[reject.position - first])
-            return letter_about(self._connection.topic.name, fetched, Reject(offset, reject.cause))
+            return letter_about(self._name, fetched, Reject(offset, reject.cause))
 
-        batches = self._decoding.batches(replace(fetched, offsets=np.arange(first, self._count)))
+        batches = self._cursor.decoding.batches(replace(fetched, offsets=np.arange(first, self._count)))
         batches = (replace(batch, origin=fetched.partition) for batch in batches)
         reached = [offset for _, offset in sorted(self._cursor.offsets.items())]
         bookmark = {
@@ -101,18 +93,9 @@ class TopicSource:
         return Chunk(batches, bookmark, letter, lag=self._cursor.lag)
 
 
-class TopicSink(Sink):
-    """A JSON message for each row, stored before `write` returns."""
-
-    def __init__(self, sender: Sender) -> None:
-        self._sender = sender
-
-    def write(self, rows: pa.RecordBatch) -> None:
-        self._sender.send(output_records(rows, self._sender.destination, 0))
-
-
-class LetterSink(TopicSink):
-    """Dead letters, shortened to fit."""
-
-    def write(self, rows: pa.RecordBatch) -> None:
-        self._sender.send([letter_record(self._sender.destination, row) for row in rows.to_pylist()])
+def oldest_messages(topic: Topic, *, wait: bool) -> Sequence[bytes | None]:
+    """Return a few messages from the start of a topic. If it is empty, perhaps `wait` for the first."""
+    with Connection(topic) as connection:
+        cursor = Cursor(connection, Decoding(None, None), ReadRange("earliest", until_end=not wait), None)
+        cursor.poll_size.messages = SAMPLE_MESSAGES
+        return next((fetched.values for fetched in cursor if fetched.values), [])

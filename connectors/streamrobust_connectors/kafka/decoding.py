@@ -1,137 +1,25 @@
-"""Where reading starts and ends, and how messages become batches."""
+"""How messages become batches."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from itertools import compress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
 from ..formats.messages import Decoder, decode_messages
-from ..formats.metrics import METRIC_FORMATS, SAMPLE_MESSAGES, decode_samples, metric_format
+from ..formats.metrics import METRIC_FORMATS, decode_samples
 from ..names import LABELS, as_label, fold, join_key, key_columns
-from ..protocol import Batch, Processor, Reject, StreamError
+from ..protocol import Batch, Reject
 from .client import Fetched
-from .connection import Connection
-from .errors import RetriableError, log
+from .errors import log
 from .registry import SchemaRegistry, is_framed
-from .topic import Topic
 
 MESSAGE_KEY = "@key"
 FRAMED_HINT = "not JSON, but framed as Avro, Protobuf or JSON Schema: give --schema-registry"
 MAX_TRACKED_KEYS = 10_000  # a producer that scatters keys gives itself away long before
-
-Start = Literal["earliest", "latest"] | int | datetime
-
-
-class ReadRange(NamedTuple):
-    """Where a first run starts, whether it stops at the end, and whether it goes on past deleted input."""
-
-    start: Start
-    until_end: bool
-    skip_deleted: bool = False
-
-
-def start_offsets(connection: Connection, partitions: Collection[int], start: Start) -> dict[int, int]:
-    """Resolve a start position, keeping within what each partition holds."""
-    first = connection.client.offsets(connection.topic.name, partitions, "first")
-    end = connection.client.offsets(connection.topic.name, partitions, "stable")
-    if isinstance(start, datetime):
-        moment = start if start.tzinfo else start.replace(tzinfo=UTC)
-        found = connection.client.offsets(
-            connection.topic.name, partitions, max(0, int(moment.timestamp() * 1000))
-        )
-        return {at: end[at] if offset < 0 else offset for at, offset in found.items()}
-    if isinstance(start, int):
-        return {at: min(max(start, first[at]), end[at]) for at in partitions}
-    if start not in ("earliest", "latest"):
-        raise StreamError(f"the start is earliest, latest, an offset or a time, not {start!r}")
-    return first if start == "earliest" else end
-
-
-def find_metric_format(
-    topic: Topic, group: str | None, key: str | None, *, wait: bool
-) -> tuple[str | None, bool]:
-    """Name the metric format of a topic's oldest messages, if any, and tell whether they were waited for."""
-    messages: list[bytes | None] = []
-    has_waited = False
-    with Connection(topic) as connection:
-        while not messages:
-            try:
-                connection.refresh()
-                reader = connection.reader(group)
-                reader.assign(connection.firsts)
-                while not (
-                    messages := [it for got in reader.poll(0.1, SAMPLE_MESSAGES) for it in got.values]
-                ):
-                    connection.probe()
-                    if has_waited or any(reader.position(at) < end for at, end in connection.ends.items()):
-                        continue
-                    if not wait:
-                        return None, False
-                    log.info("%s is empty: waiting for a message, which will show its format", topic.name)
-                    has_waited = True
-            except RetriableError as cause:
-                connection.recover(cause)
-    return metric_format(messages, key), has_waited
-
-
-def check_not_past_end(connection: Connection, offsets: Mapping[int, int], remedy: str) -> None:
-    name = connection.topic.name
-    for at, last in (connection.client.offsets(name, offsets, "last") if offsets else {}).items():
-        if offsets[at] > last:
-            raise StreamError(
-                f"partition {at} of {name} was read up to offset {offsets[at]}, "
-                f"but now ends at {last}, so it is not the same stream: {remedy}"
-            )
-
-
-def held_offsets(
-    connection: Connection, offsets: Mapping[int, int], skip_deleted: bool, remedy: str
-) -> dict[int, int]:
-    """Return the offsets to go on from. One that the topic does not hold is refused, or moved up."""
-    if not offsets:
-        return {}
-    check_not_past_end(connection, offsets, remedy)
-    name = connection.topic.name
-    first = connection.client.offsets(name, offsets, "first")
-    for at, offset in offsets.items():
-        if offset < first[at] and not skip_deleted:
-            raise StreamError(
-                f"partition {at} of {name} is needed from offset {offset}, but retention has deleted "
-                f"everything before {first[at]}: add --skip-deleted to go on from the saved models without "
-                f"those {first[at] - offset:,} messages, or {remedy}"
-            )
-        if offset < first[at]:
-            log.warning(
-                "retention deleted offsets %d to %d of partition %d of %s: "
-                "the models never saw those %s messages",
-                *(offset, first[at] - 1, at, name, f"{first[at] - offset:,}"),
-            )
-    return {at: max(offset, first[at]) for at, offset in offsets.items()}
-
-
-def partitions_changed(topic: str, before: int, now: int, remedy: str) -> StreamError:
-    return StreamError(
-        f"the number of partitions of {topic} was {before} and is now {now}, "
-        f"which moves keys away from their models: {remedy}"
-    )
-
-
-def plain_settings(processor: Processor) -> dict[str, Any]:
-    """Return the settings as they will read once saved, where a tuple is a list."""
-    return dict(msgspec.json.decode(msgspec.json.encode(processor.settings())))
-
-
-def located(output: pa.RecordBatch, partition: ArrayLike) -> pa.RecordBatch:
-    """Put the `partition` before each line of output, and call its `row` an `offset`."""
-    numbers = pa.array(np.full(len(output), partition, np.int32))
-    return pa.record_batch([numbers, *output.columns], ["partition", "offset", *output.schema.names[1:]])
 
 
 class Decoding(NamedTuple):
