@@ -3,6 +3,7 @@
 A tail thins out steadily, however long it is. So `Fences` keep a histogram of the logarithm of the
 residuals' sizes, and stand where it is nearly empty, with a minority of the events beyond. Errors of all
 sizes leave no gap but a *shelf*, on which the histogram stops thinning out, as no tail with a mean does.
+With neither, a fence stands a gap's width past the end of the tail, not counting a few strays.
 """
 
 import math
@@ -85,25 +86,25 @@ def count_residual(fences: Fences, residual: float, tied: bool) -> None:
 @compiled
 def place_fences(fences: Fences, level: float) -> None:
     """Find the gaps. `level` is the value of the tied targets, in the residuals' units."""
-    first = _end_of_bulk(fences, level)
+    untied = 0.0
+    for b in range(BINS):
+        untied += fences.counts[0, b] + fences.counts[1, b]
+    fences.mostly_tied = 2.0 * untied < fences.events
+    first = _end_of_bulk(fences, level, untied)
     if first:
-        fences.low = -_reach(fences, fences.counts[0], first)
-        fences.high = _reach(fences, fences.counts[1], first)
+        fences.low = -_reach(fences, fences.counts[0], first, untied)
+        fences.high = _reach(fences, fences.counts[1], first, untied)
     if fences.events > MEMORY:
         fade_fences(fences, MEMORY / fences.events)
 
 
 @compiled
-def _end_of_bulk(fences: Fences, level: float) -> int:
+def _end_of_bulk(fences: Fences, level: float, untied: float) -> int:
     """Return the first bin in which a gap may begin, or 0 while all events are tied.
 
     The bulk holds half of all events. Among zeros it also holds `FEWEST_INSIDE` of the rest. Among ties at
     another level it need reach no farther than that level, so that a constant is told from its sentinels.
     """
-    untied = 0.0
-    for b in range(BINS):
-        untied += fences.counts[0, b] + fences.counts[1, b]
-    fences.mostly_tied = 2.0 * untied < fences.events
     farthest = _bin_of(fences, abs(level)) if level else BINS
     inside = tied = 0.0
     for b in range(BINS if untied else 0):
@@ -115,41 +116,35 @@ def _end_of_bulk(fences: Fences, level: float) -> int:
 
 
 @compiled
-def _reach(fences: Fences, counts: Floats, first: int) -> float:
-    last = first
+def _reach(fences: Fences, counts: Floats, first: int, untied: float) -> float:
+    """Return the size at which one side's fence stands: at the innermost gap or shelf, or past the tail."""
+    beyond, last = fences.beyond, first
     for b in range(BINS - 1, -1, -1):
-        fences.beyond[b] = fences.beyond[b + 1] + counts[b]
+        beyond[b] = beyond[b + 1] + counts[b]
         last = max(last, b + 1) if counts[b] else last
-    end = _end_of_gap(fences, first, min(last, BINS), GAP_BINS)
+    most = most_outliers(fences.contamination, fences.events)
+    end = _end_of_gap(fences, first, min(last, BINS), GAP_BINS, most)
     if fences.valleys:
-        end = min(end, _end_of_gap(fences, first, min(last, BINS), VALLEY_BINS))
-    return _size_at(fences, min(end, _start_of_shelf(fences, first, min(end, BINS))))
-
-
-@compiled
-def _start_of_shelf(fences: Fences, first: int, end: int) -> float:
-    """Return the middle of the innermost stretch after which the bins before `end` thin out too slowly."""
-    untied = fences.events
-    for b in range(BINS):
-        untied -= fences.tied[b]
-    most = min(most_outliers(fences.contamination, fences.events), MOST_ON_SHELF * untied)
-    for start in range(first, end - GAP_BINS):
+        end = min(end, _end_of_gap(fences, first, min(last, BINS), VALLEY_BINS, most))
+    errors = beyond[min(end, BINS)]
+    for start in range(first, min(end, BINS) - GAP_BINS):
         middle, stop = start + GAP_BINS // 2, start + GAP_BINS
-        within, beyond = fences.beyond[start] - fences.beyond[stop], fences.beyond[stop] - fences.beyond[end]
-        if beyond >= max(FADED, SHELF * within) and fences.beyond[middle] <= most:
-            return middle
-    return math.inf
+        is_shelf = beyond[stop] - errors >= max(FADED, SHELF * (beyond[start] - beyond[stop]))
+        if is_shelf and beyond[middle] <= min(most, MOST_ON_SHELF * untied):
+            return _size_at(fences, middle)
+        if beyond[start] - errors <= CROWD:  # or each stray error would move the fence out for a larger one
+            return _size_at(fences, stop)
+    return _size_at(fences, end)
 
 
 @compiled
-def _end_of_gap(fences: Fences, first: int, last: int, width: int) -> int:
+def _end_of_gap(fences: Fences, first: int, last: int, width: int, most: float) -> int:
     """Return the bin at which the innermost gap of that width ends, between the bins `first` and `last`.
 
     A wide gap is measured against all events beyond it, and a narrow one against the densest stretch of
     them. A gap that is not empty holds the end of the tail or the least of the errors, so it ends in the
     middle of its emptiest stretch.
     """
-    most = most_outliers(fences.contamination, fences.events)
     end, fewest, errors, densest = last + GAP_BINS, math.inf, 0.0, 0.0
     for stop in range(last + width, first + width - 1, -1):
         beyond = fences.beyond[stop]

@@ -57,6 +57,12 @@ def test_a_crowd_of_errors_is_set_apart_by_a_valley():
     assert [mean_of(targets, valleys=it) for it in (True, False)] == pytest.approx([0, 0.36], abs=0.05)
 
 
+def test_a_stray_error_does_not_make_room_for_a_larger_one():
+    residuals = np.random.default_rng(0).exponential(size=513) - 0.7
+    residuals[43] = 20
+    assert residuals.max() < followed(residuals)[0].high < 50
+
+
 def test_a_constant_is_told_from_its_sentinels_and_zeros_are_not_from_a_fixed_claim():
     rare = np.arange(1000) % 50 == 0
     assert mean_of(np.where(rare, -9999.0, 7.0)) == 7
