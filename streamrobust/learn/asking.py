@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from streamrobust.core.fields import Event
 from streamrobust.ensemble.base import BoostedLearner
-from streamrobust.pipeline.read.cells import Floats
+from streamrobust.pipeline.read.cells import Floats, Labels
 
 from .calendar import SHARES
 from .flags import as_fields
+from .rows import text_at
 from .tasks import Recipe, Task
 
 REASONS = pa.list_(pa.struct({"field": pa.string(), "contribution": pa.float64()}))
@@ -45,13 +46,15 @@ class Questions:
         recipe: Recipe,
         names: tuple[str, ...],
         values: Floats,
-        flags: list[str | None],
+        flags: Labels,
         column_of: Callable[[Hashable], str] = str,
     ) -> None:
         self._task, self._recipe, self._column_of = task, recipe, column_of
         self._names, self._values, self._flags = names, values, flags
         self._table = pa.record_batch(list(values.T), names=list(names))
-        self._is_single = np.not_equal(np.array(flags, object), np.array(None)) | recipe.explain
+        self._is_single = (
+            flags.codes >= 0 if len(flags.codes) else np.zeros(len(values), bool)
+        ) | recipe.explain
         self._changes = 1 + np.flatnonzero(np.diff(self._is_single))
 
     def ask(self, model: Any, at: slice, lessons: Floats | None, found: Answers) -> None:
@@ -71,7 +74,7 @@ class Questions:
         x = dict(
             zip(self._names, values if isinstance(model, BoostedLearner) else values.tolist(), strict=True)
         )
-        x |= as_fields(self._flags[row])
+        x |= as_fields(text_at(self._flags, row))
         self._task.answer_one(model, x, found.values[row])
         if self._recipe.explain:
             found.reasons[row] = self._reasons(model, x)

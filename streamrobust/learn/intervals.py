@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from streamrobust.core.conformal import good_reach
-from streamrobust.pipeline.read.cells import Floats
+from streamrobust.pipeline.read.cells import Floats, Ints, Labels
 
-from .rows import aligned
+from .rows import aligned, text_at
 from .tasks import BOUNDS, OWN_BOUNDS
 
 JUDGED = 1024  # The margin for late labels is taken from this many of them,
@@ -74,15 +74,19 @@ class Sample(msgspec.Struct):
         if shapes != ((count, len(self.names)), (count,), count):
             raise ValueError("the sample of events does not match its count")
 
-    def add(self, names: tuple[str, ...], values: Floats, targets: Floats, flags: list[str | None]) -> None:
+    def add(self, names: tuple[str, ...], values: Floats, targets: Floats, flags: Labels, rows: Ints) -> None:
+        """Take in these rows of a batch."""
         if names != self.names:
             self.names, self.values = names, aligned(self.values, self.names, names)
-        if room := min(SAMPLED - len(self.targets), len(targets)):
-            self.values = np.concatenate([self.values, values[:room]])
-            self.targets, self.flags = np.append(self.targets, targets[:room]), self.flags + flags[:room]
-        counts = self.seen + 1 + np.arange(room, len(targets))
-        places = (counts * _GOLDEN % 1 * np.minimum(counts, REACH)).astype(np.int64)
-        taken = np.flatnonzero(places < SAMPLED)
-        for place, row in dict(zip(places[taken].tolist(), (room + taken).tolist(), strict=True)).items():
-            self.values[place], self.targets[place], self.flags[place] = values[row], targets[row], flags[row]
-        self.seen += len(targets)
+        if room := min(SAMPLED - len(self.targets), len(rows)):
+            self.values = np.concatenate([self.values, np.empty((room, len(names)))])
+            self.targets, self.flags = np.append(self.targets, np.empty(room)), self.flags + [None] * room
+        counts = self.seen + 1 + np.arange(len(rows))
+        drawn = (counts * _GOLDEN % 1 * np.minimum(counts, REACH)).astype(np.int64)
+        places = np.where(counts <= SAMPLED, counts - 1, drawn)
+        latest = dict(zip(places[places < SAMPLED].tolist(), rows[places < SAMPLED].tolist(), strict=True))
+        into, taken = list(latest), list(latest.values())
+        self.values[into], self.targets[into] = values[taken], targets[taken]
+        for place, row in latest.items() if len(flags.codes) or any(self.flags) else ():
+            self.flags[place] = text_at(flags, row)
+        self.seen += len(rows)

@@ -110,8 +110,10 @@ class Join(GatherStage[LabelledRows]):
             return self._released([0] * len(state.names), [state.position] * len(self._steps), rows.partition)
 
         self._follow(rows.names)
-        values = np.column_stack(rows.columns) if rows.names else np.empty((len(rows), 0))
-        widths = np.searchsorted(rows.joined, np.arange(len(rows)), "right").tolist()
+        values = np.column_stack(rows.columns).tobytes() if rows.names else b""
+        firsts = len(NO_VALUE) * len(rows.names) * np.arange(len(rows))
+        ends = firsts + len(NO_VALUE) * np.searchsorted(rows.joined, np.arange(len(rows)), "right")
+        cells = [values[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
         keys, flags, starts = rows.texts(rows.keys), rows.texts(rows.flags), []
         is_bare, labelled = rows.is_bare.tolist(), rows.labelled.tolist()
         for i, (id, target) in enumerate(zip(ids, targets, strict=True)):
@@ -122,7 +124,7 @@ class Join(GatherStage[LabelledRows]):
             else:
                 is_label = labelled[i] and waiting is not None and waiting.label is None
             if not is_label:
-                event = Event(keys[i] or "", values[i, : widths[i]].tobytes(), flags[i], origin=rows.origin)
+                event = Event(keys[i] or "", cells[i], flags[i], origin=rows.origin)
                 self._take_event(id, event, target, times[i])
             elif id is not None and target is not None:
                 self._take_label(id, target)
@@ -247,9 +249,10 @@ class Join(GatherStage[LabelledRows]):
         steps, self._steps, width = self._steps, [], len(self.state.names)
         if not steps:
             return []
-        events, targets, teaches, is_late, ids = zip(*map(msgspec.structs.astuple, steps), strict=True)
-        blank = NO_VALUE * width
-        values = b"".join([event.values + blank[len(event.values) :] for event in events])
+        events, blank = [step.event for step in steps], NO_VALUE * width
+        values = b"".join([event.values for event in events])
+        if len(values) < len(steps) * len(blank):  # Some came before the last field joined.
+            values = b"".join([event.values + blank[len(event.values) :] for event in events])
         rows = LabelledRows(
             positions=np.array(positions, np.int64),
             partition=partition,
@@ -257,12 +260,12 @@ class Join(GatherStage[LabelledRows]):
             names=self.state.names,
             joined=joined,
             columns=list(np.frombuffer(values).reshape(len(steps), width).T),
-            targets=np.array(targets, float),
-            labelled=np.array(teaches),
+            targets=np.array([step.target for step in steps], float),
+            labelled=np.array([step.teaches for step in steps]),
             flags=as_labels([event.flags for event in events]),
-            ids=as_labels(ids),
+            ids=as_labels([step.id for step in steps]),
             events=np.fromiter(events, object),
-            is_late=np.array(is_late),
+            is_late=np.array([step.is_late for step in steps]),
         )
         return [rows]
 

@@ -19,7 +19,7 @@ from streamrobust_connectors import StreamError
 from .asking import REASONS, Answers, Questions
 from .intervals import Margin, Sample
 from .measures import JUDGED_ROWS, Runs, report, with_outcomes
-from .rows import LabelledRows
+from .rows import LabelledRows, as_labels
 from .targets import Targets
 from .tasks import OWN_BOUNDS, Recipe, Regression, Task, class_codes
 from .trial import MOST_NUMBERED_CLASSES, is_quantity
@@ -93,9 +93,9 @@ class Predictions(KeyStage[KeyEstimator, LabelledRows, Answers]):
         state.outcomes = with_outcomes(state.outcomes, task, found.values[judged], targets[judged])
 
     def _ask(self, task: Task, batch: Batch, lessons: Floats | None, found: Answers) -> None:
-        rows, flags = batch.rows, batch.rows.texts(batch.rows.flags)
+        rows = batch.rows
         column_of = functools.cache(functools.partial(_column_of, self._columns()))
-        questions = Questions(task, self._recipe, rows.names, batch.values, flags, column_of)
+        questions = Questions(task, self._recipe, rows.names, batch.values, rows.flags, column_of)
 
         def ask(estimator: KeyEstimator, at: slice) -> None:
             if lessons is None:
@@ -108,8 +108,7 @@ class Predictions(KeyStage[KeyEstimator, LabelledRows, Answers]):
             found.values[untaught], found.reasons[untaught] = np.nan, None
             estimator.taught |= bool(len(learned))
             if isinstance(task, Regression) and len(learned):
-                its_flags = [flags[row] for row in learned.tolist()]
-                estimator.sample.add(rows.names, batch.values[learned], lessons[learned], its_flags)
+                estimator.sample.add(rows.names, batch.values, lessons, rows.flags, learned)
             return None
 
         batch.for_each_key(self, ask)
@@ -152,7 +151,7 @@ class Predictions(KeyStage[KeyEstimator, LabelledRows, Answers]):
         sample, recipe = estimator.sample, Recipe(coverage=self._recipe.coverage)
         task = Regression([], recipe)
         found = Answers(len(sample.targets), task.width)
-        questions = Questions(task, recipe, sample.names, sample.values, sample.flags)
+        questions = Questions(task, recipe, sample.names, sample.values, as_labels(sample.flags))
         questions.ask(estimator.model, slice(0, len(sample.targets)), None, found)
         estimator.margin.fit(sample.targets, found.values[:, OWN_BOUNDS])
 

@@ -1,5 +1,6 @@
 """What `learn` and `predict` read of each row, besides its fields."""
 
+import itertools
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -39,14 +40,21 @@ class LabelledRows(Rows):
 
     def texts(self, column: Labels) -> list[str | None]:
         """Return each row's text in one of the columns, which may not have been read."""
-        return column.to_arrow().to_pylist() if len(column.codes) else [None] * len(self)
+        if not len(column.codes):
+            return [None] * len(self)
+        return np.array([*column.texts, None], object)[column.codes].tolist()
+
+
+def text_at(column: Labels, row: int) -> str | None:
+    """Like `LabelledRows.texts`, for one row."""
+    return column.texts[column.codes[row]] if len(column.codes) and column.codes[row] >= 0 else None
 
 
 def as_labels(texts: Sequence[str | None]) -> Labels:
     """Undo `LabelledRows.texts`."""
-    code_of: dict[str, int] = {}
-    codes = [-1 if text is None else code_of.setdefault(text, len(code_of)) for text in texts]
-    return Labels(np.array(codes, np.int64), list(code_of))
+    distinct = [text for text in dict.fromkeys(texts) if text is not None]
+    code_of = dict(zip([None, *distinct], itertools.count(-1)))
+    return Labels(np.fromiter(map(code_of.__getitem__, texts), np.int64, len(texts)), distinct)
 
 
 def aligned(values: Floats, before: Sequence[str], after: Sequence[str]) -> Floats:

@@ -1,5 +1,7 @@
 """Each row's target, and the rows that wait until the first targets have shown the task."""
 
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -11,7 +13,7 @@ from streamrobust_connectors import StreamError
 
 from .rows import LabelledRows
 from .tasks import TASKS, Recipe, Task, has_target
-from .trial import Trial
+from .trial import TRIAL_NUMBERS, Trial
 
 MAX_HELD_ROWS = 10_000  # that wait for the task to be known
 
@@ -23,6 +25,12 @@ class TargetsState(msgspec.Struct):
     trial_rows: int = 0
     unusable: int = 0  # targets of the trial
     held: list[LabelledRows] = []
+
+
+def _spelled(column: pa.Array) -> Iterator[tuple[str, float]]:
+    """Yield each target as text and as a number, a few at a time, since most trials end early."""
+    for part in (column.slice(start, TRIAL_NUMBERS) for start in range(0, len(column), TRIAL_NUMBERS)):
+        yield from zip(to_labels(part).to_arrow().to_pylist(), to_numbers(part).values.tolist(), strict=True)
 
 
 class Targets(ReadStage[LabelledRows], GatherStage[LabelledRows]):
@@ -113,10 +121,8 @@ class Targets(ReadStage[LabelledRows], GatherStage[LabelledRows]):
     def _try(self, trial: Trial, cells: Cells, column: pa.Array, labelled: Mask) -> Floats:
         room, before = MAX_HELD_ROWS - self.state.trial_rows, len(trial.texts)
         rows = np.flatnonzero(labelled[:room])
-        found = column.take(rows)
-        texts, numbers = to_labels(found).to_arrow().to_pylist(), to_numbers(found).values.tolist()
-        entries = zip(rows.tolist(), texts, numbers, strict=True)
-        end = next((row + 1 for row, text, number in entries if trial.add(text, number)), room)
+        entries = zip(rows.tolist(), _spelled(column.take(rows)), strict=True)
+        end = next((row + 1 for row, target in entries if trial.add(*target)), room)
         self.state.trial_rows += len(column)
         if end > len(column):
             return np.where(labelled, before + np.cumsum(labelled) - 1, np.nan)

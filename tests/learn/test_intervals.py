@@ -6,6 +6,7 @@ import pytest
 import streamrobust
 from streamrobust.learn.intervals import REACH, SAMPLED, Margin, Sample
 from streamrobust.monitor import Learner, Predictor
+from streamrobust.pipeline.read.cells import Labels
 from tests.learn.test_learner import with_late_labels
 from tests.streaming import as_batches, feed
 
@@ -59,7 +60,7 @@ def test_the_sample_spans_its_reach_however_it_is_fed():
     targets, samples = np.arange(30_000.0), [Sample(), Sample()]
     for sample, pieces in zip(samples, (1, 77), strict=True):
         for piece in np.array_split(targets, pieces):
-            sample.add(("x",), piece[:, None], piece, [None] * len(piece))
+            sample.add(("x",), piece[:, None], piece, Labels.none(), np.arange(len(piece)))
     assert samples[0].values[:, 0].tolist() == samples[1].targets.tolist()
     assert len(set(samples[0].targets)) == SAMPLED
     assert 30_000 - samples[0].targets.mean() == pytest.approx(REACH / 2, rel=0.15)
