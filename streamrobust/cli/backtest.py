@@ -21,7 +21,6 @@ from .sources import PrometheusOptions, settle
 from .terminal import Display, say, summarise
 
 if TYPE_CHECKING:
-    from streamrobust.dashboard.backtest import Table
     from streamrobust.dashboard.dashboard import Dashboard
     from streamrobust.monitor import Scored
     from streamrobust.monitor.backtest import Backtest
@@ -108,7 +107,7 @@ def _conclude(
 
         false_pages = {page.group for page in own.false_pages if labelled}
         dashboard.catch_up()
-        dashboard.backtest = BacktestResults(faults, own.missed, false_pages, _table(rows, chosen))
+        dashboard.backtest = BacktestResults(faults, own.missed, false_pages, rows, chosen)
         dashboard.notes = [*dashboard.notes, *(f"Note: {caution}" for caution in cautions)]
 
 
@@ -131,11 +130,3 @@ def _listed(faults: "list[Period]", timed: bool) -> str:
     starts = (f"{np.datetime64(it.start // 10**6, 's')}Z" if timed else f"row {it.start}" for it in faults)
     pairs = zip((fault.key_text for fault in faults), starts, strict=True)
     return listing([f"{key} at {start}" if key else start for key, start in pairs])
-
-
-def _table(rows: list[dict[str, Any]], chosen: int) -> "Table":
-    from streamrobust.dashboard.backtest import Table
-
-    titles = [name.replace("_key_week", " key and week").replace("_", " ").capitalize() for name in rows[0]]
-    cells = [["–" if value is None else f"{value:,.10g}" for value in row.values()] for row in rows]
-    return Table("Backtest", titles, cells, "The incidents below are those of the marked row.", chosen)

@@ -1,6 +1,8 @@
 """The dashboard, the report and the Prometheus metrics behind `monitor --serve` and `--report`.
 
-The flags are the interface: nothing here is public.
+The flags are the interface: nothing here is public. A `Dashboard` observes a monitor, and keeps its `keys`,
+their `history`, the `incidents` and `excerpts` of the rows around those. `views` turns them into JSON, which
+the `server` or the `report` hands to the scripts in static/.
 """
 
 from importlib.util import find_spec

@@ -1,8 +1,7 @@
-"""One key's buckets and single rows as the JSON values that the page draws. What is not finite is null."""
+"""One key's buckets and single rows as the JSON values that the dashboard draws."""
 
 import math
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Matrix
 
 from .dashboard import Dashboard
-from .history import KeyBuckets
-from .latest import AT, POSITION, Rows, widened
+from .points import AT, END, POSITION, START, Points, order
 
 DIGITS = 4  # Bands and buckets keep this many digits of a field's usual spread, which is finer than a pixel.
-MOST_WINDOWS = 32  # A zoom that takes in more windows than this is too wide for single rows to be read.
+MOST_ROWS = 2_000  # A zoom that takes in more single rows than this is too wide for them to be read.
 TRIMMED_SHARE = 0.02  # This share of the times at each end may be wrong.
 FAR, YEAR = 10, 365 * 86_400  # A first or last time is wrong if it is 10 spans and a year from the rest.
 
@@ -22,75 +20,57 @@ View = dict[str, Any]
 
 
 class Chart:
-    """A copy of what the dashboard has of one key. Make it while holding the lock, and use it afterwards.
+    """A key's points. One whose time is far from all others, as 1970 after a reboot, is drawn where it came.
 
-    A time that is far from all the others, as 1970 after a reboot, would flatten the chart. Such a stray is
-    drawn where it came in the stream.
+    The stream's clock cannot tell which those are: it believes a first row, and it never goes back to the
+    times of a key that is catching up.
     """
 
     def __init__(self, dashboard: Dashboard, slot: int) -> None:
-        history = dashboard.history
-        self._fields, self._threshold = len(dashboard.fields), dashboard.threshold
-        self._buckets = history.buckets(slot)
-        self._latest = history.latest.copy(slot, history.latest.numbers(slot))
-        self._windows = history.excerpts.windows(slot)
-        self._edges = np.column_stack([self._buckets.start, self._buckets.end]).ravel()
-        self._bounds = _bounds(self._edges) if dashboard.timed else (-math.inf, math.inf)
-        self.strays = any(self._is_stray(at).any() for at in (self._edges, self._latest[:, AT]))
+        self._dashboard, self._slot = dashboard, slot
+        self._buckets, self._latest = dashboard.history.whole(slot), dashboard.history.latest(slot)
+        edges = self._buckets[:, [START, END]].ravel()
+        self._bounds = _bounds(edges) if dashboard.timed else (-math.inf, math.inf)
+        self.has_wrong_times = not (self._is_true(edges).all() and self._is_true(self._latest[:, AT]).all())
 
     def whole(self) -> View:
-        start, end = self._mended(self._edges).reshape(-1, 2).T
-        buckets = self._buckets._replace(
-            start=start,
-            end=end,
-            peak_at=np.where(self._is_stray(at := self._buckets.peak_at), start, at),
-            mark_at=np.where(self._is_stray(at := self._buckets.mark_at), start[:, None], at),
-        )
-        order = np.argsort(start, kind="stable")  # rows may come late
-        buckets = KeyBuckets(*(column[order] for column in buckets))
-        return {
-            "rows": buckets.rows.astype(int).tolist(),
-            "start": buckets.start.tolist(),
-            "end": buckets.end.tolist(),
-            "at": np.where(buckets.alerts, buckets.peak_at, (buckets.start + buckets.end) / 2).tolist(),
-            "peak": buckets.peak.round(2).tolist(),
-            "alerts": buckets.alerts.astype(int).tolist(),
-            "fields": [_bucketed(buckets, j) for j in range(self._fields)],
-        }
+        points = Points.of_buckets(self._buckets)
+        start, end = self._mended(self._buckets[:, [START, END]].ravel()).reshape(-1, 2).T
+        peak_at = np.where(self._is_true(points.peak_at), points.peak_at, start)
+        points = points._replace(start=start, end=end, peak_at=peak_at)
+        by_time = np.argsort(start, kind="stable")  # Rows may come late.
+        return _trace(Points(*(column[by_time] for column in points)))
 
     def latest(self) -> list[View]:
         return self._singles([self._latest])
 
-    def near(self, zoom: Sequence[float] | None, span: str | None, *, is_open: bool = False) -> list[View]:
-        """Return the single rows that are kept of a span, by its id, and of a zoom that is narrow enough."""
-        found = self._windows.get(span or "", []) + [self._latest] * is_open
+    def near(self, zoom: Sequence[float], id: str | None) -> list[View]:
+        """Return the single rows that are kept of an incident or a fault, and of a narrow zoom."""
+        excerpts, is_open = self._dashboard.excerpts, id in self._dashboard.incidents.open
+        own = {it.id: it for it in excerpts.kept.values() if it.slot == self._slot}
+        found = [excerpts.rows(own[id])] if id in own else []
         if zoom:
-            windows = chain([self._latest], *self._windows.values())
-            inside = [rows for rows in windows if ((zoom[0] <= rows[:, AT]) & (rows[:, AT] <= zoom[1])).any()]
-            found = found + inside if len(inside) <= MOST_WINDOWS else found
-        return self._singles(found)
+            kept = [self._latest, *map(excerpts.rows, own.values())]
+            inside = [rows[(zoom[0] <= (at := self._mended(rows[:, AT]))) & (at <= zoom[1])] for rows in kept]
+            found += inside if sum(map(len, inside)) <= MOST_ROWS else []
+        return self._singles(found + [self._latest] * is_open)
 
-    def _singles(self, windows: list[Matrix]) -> list[View]:
-        """Return one excerpt with all these rows, or none."""
-        if not any(map(len, windows)):
+    def _singles(self, found: list[Matrix]) -> list[View]:
+        """Return one trace with all these rows, or none."""
+        if not any(map(len, found)):
             return []
-        stored = np.concatenate([widened(rows, self._fields) for rows in windows])
-        rows = Rows.of(stored[np.unique(stored[:, [POSITION, AT]], axis=0, return_index=True)[1]])
-        excerpt = {
-            "at": self._mended(rows.at).tolist(),
-            "position": rows.position.astype(int).tolist(),
-            "score": rows.score.round(2).tolist(),
-            "alerts": np.flatnonzero(rows.score >= self._threshold).tolist(),
-            "fields": [_single(rows, j) for j in range(self._fields)],
-        }
-        return [excerpt]
+        rows = np.concatenate(found)
+        rows = rows[np.unique(order(rows), return_index=True)[1]]
+        rows[:, AT] = self._mended(rows[:, AT])
+        trace = _trace(Points.of_rows(rows, self._dashboard.threshold))
+        return [trace | {"position": rows[:, POSITION].astype(int).tolist()}]
 
-    def _is_stray(self, at: Floats) -> Any:
-        return (at < self._bounds[0]) | (at > self._bounds[1])
+    def _is_true(self, at: Floats) -> Any:
+        return (self._bounds[0] <= at) & (at <= self._bounds[1])
 
     def _mended(self, at: Floats) -> Floats:
-        """Give each stray the time of the last good row before it, or else of the first."""
-        good = np.flatnonzero(~self._is_stray(at))
+        """Replace each wrong time by the last true one before it, or else by the first."""
+        good = np.flatnonzero(self._is_true(at))
         before = np.maximum(good.searchsorted(np.arange(len(at)), "right") - 1, 0)
         return at[good[before]] if len(good) else at
 
@@ -109,45 +89,40 @@ def _bounds(times: Floats) -> tuple[float, float]:
     return float(first - reach), float(last + reach)
 
 
-def _bucketed(buckets: KeyBuckets, j: int) -> View:
-    """Describe one field. A `high` that equals `low` is left out."""
-    low, high = buckets.low[:, j], buckets.high[:, j]
-    marked, decimals = np.flatnonzero(buckets.mark_score[:, j]), _decimals(np.concatenate([low, high]))
-    return {
-        "low": _rounded(low, decimals if (buckets.rows > 1).any() else None),
-        "high": _rounded(high, decimals) if (high > low).any() else None,
-        "band_low": _rounded(buckets.band_low[:, j], decimals),
-        "band_high": _rounded(buckets.band_high[:, j], decimals),
-        "marks": {
-            "bucket": marked.tolist(),
-            "at": buckets.mark_at[marked, j].tolist(),
-            "score": buckets.mark_score[marked, j].round(2).tolist(),
-            "value": buckets.mark_value[marked, j].tolist(),
-            "expected": _rounded(buckets.mark_expected[marked, j], decimals),
-        },
-    }
+def _trace(points: Points) -> View:
+    """In JSON, what is not finite is null. A field has no `high` if that equals its `low` throughout."""
 
+    def field(j: int) -> View:
+        low, high = points.low[:, j], points.high[:, j]
+        decimals = _decimals(np.concatenate([low, high]))
+        return {
+            "low": _rounded(low, decimals if (points.rows > 1).any() else None),
+            "high": _rounded(high, decimals) if (high > low).any() else None,
+            "marked": points.marked[:, j].tolist(),
+            "expected": _rounded(points.expected[:, j], decimals),
+            "band_low": _rounded(points.band_low[:, j], decimals),
+            "band_high": _rounded(points.band_high[:, j], decimals),
+        }
 
-def _single(rows: Rows, j: int) -> View:
-    decimals, marked = _decimals(rows.values[:, j]), np.flatnonzero(~np.isnan(rows.expected[:, j]))
     return {
-        "values": rows.values[:, j].tolist(),
-        "band_low": _rounded(rows.band_low[:, j], decimals),
-        "band_high": _rounded(rows.band_high[:, j], decimals),
-        "expected": dict(zip(marked.tolist(), _rounded(rows.expected[marked, j], decimals), strict=True)),
+        "start": points.start.tolist(),
+        "end": points.end.tolist(),
+        "at": np.where(points.alerts, points.peak_at, (points.start + points.end) / 2).tolist(),
+        "peak": points.peak.round(2).tolist(),
+        "rows": points.rows.astype(int).tolist(),
+        "alerts": points.alerts.astype(int).tolist(),
+        "fields": [field(j) for j in range(points.low.shape[1])],
     }
 
 
 def _decimals(values: Floats) -> int | None:
     """Return how many decimals are worth sending, going by the middle half of the values."""
-    ordered = np.sort(values[np.isfinite(values)]).tolist()
-    spread = ordered[len(ordered) * 3 // 4] - ordered[len(ordered) // 4] if ordered else 0.0
+    ordered = np.sort(values[np.isfinite(values)])
+    spread = ordered.item(len(ordered) * 3 // 4) - ordered.item(len(ordered) // 4) if len(ordered) else 0.0
     return max(0, DIGITS - 1 - math.floor(math.log10(spread))) if 1e-15 < spread < math.inf else None
 
 
 def _rounded(values: Floats, decimals: int | None) -> list[float]:
-    if decimals is not None:
-        with np.errstate(over="ignore"):
-            rounded = values.round(decimals)
-        values = np.where(np.isfinite(rounded), rounded, values)
-    return list(values.tolist())
+    with np.errstate(over="ignore"):
+        rounded = values if decimals is None else values.round(decimals)
+    return list(np.where(np.isfinite(rounded), rounded, values).tolist())

@@ -1,128 +1,110 @@
 """What the charts are drawn from, within a fixed amount of memory. Keys are known here by their slots."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
-from streamrobust.compiler.jit import Floats, Ints, Matrix
+from streamrobust.compiler.jit import Cube, Ints, Matrix
+from streamrobust.compiler.records import Record, Records
+from streamrobust.compiler.state import State, array
 
-from .bands import Bands
-from .buckets import Buckets, Parts, ScoredRows, add_rows, squeeze
-from .excerpts import Excerpts
-from .latest import PARTS, SCALARS, Latest
+from .buckets import merge_down
+from .points import BUCKET, POSITION, ROW, Layout
 
-WHOLE_BYTES, LATEST_BYTES = 136 << 20, 96 << 20  # All keys share these for their buckets and latest rows.
-FEWEST_BUCKETS, MOST_BUCKETS = 8, 1024  # A chart is about a thousand pixels wide.
-FEWEST_ROWS, MOST_ROWS = 9, 500
+BUCKETS_BYTES, ROWS_BYTES = 40 << 20, 24 << 20  # All keys share these for their buckets and latest rows.
+MOST_BUCKETS, MOST_ROWS = 1024, 500  # A chart is about a thousand pixels wide.
+FEWEST_POINTS = 16  # Each key gets this many of both, even where that takes more memory.
 MOST_CELLS = 32_768  # A browser redraws this many points, over all fields, each second with ease.
+BLOCKS = 8  # The band of a stream with no time comes from this many blocks of rows.
+NEVER = 1 << 60
+RANGES = Layout(0, 2)  # A range is stored as the negated low of each field, and then the high.
 
 
-class KeyBuckets(NamedTuple):
-    """A copy of one key's buckets, the oldest first. The matrices have a column for each field."""
+class KeyStats(Record):
+    """What is counted of one key, and where its stored points end."""
 
-    rows: Floats
-    start: Floats
-    end: Floats
-    peak: Floats
-    peak_at: Floats
-    alerts: Floats
-    low: Matrix
-    high: Matrix
-    band_low: Matrix
-    band_high: Matrix
-    mark_at: Matrix
-    mark_score: Matrix
-    mark_value: Matrix
-    mark_expected: Matrix
-
-
-class History:
-    """The whole run of every key in buckets, and one by one its latest rows and those around incidents."""
-
-    def __init__(self) -> None:
-        self.latest = Latest()
-        self.excerpts = Excerpts(self.latest)
-        self._bands, self._whole = Bands(), Buckets()
-        self._spare = Buckets(keys=1, buckets=MOST_BUCKETS, fields=0)  # in which one key's are merged
-        self._size = (0, 0)
-
-    def resize(self, keys: int, fields: int) -> None:
-        """Make room, at the cost of detail."""
-        if (keys, fields) == self._size:
-            return
-        self._size = keys, fields
-        drawable = MOST_CELLS // max(fields, 1)
-        room = min(MOST_BUCKETS, drawable, WHOLE_BYTES // (keys * bucket_bytes(fields)))
-        buckets = max(FEWEST_BUCKETS, room - room % 2)
-        squeeze(self._whole, buckets)
-        self._whole.resize("buckets", buckets)
-        for state in (self._bands, self._whole):
-            state.resize("keys", keys)
-            state.resize("fields", fields)
-        room = min(MOST_ROWS, drawable, LATEST_BYTES // (keys * 8 * (SCALARS + PARTS * fields)))
-        self.latest.resize(keys, max(FEWEST_ROWS, room), fields)
-
-    def add(self, scored: ScoredRows, parts: Parts) -> None:
-        """Take in each key's rows, pausing wherever an excerpt is complete."""
-        slots, starts, stops = parts.slots, parts.starts.copy(), parts.stops
-        for i in np.flatnonzero(np.isin(slots, list(self.excerpts.due))).tolist():
-            while (rows := self.excerpts.cut(slots.item(i))) and starts[i] + rows <= stops[i]:
-                self._add(scored, slots[i : i + 1], starts[i : i + 1], starts[i : i + 1] + rows)
-                starts[i] += rows
-        self._add(scored, slots, starts, stops)
-
-    def forget(self, slots: list[int]) -> None:
-        self._bands.rows[slots] = self._whole.begun[slots] = 0
-        self.latest.counts[slots] = self.latest.firsts[slots] = 0
-        self._whole.stride[slots] = 1
-        self.excerpts.forget(set(slots))
-
-    def buckets(self, slot: int, most: int = MOST_BUCKETS) -> KeyBuckets:
-        return self._merged(_copy_of(self._whole, slot), most)
-
-    def restore(self, slot: int, buckets: KeyBuckets) -> None:
-        _put(self._whole, slot, self._merged(buckets, self._whole.rows.shape[1]))
-
-    def _merged(self, buckets: KeyBuckets, most: int) -> KeyBuckets:
-        if len(buckets.rows) <= most:
-            return buckets
-        if self._spare.low.shape[2] != (fields := buckets.low.shape[1]):
-            self._spare = Buckets(keys=1, buckets=MOST_BUCKETS, fields=fields)
-        _put(self._spare, 0, buckets)
-        squeeze(self._spare, most)
-        return _copy_of(self._spare, 0)
-
-    def peaks(self, slot: int) -> Floats:
-        """Return the scores of `buckets` alone."""
-        return self._whole.peak[slot, : self._whole.begun[slot]].copy()
-
-    def peak_between(self, slot: int, start: float, end: float) -> float:
-        whole, begun = self._whole, self._whole.begun[slot]
-        is_within = (whole.start[slot, :begun] <= end) & (start <= whole.end[slot, :begun])
-        return float(self.peaks(slot)[is_within].max(initial=0))
-
-    def _add(self, scored: ScoredRows, slots: Ints, starts: Ints, stops: Ints) -> None:
-        add_rows(
-            scored, starts, stops, slots, self._bands, self._whole, self.latest.rings, self.latest.counts
-        )
+    rows: int
+    blank: int  # rows with no value
+    alerts: int
+    incidents: int
+    critical: int
+    position: int = -1  # of the last row
+    at: float  # the time or position of the last row
+    peak: float  # the highest score of an alert
+    lately: float  # the same, fading
+    magnitude: float  # the highest of an incident
+    judged: bool  # whether a row has scored above 0, which none does in the warm-up
+    retired: bool  # whether the monitor has let go of it
+    seen: int  # the number of the last batch that had the key, or 0 in a free slot
+    start: int  # Its rows of the batch in hand that have yet to be recorded go from here to `stop`.
+    stop: int
+    recorded: int  # the rows that have gone into its ring
+    due: int = NEVER  # With this many recorded, an excerpt must collect rows before more overwrite them.
+    buckets: int
+    normal: int  # the rows that have gone into its blocks
 
 
-def bucket_bytes(fields: int) -> int:
-    return 8 * (6 + 8 * fields)
+# The members of `KeyStats` before `seen` are saved and shown. The others hold only in this process.
+COUNTS = list(takewhile("seen".__ne__, KeyStats.__annotations__))
 
 
-def _copy_of(buckets: Buckets, slot: int) -> KeyBuckets:
-    begun = buckets.begun[slot]
-    return KeyBuckets(*(getattr(buckets, name)[slot, :begun].copy() for name in KeyBuckets._fields))
+class History(State):
+    """For each key: a ring of its latest rows, its whole run in buckets, and its blocks and their band."""
 
+    stats: Records[KeyStats] = array("keys")
+    rings: Cube = array(0, 1, ROW.width(0))
+    buckets: Cube = array(0, 1, BUCKET.width(0))
+    blocks: Cube = array(0, BLOCKS + 1, 0)
 
-def _put(buckets: Buckets, slot: int, own: KeyBuckets) -> None:
-    buckets.begun[slot], buckets.stride[slot] = len(own.rows), own.rows.max(initial=1)
-    for name, column in own._asdict().items():
-        getattr(buckets, name)[slot, : len(column)] = column
+    @property
+    def table(self) -> np.ndarray:
+        """The `stats`, to be read by column."""
+        return np.asarray(self.stats)
 
+    def lay_out(self, keys: int, before: Sequence[str], fields: Sequence[str]) -> None:
+        """Make room for more keys or fields, at the cost of detail. Memory is touched only as it is used."""
 
-def compile_kernels() -> None:
-    history, none = History(), np.zeros(0, np.int64)
-    history.resize(1, 1)
-    history.add(ScoredRows(), Parts(none, none, none))
+        def room(layout: Layout, size: int, most: int) -> tuple[int, int, int]:
+            width = layout.width(len(fields))
+            count = min(most, MOST_CELLS // max(len(fields), 1), size // (8 * width * max(keys, 1)))
+            return keys, max(FEWEST_POINTS, count - count % 2), width
+
+        rings = np.empty(room(ROW, ROWS_BYTES, MOST_ROWS))
+        buckets = np.empty(room(BUCKET, BUCKETS_BYTES, MOST_BUCKETS))
+        blocks, table = np.empty((keys, BLOCKS + 1, RANGES.width(len(fields)))), self.table
+        slots = np.flatnonzero(table["recorded"])[:, None]
+        numbers = table["recorded"][slots] + np.arange(-rings.shape[1], 0)
+        kept = self.rings[slots, numbers % self.rings.shape[1]]
+        rings[slots, numbers % rings.shape[1]] = ROW.aligned(kept, before, fields)
+        for slot in np.flatnonzero(table["buckets"] > buckets.shape[1]).tolist():
+            table["buckets"][slot] = merge_down(self.whole(slot), buckets.shape[1])
+        used = slice(len(table)), slice(table["buckets"].max(initial=0))
+        buckets[used] = BUCKET.aligned(self.buckets[used], before, fields)
+        slots = np.flatnonzero(table["normal"])
+        blocks[slots] = RANGES.aligned(self.blocks[slots], before, fields)
+        self.rings, self.buckets, self.blocks = rings, buckets, blocks
+        self.resize("keys", keys)
+
+    def latest(self, slot: int, most: int = MOST_ROWS) -> Matrix:
+        """Return a copy of a key's latest rows. Its row number n is in place n modulo the ring's length."""
+        ring, recorded = self.rings[slot], self.stats[slot].recorded
+        return ring.take(np.arange(max(0, recorded - min(most, len(ring))), recorded) % len(ring), axis=0)
+
+    def number(self, slot: int, position: int, batch: Ints) -> int:
+        """Return the number of a key's row, which is in its ring or among these positions of the batch."""
+        key = self.stats[slot]
+        if position <= key.position:
+            return int(key.recorded - (self.rings[slot, : key.recorded, POSITION] >= position).sum())
+        first, own = batch[key.start : key.stop].searchsorted((key.position + 1, position)).tolist()
+        return int(key.recorded + own - first)
+
+    def whole(self, slot: int) -> Matrix:
+        """Return a view of a key's buckets."""
+        return self.buckets[slot, : self.stats[slot].buckets]
+
+    def put(self, slot: int, rows: Matrix, buckets: Matrix) -> None:
+        """Give a key these points in place of its own."""
+        stats, rows = self.stats[slot], rows[-self.rings.shape[1] :]
+        stats.recorded, stats.buckets = len(rows), merge_down(buckets, self.buckets.shape[1])
+        self.rings[slot, : len(rows)], self.whole(slot)[:] = rows, buckets[: stats.buckets]

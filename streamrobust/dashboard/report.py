@@ -3,94 +3,63 @@
 import base64
 import gzip
 from collections.abc import Iterable
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
 
 from streamrobust.saving.envelope import write_whole
 
-from . import assets, views
-from .cards import Cards
+from . import assets
 from .charts import Chart, View
 from .dashboard import Dashboard
+from .views import Views
 
 LISTED_KEYS = 1_000
 CHART_BYTES, EXCERPT_BYTES = 800_000, 1_000_000  # These bytes of the file are spent on the worst first.
-CITED_BYTES = 30_000_000  # Before those, this much more may go to the charts that the cards lead to.
+CITED_BYTES = 15_000_000  # Before those, this much more of each may go to a backtest's mistakes.
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
 
 def write_report(dashboard: Dashboard, path: Path) -> None:
     """Write the whole run. If that fails, what the file held before is still there."""
-    cards = Cards(dashboard)
-    overview = views.overview(cards, recent=False, most=LISTED_KEYS)
-    leaders = sorted(overview["incidents"], key=_rank, reverse=True)
-    groups = {it["group"]: cards.members(it["group"]) for it in leaders if it["members"] > 1}
-    missed = [cards.missed(fault) for fault in dashboard.backtest.missed]
-    mistakes = [*missed, *(it for it in leaders if it["false"])]
-    members = [member for group in groups.values() for member in group]
-
-    contents = _Contents(cards)
-    contents.add_excerpts(mistakes, CITED_BYTES // 2)
-    contents.add_charts(mistakes, CITED_BYTES // 2)
-    spare = contents.add_excerpts([it for it in leaders if it["critical"]] + members + leaders, EXCERPT_BYTES)
-    contents.add_charts(overview["keys"], CHART_BYTES + spare)
-    overview |= {"groups": groups, "missed": missed, "charts": contents.charts, "excerpts": contents.excerpts}
-    blocks = [
-        *contents.blocks,
-        _block("overview", msgspec.json.encode(overview)),
-        _block("plotly", assets.plotly()),
-    ]
-    page = assets.html(
-        head=f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
-        scripts="\n".join([*blocks, f"<script>{assets.script()}</script>"]),
+    views = Views(dashboard, recent=False)
+    overview = views.overview(most=LISTED_KEYS)
+    leaders = sorted(
+        overview["incidents"], key=itemgetter("critical", "magnitude", "peak_score"), reverse=True
     )
-    write_whole(path, page.encode())
+    groups = {it["group"]: views.members(it["group"]) for it in leaders if it["members"] > 1}
+    mistakes = [*overview["missed"], *filter(itemgetter("false"), leaders)]
+    cards = chain(filter(itemgetter("critical"), leaders), *groups.values(), leaders)
+    blocks: list[str] = []
+    numbers: dict[str, dict[str, int]] = {"key_id": {}, "id": {}}  # of each key's block, and of each card's
 
-
-class _Contents:
-    """Packed blocks, and for the charts of each key and the rows of each card the name of their block."""
-
-    def __init__(self, cards: Cards) -> None:
-        self.blocks: list[str] = []
-        self.charts: list[View] = []
-        self.excerpts: list[View] = []
-        self._cards = cards
-
-    def add_excerpts(self, cards: Iterable[View], room: int) -> int:
-        """Return the room that is left."""
-        dashboard, done = self._cards.dashboard, {it["id"] for it in self.excerpts}
-        for card in cards:
-            slot = dashboard.roster.slots.get(card["key_id"])
-            if room > 0 and slot is not None and card["id"] not in done:
-                done.add(card["id"])
-                for rows in Chart(dashboard, slot).near(None, card["id"], is_open=card["open"]):
-                    place = {"first": min(rows["at"]), "last": max(rows["at"]), "block": self._add(rows)}
-                    self.excerpts.append({"id": card["id"], "key_id": card["key_id"], **place})
-                    room -= len(self.blocks[-1])
+    def spend(room: int, items: Iterable[View], by: str) -> int:
+        """Pack the charts of keys or the rows of cards while there is room, and return what is left."""
+        for item in items:
+            slot = dashboard.keys.slots.get(item["key_id"])
+            if room > 0 and slot is not None and item[by] not in numbers[by]:
+                value = Chart(dashboard, slot).near((), item[by]) if by == "id" else views.detail(item[by])
+                if value:
+                    numbers[by][item[by]] = len(blocks)
+                    blocks.append(_block(len(blocks), msgspec.json.encode(value)))
+                    room -= len(blocks[-1])
         return max(room, 0)
 
-    def add_charts(self, keys: Iterable[View], room: int) -> None:
-        done = {it["key_id"] for it in self.charts}
-        for key_id in dict.fromkeys(key["key_id"] for key in keys):
-            if (
-                room > 0
-                and key_id not in done
-                and (charts := views.detail(self._cards, key_id, recent=False))
-            ):
-                self.charts.append({"key_id": key_id, "block": self._add(charts)})
-                room -= len(self.blocks[-1])
-
-    def _add(self, value: View) -> str:
-        name = str(len(self.blocks))
-        self.blocks.append(_block(name, msgspec.json.encode(value)))
-        return name
+    spend(CITED_BYTES, mistakes, "id")
+    spend(CITED_BYTES, mistakes, "key_id")
+    spend(CHART_BYTES + spend(EXCERPT_BYTES, cards, "id"), overview["keys"], "key_id")
+    overview |= {
+        "groups": groups,
+        "charts": [*numbers["key_id"].items()],
+        "excerpts": [*numbers["id"].items()],
+    }
+    blocks += [_block("overview", msgspec.json.encode(overview)), _block("plotly", assets.plotly())]
+    head = f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+    write_whole(path, assets.html("\n".join([*blocks, f"<script>{assets.script()}</script>"]), head))
 
 
-def _rank(card: View) -> tuple[bool, float, float]:
-    return card["critical"], card["magnitude"], card["peak_score"]
-
-
-def _block(name: str, data: bytes) -> str:
+def _block(name: int | str, data: bytes) -> str:
     packed = base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()
     return f'<script type="application/gzip" id="packed-{name}">{packed}</script>'

@@ -1,34 +1,33 @@
-"""The page's share of a monitor's saved state, so that its incidents and charts outlive a restart.
+"""The dashboard's share of a monitor's saved state, so that its incidents and charts outlive a restart.
 
 It is stored as further parts beside the keys' models: one for the stream, and one for each key and incident.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
-from streamrobust.compiler.jit import Matrix
 from streamrobust.monitor import Incident, Monitor
 from streamrobust.pipeline.checkpoint import DAMAGE, NO_KEY
 from streamrobust.saving.envelope import pack, unpack
+from streamrobust.saving.migrations.dashboard import with_buckets_as_points, with_one_excerpt
 from streamrobust.saving.structs import export_struct, restore_struct
+from streamrobust.saving.versions import Migrations
 from streamrobust_connectors import Batch, Result, Snapshot, StreamError
 
-from .dashboard import Dashboard, aligned
-from .excerpts import Excerpt
-from .history import FEWEST_BUCKETS, FEWEST_ROWS, KeyBuckets, bucket_bytes
-from .latest import PARTS, SCALARS, widened
-from .ledger import is_open, rank
-from .roster import Name
+from .buckets import merge_down
+from .dashboard import Dashboard
+from .history import COUNTS, FEWEST_POINTS, NEVER
+from .incidents import is_open
+from .keys import Key
+from .points import BUCKET, ROW
 
-PAGE = f"{NO_KEY}page/"
-STREAM, KEY, INCIDENT = f"{PAGE}stream", f"{PAGE}key/", f"{PAGE}incident/"
+PREFIX = f"{NO_KEY}page/"  # Stored states have this name for the dashboard.
+STREAM, KEY, INCIDENT = f"{PREFIX}stream", f"{PREFIX}key/", f"{PREFIX}incident/"
 ROWS_BYTES, BUCKETS_BYTES = 32 << 20, 16 << 20  # All keys share these, and each checkpoint writes them.
 PART_BYTES = 600_000  # The arrays of one part take at most this much, well within a Kafka message.
-
-_EMPTY = {"low": np.inf, "band_low": np.inf, "high": -np.inf, "band_high": -np.inf}  # in a bucket, else 0
 
 
 class SavedStream(msgspec.Struct):
@@ -39,21 +38,21 @@ class SavedStream(msgspec.Struct):
 
 
 class SavedKey(msgspec.Struct):
-    """`rows` are the last of those that the tally counts."""
+    _migrations: ClassVar[Migrations] = (with_buckets_as_points,)
 
     fields: list[str]
-    tally: dict[str, Any]
+    stats: dict[str, Any]
     rows: Any
-    buckets: dict[str, Any]
+    buckets: Any
 
 
 class SavedIncident(msgspec.Struct):
+    _migrations: ClassVar[Migrations] = (with_one_excerpt,)
+
     record: Incident
-    closed_at: float | None
-    fields: list[str]
-    start: int | None = None
-    peak_score: float = 0.0
-    windows: list[tuple[int, Any]] = []
+    closed_at: float | None = None
+    fields: list[str] = []
+    rows: Any = msgspec.field(default_factory=lambda: np.empty((0, ROW.scalars)))
 
 
 class WatchedMonitor(Monitor):
@@ -79,7 +78,7 @@ class WatchedMonitor(Monitor):
         return Snapshot(head, [*changed, *own])
 
     def part(self, name: str) -> bytes | None:
-        if not name.startswith(PAGE):
+        if not name.startswith(PREFIX):
             return super().part(name)
         self._dashboard.catch_up()
         with self._dashboard.lock:
@@ -91,7 +90,7 @@ class WatchedMonitor(Monitor):
 
         def others() -> Iterator[tuple[str, bytes]]:
             for name, data in parts:
-                if name.startswith(PAGE):
+                if name.startswith(PREFIX):
                     own[name] = data
                 else:
                     yield name, data
@@ -102,120 +101,79 @@ class WatchedMonitor(Monitor):
             with self._dashboard.lock:
                 self._partition = _restore(self._dashboard, own, self.open_incidents())
         except DAMAGE as error:
-            raise StreamError(f"cannot restore the page's saved state: {error}") from None
+            raise StreamError(f"cannot restore the dashboard's saved state: {error}") from None
         now = dict(_versions(self._dashboard, self._partition))
         self._stored = {name: now.get(name, "gone") for name in own}
 
 
 def _versions(dashboard: Dashboard, partition: int | None) -> Iterator[tuple[str, Hashable]]:
     """Yield the name of each part, with something that changes whenever the part does."""
-    roster, excerpts = dashboard.roster, dashboard.history.excerpts.kept
-    tallies = roster.tally[["rows", "incidents", "critical", "retired"]].tolist()
-    yield STREAM, (dashboard.fields, dashboard.latest_at)
-    for slot in roster.slots.values():
-        if roster.names[slot].partition == partition:
-            yield KEY + roster.names[slot].key, tallies[slot]
-    for record in dashboard.ledger.records():
+    keys = dashboard.keys
+    stats = dashboard.history.table[["rows", "incidents", "critical", "retired"]].tolist()
+    yield STREAM, (dashboard.fields, dashboard.reached.sum())
+    for slot in keys.slots.values():
+        if keys.in_slot[slot].partition == partition:
+            yield KEY + keys.in_slot[slot].text, stats[slot]
+    for record in dashboard.incidents.records():
         if record.partition == partition:
-            windows = excerpts[record.id].windows if record.id in excerpts else {}
-            shape = tuple((middle, rows is None) for middle, rows in windows.items())
-            yield INCIDENT + record.id, (record.row, record.status, record.severity, shape)
+            excerpt = dashboard.excerpts.kept.get(record.id)
+            rows = excerpt and excerpt.due < NEVER and stats[excerpt.slot]
+            yield INCIDENT + record.id, (record.row, record.status, record.severity, rows)
 
 
 def _export(dashboard: Dashboard, partition: int | None, name: str) -> msgspec.Struct | None:
-    fields = list(dashboard.fields)
+    fields, history, keys = list(dashboard.fields), dashboard.history, dashboard.keys.slots
+    row_bytes, bucket_bytes = (8 * layout.width(len(fields)) for layout in (ROW, BUCKET))
     if name == STREAM:
-        return SavedStream(partition, fields, list(dashboard.key_columns), dashboard.latest_at)
-    if name.startswith(KEY):
-        slot = dashboard.roster.slots.get(Name(name.removeprefix(KEY), partition).id)
-        return None if slot is None else _export_key(dashboard, slot)
-    if (record := dashboard.ledger.get(name.removeprefix(INCIDENT))) is None:
-        return None
-    saved = SavedIncident(record, dashboard.ledger.closed_at.get(record.id), fields)
-    if excerpt := dashboard.history.excerpts.kept.get(record.id):
-        saved.start, saved.peak_score, room = excerpt.start, excerpt.peak_score, PART_BYTES
-        for middle, rows in excerpt.windows.items():
-            rows = None if rows is None else widened(rows, len(fields))
-            if (room := room - (0 if rows is None else rows.nbytes)) >= 0:
-                saved.windows.append((middle, rows))
-    return saved
-
-
-def _export_key(dashboard: Dashboard, slot: int) -> SavedKey:
-    history, keys, tally = dashboard.history, len(dashboard.roster.slots), dashboard.roster.tally[slot]
-    rows = max(FEWEST_ROWS, min(ROWS_BYTES // keys, PART_BYTES // 2) // history.latest.row_bytes)
-    buckets = min(BUCKETS_BYTES // keys, PART_BYTES // 2) // bucket_bytes(len(dashboard.fields))
-    return SavedKey(
-        fields=list(dashboard.fields),
-        tally=dict(zip(tally.dtype.names, tally.item(), strict=True)),
-        rows=history.latest.copy(slot, history.latest.numbers(slot)[-rows:]),
-        buckets=history.buckets(slot, max(FEWEST_BUCKETS, buckets))._asdict(),
-    )
+        return SavedStream(partition, fields, list(dashboard.key_columns), np.median(dashboard.reached))
+    if name.startswith(KEY) and (slot := keys.get(Key(name.removeprefix(KEY), partition).id)) is not None:
+        most_rows = max(FEWEST_POINTS, min(ROWS_BYTES // len(keys), PART_BYTES // 2) // row_bytes)
+        most_buckets = max(FEWEST_POINTS, min(BUCKETS_BYTES // len(keys), PART_BYTES // 2) // bucket_bytes)
+        stats, buckets = dict(zip(COUNTS, history.table.item(slot), strict=False)), history.whole(slot).copy()
+        buckets = buckets[: merge_down(buckets, most_buckets)]
+        return SavedKey(fields, stats, history.latest(slot, most_rows), buckets)
+    if record := dashboard.incidents.get(name.removeprefix(INCIDENT)):
+        saved = SavedIncident(record, dashboard.incidents.closed_at.get(record.id))
+        if excerpt := dashboard.excerpts.kept.get(record.id):
+            saved.fields, saved.rows = fields, dashboard.excerpts.rows(excerpt)[: PART_BYTES // row_bytes]
+        return saved
+    return None
 
 
 def _restore(dashboard: Dashboard, parts: dict[str, bytes], still_open: list[Incident]) -> int | None:
     """Take back the parts, and return their partition. Only the monitor knows which incidents are open."""
 
-    def opened(kind: Any, prefix: str) -> Iterator[Any]:
-        for name in (name for name in parts if name.startswith(prefix)):
-            yield name.removeprefix(prefix), restore_struct(kind, unpack(parts[name], "the page"))
+    def opened(kind: Any, prefix: str) -> dict[str, Any]:
+        own = {name.removeprefix(prefix): it for name, it in parts.items() if name.startswith(prefix)}
+        return {name: restore_struct(kind, unpack(it, "the dashboard")) for name, it in own.items()}
 
-    dashboard.is_restored, partition = True, still_open[0].partition if still_open else None
-    dashboard.key_columns = dashboard.key_columns or [*(still_open[0].labels if still_open else ())]
-    for _, stream in opened(SavedStream, STREAM):
-        dashboard.add_fields(stream.fields)
-        dashboard.key_columns, partition = stream.key_columns, stream.partition
-        dashboard.latest_at = max(dashboard.latest_at, stream.latest_at)
-    keys = dict(opened(SavedKey, KEY))
-    incidents: dict[str, SavedIncident] = dict(opened(SavedIncident, INCIDENT))
+    first = still_open[0] if still_open else None
+    unsaved = SavedStream(first.partition, [], [*first.labels], 0) if first else SavedStream(None, [], [], 0)
+    stream = opened(SavedStream, STREAM).get("", unsaved)
+    keys, incidents = opened(SavedKey, KEY), opened(SavedIncident, INCIDENT)
+    dashboard.is_restored, dashboard.key_columns = True, dashboard.key_columns or stream.key_columns
+    dashboard.reached = np.maximum(dashboard.reached, stream.latest_at)
     for saved in incidents.values():
-        if is_open(record := saved.record):  # It stays closed if it ended in a run that had no page.
+        if is_open(record := saved.record):  # It stays closed if it ended in a run that had no dashboard.
             end, end_row = record.end or record.start, record.end_row or record.start_row
             saved.record = msgspec.structs.replace(record, status="closed", end=end, end_row=end_row)
     for record in still_open:
-        incidents.setdefault(record.id, SavedIncident(record, None, [])).record = record
-    wanted = list(dict.fromkeys([*(record.key for record in still_open), *keys]))[: dashboard.roster.limit]
-    for key, slot in zip(wanted, dashboard.admit(wanted, partition).tolist() if wanted else (), strict=True):
-        if key in keys and keys[key].tally["position"] > dashboard.roster.tally["position"][slot]:
-            _restore_key(dashboard, slot, keys[key])
+        incidents.setdefault(record.id, SavedIncident(record)).record = record
+
+    wanted = list(dict.fromkeys([*(record.key for record in still_open), *keys]))[: dashboard.keys.limit]
+    slots, fields = dashboard.admit(wanted, stream.partition, stream.fields).tolist(), dashboard.fields
+    for saved, slot in zip(map(keys.get, wanted), slots, strict=True):
+        if saved and saved.stats["position"] > dashboard.history.stats[slot].position:
+            for name in COUNTS:
+                dashboard.history.table[name][slot] = saved.stats[name]
+            rows = ROW.aligned(saved.rows, saved.fields, fields)
+            dashboard.history.put(slot, rows, BUCKET.aligned(saved.buckets, saved.fields, fields))
     for saved in sorted(incidents.values(), key=lambda it: (it.closed_at or np.inf, it.record.row)):
-        if Name.of(saved.record).id in dashboard.roster.slots:
-            _restore_incident(dashboard, saved)
+        record = saved.record  # If this worker had the partition before, it may have seen the incident end.
+        if Key.of(record).id in dashboard.keys.slots and record.id not in dashboard.incidents.closed:
+            dashboard.incidents.put(record, saved.closed_at)
+            if saved.fields or len(saved.rows) or is_open(record):
+                rows = ROW.aligned(saved.rows, saved.fields, fields)
+                dashboard.excerpts.restore(dashboard.excerpt_of(record), rows)
     dashboard.trim()
-    return partition
-
-
-def _restore_key(dashboard: Dashboard, slot: int, saved: SavedKey) -> None:
-    tally, buckets = dashboard.roster.tally, {}
-    for name in saved.tally.keys() & set(tally.dtype.names or ()) - {"seen"}:
-        tally[name][slot] = saved.tally[name]
-    for name, column in saved.buckets.items():
-        has_fields = column.ndim == 2
-        buckets[name] = (
-            aligned(column, saved.fields, dashboard.fields, _EMPTY.get(name, 0)) if has_fields else column
-        )
-    dashboard.history.restore(slot, KeyBuckets(**buckets))
-    dashboard.history.latest.restore(
-        slot, saved.tally["rows"], _in_order(dashboard, saved.rows, saved.fields)
-    )
-
-
-def _restore_incident(dashboard: Dashboard, saved: SavedIncident) -> None:
-    record, held = saved.record, dashboard.ledger.get(saved.record.id)
-    if held and not is_open(held):
-        return  # This worker had the partition before, and saw the incident end.
-    dashboard.ledger.put(record, saved.closed_at)
-    if saved.windows:
-        windows = {
-            at: None if it is None else _in_order(dashboard, it, saved.fields) for at, it in saved.windows
-        }
-        excerpt = Excerpt(
-            dashboard.slot_of(record), rank(record), windows, saved.start, None, saved.peak_score
-        )
-        dashboard.history.excerpts.restore(record.id, excerpt)
-
-
-def _in_order(dashboard: Dashboard, rows: Matrix, fields: list[str]) -> Matrix:
-    """Give stored rows the dashboard's fields."""
-    parts = aligned(rows[:, SCALARS:].reshape(len(rows), PARTS, len(fields)), fields, dashboard.fields)
-    return np.hstack([rows[:, :SCALARS], parts.reshape(len(rows), PARTS * len(dashboard.fields))])
+    return stream.partition

@@ -1,4 +1,4 @@
-"""The page, `/metrics` and `/healthz` over HTTP, from threads that only read the dashboard."""
+"""The dashboard, `/metrics` and `/healthz` over HTTP, from threads that change nothing."""
 
 import ipaddress
 import math
@@ -17,15 +17,17 @@ import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
-from . import assets, views
-from .cards import Cards
+from . import assets
+from .charts import View
 from .dashboard import Dashboard
-from .key_metrics import KeyCollector
-from .metrics import TotalsCollector
+from .metrics import DashboardCollector
+from .views import Views
 
 VIEW_SHARE = 0.04  # At most this share of the time goes into views, however many people are looking.
 TIMEOUT_SECONDS = 10.0  # A client has this long to send or take data, and a view to get its turn.
-FAREWELL_SECONDS = 1.5  # An open page asks each second, so in this time it learns that the run has ended.
+FAREWELL_SECONDS = (
+    1.5  # An open dashboard asks each second, so in this time it learns that the run has ended.
+)
 POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 JSON, SCRIPT, TEXT = "application/json", "text/javascript; charset=utf-8", "text/plain; charset=utf-8"
 _SCRIPT_TAGS = '<script src="_dashboard/plotly.js"></script><script src="_dashboard/app.js"></script>'
@@ -47,15 +49,13 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__((host, port), _Handler)
         address, port = self.socket.getsockname()[:2]
         self.url = f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
-        self.is_private = _is_loopback(address)
+        self.is_private = ipaddress.ip_address(address).is_loopback
         self._dashboard = dashboard
         self._registry = CollectorRegistry()
-        self._registry.register(TotalsCollector(dashboard))
-        if key_series:
-            self._registry.register(KeyCollector(dashboard, key_series))
+        self._registry.register(DashboardCollector(dashboard, key_series))
         ProcessCollector(registry=self._registry)
         self._turn, self._next_view = threading.Lock(), 0.0
-        self._seen_running = -math.inf  # when a page was last told that the run goes on
+        self._seen_running = -math.inf  # when a browser was last told that the run goes on
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
@@ -79,7 +79,7 @@ class Server(socketserver.ThreadingTCPServer):
         path, _, query = target.partition("?")
         match path:
             case "/":
-                return HTTPStatus.OK, "text/html; charset=utf-8", assets.html(scripts=_SCRIPT_TAGS).encode()
+                return HTTPStatus.OK, "text/html; charset=utf-8", assets.html(_SCRIPT_TAGS)
             case "/healthz":
                 return HTTPStatus.OK, JSON, msgspec.json.encode({"status": self._dashboard.status})
             case "/metrics":
@@ -100,7 +100,8 @@ class Server(socketserver.ThreadingTCPServer):
         try:
             time.sleep(max(0.0, self._next_view - time.monotonic()))
             began = time.thread_time()
-            body = msgspec.json.encode(_view(self._dashboard, query))
+            with self._dashboard.lock:
+                body = msgspec.json.encode(_view(self._dashboard, query))
             if self._dashboard.status == "running":
                 self._seen_running = time.monotonic()
                 self._next_view = self._seen_running + (time.thread_time() - began) / VIEW_SHARE
@@ -123,8 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
         """Keep standard error for the run."""
 
     def _begin(self) -> bytes:
-        if self.server.is_private and not _names_loopback(self.headers.get("Host", "localhost")):
-            # A web site could otherwise read the page, by pointing its own name at this machine.
+        if self.server.is_private and not _is_loopback(self.headers.get("Host", "localhost")):
+            # A web site could otherwise read the dashboard, by pointing its own name at this machine.
             status, kind, body = HTTPStatus.FORBIDDEN, TEXT, b"Use the name localhost, or see --host.\n"
         else:
             status, kind, body = self.server.answer(self.path, self.headers.get("Accept", ""))
@@ -138,33 +139,21 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
 
-def _view(dashboard: Dashboard, query: dict[str, str]) -> views.View:
+def _view(dashboard: Dashboard, query: dict[str, str]) -> View:
     """Return the overview, with the charts of the chosen incident or key, or else of the top key."""
     recent = query.get("span", "recent" if dashboard.status == "running" else "whole") == "recent"
-    cards, id = Cards(dashboard), query.get("incident")
-    view = views.overview(cards, recent=recent, search=query.get("search", ""))
-    focus = next((cards.incident(record) for record in cards.records if record.id == id), None)
+    views, id = Views(dashboard, recent=recent), query.get("incident")
+    record = dashboard.incidents.get(id or "")
+    view, focus, zoom = views.overview(query.get("search", "")), record and views.card(record), []
     key = focus["key_id"] if focus else query.get("key", view["keys"][0]["key_id"] if view["keys"] else "")
-    zoom = None
     with suppress(KeyError, ValueError):
-        zoom = float(query["from"]), float(query["to"])
-    return view | {
-        "recent": recent,
-        "focus": focus,
-        "members": cards.members(focus["group"]) if focus else [],
-        "detail": views.detail(cards, key, recent=recent, zoom=zoom, incident=id),
-    }
+        zoom = [float(query["from"]), float(query["to"])]
+    members, detail = views.members(record.group) if record else [], views.detail(key, zoom, id)
+    return view | {"focus": focus, "members": members, "detail": detail}
 
 
-def _names_loopback(host_header: str) -> bool:
-    try:
-        return _is_loopback(urlsplit(f"//{host_header}").hostname or "")
-    except ValueError:
-        return False
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
+def _is_loopback(netloc: str) -> bool:
+    host = ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host := urlsplit(f"//{netloc}").hostname or "").is_loopback
+    return host == "localhost" or host.endswith(".localhost")

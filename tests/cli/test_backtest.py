@@ -67,9 +67,9 @@ def test_the_report_has_each_mistake_with_its_rows_and_the_terminals_warnings(co
     (missed,), (false,) = overview["missed"], [card for card in overview["incidents"] if card["false"]]
     assert (missed["key"], missed["start"], false["key"]) == ("a", MONDAY + 60 * 4000, "b")
     for card in (missed, false):
-        (rows,) = (it for it in overview["excerpts"] if it["id"] == card["id"])
-        assert rows["first"] < card["start"] <= card["end"] < rows["last"]
-    assert "False pages" in overview["table"]["columns"]
+        (rows,) = unpacked(Path("test.html"), dict(overview["excerpts"])[card["id"]])
+        assert rows["at"][0] < card["start"] <= card["end"] < rows["at"][-1]
+    assert overview["table"][overview["chosen"]]["false_pages"] == 1
     assert overview["notes"][-1].startswith("Note: Not counted (no such key, or outside the history): z at")
 
 

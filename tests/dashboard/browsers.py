@@ -1,4 +1,4 @@
-"""Headless Chromium and Firefox, and ways to read the page."""
+"""Headless Chromium and Firefox, and ways to read the dashboard."""
 
 import os
 import shutil

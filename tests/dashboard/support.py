@@ -14,9 +14,8 @@ from contextlib import contextmanager
 import msgspec
 import numpy as np
 
-from streamrobust.dashboard import views
-from streamrobust.dashboard.cards import Cards
-from streamrobust.dashboard.latest import Rows
+from streamrobust.dashboard.points import Points
+from streamrobust.dashboard.views import Views
 from streamrobust.monitor import Incident, Scored
 from streamrobust.pipeline.keys import KeyRows
 
@@ -58,8 +57,7 @@ def show(dashboard, values, scores=None, *, keys=("",), first=0, **more):
 
 
 def latest_rows(dashboard, key=""):
-    latest, slot = dashboard.history.latest, dashboard.roster.slots[key]
-    return Rows.of(latest.copy(slot, latest.numbers(slot)))
+    return Points.of_rows(dashboard.history.latest(dashboard.keys.slots[key]), THRESHOLD)
 
 
 def record(key, status, row, *, number=1, kind="outlier", peak=5.0, severity="warning", **more):
@@ -73,11 +71,11 @@ def record(key, status, row, *, number=1, kind="outlier", peak=5.0, severity="wa
 
 
 def overview(dashboard, recent=True, **more):
-    return views.overview(Cards(dashboard), recent=recent, **more)
+    return Views(dashboard, recent=recent).overview(**more)
 
 
 def detail(dashboard, key="", recent=False, **more):
-    return views.detail(Cards(dashboard), key, recent=recent, **more)
+    return Views(dashboard, recent=recent).detail(key, **more)
 
 
 def unpacked(path, name):

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamrobust.compiler.activity import compiling
-from streamrobust.dashboard.backtest import BacktestResults, Table
+from streamrobust.dashboard.backtest import BacktestResults
 from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.report import write_report
 from streamrobust.dashboard.server import Server
@@ -50,7 +50,7 @@ def page(browser):
 
 
 def reported(dashboard, folder):
-    dashboard.end(Progress(rows=int(dashboard.roster.tally["rows"].sum())))
+    dashboard.end(Progress(rows=int(dashboard.history.table["rows"].sum())))
     write_report(dashboard, path := folder / "report.html")
     return path.as_uri()
 
@@ -352,7 +352,7 @@ def test_a_printed_report_has_every_chart_card_note_and_figure(page, tmp_path):
     ]
     show(dashboard, values.round(), incidents=cards)
     dashboard.on_summary(["Note: Time ran backwards.", "Fields used: twelve", "Bad row: line 7: too short"])
-    table = Table("Backtest", ["Sensitivity", "Caught"], [["0.5", "3 of 4"]], "By the labels.", 0)
+    table = [{"sensitivity": 0.5, "false_per_key_week": 1234.125, "delay_rows": None}]
     dashboard.backtest = BacktestResults([Period(1000, 2000), Period(0, 10, ("another",))], table=table)
     page.goto(reported(dashboard, tmp_path))
     shapes = plotted(chart(page, "Score"), "plot.layout.shapes.filter(shape => shape.name == 'fault')")
@@ -360,7 +360,8 @@ def test_a_printed_report_has_every_chart_card_note_and_figure(page, tmp_path):
 
     page.pdf(path=tmp_path / "report.pdf")
     text = subprocess.check_output(["pdftotext", "-layout", tmp_path / "report.pdf", "-"], text=True)
-    wanted = ["Time ran backwards", "twelve", "line 7: too short", "Backtest", "3 of 4", "By the labels"]
+    wanted = ["Time ran backwards", "twelve", "line 7: too short", "Backtest", "marked row"]
+    wanted += ["False per key and week", "1,234.125"]
     wanted += [f"Row {card.row:,} " for card in cards] + [f"x{j} " for j in range(12)]
     assert [piece for piece in wanted if piece not in text.replace("\n", " ")] == []
     assert text.count("5,000") >= 13  # a tick of each chart

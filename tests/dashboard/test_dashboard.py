@@ -5,10 +5,10 @@ import pyarrow as pa
 import pytest
 from msgspec.structs import replace
 
-from streamrobust.dashboard import ledger
-from streamrobust.dashboard.cards import Cards
+from streamrobust.dashboard import incidents as kept
 from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.simulation import readings
+from streamrobust.dashboard.views import Views
 from streamrobust.monitor import Monitor
 from streamrobust.monitor.scoring.explanations import Reason
 from streamrobust_connectors import Progress, transform
@@ -51,7 +51,7 @@ def test_the_worst_incidents_outlast_thousands_of_later_ones():
     dashboard = Dashboard("test")
     records = [record("", "closed", i, number=i, peak=99.0 if i == 7 else 4.0) for i in range(5000)]
     show(dashboard, np.zeros(5000), incidents=records)
-    for incidents in (listed(dashboard), detail(dashboard, "", recent=False)["incidents"]):
+    for incidents in (listed(dashboard), detail(dashboard, "", recent=False)["cards"]):
         assert len(incidents) == 200
         assert {f"#{i}" for i in (7, *range(4950, 5000))} <= {each["id"] for each in incidents}
 
@@ -63,7 +63,7 @@ def test_partitions_have_keys_of_their_own_and_may_order_fields_differently():
     fields = latest(dashboard, "1:")["fields"]
     assert ranking(dashboard) == ["1:", "0:"]
     assert dashboard.fields == ("a", "b", "c")
-    np.testing.assert_array_equal([field["values"] for field in fields], [[np.nan], [20], [30]])
+    np.testing.assert_array_equal([field["low"] for field in fields], [[np.nan], [20], [30]])
     assert dashboard.alerts_by_field == {"c": 1}
 
 
@@ -84,10 +84,10 @@ def test_rows_that_a_rebalance_brings_again_count_once():
     assert [each["open"] for each in listed(dashboard)] == [False]
 
 
-def test_more_keys_in_one_batch_than_the_board_holds():
+def test_more_keys_in_one_batch_than_the_dashboard_holds():
     dashboard = Dashboard("test", "key", max_keys=20)
     show(dashboard, np.zeros(30), [50] + [4] * 29, keys=[f"k{i}" for i in range(30)])
-    assert (len(dashboard.roster.slots), dashboard.counts["alerts"]) == (20, 30)
+    assert (len(dashboard.keys.slots), dashboard.counts["alerts"]) == (20, 30)
     assert ranking(dashboard, recent=False)[0] == "k0"
 
 
@@ -95,7 +95,7 @@ def test_rounding_keeps_small_changes_of_large_values():
     values = np.random.default_rng(0).normal([1.7e9, 0, 0], [1, 1e-200, 1e300], (100, 3))
     dashboard = Dashboard("test")
     show(dashboard, values)
-    assert [field["values"] for field in latest(dashboard)["fields"]] == values.T.tolist()
+    assert [field["low"] for field in latest(dashboard)["fields"]] == values.T.tolist()
     show(dashboard, values.repeat(20, axis=0), first=100)
     for field, column in zip(detail(dashboard, "", recent=False)["whole"]["fields"], values.T, strict=True):
         assert np.abs(field["low"][25::5] - column).max() <= np.ptp(column) / 1000
@@ -117,16 +117,16 @@ def test_the_band_stays_on_the_forecast_when_another_check_raises_the_alert():
 
 
 def test_when_room_runs_out_pages_and_the_latest_stay(monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_CLOSED", 100)
+    monkeypatch.setattr(kept, "MOST_CLOSED", 100)
     dashboard = Dashboard("test")
     records = [record("", "closed", i, number=i, peak=60.0) for i in range(1000)]
     records[3] = replace(records[3], kind="missing", peak_score=0.0, magnitude=0.9)
     records[5] = replace(records[5], severity="critical", peak_score=4.0)
     show(dashboard, np.zeros(1000), incidents=records)
-    assert {"#3", "#5", "#999"} <= dashboard.ledger.closed.keys()
-    assert {"#3", "#5"} <= dashboard.history.excerpts.kept.keys() <= dashboard.ledger.closed.keys()
+    assert {"#3", "#5", "#999"} <= dashboard.incidents.closed.keys()
+    assert {"#3", "#5"} <= dashboard.excerpts.kept.keys() <= dashboard.incidents.closed.keys()
     summary = overview(dashboard)["summary"]
-    assert (len(dashboard.ledger.closed), summary["critical"], summary["warnings"]) == (80, 1, 999)
+    assert (len(dashboard.incidents.closed), summary["critical"], summary["warnings"]) == (80, 1, 999)
 
 
 def test_a_key_that_falls_silent_is_listed_until_it_sends_again():
@@ -177,7 +177,10 @@ def test_an_outage_is_one_card_that_stays_open_with_its_last_member():
         False,
         True,
     ]
-    assert (cards.keys(), [it["key"] for it in Cards(dashboard).members("b#1")]) == ({"b#1", "d#1"}, [*"bac"])
+    assert (cards.keys(), [it["key"] for it in Views(dashboard, recent=True).members("b#1")]) == (
+        {"b#1", "d#1"},
+        [*"bac"],
+    )
     summary = overview(dashboard)["summary"]
     assert [summary[it] for it in ("critical", "critical_open", "critical_keys")] == [2, 2, 3]
     assert (dashboard.counts["pages"], dashboard.counts["critical"]) == (2, 4)
@@ -218,11 +221,11 @@ def test_the_demo_opens_on_an_outage_of_one_zone_and_a_frozen_pressure_is_one_in
     dashboard.catch_up()
     (outage,) = (card for card in listed(dashboard) if card["group_open"] and card["members"] > 1)
     assert (outage["key"], outage["members"], outage["shared"]) == ("pump-05", 4, [("zone", "hilltop")])
-    own = detail(dashboard, "pump-01")["incidents"]
+    own = detail(dashboard, "pump-01")["cards"]
     assert [card["kind"] for card in own if 1440 <= card["start_row"] // 12 < 1530] == ["stuck"]
 
 
-def test_a_search_finds_a_key_as_the_page_shows_it():
+def test_a_search_finds_a_key_as_the_dashboard_shows_it():
     dashboard = Dashboard("test", "host,metric")
     show(
         dashboard, np.zeros(3), keys=["web-2,cpu", "web-2,disk", "web-1,cpu"], key_columns=("host", "metric")
@@ -267,7 +270,7 @@ def test_categories_alone_are_counted_and_charted():
     dashboard = Dashboard("test")
     rare = {1: [Reason("status", category="418")]}
     show(dashboard, np.zeros((2, 0)), [1, 5], rare=rare)
-    assert (dashboard.alerts_by_field, latest(dashboard)["score"]) == ({"status": 1}, [1, 5])
+    assert (dashboard.alerts_by_field, latest(dashboard)["peak"]) == ({"status": 1}, [1, 5])
 
 
 @pytest.mark.parametrize("row", [0, 1, 150, 299])
@@ -277,9 +280,9 @@ def test_one_wrong_time_does_not_stretch_the_charts(row, wrong):
     times[row] = wrong
     show(dashboard, np.zeros(300), np.full(300, 9), times=times)
     found = detail(dashboard, "", recent=False, zoom=(0, 3e9))
-    for drawn in (found["whole"], found["whole"]["fields"][0]["marks"], *found["excerpts"]):
+    for drawn in (found["whole"], *found["excerpts"]):
         assert (len(drawn["at"]), np.ptp(drawn["at"]) < 18_000) == (300, True)
-    assert found["strays"]
+    assert found["has_wrong_times"]
 
 
 def test_the_first_row_after_a_long_silence_keeps_its_time():

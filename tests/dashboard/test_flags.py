@@ -33,7 +33,7 @@ def command(monkeypatch, capfd):
     return run
 
 
-def test_the_page_of_a_file_stays_up_until_ctrl_c(source):
+def test_the_dashboard_of_a_file_stays_up_until_ctrl_c(source):
     with serving("monitor", source, "--serve", 0, "--state", "state", "--rate", 1e-6) as (process, url):
         assert any("until Ctrl-C" in line for line in process.stderr)
         assert json.loads(get(f"{url}healthz")) == {"status": "finished"}
@@ -52,7 +52,7 @@ def test_ctrl_c_on_a_pipe_still_writes_the_report(source, tmp_path):
     assert "packed-0" in (tmp_path / "run.html").read_text(encoding="utf-8")
 
 
-def test_results_are_the_same_with_the_page(source, command):
+def test_results_are_the_same_with_the_dashboard(source, command):
     plain = command("monitor", source, "--emit", "all")
     watched = command("monitor", source, "--emit", "all", "--serve", 0, "--until-end", "--report", "run.html")
     assert plain[:2] == watched[:2]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from streamrobust.dashboard import excerpts
 from streamrobust.dashboard.dashboard import Dashboard
+from streamrobust.dashboard.points import POSITION, Points
 from tests.dashboard.support import THRESHOLD, detail, latest_rows, record, show
 
 
@@ -30,7 +31,7 @@ def fed(columns, cuts=()):
 
 
 def buckets(dashboard, key=""):
-    return dashboard.history.buckets(dashboard.roster.slots[key])
+    return Points.of_buckets(dashboard.history.whole(dashboard.keys.slots[key]))
 
 
 def lowest(rows):
@@ -69,27 +70,30 @@ def test_each_bucket_describes_its_own_rows_wherever_batches_are_cut(rows, field
     assert min(rows, 500) <= len(got.rows) <= 1024
     edges = np.concatenate([[0], got.rows.cumsum()]).astype(int)
     blamed = (scores >= THRESHOLD)[:, None] & (shares >= shares.max(axis=1, keepdims=True) / 2)
-    blame = np.where(blamed, scores[:, None], 0)
+    distances = np.where(blamed & ~np.isnan(values), np.abs(values - expected), -1)
     for i, own in enumerate(itertools.starmap(slice, itertools.pairwise(edges))):
         assert (got.start[i], got.end[i]) == (at[own][0], at[own][-1])
         assert (got.peak[i], got.alerts[i]) == (scores[own].max(), (scores[own] >= THRESHOLD).sum())
         assert got.low[i].tolist() == lowest(values[own]).tolist()
         assert (-got.high[i]).tolist() == lowest(-values[own]).tolist()
         assert np.allclose(got.band_low[i], lowest(band_low[own]), rtol=1e-12)
-        assert got.mark_score[i].tolist() == blame[own].max(axis=0).tolist()
-        for j in np.flatnonzero(got.mark_score[i]):
-            row = own.start + blame[own, j].argmax()
-            assert_array_equal(
-                [got.mark_at[i, j], got.mark_value[i, j], got.mark_expected[i, j]],
-                [at[row], values[row, j], expected[row, j]],
-            )
+        assert_array_equal(~np.isnan(got.marked[i]), distances[own].max(axis=0) >= 0)
+        for j in np.flatnonzero(~np.isnan(got.marked[i])):
+            row = own.start + distances[own, j].argmax()
+            assert (got.marked[i, j], got.expected[i, j]) == (values[row, j], expected[row, j])
         assert not got.alerts[i] or got.peak_at[i] == at[own][scores[own].argmax()]
 
     last = latest_rows(dashboard)
-    plain = at, np.arange(rows), scores, values, band_low
-    for kept, column in zip(
-        (*last[:5], last.expected), (*plain, np.where(blamed, expected, np.nan)), strict=True
-    ):
+    got = (
+        last.start,
+        dashboard.history.latest(0)[:, POSITION],
+        last.peak,
+        last.low,
+        last.band_low,
+        last.expected,
+    )
+    plain = at, np.arange(rows), scores, values, band_low, np.where(blamed, expected, np.nan)
+    for kept, column in zip(got, plain, strict=True):
         assert_allclose(kept, column[-500:], rtol=1e-12)
 
 
@@ -112,11 +116,11 @@ def test_more_keys_and_fields_cost_detail_but_no_peak():
     assert len(got.rows) < 30
     assert (got.rows.sum(), got.alerts.sum(), got.peak.max()) == (3001, 2, 40)
     assert (got.low[:, 0].min(), got.high[:, 0].max()) == (-1e9, 1e9)
-    assert got.mark_value[got.mark_score > 0].tolist() == [1e9, -1e9]
-    assert np.isinf(got.low[:, 1:]).all()
+    assert got.marked[~np.isnan(got.marked)].tolist() == [1e9, -1e9]
+    assert not np.isfinite(got.low[:, 1:]).any()
     last = latest_rows(dashboard)
-    assert (last.values[:, 0].tolist(), np.isnan(last.values[:, 1:]).all()) == (
-        values[-len(last.at) :].tolist(),
+    assert (last.low[:, 0].tolist(), np.isnan(last.low[:, 1:]).all()) == (
+        values[-len(last.start) :].tolist(),
         True,
     )
 
@@ -131,16 +135,16 @@ def test_memory_is_bounded_as_keys_pass_by_and_the_troubled_stay():
         show(dashboard, np.ones((20_000, 10)), scores, keys=keys, first=batch * 20_000)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert held < 320e6
-    assert len(dashboard.roster.slots) == 10_000
+    assert held < 180e6
+    assert len(dashboard.keys.slots) == 10_000
     for batch in range(3):
-        assert latest_rows(dashboard, f"{batch}-4999").score.tolist() == [1, 1, 1, 50 - batch]
+        assert latest_rows(dashboard, f"{batch}-4999").peak.tolist() == [1, 1, 1, 50 - batch]
     assert buckets(dashboard, "2-4000").rows.sum() == 4  # in a slot that another key has left
 
 
 def kept_rows(dashboard, number):
     found = detail(dashboard, "", recent=False, incident=f"#{number}")["excerpts"]
-    assert all(excerpt["fields"][0]["values"] == excerpt["position"] for excerpt in found)
+    assert all(excerpt["fields"][0]["low"] == excerpt["position"] for excerpt in found)
     return {row for excerpt in found for row in excerpt["position"]}
 
 
@@ -172,4 +176,5 @@ def test_when_room_runs_out_the_worst_incidents_keep_their_rows(monkeypatch):
         incident = record("", "closed", 100 * i + 50, number=i, peak=50.0 if i == 3 else 5.0)
         show(dashboard, 100 * i + np.arange(100), first=100 * i, incidents=[incident])
     kept = [i for i in range(100) if kept_rows(dashboard, i)]
-    assert (15 <= len(kept) <= 20, kept[0], kept[-1]) == (True, 3, 99)
+    copied = [it for it in dashboard.excerpts.kept.values() if len(it.rows)]  # The ring has the last five.
+    assert (15 <= len(copied) <= 20, kept[0], kept[-1]) == (True, 3, 99)

@@ -26,8 +26,7 @@ def test_ten_million_rows_make_a_small_file_that_has_every_peak(tmp_path):
     for row, value in spikes.items():
         i = int(np.searchsorted(buckets["end"], row))
         assert (field["high" if value > 0 else "low"][i], buckets["peak"][i]) == (value, 30)
-        mark = field["marks"]["bucket"].index(i)
-        assert (field["marks"]["value"][mark], field["marks"]["at"][mark]) == (value, row)
+        assert (field["marked"][i], buckets["at"][i]) == (value, row)
 
 
 def test_with_many_keys_the_worst_get_the_charts(tmp_path):
@@ -40,7 +39,7 @@ def test_with_many_keys_the_worst_get_the_charts(tmp_path):
     assert path.stat().st_size < 4e6
     overview = unpacked(path, "overview")
     assert (len(overview["keys"]), overview["matches"]) == (1000, 1200)
-    assert unpacked(path, overview["charts"][0]["block"])["key"] == "k1199"
+    assert unpacked(path, overview["charts"][0][1])["key"] == "k1199"
     assert 50 < len(overview["charts"]) < 1000
 
 
@@ -53,5 +52,5 @@ def test_the_worst_incidents_get_their_rows_within_the_same_size(tmp_path):
     assert path.stat().st_size < 4e6
     kept = unpacked(path, "overview")["excerpts"]
     assert 40 < len(kept) < 200
-    assert [excerpt["id"] for excerpt in kept] == [f"#{299 - i}" for i in range(len(kept))]
-    assert unpacked(path, kept[0]["block"])["fields"][7]["values"] == values[59_818:59_883, 7].tolist()
+    assert [id for id, _ in kept] == [f"#{299 - i}" for i in range(len(kept))]
+    assert unpacked(path, kept[0][1])[0]["fields"][7]["low"] == values[59_818:59_883, 7].tolist()

@@ -1,15 +1,18 @@
-"""What the page keeps through a restart."""
+"""What the dashboard keeps through a restart."""
 
+import lzma
 import time
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamrobust.dashboard import ledger, saved
+from streamrobust.dashboard import incidents as kept
+from streamrobust.dashboard import saved
 from streamrobust.dashboard.dashboard import Dashboard
-from streamrobust.dashboard.saved import PAGE, WatchedMonitor
+from streamrobust.dashboard.saved import PREFIX, WatchedMonitor
 from streamrobust.monitor import Monitor
 from streamrobust_connectors import Batch, Progress, StreamError
 from tests.dashboard.support import detail, overview
@@ -54,7 +57,7 @@ class Store:
 
 
 def shown(dashboard):
-    """Return all that the page can show of keys and incidents."""
+    """Return all that the dashboard can show of keys and incidents."""
     view = overview(dashboard)
     charts = [detail(dashboard, it["key_id"], incident=it["id"]) for it in view["incidents"]]
     charts += [detail(dashboard, key, recent=True) for key in "abc"]
@@ -68,7 +71,7 @@ def critical(dashboard):
 
 
 @pytest.mark.parametrize("partition", [None, 2])
-def test_a_restart_changes_nothing_that_the_page_shows(rows, partition):
+def test_a_restart_changes_nothing_that_the_dashboard_shows(rows, partition):
     store, cut = Store(), at_step(2000)
     before = store.run(Dashboard("test"), rows, 0, cut, partition)
     after = store.run(Dashboard("test"), rows, cut, cut, partition)
@@ -85,7 +88,7 @@ def test_a_restart_changes_nothing_that_the_page_shows(rows, partition):
         assert len(set(map(msgspec.json.encode, views))) == 1
 
 
-def test_state_with_no_page_still_shows_what_is_open(rows):
+def test_state_with_no_dashboard_still_shows_what_is_open(rows):
     store, cut = Store(), at_step(2000)
     store.run(None, rows, 0, cut)
     dashboard = store.run(Dashboard("test"), rows, cut, cut)
@@ -97,7 +100,7 @@ def test_state_with_no_page_still_shows_what_is_open(rows):
     assert overview(dashboard)["summary"]["critical_open"] == 2
 
 
-def test_an_incident_that_ended_in_a_run_with_no_page_is_not_shown_as_open(rows):
+def test_an_incident_that_ended_in_a_run_with_no_dashboard_is_not_shown_as_open(rows):
     store, cut = Store(), at_step(2000)
     store.run(Dashboard("test"), rows, 0, cut)
     store.run(None, rows, cut, len(rows))
@@ -120,7 +123,7 @@ def test_fields_may_change_at_a_restart(rows):
     store.run(Dashboard("test"), rows, 0, cut, fields=["rpm"])
     dashboard = store.run(Dashboard("test"), rows, cut, cut + 2)
     (last,) = detail(dashboard, "a", recent=True)["excerpts"]
-    values = dict(zip(dashboard.fields, (field["values"][-2:] for field in last["fields"]), strict=True))
+    values = dict(zip(dashboard.fields, (field["low"][-2:] for field in last["fields"]), strict=True))
     assert values["rpm"] == rows["rpm"].take([cut - 2, cut]).to_pylist()
     assert np.isnan(values["heat"]).tolist() == [True, False]
 
@@ -129,7 +132,7 @@ def test_closed_incidents_leave_the_state_after_their_time(rows, monkeypatch):
     store, now = Store(), time.time()
     closed = critical(store.run(Dashboard("test"), rows, 0, at_step(2000)))["a"]["id"]
     for days, is_kept in ((29, True), (31, False)):
-        monkeypatch.setattr(ledger.time, "time", lambda days=days: now + days * 86_400)
+        monkeypatch.setattr(kept.time, "time", lambda days=days: now + days * 86_400)
         dashboard = store.run(Dashboard("test"), rows, 0, 0)
         assert ("a" in critical(dashboard), any(closed in name for name in store.parts)) == (is_kept, is_kept)
         assert "b" in critical(dashboard)
@@ -137,7 +140,7 @@ def test_closed_incidents_leave_the_state_after_their_time(rows, monkeypatch):
 
 def test_the_saved_charts_keep_within_their_room_and_lose_no_peak(rows, monkeypatch):
     monkeypatch.setattr(saved, "ROWS_BYTES", 3 * 88 * 20)
-    monkeypatch.setattr(saved, "BUCKETS_BYTES", 3 * 176 * 30)
+    monkeypatch.setattr(saved, "BUCKETS_BYTES", 3 * 144 * 30)
     store = Store()
     store.run(Dashboard("test"), rows, 0, len(rows))
     assert max(len(data) for name, data in store.parts.items() if name.startswith(saved.KEY)) < 9000
@@ -150,6 +153,33 @@ def test_the_saved_charts_keep_within_their_room_and_lose_no_peak(rows, monkeypa
 def test_damage_is_reported(rows):
     store = Store()
     store.run(Dashboard("test"), rows, 0, 300)
-    store.parts[f"{PAGE}key/a"] = b"junk"
-    with pytest.raises(StreamError, match="cannot restore the page's saved state"):
+    store.parts[f"{PREFIX}key/a"] = b"junk"
+    with pytest.raises(StreamError, match="cannot restore the dashboard's saved state"):
         store.run(Dashboard("test"), rows, 0, 0)
+
+
+def test_what_release_0_3_0_saved_opens_whole():
+    """Pump a's heat was 60 too high from step 200 to 214, and pump b's rpm from step 390 to the last, 399."""
+    stored = lzma.decompress((Path(__file__).parents[1] / "saved/dashboard/0.3.0.msgpack.xz").read_bytes())
+    store, values = Store(), np.random.default_rng(0).normal(50, 1, (400, 2, 2)).round(2)
+    store.head, store.parts = msgspec.msgpack.decode(stored)
+    dashboard = store.run(Dashboard("test"), None, 0, 0)
+    cards = [(it["key"], it["start_row"], it["open"]) for it in overview(dashboard)["incidents"]]
+    assert cards == [("a", 400, False), ("a", 546, False), ("b", 781, True)]
+
+    found = detail(dashboard, "a", incident="7873f8ff175d2d09")
+    (heat, rpm), (rows,) = found["whole"]["fields"], found["excerpts"]
+    assert (found["rows"], found["critical"], np.flatnonzero(~np.isnan(heat["marked"])).tolist()) == (
+        400,
+        2,
+        [200, 201],
+    )
+    assert (heat["low"][:200], np.isfinite(rpm["low"]).sum()) == (values[:200, 0, 0].tolist(), 397)
+    assert (
+        np.median(heat["band_low"][150:200]) < 50 < np.median(heat["band_high"][150:200]),
+        heat["high"],
+    ) == (True, None)
+    assert set(rows["position"]) >= set(range(336, 465, 2))
+    assert detail(dashboard, "b", recent=True)["excerpts"][0]["fields"][1]["marked"][390:] == list(
+        values[390:, 1, 1] + 60
+    )

@@ -1,8 +1,8 @@
-// What the reader has chosen, which the address holds, and the loop that keeps the page up to date.
+// What the reader has chosen, which the address holds, and the loop that keeps the dashboard up to date.
 
 const POLL_MS = 1000;
-const DWELL_MS = 10_000; // until a key is chosen, the page follows the worst, and stays on each this long
-const LATE_MS = 5000; // for an answer, after which the page no longer passes for live
+const DWELL_MS = 10_000; // until a key is chosen, the dashboard follows the worst, and stays on each this long
+const LATE_MS = 5000; // for an answer, after which the dashboard no longer passes for live
 const QUIET_SECONDS = 10;
 const IDLE_SECONDS = 60;
 const ENDINGS = { stopped: "Stopped", finished: "Finished" };
@@ -88,7 +88,7 @@ class App {
     const since = summary ? ` This is how things stood at ${timeText(Math.round(summary.now))} UTC.` : "";
     const what = status === cause ? "The monitor does not answer" : "The monitor has exited";
     showStatus(status === "Finished" ? "calm" : "bad", status);
-    showDoubt(`${what}, so nothing may be watched now.${since}`);
+    showTexts({ doubt: `${what}, so nothing may be watched now.${since}` });
     if (summary) showTotals(summary, null, false);
     document.title = `${status}: ${summary?.source ?? "streamrobust"}`;
     document.body.classList.add("lost");
@@ -101,18 +101,17 @@ class App {
     const alarms = summary.critical_open ? `(${summary.critical_open}) ` : "";
     document.title = `${alarms}${summary.source} · streamrobust`;
     document.body.classList.remove("lost");
-    byId("source").textContent = summary.source;
+    showTexts({ source: summary.source, doubt: summary.doubt });
     byId("pause").hidden = !this.#paused && (!this.source.isLive || summary.status !== "running");
     byId("keys-panel").hidden = byId("scopes").hidden = !hasKeys;
     byId("spans").hidden = !this.source.isLive || !detail;
     showSwitch("spans", detail?.whole ? "whole" : "recent");
     showSwitch("scopes", this.#scope);
     showStatus(...this.#status(summary));
-    showDoubt(summary.doubt);
     showTotals(summary, this.#pace(), !this.#paused);
     showNotes(view);
-    showKeys(view, detail?.key_id ?? choice.key, (key) => this.#go({ ...UNZOOMED, key }));
-    const choose = ({ id, key_id }) => this.#go({ ...UNZOOMED, key: key_id, incident: id });
+    const choose = ({ id = null, key_id }) => this.#go({ ...UNZOOMED, key: key_id, incident: id });
+    showKeys(view, detail?.key_id ?? choice.key, choose);
     showIncidents(this.#listed(), view, choose);
     showFocus(view, choose);
     this.#showKey();
@@ -124,36 +123,32 @@ class App {
     const held = zoom && this.#held.id === detail?.key_id ? this.#held.excerpts : [];
     const drawn =
       detail && chooseTrace({ ...detail, excerpts: [...held, ...detail.excerpts] }, zoom, incident);
-    const isAskedFor = detail || choice.key !== null;
+    const noCharts = detail || choice.key !== null ? this.source.noCharts : "No rows have been scored yet.";
+    const stride = drawn && (zoom || incident) && Math.max(...drawn.trace.rows);
     byId("chosen").replaceChildren(detail ? keyName(detail) : (choice.key ?? ""));
-    byId("chosen-facts").textContent = detail ? keyFacts(detail, summary) : "";
     byId("unzoom").hidden = !zoom && choice.incident === null;
-    byId("charts-note").textContent = drawn
-      ? ""
-      : isAskedFor
-        ? this.source.noCharts
-        : "No rows have been scored yet.";
-    byId("charts-hint").textContent = [
-      choice.incident !== null && !incident && this.source.noIncident,
-      detail?.strays && "Rows with times far from all the others are drawn where they came.",
-      drawn &&
-        (zoom || incident) &&
-        Math.max(...drawn.trace.rows) > 1 &&
-        `Each point stands for ${whole(Math.max(...drawn.trace.rows))} rows. Single rows are kept around the start, peak and end of the worst incidents.`,
-    ]
-      .filter(Boolean)
-      .join(" ");
+    showTexts({
+      "chosen-facts": detail && keyFacts(detail, summary),
+      "charts-note": !drawn && noCharts,
+      "charts-hint": joined(
+        " ",
+        choice.incident !== null && !incident && this.source.noIncident,
+        detail?.has_wrong_times && "Rows with times far from all the others are drawn where they came.",
+        stride > 1 && `Each point stands for ${whole(stride)} rows.`,
+        stride > 1 && "Single rows are kept around the start, peak and end of the worst incidents.",
+      ),
+    });
     this.charts.show(drawn && { ...drawn, detail, summary, incident });
   }
 
   /** The cards of all keys, or of the chosen one. */
   #listed() {
-    const { incidents, missed = [], summary, detail } = this.#view;
+    const { incidents, missed, summary, detail } = this.#view;
     if (this.#scope === "all") return { incidents, missed, counts: summary };
     return {
-      incidents: detail?.incidents ?? [],
+      incidents: detail?.cards ?? [],
       missed: missed.filter((it) => it.key_id === detail?.key_id),
-      counts: { critical: detail?.critical ?? 0, warnings: detail?.warnings ?? 0 },
+      counts: { critical: detail?.critical ?? 0, warnings: detail?.incidents - detail?.critical || 0 },
     };
   }
 
@@ -180,7 +175,7 @@ class App {
 
   #pause(paused) {
     this.#paused = paused;
-    byId("pause").textContent = paused ? "Resume" : "Pause";
+    showTexts({ pause: paused ? "Resume" : "Pause" });
     this.#render();
   }
 
@@ -201,7 +196,7 @@ class App {
     this.#render();
   }
 
-  /** Lay the page out for paper, with everything unfolded and every chart drawn. */
+  /** Lay the dashboard out for paper, with everything unfolded and every chart drawn. */
   #print(printing) {
     if (printing === this.charts.printing) return;
     for (const fold of document.querySelectorAll("details"))
@@ -213,25 +208,19 @@ class App {
 }
 
 function keyFacts({ rows, blank, alerts, peak, moved }, { every }) {
-  return [
+  return joined(
+    " · ",
     moved && "Moved to another worker",
     rows !== undefined && (every ? `${plural(rows, "interval")} of ${duration(every)}` : plural(rows, "row")),
     blank && `${whole(blank)} with no value`,
     alerts !== undefined && plural(alerts, "alert"),
     alerts && `peak score ${scoreText(peak)}`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
+  );
 }
 
 function showStatus(tone, text) {
   byId("status").className = `pill ${tone}`;
-  if (byId("status").textContent !== text) byId("status").textContent = text; // a screen reader speaks each change
-}
-
-function showDoubt(text) {
-  byId("doubt").hidden = !text;
-  if (text && byId("doubt").textContent !== text) byId("doubt").textContent = text;
+  showTexts({ status: text });
 }
 
 function showSwitch(id, value) {

@@ -29,9 +29,8 @@ class Axis {
   share = (i) => clamp((this.x[i] - this.range[0]) / (this.range[1] - this.range[0]), 0, 1);
 
   nearest(share) {
-    const distances = this.x.map((x) =>
-      Math.abs(x - this.range[0] - share * (this.range[1] - this.range[0])),
-    );
+    const place = this.range[0] + share * (this.range[1] - this.range[0]);
+    const distances = this.x.map((x) => Math.abs(x - place));
     return distances.lastIndexOf(Math.min(...distances));
   }
 
@@ -47,14 +46,13 @@ class Axis {
   describe(i) {
     const { start, end, rows, position } = this.buckets;
     const place = (timed, from, to) => placeText(timed, this.detail.partition, from, to);
-    return [
+    return joined(
+      " · ",
       place(this.timed, start[i], end[i]),
       rows[i] > 1 && `${whole(rows[i])} rows`,
       this.timed && position && place(false, position[i], position[i]),
       this.detail.faults.some(([from, to]) => from <= end[i] && start[i] <= to) && "known fault",
-    ]
-      .filter(Boolean)
-      .join(" · ");
+    );
   }
 
   /** Split the buckets in view that have a value into runs, at each long gap and, unless `bridged`, each empty one. */
@@ -72,12 +70,8 @@ class Axis {
 
   line(values, place, style) {
     const indices = this.runs(values).flatMap((run) => [...run, null]);
-    return {
-      x: this.at(indices),
-      y: indices.map((i) => (i === null ? null : place(values[i]))),
-      mode: "lines",
-      ...style,
-    };
+    const y = indices.map((i) => (i === null ? null : place(values[i])));
+    return { x: this.at(indices), y, mode: "lines", ...style };
   }
 
   area(lows, highs, place, { bridged, ...style }) {
@@ -95,7 +89,7 @@ class Axis {
   shades(concerns) {
     const notable = (it) =>
       it.critical || it.open || it.alerts >= 3 || !it.alerts || it.id === this.incident?.id;
-    const incidents = this.detail.incidents.filter((it) => notable(it) && concerns(it));
+    const incidents = this.detail.cards.filter((it) => notable(it) && concerns(it));
     return [
       ...incidents.flatMap(({ start, end, open, critical }) =>
         this.#shade(start, open ? Infinity : end, critical ? "critical" : "warning", 1),

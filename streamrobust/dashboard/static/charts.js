@@ -41,9 +41,8 @@ class Charts {
   redraw() {
     const fields = this.#shown ? this.#fieldsInOrder() : [];
     const most = Math.max(FIELDS_AT_FIRST, this.#shown?.incident?.fields.length ?? 0);
-    const count = !this.#shown
-      ? 0
-      : 1 + (this.#showsAll || this.printing ? fields : fields.slice(0, most)).length;
+    const drawn = this.#showsAll || this.printing ? fields : fields.slice(0, most);
+    const count = this.#shown ? 1 + drawn.length : 0;
     while (this.#figures.length > count) this.#remove(this.#figures.pop());
     while (this.#figures.length < count) this.#figures.push(this.#add());
     byId("legend").hidden = !count;
@@ -67,7 +66,8 @@ class Charts {
     const fields = trace.fields.map((field, j) => ({ ...field, name: summary.fields[j] }));
     if (this.#order?.length !== fields.length) {
       const named = (incident?.fields ?? []).map((item) => item.field).reverse();
-      const blame = (j) => (fields.length > FIELDS_AT_FIRST ? Math.max(0, ...fields[j].marks.score) : 0);
+      const scores = (j) => trace.peak.filter((_, i) => fields[j].marked[i] !== null);
+      const blame = (j) => (fields.length > FIELDS_AT_FIRST ? Math.max(0, ...scores(j)) : 0);
       const place = (j) => named.indexOf(fields[j].name);
       this.#order = [...fields.keys()].sort((a, b) => place(b) - place(a) || blame(b) - blame(a));
     }
@@ -75,13 +75,8 @@ class Charts {
   }
 
   #add() {
-    const [title, readout, plot] = [element("h3"), element("span", "readout"), element("div", "plot")];
-    const node = element(
-      "figure",
-      "",
-      element("figcaption", "", title, readout),
-      element("div", "frame", plot),
-    );
+    const [title, readout, plot] = [element("h3"), element("span.readout"), element("div.plot")];
+    const node = element("figure", element("figcaption", title, readout), element("div.frame", plot));
     plot.onpointerdown = plot.onpointermove = (event) =>
       this.#point(event.clientX - plot.getBoundingClientRect().left, plot.clientWidth);
     plot.onpointerleave = ({ pointerType }) => pointerType === "touch" || this.#point(null);
@@ -139,7 +134,7 @@ class Charts {
     byId("charts").style.setProperty("--cursor", axis.share(i));
     for (const { chart, readout } of this.#figures) {
       const { text, note, isAlert } = chart.read(i);
-      readout.replaceChildren(element("b", "", text), element("small", "", note));
+      readout.replaceChildren(element("b", text), element("small", note));
       readout.classList.toggle("bad", isAlert);
     }
   }

@@ -1,18 +1,27 @@
-// Numbers, times and elements. Data reaches the page only as text nodes, never as markup.
+// Numbers, times and elements. Data reaches the screen only as text nodes, never as markup.
 "use strict";
 
 const byId = (id) => document.getElementById(id);
 
-function element(tag, className, ...children) {
+/** Make an element from its tag and classes, such as "span.dot". Children that are empty are left out. */
+function element(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
   const made = document.createElement(tag);
-  if (className) made.className = className;
+  made.className = classes.join(" ");
   made.append(...children.filter(Boolean));
   return made;
 }
 
-/** A user's text, kept from changing the direction of what is around it. */
-const quoted = (text) => element("bdi", "", text);
+/** Set the text of elements, by their ids. A screen reader speaks each change, so make none that is needless. */
+function showTexts(texts) {
+  for (const [id, text] of Object.entries(texts))
+    if (byId(id).textContent !== (text || "")) byId(id).textContent = text || "";
+}
 
+/** A user's text, kept from changing the direction of what is around it. */
+const quoted = (text) => element("bdi", text);
+
+const joined = (separator, ...texts) => texts.filter(Boolean).join(separator);
 const whole = (value) => Math.round(value).toLocaleString("en-US");
 const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
@@ -20,15 +29,11 @@ const scoreText = (score) => (score < 100 ? score.toFixed(1) : number(score, 3))
 
 function number(value, digits = 4) {
   const size = Math.abs(value);
-  if (size >= 1e15 || (size > 0 && size < 1e-6)) {
-    return value
-      .toExponential(digits - 1)
-      .replace(/\.?0*e\+?/, "e")
-      .replaceAll("-", "−");
-  }
-  const text =
-    size >= 10 ** digits ? whole(value) : value.toLocaleString("en-US", { maximumSignificantDigits: digits });
-  return text.replace("-", "−");
+  const isExtreme = size >= 1e15 || (size > 0 && size < 1e-6);
+  let text =
+    size < 10 ** digits ? value.toLocaleString("en-US", { maximumSignificantDigits: digits }) : whole(value);
+  if (isExtreme) text = value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+  return text.replaceAll("-", "−");
 }
 
 /** A value with all its digits, unless there are so many that it was computed rather than written. */
@@ -48,15 +53,6 @@ function unitOf(field, { every }) {
   return { text: number, value: every ? (value) => number(value, 6) : exact, limits };
 }
 
-/** Tell whether a key's name has each word of a search. */
-function isFound({ key, labels }, search) {
-  const name = [...labels.map(([column]) => column), key].join(" ").toLowerCase();
-  return search
-    .toLowerCase()
-    .split(/\s+/)
-    .every((word) => name.includes(word));
-}
-
 /** How many digits it takes to tell two numbers apart, and one more. */
 function digitsBetween(a, b) {
   let digits = 3;
@@ -64,16 +60,12 @@ function digitsBetween(a, b) {
   return digits + 1;
 }
 
+const expectedText = (value, expected, unit) =>
+  `expected ${unit.text(clamp(expected, ...unit.limits), digitsBetween(value, expected))}`;
+
 function duration(seconds) {
-  const units = [
-    [86400, "days"],
-    [3600, "h"],
-    [60, "min"],
-  ];
-  const [size, name] = units.find(([size]) => seconds >= 2 * size || (seconds === size && size < 86400)) ?? [
-    1,
-    "s",
-  ];
+  const fits = ([, size]) => seconds >= 2 * size || (seconds === size && size < 86400);
+  const [name, size] = Object.entries({ days: 86400, h: 3600, min: 60 }).find(fits) ?? ["s", 1];
   return `${number(Math.max(seconds, 0) / size, 2)} ${name}`;
 }
 
@@ -83,11 +75,8 @@ const isoTime = (seconds) => new Date(seconds * 1000).toISOString().replace("T",
 function timeText(seconds) {
   const micros = Math.round(seconds * 1e6);
   const floor = Math.floor(micros / 1e6);
-  const fraction = ((micros - floor * 1e6) / 1e6)
-    .toFixed(6)
-    .slice(1)
-    .replace(/\.?0+$/, "");
-  return (isoTime(floor).slice(0, -4) + fraction).replace(/:00$/, "");
+  const fraction = String(micros - floor * 1e6).padStart(6, "0");
+  return `${isoTime(floor).slice(0, -3)}${fraction}`.replace(/(:00)?\.0+$|0+$/, "");
 }
 
 /** The inverse of `isoTime`, for the times of a zoomed axis, which may be cut short. */

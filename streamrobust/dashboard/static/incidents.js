@@ -26,7 +26,6 @@ function showIncidents({ incidents, missed, counts }, { summary, recent, focus, 
     const isFocused = incident.id === focus?.id || (incident.critical && incident.group === focus?.group);
     const version = JSON.stringify([incident, isFocused]);
     button.ariaCurrent = isFocused;
-    button.onclick = () => choose(incident);
     if (button.version === version) return;
     if (isFocused && toneOf(incident) === "warn" && !button.wasFocused) byId("warnings").open = true;
     [button.version, button.wasFocused] = [version, isFocused];
@@ -34,11 +33,11 @@ function showIncidents({ incidents, missed, counts }, { summary, recent, focus, 
     button.replaceChildren(...card(incident, summary), ...printedMembers(groups?.[incident.group]));
   };
   const lists = { missed, false: wrong, critical: right, "warning-cards": warnings };
-  for (const [id, items] of Object.entries(lists)) fillList(byId(id), items, (it) => it.id, fill);
+  for (const [id, items] of Object.entries(lists)) fillList(byId(id), items, choose, fill);
 
   const warned = Math.max(counts.warnings, warnings.length);
   const open = warnings.filter((incident) => incident.open).length;
-  const texts = {
+  showTexts({
     "incidents-order":
       incidents.length > 1 &&
       (recent ? "Open ones come first, then the latest." : "Incidents are listed worst first."),
@@ -48,8 +47,7 @@ function showIncidents({ incidents, missed, counts }, { summary, recent, focus, 
     "critical-note": critical.length ? leftOut(critical.length, counts.critical) : noneText(counts, summary),
     "warnings-title": plural(warned, "warning") + (open ? `, ${whole(open)} open` : ""),
     "warnings-note": leftOut(warnings.length, warned),
-  };
-  for (const [id, text] of Object.entries(texts)) byId(id).textContent = text || "";
+  });
   byId("warnings").hidden = !warned;
 }
 
@@ -62,7 +60,7 @@ function noneText({ critical, warnings }, { knows, doubt }) {
 
 function leftOut(listed, all) {
   if (listed >= all) return "";
-  if (!listed) return `${whole(all)} left out, to keep the page small.`;
+  if (!listed) return `${whole(all)} left out, to keep the list short.`;
   return `These are the worst and the latest ${whole(listed)} of ${whole(all)}.`;
 }
 
@@ -74,38 +72,30 @@ function showFocus({ focus, members, summary }, choose) {
   const listed = new Set(others.map((it) => it.key_id)).size;
   byId("focus-card").className = `card ${toneOf(focus)}`;
   byId("focus-card").replaceChildren(...card(focus, summary, { named: false }));
-  byId("members-title").textContent = !others.length
-    ? ""
-    : `In this group${listed < focus.members ? `, ${whole(listed)} of ${whole(focus.members)}` : ""}:`;
-  fillList(
-    byId("members"),
-    others,
-    (it) => it.id,
-    (button, member) => {
-      const field = member.fields[0]?.field ?? kindText(member).toLowerCase();
-      button.className = member.open ? "bad" : "calm";
-      button.ariaCurrent = member.id === focus.id;
-      button.title = member.open ? "Open" : "Closed";
-      button.onclick = () => choose(member);
-      button.replaceChildren(element("span", "dot"), keyName(member), element("small", "", quoted(field)));
-    },
-  );
+  const share = listed < focus.members ? `, ${whole(listed)} of ${whole(focus.members)}` : "";
+  showTexts({ "members-title": others.length && `In this group${share}:` });
+  fillList(byId("members"), others, choose, (button, member) => {
+    const field = member.fields[0]?.field ?? kindText(member).toLowerCase();
+    button.className = member.open ? "bad" : "calm";
+    button.ariaCurrent = member.id === focus.id;
+    button.title = member.open ? "Open" : "Closed";
+    button.replaceChildren(element("span.dot"), keyName(member), element("small", quoted(field)));
+  });
 }
 
 function card(incident, summary, { named = true } = {}) {
   const facts = (...texts) =>
-    element("small", "facts", ...texts.filter(Boolean).map((text) => element("span", "", text)));
+    element("small.facts", ...texts.filter(Boolean).map((text) => element("span", text)));
   const { start, end, start_row: row, partition, alerts, magnitude, open } = incident;
   const place = placeText(summary.timed, partition, start, open ? start : end);
   const state = open ? "Open" : incident.group_open && "Open in other keys";
   return [
     element(
-      "span",
-      "row",
-      element("span", "kind", kindText(incident)),
-      incident.false && element("span", "open", "False page"),
-      state && element("span", "open", state),
-      element("span", "length", lengthText(incident, summary)),
+      "span.row",
+      element("span.kind", kindText(incident)),
+      incident.false && element("span.open", "False page"),
+      state && element("span.open", state),
+      element("span.length", lengthText(incident, summary)),
     ),
     named && (summary.keyed || partition !== null) && keyName(incident),
     ...explanation(incident, summary),
@@ -124,21 +114,20 @@ function card(incident, summary, { named = true } = {}) {
 function groupLine({ id, group, members, shared, scope }, { keyed }) {
   if (scope && keyed) {
     const whose = scope === "*" ? "all keys" : quoted(scope);
-    return element("span", "group", "A fault of ", whose, ", of which this one scored highest");
+    return element("span.group", "A fault of ", whose, ", of which this one scored highest");
   }
-  if (members < 2) return null;
-  const labels = shared.flatMap(([name, value], i) => [
+  if (!(members > 1)) return null;
+  const label = ([name, value], i) => [
     i ? " and " : ", all with ",
     quoted(name),
     " ",
-    element("b", "", quoted(value)),
-  ]);
+    element("b", quoted(value)),
+  ];
   return element(
-    "span",
-    "group",
+    "span.group",
     id === group ? "Leads " : "One of ",
-    element("b", "", plural(members, "key")),
-    ...labels,
+    element("b", plural(members, "key")),
+    ...shared.flatMap(label),
   );
 }
 
@@ -146,7 +135,7 @@ function groupLine({ id, group, members, shared, scope }, { keyed }) {
 function printedMembers(members = []) {
   const keys = [...new Set(members.map((it) => it.key))];
   return keys.length > 1
-    ? [element("small", "on-paper", ...keys.flatMap((key, i) => [i && "; ", quoted(key)]))]
+    ? [element("small.on-paper", ...keys.flatMap((key, i) => [i && "; ", quoted(key)]))]
     : [];
 }
 
@@ -160,26 +149,23 @@ function lengthText({ start, end, open, kind }, { timed, every }) {
 /** A line for each field. Those past the first few show when the card is chosen, and in print. */
 function explanation(incident, summary) {
   if (incident.kind === "silent")
-    return [element("span", "reason", incident.open ? "Sends no rows" : "Sent no rows")];
+    return [element("span.reason", incident.open ? "Sends no rows" : "Sent no rows")];
   const lines = incident.fields.map((item) => reason(incident, item, summary));
   const others = lines.slice(FIELDS_TOLD);
   for (const line of others) line.classList.add("further");
-  return [...lines, others.length && element("small", "more", `Show ${plural(others.length, "more field")}`)];
+  return [...lines, others.length && element("small.more", `Show ${plural(others.length, "more field")}`)];
 }
 
 /** One line of an explanation, such as "heat 95 ↑ expected 60". */
 function reason({ kind, open }, { field, value = null, expected = null, category = null }, summary) {
   const unit = unitOf(field, summary);
-  const line = (...parts) => element("span", "reason", element("b", "", quoted(field)), ...parts);
-  if (category !== null) return line(" ", quoted(category), element("small", "", " is rare"));
+  const line = (...parts) => element("span.reason", element("b", quoted(field)), ...parts);
+  if (category !== null) return line(" ", quoted(category), element("small", " is rare"));
   if (kind === "missing") return line(` ${open ? "has" : "had"} no values`);
   if (value === null) return line();
   if (kind === "stuck") return line(` ${open ? "stays" : "stayed"} at ${unit.text(value, 6)}`);
   if (expected === null) return line(` ${unit.text(value, 6)}`);
-  const digits = digitsBetween(value, expected);
   const arrow = value > expected ? "↑" : value < expected ? "↓" : "=";
-  return line(
-    ` ${unit.text(value, digits)} ${arrow} `,
-    element("small", "", `expected ${unit.text(clamp(expected, ...unit.limits), digits)}`),
-  );
+  const text = unit.text(value, digitsBetween(value, expected));
+  return line(` ${text} ${arrow} `, element("small", expectedText(value, expected, unit)));
 }

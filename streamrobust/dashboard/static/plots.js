@@ -6,10 +6,10 @@ const LARGEST = 1e300; // the difference of two values within this cannot overfl
 const blames = (incident, { name }) => incident.fields.some((item) => item.field === name);
 const squash = Math.log1p; // the score's axis, on which 3 and 300 can both be read
 
-/** Dots that grow and darken with the score, so that the worst stand out among thousands. */
-function alertDots(axis, x, y, scores, symbol = "circle") {
-  const strength = scores.map((score) => clamp(score / axis.threshold - 1, 0, 1));
-  const crowded = x.length > 40;
+/** A dot for each of these buckets. It grows and darkens with the score, so that the worst stand out. */
+function alertDots(axis, buckets, y, symbol = "circle") {
+  const strength = buckets.map((i) => clamp(axis.buckets.peak[i] / axis.threshold - 1, 0, 1));
+  const crowded = buckets.length > 40;
   const marker = {
     symbol,
     color: colour("alert"),
@@ -17,7 +17,7 @@ function alertDots(axis, x, y, scores, symbol = "circle") {
     size: strength.map((s) => (crowded ? 3.5 + 2 * s : 5.5 + 2 * s)),
     opacity: strength.map((s) => (crowded ? 0.5 + 0.5 * s : 1)),
   };
-  return { name: "alerts", x: x.map(axis.label), y, mode: "markers", marker, cliponaxis: false };
+  return { name: "alerts", x: axis.at(buckets), y, mode: "markers", marker, cliponaxis: false };
 }
 
 class ScoreChart {
@@ -37,25 +37,12 @@ class ScoreChart {
     for (const tick of [10, 30, 100, 300, 1000, 1e4, 1e5]) {
       if (squash(tick) - squash(ticks.at(-1)) > top / 5) ticks.push(tick);
     }
-    const threshold = {
-      name: "threshold",
-      type: "line",
-      xref: "paper",
-      x0: 0,
-      x1: 1,
-      y0: squash(axis.threshold),
-      y1: squash(axis.threshold),
-      line: { color: colour("alert"), width: 1, dash: "4px,3px" },
-    };
+    const [y, line] = [squash(axis.threshold), { color: colour("alert"), width: 1, dash: "4px,3px" }];
+    const threshold = { name: "threshold", type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line };
     return {
       traces: [
         axis.line(peak, squash, { name: "score", line: { color: colour("score"), width: 1 } }),
-        alertDots(
-          axis,
-          alerted.map((i) => axis.x[i]),
-          scores.map(squash),
-          scores,
-        ),
+        alertDots(axis, alerted, scores.map(squash)),
       ],
       yaxis: { range: [0, top], tickvals: ticks.map(squash), ticktext: ticks.map((tick) => number(tick, 2)) },
       shapes: [...axis.shades(() => true), threshold],
@@ -86,41 +73,21 @@ class FieldChart {
     const [bottom, top] = this.#range();
     const place = (value) => clamp(value, bottom, top);
     const stroke = { name: "value", line: { color: colour("value"), width: field.high ? 0.7 : 1.3 } };
-    const lone = axis
-      .runs(high)
-      .filter((run) => run.length === 1)
-      .flat();
-    const inView = new Set(axis.inView);
-    const { bucket, at, value, score } = field.marks;
-    const marks = [...bucket.keys()].filter((m) => inView.has(bucket[m]) && value[m] !== null);
-    const symbols = marks.map((m) =>
-      value[m] > top ? "triangle-up" : value[m] < bottom ? "triangle-down" : "circle",
-    );
+    const lone = axis.runs(high).flatMap((run) => (run.length === 1 ? run : []));
+    const alerted = axis.inView.filter((i) => field.marked[i] !== null);
+    const marked = alerted.map((i) => field.marked[i]);
+    const symbols = marked.map((y) => (y > top ? "triangle-up" : y < bottom ? "triangle-down" : "circle"));
+    const band = { name: "band", bridged: true, fillcolor: colour("band"), line: { width: 0 } };
+    const dots = { mode: "markers", marker: { size: 3, color: colour("value") } };
     const margin = (top - bottom) * 0.06 || Math.abs(top) * 0.1 || 1;
     return {
       traces: [
-        axis.area(field.band_low, field.band_high, place, {
-          name: "band",
-          bridged: true,
-          fillcolor: colour("band"),
-          line: { width: 0 },
-        }),
+        axis.area(field.band_low, field.band_high, place, band),
         field.high
           ? axis.area(field.low, high, place, { ...stroke, fillcolor: colour("spread") })
           : axis.line(high, place, stroke),
-        {
-          x: axis.at(lone),
-          y: lone.map((i) => place(high[i])),
-          mode: "markers",
-          marker: { size: 3, color: colour("value") },
-        },
-        alertDots(
-          axis,
-          marks.map((m) => at[m]),
-          marks.map((m) => place(value[m])),
-          marks.map((m) => score[m]),
-          symbols,
-        ),
+        { x: axis.at(lone), y: lone.map((i) => place(high[i])), ...dots },
+        alertDots(axis, alerted, marked.map(place), symbols),
         this.#beyond(high, top, 1),
         this.#beyond(field.low, bottom, -1),
       ],
@@ -138,16 +105,9 @@ class FieldChart {
 
   read(i) {
     const { field, high, unit } = this;
-    const mark = field.marks.bucket.indexOf(i);
-    const [value, expected] = [field.marks.value[mark], field.marks.expected[mark]];
-    if (mark >= 0 && value !== null && expected !== null) {
-      const digits = digitsBetween(value, expected);
-      return {
-        text: unit.value(value),
-        note: `expected ${unit.text(clamp(expected, ...unit.limits), digits)}`,
-        isAlert: true,
-      };
-    }
+    const [value, expected] = [field.marked[i], field.expected[i]];
+    if (value !== null && expected !== null)
+      return { text: unit.value(value), note: expectedText(value, expected, unit), isAlert: true };
     const [low, top] = [field.band_low[i], field.band_high[i]];
     const digits = low === null || top === null ? 6 : digitsBetween(low, top);
     const isOne = this.axis.buckets.rows[i] === 1;
@@ -155,7 +115,7 @@ class FieldChart {
     return {
       text: high[i] === null ? "no value" : isOne ? unit.value(high[i]) : between(field.low[i], high[i]),
       note: low === null || top === null ? "" : `expected ${between(low, top)}`,
-      isAlert: mark >= 0,
+      isAlert: expected !== null || value !== null,
     };
   }
 
@@ -180,7 +140,7 @@ class FieldChart {
 
   /** Write out the furthest value that lies past an edge of the chart. */
   #beyond(values, edge, sign) {
-    const { axis } = this;
+    const [{ axis }, halo] = [this, `0 0 3px ${colour("panel")}`];
     const past = axis.inView.filter((i) => values[i] !== null && sign * values[i] > sign * edge);
     const furthest = past.sort((a, b) => sign * (values[b] - values[a])).slice(0, 1);
     return {
@@ -191,11 +151,7 @@ class FieldChart {
       cliponaxis: false,
       text: furthest.map((i) => `\u2002${this.unit.text(values[i], digitsBetween(values[i], edge))}\u2002`),
       textposition: furthest.map((i) => (axis.share(i) > 0.8 ? "middle left" : "middle right")),
-      textfont: {
-        color: colour("alert"),
-        weight: 600,
-        shadow: `0 0 3px ${colour("panel")}, 0 0 3px ${colour("panel")}`,
-      },
+      textfont: { color: colour("alert"), weight: 600, shadow: `${halo}, ${halo}` },
     };
   }
 }

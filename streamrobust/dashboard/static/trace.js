@@ -3,6 +3,8 @@
 const FEW_BUCKETS = 6; // a zoom that is narrower than this says little, and goes to the single rows in it
 const KEPT_SHARE = 0.75; // of the rows in a zoom: if so many are kept, they are drawn one by one
 const LEAST_STEPS = 30; // on each side of an incident that is zoomed to
+const ROW_COLUMNS = ["start", "end", "at", "peak", "rows", "alerts", "position"];
+const FIELD_COLUMNS = ["low", "band_low", "band_high", "marked", "expected"];
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const ascending = (values) => Float64Array.from(values.filter((value) => value !== null)).sort();
@@ -55,35 +57,16 @@ function overlap(start, end, [from, to]) {
   return Math.max(0, Math.min(end, to) - Math.max(start, from)) / (end - start);
 }
 
-/** Join excerpts, which may overlap, into a trace with a bucket for each row. */
+/** Join traces of single rows, which may overlap, and of which the older may lack fields. */
 function singleRows(excerpts) {
-  const byPosition = new Map(
-    excerpts.flatMap((from) => from.position.map((row, i) => [`${row} ${from.at[i]}`, [from, i]])),
+  const places = excerpts.flatMap((from) =>
+    from.position.map((row, i) => [`${row} ${from.at[i]}`, [from, i]]),
   );
-  const rows = [...byPosition.values()].sort(([a, i], [b, j]) => a.at[i] - b.at[j]);
+  const rows = [...new Map(places).values()].sort(([a, i], [b, j]) => a.at[i] - b.at[j]);
   if (!rows.length) return null;
-  const column = (pick) => rows.map(([from, i]) => pick(from)?.[i] ?? null);
-  const [at, peak] = [column((from) => from.at), column((from) => from.score)];
-  const field = (_, j) => {
-    const [low, expected] = ["values", "expected"].map((part) => column((from) => from.fields[j]?.[part]));
-    const bucket = [...expected.keys()].filter((i) => expected[i] !== null);
-    const marked = (values) => bucket.map((i) => values[i]);
-    return {
-      low,
-      high: null,
-      band_low: column((from) => from.fields[j]?.band_low),
-      band_high: column((from) => from.fields[j]?.band_high),
-      marks: { bucket, at: marked(at), score: marked(peak), value: marked(low), expected: marked(expected) },
-    };
-  };
-  return {
-    at,
-    peak,
-    start: at,
-    end: at,
-    rows: at.map(() => 1),
-    position: column((from) => from.position),
-    alerts: rows.map(([from, i]) => Number(from.alerts.includes(i))),
-    fields: Array.from({ length: Math.max(...excerpts.map((from) => from.fields.length)) }, field),
-  };
+  const columns = (names, holder) =>
+    Object.fromEntries(names.map((name) => [name, rows.map(([from, i]) => holder(from)?.[name][i] ?? null)]));
+  const field = (_, j) => columns(FIELD_COLUMNS, (from) => from.fields[j]);
+  const fields = Array.from({ length: Math.max(...excerpts.map((from) => from.fields.length)) }, field);
+  return { ...columns(ROW_COLUMNS, (from) => from), fields };
 }

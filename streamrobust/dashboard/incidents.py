@@ -1,9 +1,10 @@
 """The latest record of each incident, by its id: all that are open, and many of those that have closed."""
 
 import heapq
+import math
 import time
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import TypeVar
 
 from streamrobust.monitor import Incident
 
@@ -11,6 +12,7 @@ KEPT_SECONDS = 30 * 86_400  # A closed incident is kept for this long, by the cl
 MOST_CLOSED = 10_000  # Past this many closed incidents, a fifth of them go.
 LATEST_SHARE = 0.25  # This share of a shortened list is the latest incidents, and the rest is the worst.
 
+T = TypeVar("T")
 Rank = tuple[bool, bool, float, float]
 
 
@@ -28,29 +30,21 @@ def rank(record: Incident) -> Rank:
     return record.is_critical, is_page(record), record.magnitude, record.peak_score
 
 
-def latest_and_worst(records: list[Incident], count: int) -> list[Incident]:
+def latest_and_worst(items: list[T], count: int, rank: Callable[[T], Rank]) -> list[T]:
     """Shorten a list that has the latest last, and keep its order."""
-    earlier = max(0, len(records) - int(LATEST_SHARE * count))
-    worst = heapq.nlargest(count - (len(records) - earlier), range(earlier), lambda i: rank(records[i]))
-    return [records[i] for i in sorted(worst)] + records[earlier:]
+    earlier = max(0, len(items) - int(LATEST_SHARE * count))
+    worst = heapq.nlargest(count - (len(items) - earlier), range(earlier), lambda i: rank(items[i]))
+    return [items[i] for i in sorted(worst)] + items[earlier:]
 
 
-class Ledger:
-    """Each table has its latest record last.
-
-    Attributes
-    ----------
-    closed_at
-        When each closed incident's last record came, in seconds since 1970.
-    dropped
-        How many "pages" and "warnings" have left the table.
-    """
+class Incidents:
+    """`open` and `closed` have their latest record last."""
 
     def __init__(self) -> None:
         self.open: dict[str, Incident] = {}
         self.closed: dict[str, Incident] = {}
-        self.closed_at: dict[str, float] = {}
-        self.dropped: Counter[str] = Counter()
+        self.closed_at: dict[str, float] = {}  # when each one's last record came, in seconds since 1970
+        self._oldest = math.inf  # No time in `closed_at` is earlier.
 
     def get(self, id: str) -> Incident | None:
         return self.open.get(id) or self.closed.get(id)
@@ -71,6 +65,7 @@ class Ledger:
             self.open[record.id] = record
         else:
             self.closed[record.id], self.closed_at[record.id] = record, closed_at or time.time()
+            self._oldest = min(self._oldest, self.closed_at[record.id])
 
     def remove(self, id: str) -> None:
         for table in (self.open, self.closed, self.closed_at):
@@ -79,14 +74,10 @@ class Ledger:
     def surplus(self) -> list[Incident]:
         """Return the closed incidents that are too old, or for which there is no room."""
         oldest = time.time() - KEPT_SECONDS
-        if len(self.closed) <= MOST_CLOSED and min(self.closed_at.values(), default=oldest) >= oldest:
+        if len(self.closed) <= MOST_CLOSED and self._oldest >= oldest:
             return []
         kept = [record for id, record in self.closed.items() if self.closed_at[id] >= oldest]
         if len(kept) > MOST_CLOSED:
-            kept = latest_and_worst(kept, MOST_CLOSED * 4 // 5)
+            kept = latest_and_worst(kept, MOST_CLOSED * 4 // 5, rank)
+        self._oldest = min((self.closed_at[record.id] for record in kept), default=math.inf)
         return [self.closed[id] for id in self.closed.keys() - {record.id for record in kept}]
-
-    def drop(self, records: Iterable[Incident]) -> None:
-        for record in records:
-            self.remove(record.id)
-            self.dropped.update(pages=is_page(record), warnings=not record.is_critical)
