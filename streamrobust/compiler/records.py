@@ -7,6 +7,7 @@ shorter and faster with a record for each field: `noise.factor` in place of `noi
 import operator
 import typing
 from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -58,18 +59,20 @@ class Record(_Entry):
     _numba_type_: ClassVar[_RecordType]
 
     def __init_subclass__(cls) -> None:
-        layout, kinds, fills = [], [], {}
+        formats, kinds, fills = [], [], {}
         for name, hint in typing.get_type_hints(cls, include_extras=True).items():
             if not name.startswith("_"):
                 default = vars(cls).get(name, 0)
                 member = default if isinstance(default, Member) else Member(fill=default)
                 kinds.append(kind := numba_type(hint))
-                layout.append((name, Member(member.shape, hint=hint).dtype, member.shape))
+                formats.append(np.dtype((Member(hint=hint).dtype, member.shape)))
                 fills[name] = blank(kind.dtype) if isinstance(kind, _RecordType) else member.fill
                 setattr(cls, name, property(operator.itemgetter(name), _setter(name)))
-        dtype = np.dtype((cls, np.dtype(layout, align=True)), metadata={"fills": fills})
-        offsets = {name: place[1] for name, place in (dtype.fields or {}).items()}
-        members = tuple(zip(offsets, offsets.values(), kinds, strict=True))
+        # Each member starts on a word. NumPy's `align` would not do, since it takes a record for bytes.
+        *offsets, size = accumulate((-(-it.itemsize // 8) * 8 for it in formats), initial=0)
+        layout = {"names": [*fills], "formats": formats, "offsets": offsets, "itemsize": size}
+        dtype = np.dtype((cls, np.dtype(layout)), metadata={"fills": fills})
+        members = tuple(zip(fills, offsets, kinds, strict=True))
         cls._numba_type_ = _RecordType(f"{cls.__module__}.{cls.__qualname__}", members, dtype)
 
 
@@ -101,7 +104,7 @@ def on_stack(kind: type[R]) -> Callable[[], R]:
 
     @lower_builtin(new)
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words = ir.ArrayType(WORD, -(-record.dtype.itemsize // 8))
+        words = ir.ArrayType(WORD, record.dtype.itemsize // 8)
         return builder.bitcast(cgutils.alloca_once(builder, words, zfill=True), WORD.as_pointer())
 
     type_callable(new)(lambda context: lambda: record)
