@@ -6,81 +6,72 @@ the Mahalanobis distance of the round before, as in the concentration steps of t
 """
 
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
-from streamrobust.compiler.lanes import LANES, load, splat, store, total
-from streamrobust.compiler.state import State, array, scratch
+from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store
+from streamrobust.compiler.state import State, array
 
-from ..core.algebra import add_outer_products, cholesky, fill, solve_lower, solve_upper
+from ..core.algebra import cholesky, dot, fill, solve_lower, solve_upper
 from ..core.order import select
+from .sample import Sample
 
 ROUNDS = 4  # Each round chooses the close pairs by the last one's covariance.
 CLOSE_SHARE = 0.4  # This share of the pairs have full weight, which then falls as distance⁻⁸.
 DRAFT_PAIRS, DRAFT_PAIRS_PER_FIELD = 64, 8  # All rounds but the last use only so many pairs.
 SHRINKAGE = 0.5  # Each variance is raised by the share SHRINKAGE · fields / pairs.
-CHUNK = 16  # This many differences are held at once.
 
 
 class Covariance(State):
     precision: Matrix = array("fields", "fields")  # This is the inverse of the scatter.
-    scatter: Matrix = scratch("fields", "fields")
-    differences: Matrix = scratch(CHUNK, "fields")
 
 
 @compiled
-def squared_length(precision: Matrix, vector: Floats) -> float:
-    """Return the squared Mahalanobis length, vᵀ P v."""
-    sums = splat(0.0)
-    for start in range(0, len(vector), LANES):
-        product = splat(0.0)
-        for j in range(len(vector)):
-            product += load(precision[j], start) * vector[j]
-        sums += product * load(vector, start)
-    return total(sums)
+def squared_lengths(into: Floats, precision: Matrix, vectors: Matrix) -> None:
+    """Write vᵀ P v for the first columns v of a matrix, which has room for whole lanes of them."""
+    for start in range(0, len(into), LANES):
+        sums = splat(0.0)
+        for j in range(len(precision)):
+            row, own, others = precision[j], load_whole(vectors[j], start), splat(0.0)
+            for k in range(j):
+                others += load_whole(vectors[k], start) * row[k]
+            sums += own * (own * row[j] + 2.0 * others)
+        store(into, start, sums)
 
 
 @compiled
-def fit_covariance(covariance: Covariance, rows: Matrix, noise: Floats, varying: float, work: Matrix) -> None:
-    """Fit to standardised events in random order, of which `varying` fields differ in an average pair.
+def fit_covariance(covariance: Covariance, sample: Sample, noise: Floats, varying: float) -> None:
+    """Fit to a standardised sample, in which `varying` fields differ in an average pair.
 
-    `noise` is added to each field's variance. A field with none, and no variation, is left out. `work` is
-    two rows of working space.
+    `noise` is added to each field's variance. A field with none, and no variation, is left out.
     """
-    width, precision, scatter = len(noise), covariance.precision, covariance.scatter
+    width, precision, scatter, gaps = len(noise), covariance.precision, sample.scatter, sample.differences
     draft_pairs = DRAFT_PAIRS
     for j in range(width):
         fill(precision[j], 0.0)
         precision[j, j] = 1.0
         draft_pairs += DRAFT_PAIRS_PER_FIELD * (noise[j] > 0.0)
     for lag in range(ROUNDS, 0, -1):
-        pairs = len(rows) if lag == 1 else min(len(rows), draft_pairs)
-        weights = work[0, :pairs]
-        for i in range(pairs):
-            weights[i] = squared_length(precision, _difference(covariance, 0, rows, i, lag))
+        pairs = sample.size if lag == 1 else min(sample.size, draft_pairs)
+        weights, weighted = sample.values[:pairs], sample.work[:pairs]
+        for j in range(width):
+            _subtract_lagged(gaps[j, :pairs], sample.columns[j, : sample.size], lag)
+        squared_lengths(weights, precision, gaps)
         # Close pairs vary less than all the pairs of a mode: for normal data, by about this factor.
-        factor = (1.0 + 4.0 / max(varying, 1.0)) / (2.0 * _weigh(weights, work[1]))
+        factor = (1.0 + 4.0 / max(varying, 1.0)) / (2.0 * _weigh(weights, sample.work))
         for j in range(width):
-            fill(scatter[j], 0.0)
-        for start in range(0, pairs, CHUNK):
-            stop = min(start + CHUNK, pairs)
-            for i in range(start, stop):
-                _difference(covariance, i - start, rows, i, lag)
-                weights[i] *= factor
-            add_outer_products(scatter, covariance.differences, weights[start:stop])
-        for j in range(width):
+            for i in range(0, pairs, LANES):
+                store(weighted, i, load(weights, i) * load(gaps[j], i) * factor)
+            for k in range(j + 1):
+                scatter[j, k] = dot(weighted, gaps[k, :pairs])
             scatter[j, j] += scatter[j, j] * SHRINKAGE * varying / pairs + noise[j]
-        cholesky(scatter)
-        for j in range(width):
-            fill(precision[j], 0.0)
-            precision[j, j] = 1.0
-            solve_lower(scatter, precision[j])
-            solve_upper(scatter, precision[j])
+        _invert(precision, scatter)
 
 
 @inline
-def _difference(covariance: Covariance, place: int, rows: Matrix, index: int, lag: int) -> Floats:
-    into, one, other = covariance.differences[place], rows[index], rows[index - lag]
-    for i in range(0, len(into), LANES):
-        store(into, i, load(one, i) - load(other, i))
-    return into
+def _subtract_lagged(into: Floats, column: Floats, lag: int) -> None:
+    """Pair each event with the one `lag` before it, as if the last came before the first."""
+    for i in range(lag):
+        into[i] = column[i] - column[len(column) - lag + i]
+    for i in range(lag, len(into), LANES):
+        store(into, i, load(column, i) - load(column, i - lag))
 
 
 @inline
@@ -97,3 +88,16 @@ def _weigh(lengths: Floats, work: Floats) -> float:
         lengths[i] = (ratio * ratio) * (ratio * ratio)
         weight += lengths[i]
     return weight
+
+
+@inline
+def _invert(precision: Matrix, scatter: Matrix) -> None:
+    """Invert by the lower triangle. The result is exactly symmetric, as the distances assume."""
+    cholesky(scatter)
+    for j in range(len(precision)):
+        fill(precision[j], 0.0)
+        precision[j, j] = 1.0
+        solve_lower(scatter, precision[j])
+        solve_upper(scatter, precision[j])
+        for k in range(j):
+            precision[k, j] = precision[j, k]

@@ -12,6 +12,7 @@ from streamrobust.compiler.state import State, array, setting
 from ..core.algebra import multiply
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.order import select
+from .sample import Sample
 
 FEWEST_VALUES = 16  # A field is judged once it has this many values.
 ENOUGH_VALUES = 256  # A median needs no more values than this.
@@ -87,33 +88,32 @@ def note_moves(scales: FieldScales, row: Floats) -> None:
 
 
 @compiled
-def fit_scales(
-    scales: FieldScales, fields: Fields, events: Matrix, order: Ints, rows: Matrix, work: Matrix
-) -> float:
-    """Fit to stored events in a random order, and write them to `rows` standardised, in that order.
+def fit_scales(scales: FieldScales, fields: Fields, events: Matrix, order: Ints, sample: Sample) -> float:
+    """Fit to stored events in a random order, and write them to `sample` standardised, in that order.
 
-    Returns how many fields differ between two events, on average. `work` is two rows of working space.
+    Returns how many fields differ between two events, on average.
     """
-    varying, values = 0.0, work[0]
+    varying, values, sample.size = 0.0, sample.values, len(order)
     if scales.events > MOVES_MEMORY:
         multiply(scales.moves, MOVES_MEMORY / scales.events)
         scales.events = MOVES_MEMORY
     for j in range(len(scales.scale)):
-        absent, count = absent_value(fields, j), 0
+        column, absent, count = sample.columns[j], absent_value(fields, j), 0
         for i in range(len(order)):
             value = events[order[i], j]
-            rows[i, j] = values[count] = value = absent if value == ABSENT else value
+            column[i] = values[count] = value = absent if value == ABSENT else value
             count += value == value
         judged, donor = count >= FEWEST_VALUES, count // 2
         scales.scale[j] = scales.noise[j] = 0.0
         if judged:
-            varying += _fit_field(scales, j, values[:count], work[1])
+            varying += _fit_field(scales, j, values[:count], sample.work)
         for i in range(len(order)):
-            value = rows[i, j]
+            value = column[i]
             if judged and value != value:  # hot-deck imputation, which keeps the field's spread
                 donor = (donor + 1) % count
                 value = values[donor]
-            rows[i, j] = standardise(scales, j, value) if judged else 0.0
+            # Single precision is within a thousandth of a deviation, and lets a model keep a sample in half.
+            column[i] = np.float32(standardise(scales, j, value)) if judged else 0.0
     return varying
 
 

@@ -7,23 +7,23 @@ reach half of the blocks cannot make itself look normal, while each larger one i
 
 import math
 
-import numpy as np
-
-from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
-from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store, where
+from streamrobust.compiler.jit import Floats, Ints, Matrix, SingleMatrix, compiled, inline
+from streamrobust.compiler.lanes import LANES, load, load_singles, load_whole, splat, store, where
+from streamrobust.compiler.records import Record, on_stack
 from streamrobust.compiler.state import State, array, scratch, setting
+from streamrobust.saving.migrations.singles import with_single_anchors
 from streamrobust.saving.versions import renamed
 
 from ..core.algebra import add_scaled, copy, multiply
 from ..core.fields import ABSENT, Fields
-from ..core.random import seeded
-from ..core.reservoir import Reservoir, admit, partition
-from .covariance import Covariance, fit_covariance, squared_length
+from ..core.random import permute, seeded
+from ..core.reservoir import Places, admit, held
+from .covariance import Covariance, fit_covariance, squared_lengths
 from .field_history import FieldHistory, note_history
 from .field_scale import FieldScales, fit_scales, note_moves, standardise
+from .sample import CAPACITY, Sample
 from .sparse_fields import ENOUGH, SparseFields, count_values, store_sparse
 
-CAPACITY = 512  # The reservoir holds this many events.
 BLOCKS = 3 * LANES
 STRATA = 64  # Anchors are drawn in proportion from strata of log(1 + squared distance from the centre).
 
@@ -37,51 +37,62 @@ HASTE, MOST_SURPRISE = 1.5, 3.0
 class Neighbours(State):
     _migrations = (
         renamed({"ruler": "scales", "shape": "covariance", "stock": "sparse", "suspects": "history"}),
+        with_single_anchors,
     )
 
     fields: Fields
-    reservoir: Reservoir
+    reservoir: Places
     scales: FieldScales
     covariance: Covariance
     sparse: SparseFields
     history: FieldHistory
     rank: int = setting()  # The block of this rank gives the distance.
     events: Matrix = array("capacity", "fields", fill=ABSENT)
-    anchors: Matrix = array("fields", "dealt")
+    anchors: SingleMatrix = array("fields", "dealt")
     norms: Floats = array("dealt")  # Each is aᵀ P a.
     urgency: float  # This sum decides on a refit.
     fitted: int  # The last fit came after this many events.
     stale: bool  # The fit leans on fields that have been dropped, or lacks one.
-    # The event at hand: standardised, 1 for each field in use, and its squared distance to each anchor.
-    point: Floats = scratch("fields")
-    used: Floats = scratch("fields")
-    gaps: Floats = scratch("dealt")
-    # The precision and the norms, once fields have been marginalised out.
-    reduced: Matrix = scratch("fields", "fields")
-    reduced_norms: Floats = scratch("dealt")
-    weighted: Floats = scratch("fields")  # This is P x.
-    along: Floats = scratch("dealt")
-    strata: Ints = scratch(STRATA + 1)
 
     def __init__(
         self, contamination: float, window: int, fields: Fields, seed: int | None, capacity: int
     ) -> None:
-        capacity = min(capacity, window)
-        block_size = int(min(0.5 / contamination + 1e-9, CAPACITY // BLOCKS))
+        capacity, dealt = min(capacity, window), anchors_for(contamination)
         super().__init__(
             capacity=capacity,
-            dealt=BLOCKS * block_size,
-            rank=math.ceil(contamination * BLOCKS * block_size - 1e-9),
+            dealt=dealt,
+            rank=math.ceil(contamination * dealt - 1e-9),
             fields=fields,
-            reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
+            reservoir=Places(capacity=capacity, reach=window, random=seeded(seed)),
             scales=FieldScales(bends=True),
         )
 
 
+class Probe(State):
+    """The event at hand, beside a model's anchors. The models that one thread serves in turn share one."""
+
+    point: Floats = scratch("fields")  # It is standardised.
+    used: Floats = scratch("fields")  # This is 1 for each field in use.
+    weighted: Floats = scratch("fields")  # This is P x.
+    gaps: Floats = scratch("dealt")  # These are the squared distances to the anchors.
+    along: Floats = scratch("dealt")
+    # These are the precision and the norms, once fields have been marginalised out.
+    reduced: Matrix = scratch("fields", "fields")
+    reduced_norms: Floats = scratch("dealt")
+    # These explain the distance.
+    expected: Floats = scratch("fields")
+    shares: Floats = scratch("fields")
+
+
+def anchors_for(contamination: float) -> int:
+    """Return the number of anchors: as many as leave half of the blocks with no fault."""
+    return BLOCKS * int(min(0.5 / contamination + 1e-9, CAPACITY // BLOCKS))
+
+
 @compiled
-def measure(neighbours: Neighbours) -> float:
+def measure(neighbours: Neighbours, probe: Probe) -> float:
     """Return the distance of `fields.row`, on the fields that it has, or −1 if none of them is judged."""
-    row, scales, point, used = neighbours.fields.row, neighbours.scales, neighbours.point, neighbours.used
+    row, scales, point, used = neighbours.fields.row, neighbours.scales, probe.point, probe.used
     judged, present = 0, 0
     for j in range(len(row)):
         point[j] = used[j] = 0.0
@@ -92,40 +103,40 @@ def measure(neighbours: Neighbours) -> float:
     if present == 0:
         return -1.0
     if present < judged:
-        return marginal_distance(neighbours)
-    return _distance(neighbours, neighbours.covariance.precision, neighbours.norms)
+        return marginal_distance(neighbours, probe)
+    return _distance(neighbours, probe, neighbours.covariance.precision, neighbours.norms)
 
 
 @compiled
-def marginal_distance(neighbours: Neighbours) -> float:
+def marginal_distance(neighbours: Neighbours, probe: Probe) -> float:
     """Make `reduced` and `reduced_norms` those of the fields in use, and return the distance on them."""
-    copy(neighbours.reduced_norms, neighbours.norms)
-    for j in range(len(neighbours.used)):
-        copy(neighbours.reduced[j], neighbours.covariance.precision[j])
-    for j in range(len(neighbours.used)):
-        if neighbours.used[j] == 0.0:
-            marginalise(neighbours, j)
-    return reduced_distance(neighbours)
+    copy(probe.reduced_norms, neighbours.norms)
+    for j in range(len(probe.used)):
+        copy(probe.reduced[j], neighbours.covariance.precision[j])
+    for j in range(len(probe.used)):
+        if probe.used[j] == 0.0:
+            marginalise(neighbours, probe, j)
+    return reduced_distance(neighbours, probe)
 
 
 @inline
-def reduced_distance(neighbours: Neighbours) -> float:
-    return _distance(neighbours, neighbours.reduced, neighbours.reduced_norms)
+def reduced_distance(neighbours: Neighbours, probe: Probe) -> float:
+    return _distance(neighbours, probe, probe.reduced, probe.reduced_norms)
 
 
 @compiled
-def marginalise(neighbours: Neighbours, slot: int) -> None:
+def marginalise(neighbours: Neighbours, probe: Probe, slot: int) -> None:
     """Stop using a field, by one Gauss–Jordan step on the reduced precision (a Schur complement).
 
     The other rows are then the precision of the other fields. Its own gives its residual on them.
     """
-    reduced, norms, along = neighbours.reduced, neighbours.reduced_norms, neighbours.along
+    reduced, norms, along = probe.reduced, probe.reduced_norms, probe.along
     row = reduced[slot]
-    pivot, neighbours.used[slot] = row[slot], 0.0
+    pivot, probe.used[slot] = row[slot], 0.0
     if not pivot > 0.0:
         return
     multiply(row, 1.0 / pivot)
-    project(along, neighbours, row)
+    project(along, neighbours, probe, row)
     for a in range(len(along)):
         norms[a] -= along[a] * along[a] * pivot
     for j in range(len(row)):
@@ -135,34 +146,34 @@ def marginalise(neighbours: Neighbours, slot: int) -> None:
 
 
 @compiled
-def project(into: Floats, neighbours: Neighbours, direction: Floats) -> float:
+def project(into: Floats, neighbours: Neighbours, probe: Probe, direction: Floats) -> float:
     """Write each anchor's product with a direction, and return that of the event at hand."""
     for a in range(0, len(into), BLOCKS):
         first = second = third = splat(0.0)
         for j in range(len(direction)):
             values, weight = neighbours.anchors[j], direction[j]
-            first = first + load_whole(values, a) * weight
-            second = second + load_whole(values, a + LANES) * weight
-            third = third + load_whole(values, a + 2 * LANES) * weight
+            first = first + load_singles(values, a) * weight
+            second = second + load_singles(values, a + LANES) * weight
+            third = third + load_singles(values, a + 2 * LANES) * weight
         store(into, a, first)
         store(into, a + LANES, second)
         store(into, a + 2 * LANES, third)
     own = 0.0
     for j in range(len(direction)):
-        own += direction[j] * neighbours.point[j]
+        own += direction[j] * probe.point[j]
     return own
 
 
 @compiled
-def _distance(neighbours: Neighbours, precision: Matrix, norms: Floats) -> float:
+def _distance(neighbours: Neighbours, probe: Probe, precision: Matrix, norms: Floats) -> float:
     """Return the median of minima for `point`, using (x − a)ᵀ P (x − a) = xᵀPx − 2 aᵀPx + aᵀPa."""
-    point, weighted, gaps, nearest = neighbours.point, neighbours.weighted, neighbours.gaps, neighbours.along
+    point, weighted, gaps, nearest = probe.point, probe.weighted, probe.gaps, probe.along
     for start in range(0, len(point), LANES):
         product = splat(0.0)
         for j in range(len(point)):
-            product += load(precision[j], start) * (point[j] * neighbours.used[j])
+            product += load(precision[j], start) * (point[j] * probe.used[j])
         store(weighted, start, product)
-    length = project(gaps, neighbours, weighted)
+    length = project(gaps, neighbours, probe, weighted)
     for block in range(0, BLOCKS, LANES):
         least = splat(math.inf)
         for a in range(block, len(gaps), BLOCKS):
@@ -193,11 +204,11 @@ def _order_statistic(values: Floats, rank: float) -> float:
 
 
 @inline
-def learn_event(neighbours: Neighbours, surprise: float) -> bool:
+def learn_event(neighbours: Neighbours, probe: Probe, surprise: float) -> bool:
     """Learn the event just measured, given its score, and say whether a fit is due."""
     reservoir, fields, scales = neighbours.reservoir, neighbours.fields, neighbours.scales
     row = fields.row
-    note_history(neighbours.history, scales, row, neighbours.point)
+    note_history(neighbours.history, scales, row, probe.point)
     note_moves(scales, row)
     place = admit(reservoir)
     if neighbours.sparse.scarce:
@@ -210,44 +221,44 @@ def learn_event(neighbours: Neighbours, surprise: float) -> bool:
     return reservoir.seen >= FIRST_FIT and (neighbours.urgency >= due or neighbours.stale)
 
 
-def working_space(fields: int) -> tuple[Matrix, Matrix]:
-    """Return the `room` and `work` of a fit, which are too large for each of many models to keep."""
-    return np.empty((CAPACITY, fields)), np.empty((2, CAPACITY))
-
-
 @compiled
-def fit_neighbours(neighbours: Neighbours, room: Matrix, work: Matrix) -> None:
+def fit_neighbours(neighbours: Neighbours, sample: Sample) -> None:
     """Fit to the reservoir."""
     reservoir, fields, scales = neighbours.reservoir, neighbours.fields, neighbours.scales
-    order = partition(reservoir)
-    rows = room[: len(order)]
-    varying = fit_scales(scales, fields, neighbours.events, order, rows, work)
-    fit_covariance(neighbours.covariance, rows, scales.noise, varying, work)
-    _deal_anchors(neighbours, rows, order, work)
+    order = sample.order[: held(reservoir)]
+    permute(reservoir.random, order)
+    varying = fit_scales(scales, fields, neighbours.events, order, sample)
+    fit_covariance(neighbours.covariance, sample, scales.noise, varying)
+    _deal_anchors(neighbours, sample)
     count_values(neighbours.sparse, fields, reservoir, neighbours.events)
     neighbours.urgency, neighbours.fitted, neighbours.stale = 0.0, reservoir.seen, False
 
 
+class _Strata(Record):
+    starts: Ints = array(STRATA + 1)
+
+
+_new_strata = on_stack(_Strata)
+
+
 @inline
-def _deal_anchors(neighbours: Neighbours, rows: Matrix, order: Ints, work: Matrix) -> None:
+def _deal_anchors(neighbours: Neighbours, sample: Sample) -> None:
     """Take a stratified sample, by a counting sort, so that a group gets its share of every block."""
-    lengths, strata, starts = work[0], work[1], neighbours.strata
-    for stratum in range(STRATA + 1):
-        starts[stratum] = 0
-    for i in range(len(rows)):
-        lengths[i] = squared_length(neighbours.covariance.precision, rows[i])
+    lengths, strata, starts = sample.values[: sample.size], sample.work, _new_strata().starts
+    squared_lengths(lengths, neighbours.covariance.precision, sample.columns)
+    for i in range(sample.size):
         radius = 4.0 * math.log(1.0 + abs(lengths[i]))
         strata[i] = radius if radius < STRATA else STRATA - 1.0
         starts[int(strata[i]) + 1] += 1
     for stratum in range(STRATA):
         starts[stratum + 1] += starts[stratum]
-    for i in range(len(rows)):
+    for i in range(sample.size):
         stratum = int(strata[i])
-        order[starts[stratum]] = i
+        sample.order[starts[stratum]] = i
         starts[stratum] += 1
     count = len(neighbours.norms)
     for a in range(count):
-        chosen = order[(2 * a + 1) * len(rows) // (2 * count)]
+        chosen = sample.order[(2 * a + 1) * sample.size // (2 * count)]
         neighbours.norms[a] = lengths[chosen]
         for j in range(len(neighbours.anchors)):
-            neighbours.anchors[j, a] = rows[chosen, j]
+            neighbours.anchors[j, a] = sample.columns[j, chosen]

@@ -5,65 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, kernel
-from streamrobust.compiler.state import State, scratch, setting
-from streamrobust.saving.versions import renamed
+from streamrobust.compiler.jit import Floats, Table, kernel
+from streamrobust.compiler.state import scratch
 
-from ..core.algebra import multiply
-from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
+from ..core.fields import Absent, Event, pending, spread
 from ..core.values import as_table, check_contamination, check_count
 from .answers import NO_ANSWERS, Answers
-from .attribution import attribute
-from .base import MAX_FIELDS, Detector
+from .base import Detector
+from .detection import Detection, explain_event, learn_scored, score_event, score_rows
 from .explanation import Contribution, MinChange, check_min_change, ranked
-from .field_scale import any_value
-from .inflation import InflatedCalibration, deflated_score, inflated_distance, learn_inflated
-from .neighbours import (
-    CAPACITY,
-    Neighbours,
-    fit_neighbours,
-    learn_event,
-    marginal_distance,
-    measure,
-    working_space,
-)
-
-USUAL_SCORE = 1.0  # An event that scores less needs no excuse.
-CALM_SCORE = 2.5  # One that scores less than this is seldom worth an alert.
+from .neighbours import Probe, anchors_for, fit_neighbours
+from .sample import Sample
 
 
-class Detection(State):
-    """The state of a `RobustDetector`."""
+class _Single(Detection):
+    """An event is usually scored and then learned, so `score_one` leaves its results for `learn_one`."""
 
-    _migrations = (renamed({"cloud": "neighbours", "gauge": "calibration"}),)
-
-    neighbours: Neighbours
-    calibration: InflatedCalibration
-    lenient: bool = setting()  # It says whether there is a `min_change`
-    min_change: Floats = scratch("fields", fill=-1.0)
-    min_share: Floats = scratch("fields")  # This is a share of the expected value.
-    expected: Floats = scratch("fields")
-    shares: Floats = scratch("fields")
-    # An event is usually scored and then learned, so `score_one` leaves its row and results for `learn_one`.
+    probe: Probe
     remembered: bool = scratch()
     scored_row: Floats = scratch("fields", fill=math.inf)
-    measured: float = scratch()
-    score: float = scratch()
-
-    def __init__(
-        self, *, contamination: float, window: int, absent: Absent, seed: int | None, capacity: int = CAPACITY
-    ) -> None:
-        super().__init__(
-            neighbours=Neighbours(
-                contamination, window, Fields(limit=MAX_FIELDS, absent=absent), seed, capacity
-            ),
-            calibration=InflatedCalibration(contamination, lasting=contamination * window),
-        )
-
-    def resize(self, size: str, length: int, keep: Any = None) -> None:
-        super().resize(size, length, keep)
-        self.neighbours.stale |= keep is not None
-        self.neighbours.sparse.scarce = True
 
 
 class RobustDetector(Detector):
@@ -130,7 +90,10 @@ class RobustDetector(Detector):
         self.min_change = check_min_change(min_change)
         self.absent = absent
         self.seed = seed
-        self._state = Detection(contamination=contamination, window=window, absent=absent, seed=seed)
+        probe = Probe(dealt=anchors_for(contamination))
+        self._state = _Single(
+            contamination=contamination, window=window, absent=absent, seed=seed, probe=probe
+        )
         self._state.lenient = min_change is not None
         self._fields = self._state.neighbours.fields
 
@@ -138,7 +101,7 @@ class RobustDetector(Detector):
         """Learn an event, faulty or not."""
         self._fields.read(x, self._state)
         if _learn_one(self._state):
-            _fit(self._state, *self._working_space())
+            _fit(self._state, self._sample())
 
     def score_one(self, x: Event) -> float:
         """Return −log10 of the chance that a normal event is as extreme."""
@@ -151,139 +114,63 @@ class RobustDetector(Detector):
         """Return each judged field's value, expected value and share of the score, largest share first."""
         self._fields.read(x)
         self._explain_pending()
-        state, values = self._state, self._fields.row
-        return ranked(self._fields.names, values.tolist(), state.expected.tolist(), state.shares.tolist())
+        probe, values = self._state.probe, self._fields.row
+        return ranked(self._fields.names, values.tolist(), probe.expected.tolist(), probe.shares.tolist())
 
     def _many(self, X: Any, *, answer: bool, learn: bool) -> Floats:
         names, table = as_table(X)
-        found, space = Answers(scores=np.empty(len(table))), self._working_space
+        found = Answers(scores=np.empty(len(table)))
         for rows, answers, learns in self._plan(names, len(table), answer=answer, learn=learn):
-            _run(
-                self._state, *space(), table, rows.start, rows.stop, learns, found if answers else NO_ANSWERS
-            )
+            out = found if answers else NO_ANSWERS
+            _run(self._state, self._sample(), table, rows.start, rows.stop, learns, out)
         return found.scores
 
-    def _working_space(self) -> tuple[Matrix, Matrix]:
-        return working_space(len(self._fields.row))
+    def _sample(self) -> Sample:
+        return Sample(fields=len(self._fields.row))
 
     def _explain_pending(self) -> float:
         self._align_min_change()
         return _explain_one(self._state)
 
 
-@compiled
-def _score(state: Detection) -> float:
-    """Return the score of `fields.row` before any `min_change`, and keep it and the distance for `_learn`."""
-    state.remembered, state.measured = False, measure(state.neighbours)
-    state.score = deflated_score(state.calibration, max(state.measured, 0.0))
-    return state.score
-
-
-@compiled
-def _learn(state: Detection, values: Column) -> bool:
-    """Learn the event just scored, and say whether a fit is due."""
-    note_usage(state.neighbours.fields, values)
-    state.remembered = False
-    if state.measured >= 0.0:
-        learn_inflated(state.calibration, state.measured, state.score)
-    elif not any_value(state.neighbours.fields.row):
-        return False
-    return learn_event(state.neighbours, state.score + (state.calibration.inflation - 1.0))
-
-
-@compiled
-def _explain(state: Detection, score: float) -> float:
-    """Fill `expected` and `shares` for the event just measured, and return its score after `min_change`."""
-    neighbours, shares, row = state.neighbours, state.shares, state.neighbours.fields.row
-    usual, calm = (
-        inflated_distance(state.calibration, USUAL_SCORE),
-        inflated_distance(state.calibration, CALM_SCORE),
-    )
-    attribute(neighbours, usual, calm, state.expected, shares)
-    whole, excused = 0.0, False
-    for j in range(len(row)):
-        change = abs(row[j] - state.expected[j])
-        least = max(state.min_change[j], state.min_share[j] * abs(state.expected[j]))
-        neighbours.used[j] = change >= least
-        excused |= change < least
-        shares[j] *= neighbours.used[j]
-        whole += shares[j]
-    multiply(shares, 1.0 / whole if whole > 1e-12 else 0.0)
-    if not excused or score < USUAL_SCORE:
-        return score
-    return min(score, deflated_score(state.calibration, marginal_distance(neighbours)))
-
-
 @kernel
-def _score_one(state: Detection) -> float:
+def _score_one(state: _Single) -> float:
     fields = state.neighbours.fields
     spread(fields, pending(fields))
-    score = _score(state)
     for j in range(len(fields.row)):
         state.scored_row[j] = fields.row[j]
     state.remembered = True
-    return score
+    return score_event(state, state.probe)
 
 
 @kernel
-def _learn_one(state: Detection) -> bool:
+def _learn_one(state: _Single) -> bool:
     fields, same = state.neighbours.fields, state.remembered
     spread(fields, pending(fields))
     for j in range(len(fields.row)):
         same &= fields.row[j] == state.scored_row[j]
     if not same:
-        _score(state)
-    return _learn(state, pending(fields))
+        score_event(state, state.probe)
+    state.remembered = False
+    return learn_scored(state, state.probe, pending(fields))
 
 
 @kernel
-def _fit(state: Detection, room: Matrix, work: Matrix) -> None:
-    fit_neighbours(state.neighbours, room, work)
+def _fit(state: _Single, sample: Sample) -> None:
+    fit_neighbours(state.neighbours, sample)
 
 
 @kernel
-def _explain_one(state: Detection) -> float:
-    fields = state.neighbours.fields
+def _explain_one(state: _Single) -> float:
+    fields, state.remembered = state.neighbours.fields, False
     spread(fields, pending(fields))
-    return _explain(state, _score(state))
-
-
-@compiled
-def score_rows(
-    state: Detection,
-    room: Matrix,
-    work: Matrix,
-    table: Table,
-    start: int,
-    stop: int,
-    learn: bool,
-    out: Answers,
-) -> None:
-    """Step through rows whose columns the state's `Fields` has laid out, in a `working_space`."""
-    fields = state.neighbours.fields
-    for i in range(start, stop):
-        spread(fields, table[i])
-        score = _score(state)
-        if len(out.scores):
-            explained = score >= out.threshold or (state.lenient and score >= USUAL_SCORE)
-            out.scores[i] = _explain(state, score) if explained else score
-            for column in range(table.shape[1] if out.scores[i] >= out.threshold else 0):
-                slot = fields.slots[column]
-                out.expected[i, column] = state.expected[slot] if slot >= 0 else math.nan
-                out.shares[i, column] = state.shares[slot] if slot >= 0 else 0.0
-        if learn and _learn(state, table[i]):
-            fit_neighbours(state.neighbours, room, work)
+    score_event(state, state.probe)
+    return explain_event(state, state.probe)
 
 
 @kernel
 def _run(
-    state: Detection,
-    room: Matrix,
-    work: Matrix,
-    table: Table,
-    start: int,
-    stop: int,
-    learn: bool,
-    out: Answers,
+    state: _Single, sample: Sample, table: Table, start: int, stop: int, learn: bool, out: Answers
 ) -> None:
-    score_rows(state, room, work, table, start, stop, learn, out)
+    state.remembered = False
+    score_rows(state, state.probe, sample, table, start, stop, learn, out)

@@ -11,7 +11,7 @@ from streamrobust.compiler.state import State, array
 
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.random import integer
-from ..core.reservoir import Reservoir, held
+from ..core.reservoir import Places, held
 
 ENOUGH = 64  # The reservoir keeps at least this many values of a field.
 
@@ -29,7 +29,7 @@ def _is_value(stored: float, absent: float) -> bool:
 
 
 @compiled
-def count_values(sparse: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix) -> None:
+def count_values(sparse: SparseFields, fields: Fields, reservoir: Places, events: Matrix) -> None:
     """Count each field's values afresh."""
     sparse.scarce = False
     for j in range(len(sparse.count)):
@@ -42,7 +42,7 @@ def count_values(sparse: SparseFields, fields: Fields, reservoir: Reservoir, eve
 
 @compiled
 def store_sparse(
-    sparse: SparseFields, fields: Fields, reservoir: Reservoir, events: Matrix, place: int, scales: Floats
+    sparse: SparseFields, fields: Fields, reservoir: Places, events: Matrix, place: int, scales: Floats
 ) -> bool:
     """Store `fields.row` at its place, or lend its scarce values if that is −1. No gap overwrites one.
 

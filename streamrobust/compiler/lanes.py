@@ -18,7 +18,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .calls import call
 from .indexing import WORD, contents
-from .jit import Floats
+from .jit import Floats, Singles
 
 LANES = 8
 Lanes = Any  # an array of eight in Python, a vector register in a kernel
@@ -50,6 +50,11 @@ def load(values: Floats, start: int) -> Lanes:
 def load_whole(values: Floats, start: int) -> Lanes:
     """Like `load`, and faster, where all eight entries are known to exist."""
     return values[np.arange(start, start + LANES)]
+
+
+def load_singles(values: Singles, start: int) -> Lanes:
+    """Like `load_whole`, from single precision."""
+    return values[np.arange(start, start + LANES)].astype(float)
 
 
 def store(values: Floats, start: int, lanes: Lanes) -> None:
@@ -111,6 +116,12 @@ def _load_whole(builder: Any, values: Any, start: Any) -> Any:
     return builder.load(_as_vector(builder, builder.gep(contents(builder, values)[0], [start])), align=8)
 
 
+def _load_singles(builder: Any, values: Any, start: Any) -> Any:
+    address = builder.gep(contents(builder, values)[0], [start])
+    singles = builder.bitcast(address, ir.VectorType(ir.FloatType(), LANES).as_pointer())
+    return builder.fpext(builder.load(singles, align=4), _VECTOR)
+
+
 def _store(builder: Any, values: Any, start: Any, lanes: Any) -> None:
     """Write 8 lanes, or else 4, 2 and 1 as they fit: masked stores are slow on AMD's processors."""
     data, size = contents(builder, values)
@@ -169,6 +180,7 @@ def _define_operator(function: Any, result: types.Type, instruction: str, *relat
 
 _define(load, _lanes, (types.float64[::1], types.int64), _load)
 _define(load_whole, _lanes, (types.float64[::1], types.int64), _load_whole)
+_define(load_singles, _lanes, (types.float32[::1], types.int64), _load_singles)
 _define(store, types.none, (types.float64[::1], types.int64, _lanes), _store)
 _define(splat, _lanes, (types.float64,), _splat)
 _define(where, _lanes, (_mask, _lanes, _lanes), lambda builder, *arguments: builder.select(*arguments))

@@ -8,10 +8,12 @@ tail, and the limit p = 0 a power law.
 
 import math
 
-from streamrobust.compiler.jit import Floats, compiled, inline
-from streamrobust.compiler.state import State, array, setting
+import numpy as np
 
-from .algebra import multiply
+from streamrobust.compiler.jit import Floats, Singles, compiled, inline
+from streamrobust.compiler.records import Record, on_stack
+from streamrobust.compiler.state import State, array, setting
+from streamrobust.saving.migrations.singles import with_single_histogram
 
 BINS = 320
 PER_UNIT = 32.0  # bins for each factor of e, so the histogram reaches 22,000 deviations
@@ -44,14 +46,23 @@ _LN_10 = math.log(10.0)
 class Calibration(State):
     """Built as `Calibration(contamination=...)`, the largest share that may be set aside as faults."""
 
+    _migrations = (with_single_histogram,)
+
     contamination: float = setting()
     seen: int
     fitted: int  # `seen` at the last fit
     level: float  # the running mean of the scores
     run: int
     tied: bool
-    counts: Floats = array(BINS)
-    scores: Floats = array(BINS + 1)  # at the lower edge of each bin
+    counts: Singles = array(BINS)
+    scores: Singles = array(BINS + 1)  # at the lower edge of each bin
+
+
+class _Totals(Record):
+    above: Floats = array(BINS + 1)  # the count from each bin up
+
+
+_new_totals = on_stack(_Totals)
 
 
 @inline
@@ -59,8 +70,8 @@ def calibrated_score(calibration: Calibration, distance: float) -> float:
     """Return the score of a finite distance of 0 or more. It is 0 during the warm-up."""
     position = PER_UNIT * math.log(1.0 + distance)
     index = int(position) if 0.0 <= position < BINS else BINS - 1
-    low = calibration.scores[index]
-    score = low + (calibration.scores[index + 1] - low) * (position - index)
+    low, high = np.float64(calibration.scores[index]), np.float64(calibration.scores[index + 1])
+    score = low + (high - low) * (position - index)
     # Steps leave gaps that say nothing of faults, so there a distance is no rarer than a normal deviation.
     return min(score, distance * distance / (2.0 * _LN_10)) if calibration.tied else score
 
@@ -71,10 +82,10 @@ def distance_at(calibration: Calibration, score: float) -> float:
     if calibration.fitted == 0:
         return math.inf
     index = 0
-    while index < BINS - 1 and calibration.scores[index + 1] < score:
+    while index < BINS - 1 and np.float64(calibration.scores[index + 1]) < score:
         index += 1
-    low = calibration.scores[index]
-    position = index + (score - low) / (calibration.scores[index + 1] - low)
+    low, high = np.float64(calibration.scores[index]), np.float64(calibration.scores[index + 1])
+    position = index + (score - low) / (high - low)
     distance = math.exp(min(position / PER_UNIT, 700.0)) - 1.0
     return max(distance, math.sqrt(2.0 * _LN_10 * score)) if calibration.tied else distance
 
@@ -97,11 +108,12 @@ def learn_distance(calibration: Calibration, distance: float, score: float) -> N
 
 @compiled
 def _fit(calibration: Calibration) -> None:
-    counts, above = calibration.counts, calibration.scores  # for now, the count from each bin up
-    above[BINS], fullest = 0.0, 0.0
+    counts, above = calibration.counts, _new_totals().above
+    total = fullest = 0.0
     for index in range(BINS - 1, -1, -1):
-        above[index] = above[index + 1] + counts[index]
-        fullest = max(fullest, counts[index])
+        count = np.float64(counts[index])
+        total, fullest = total + count, max(fullest, count)
+        above[index] = total
     calibration.tied = fullest > TIED_SHARE * above[0]
     faults = max(
         _above_gap(above, calibration.contamination), _above_valley(above, calibration.contamination)
@@ -115,16 +127,15 @@ def _fit(calibration: Calibration) -> None:
         stop += 1
     above[stop] = max(0.0, above[stop] - faults)
     fall, growth = _fit_law(above[start : stop + 1])
-    for index in range(start + 1):
+    for index in range(start):
         calibration.scores[index] = math.log(normal / above[index]) / _LN_10
-    for index in range(start, BINS):
-        calibration.scores[index + 1] = calibration.scores[index] + fall / _LN_10
-        if calibration.scores[index] < LAST_CURVED:
-            fall = min(fall * growth, STEEPEST)
-    multiply(
-        counts,
-        math.exp((calibration.fitted - calibration.seen) / min(MEMORY, 0.5 * calibration.seen + WARM_UP)),
-    )
+    score, rise = math.log(normal / above[start]) / _LN_10, fall / _LN_10
+    for index in range(start, BINS + 1):
+        calibration.scores[index] = score
+        score, rise = score + rise, min(rise * growth, STEEPEST / _LN_10) if score < LAST_CURVED else rise
+    kept = math.exp((calibration.fitted - calibration.seen) / min(MEMORY, 0.5 * calibration.seen + WARM_UP))
+    for index in range(BINS):
+        counts[index] = kept * np.float64(counts[index])
     calibration.fitted = calibration.seen
 
 

@@ -10,16 +10,22 @@ from streamrobust.compiler.state import State, scratch, setting
 from .random import Random, permute, seeded, uniform
 
 
-class Reservoir(State):
-    """Built as `Reservoir(capacity=..., reach=..., random=...)`.
+class Places(State):
+    """Built with its `capacity`, `reach` and `random`.
 
     It is a uniform sample of the first `reach` events, and after that `reach` is its events' mean age.
     With a reach no longer than its capacity it holds exactly the latest events.
     """
 
+    capacity: int = setting()
     reach: int = setting()
     seen: int
     random: Random
+
+
+class Reservoir(Places):
+    """It has room to `partition` its places too."""
+
     order: Ints = scratch("capacity")
 
 
@@ -29,9 +35,9 @@ def ring(capacity: int, seed: int | None = 0) -> Reservoir:
 
 
 @inline
-def held(reservoir: Reservoir) -> int:
+def held(reservoir: Places) -> int:
     """Return how many places are taken: they are the first ones."""
-    return min(reservoir.seen, len(reservoir.order))
+    return min(reservoir.seen, reservoir.capacity)
 
 
 @inline
@@ -47,9 +53,9 @@ def choose_place(seen: int, capacity: int, reach: int, draw: float) -> int:
 
 
 @inline
-def admit(reservoir: Reservoir) -> int:
+def admit(reservoir: Places) -> int:
     """Count an event, and return the place that it takes, or −1 if it is passed over."""
-    capacity, seen = len(reservoir.order), reservoir.seen
+    capacity, seen = reservoir.capacity, reservoir.seen
     reservoir.seen += 1
     draw = uniform(reservoir.random) if seen >= capacity and reservoir.reach > capacity else 0.0
     return choose_place(seen, capacity, reservoir.reach, draw)
@@ -58,7 +64,7 @@ def admit(reservoir: Reservoir) -> int:
 @inline
 def place_of(reservoir: Reservoir, age: int) -> int:
     """In a `ring`, return the place of the event that came so many before the latest."""
-    return (reservoir.seen - 1 - age) % len(reservoir.order)
+    return (reservoir.seen - 1 - age) % reservoir.capacity
 
 
 @inline

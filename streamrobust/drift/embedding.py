@@ -13,6 +13,7 @@ from streamrobust.saving.versions import renamed
 
 from ..anomaly.covariance import Covariance, fit_covariance
 from ..anomaly.field_scale import FieldScales, fit_scales, standardise
+from ..anomaly.sample import Sample
 from ..core.algebra import dot
 from ..core.fields import ABSENT, Fields
 from ..core.reservoir import Reservoir, partition
@@ -37,18 +38,16 @@ class Embedding(State):
     scales: FieldScales
     covariance: Covariance
     events: Matrix = array("capacity", "fields", fill=ABSENT)
-    rows: Matrix = scratch("capacity", "fields")
-    work: Matrix = scratch(2, "capacity")
+    sample: Sample
     point: Floats = scratch("fields")
     image: Matrix = scratch(*IMAGE)
 
 
 @compiled
 def fit_embedding(embedding: Embedding, fields: Fields) -> None:
-    order, work = partition(embedding.reservoir), embedding.work
-    rows = embedding.rows[: len(order)]
-    varying = fit_scales(embedding.scales, fields, embedding.events, order, rows, work)
-    fit_covariance(embedding.covariance, rows, embedding.scales.noise, varying, work)
+    order, sample = partition(embedding.reservoir), embedding.sample
+    varying = fit_scales(embedding.scales, fields, embedding.events, order, sample)
+    fit_covariance(embedding.covariance, sample, embedding.scales.noise, varying)
 
 
 @compiled

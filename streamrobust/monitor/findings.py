@@ -1,6 +1,5 @@
 """What a monitor's stages make of a batch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,7 +17,7 @@ class Findings:
     """Each stage fills in its member, and the later ones read it."""
 
     scores: Scores
-    habits: "Callable[[str], KeyHabits | None]" = lambda key: None
+    habits: "dict[str, KeyHabits]" = field(default_factory=dict)
     fleets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     retired: list[str] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)

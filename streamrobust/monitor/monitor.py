@@ -49,6 +49,8 @@ from .scoring.detectors import score_multivariate, score_seasonal
 from .scoring.explanations import EXPLANATION
 from .scoring.stage import Scoring
 
+MOST_CELLS = 700_000  # The findings take about 100 bytes for each value.
+
 
 class Monitor(Pipeline[MonitorRows, Findings]):
     """Scores each row against the earlier rows of its key, then learns it.
@@ -187,6 +189,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
             output=IncidentLines(keys, explanation, timed=timed)
             if emit == "incidents"
             else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all"),
+            most_cells=MOST_CELLS,
         )
         super().__init__(settings, feed.reader, stages, threads)
         if model is not None:

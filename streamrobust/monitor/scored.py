@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
-from streamrobust.pipeline.keys import KeyRows
+from streamrobust.pipeline.keys import KeyRows, key_rows
 from streamrobust.pipeline.read.cells import Floats, Ints
 from streamrobust.pipeline.read.key_columns import KeyColumns
 from streamrobust.pipeline.stages import FleetStage, KeyedBatch
@@ -23,8 +24,8 @@ class Scored:
 
     Attributes
     ----------
-    key_rows
-        Each key, with the slice of the arrays that holds its rows. Without a key there is one, named "".
+    keys, bounds
+        The keys, and where the rows of each start and those of the last end. Without a key there is one, "".
     positions
         The row number or offset of each row.
     partition
@@ -57,7 +58,8 @@ class Scored:
         The columns whose values make a key.
     """
 
-    key_rows: list[KeyRows]
+    keys: list[str]
+    bounds: Ints
     positions: Ints
     partition: int | None
     times: Floats | None
@@ -75,6 +77,11 @@ class Scored:
     rare: dict[int, list[Reason]]
     every: float | None
     key_columns: tuple[str, ...]
+
+    @cached_property
+    def key_rows(self) -> list[KeyRows]:
+        """Each key, with the slice of the arrays that holds its rows."""
+        return key_rows(self.keys, self.bounds)
 
 
 class Observers(FleetStage[MonitorRows, Findings]):
@@ -98,7 +105,8 @@ class Observers(FleetStage[MonitorRows, Findings]):
             return
         found = findings.scores
         scored = Scored(
-            key_rows=batch.key_rows,
+            keys=batch.keys,
+            bounds=batch.bounds,
             key_columns=tuple(self._keys.names),
             positions=batch.rows.positions,
             partition=batch.rows.partition,

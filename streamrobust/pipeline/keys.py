@@ -1,6 +1,7 @@
 """Which keys have a model. That goes by the count of rows, never by the clock or the batch."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import ClassVar, NamedTuple
 
 import msgspec
@@ -22,6 +23,11 @@ class KeyRows(NamedTuple):
 
     key: str
     rows: slice
+
+
+def key_rows(keys: list[str], bounds: Ints) -> list[KeyRows]:
+    starts = bounds.tolist()
+    return list(map(KeyRows, keys, map(slice, starts, starts[1:])))
 
 
 class Cut(NamedTuple):
@@ -80,8 +86,8 @@ class KeyTable:
             evicted = self._evict() if is_full and state.rows >= state.next_try else []
             part, refused = codes[start : start + span], np.zeros(0, np.int64)
             order, present, bounds = _sorted_by_key(part, keys)
-            arrivals = sorted(order[bounds[i]] for i, key in enumerate(present) if key not in last_seen)
-            if beyond := arrivals[max(0, self._limit - len(last_seen)) :]:
+            arrivals = np.sort(order[bounds[:-1]][places_in(last_seen, present) < 0])
+            if len(beyond := arrivals[max(0, self._limit - len(last_seen)) :]):
                 is_refused = np.isin(part, part[beyond])
                 tries = np.flatnonzero(is_refused[(wait := max(state.next_try - state.rows, 1)) :])
                 is_refused = is_refused[: wait + tries[0] if len(tries) else None]
@@ -114,6 +120,11 @@ class KeyTable:
         if refusals := self.state.refusals:
             line += f"; {refusals:,} rows of further keys were left out (--max-keys {self._limit})"
         return [line] if key else []
+
+
+def places_in(table: dict[str, int], keys: list[str]) -> Ints:
+    """Return each key's number in a table, or −1."""
+    return np.fromiter(map(table.get, keys, repeat(-1)), np.int64, len(keys))
 
 
 def _sorted_by_key(codes: Ints, keys: list[str]) -> tuple[Ints, list[str], Ints]:

@@ -55,10 +55,10 @@ class KeyModels(Mapping[str, KeyModel]):
             models[key] = copy.deepcopy(models[key])
         return [models.get(key) or models.setdefault(key, KeyModel()) for key in keys]
 
-    def drop(self, key: str) -> KeyModel:
+    def drop(self, key: str) -> None:
         (self._changed.add if key in self._stored else self._changed.discard)(key)
         self._shared.discard(key)
-        return self._models.pop(key)
+        del self._models[key]
 
     def add(self, key: str, model: KeyModel) -> None:
         self._models[key] = model

@@ -2,10 +2,10 @@
 
 import copy
 import logging
-import os
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import pairwise
+from contextlib import closing, contextmanager
+from itertools import pairwise, starmap
 from typing import Any, Generic
 
 import numpy as np
@@ -22,8 +22,10 @@ from .keys import Cut, KeyTable
 from .models import KeyModel, KeyModels
 from .read.reader import Reader
 from .stages import F, KeyedBatch, R, Stage, Stages
+from .threads import Threads
 
-MAX_THREADS = 8  # More threads gain nothing, since reading and writing take one.
+# This share of the rows is judged while the stages across keys, which have one thread, take the rest.
+OVERLAP = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +37,7 @@ class Pipeline(Generic[R, F]):
         self, settings: dict[str, Any], reader: Reader, stages: Stages[R, F], threads: int | None
     ) -> None:
         check_count("max_keys", settings["max_keys"], 1, 10**7)
-        self._threads = min(os.cpu_count() or 1, MAX_THREADS) if threads is None else threads
-        check_count("threads", self._threads, 1, 1024)
+        self._threads = Threads(threads)
         self._settings, self._reader, self._stages = settings, reader, stages
         self._table = KeyTable(settings["max_keys"])
         self._models = KeyModels()
@@ -65,14 +66,23 @@ class Pipeline(Generic[R, F]):
         return self._reader.holds_rows() or any(stage.holds_rows() for stage in self._stages.gather)
 
     def _answer(self, batches: list[R]) -> list[pa.RecordBatch]:
-        return [self._judge(batch) for rows in batches for batch in self._by_key(rows)]
+        """With threads, the stages across keys take one batch while those for each key take the next."""
+        judged = (self._for_each_key(batch) for rows in batches for batch in self._by_key(rows))
+        is_overlapped = self._stages.across_keys and self._threads.are_worth(sum(map(len, batches)))
+        with closing(self._threads.one_ahead(judged) if is_overlapped else judged) as pairs:
+            return list(
+                starmap(self._across_keys, pairs)
+            )  # A loop would keep one batch alive beside the next.
 
-    def _judge(self, batch: KeyedBatch[R]) -> pa.RecordBatch:
+    def _for_each_key(self, batch: KeyedBatch[R]) -> tuple[KeyedBatch[R], F]:
         found = self._stages.findings(batch)
-        for key_stage in () if batch.is_last else self._stages.for_each_key:
-            key_stage.run(batch, found)
-        for fleet_stage in self._stages.across_keys:
-            fleet_stage.run(batch, found)
+        for stage in () if batch.is_last else self._stages.for_each_key:
+            stage.run(batch, found)
+        return batch, found
+
+    def _across_keys(self, batch: KeyedBatch[R], found: F) -> pa.RecordBatch:
+        for stage in self._stages.across_keys:
+            stage.run(batch, found)
         return self._stages.output.lines(batch, found)
 
     def finish(self) -> Result:
@@ -84,7 +94,7 @@ class Pipeline(Generic[R, F]):
             lines = self._answer(self._gather([], flush=True))
             self._reader.check()
             if self._stages.across_keys:
-                lines.append(self._judge(self._last_batch()))
+                lines.append(self._across_keys(*self._for_each_key(self._last_batch())))
             self._final_summary = self._describe()
             return Result(self._joined(lines))
 
@@ -121,9 +131,9 @@ class Pipeline(Generic[R, F]):
     # From rows in input order to batches that are sorted by key.
 
     def _by_key(self, rows: R) -> Iterator[KeyedBatch[R]]:
-        """Cut rows where a field joins or a key is evicted."""
+        """Cut rows at their `_breaks`, and where a key is evicted."""
         rows = unlearned_rows(rows, self._learned_to)
-        for start, stop in pairwise(sorted({0, *rows.joined, len(rows)})):
+        for start, stop in pairwise(self._breaks(rows)):
             width = int(np.searchsorted(rows.joined, start, "right"))
             bare = replace(rows, names=rows.names[:width], joined=[], columns=[])
             for cut in self._table.cuts(rows.keys.codes[start:stop], rows.keys.texts):
@@ -136,6 +146,14 @@ class Pipeline(Generic[R, F]):
                     values[:, j] = column[order]
                 yield self._keyed(bare.take(order), values, cut)
 
+    def _breaks(self, rows: R) -> list[int]:
+        """Break where a field joins, and so that the findings fit in memory and the threads stay busy."""
+        count, most = len(rows), self._stages.most_cells // max(len(rows.names), 1)
+        tail = int(OVERLAP * min(count, most))
+        tail *= bool(self._stages.across_keys) and self._threads.are_worth(tail)
+        even = np.linspace(0, count - tail, 1 + math.ceil((count - tail) / most), dtype=int).tolist()
+        return sorted({*even, *rows.joined, count})
+
     def _refuse(self, rows: R, indices: np.ndarray) -> None:
         """Rows that were made of several are no row of the source, so only the log can tell of those."""
         if rows.are_as_read:
@@ -145,7 +163,9 @@ class Pipeline(Generic[R, F]):
             log.warning("%r is left out: %s", rows.keys.texts[rows.keys.codes[indices[0]]], self._table.cause)
 
     def _keyed(self, rows: R, values: np.ndarray, cut: Cut) -> KeyedBatch[R]:
-        evicted = {key: self._models.drop(key) for key in cut.evicted if key in self._models}
+        evicted = [key for key in cut.evicted if key in self._models]
+        for key in evicted:
+            self._models.drop(key)
         for key in cut.keys if self._trained else ():
             if key not in self._models and key in self._trained:
                 self._models.add(key, self._transplanted(key))
@@ -162,7 +182,6 @@ class Pipeline(Generic[R, F]):
             bounds=cut.bounds,
             edited=edited,
             arrival=places[places >= 0],
-            models=self._models,
             evicted=evicted,
             threads=self._threads,
         )
@@ -176,9 +195,8 @@ class Pipeline(Generic[R, F]):
             bounds=np.zeros(1, np.int64),
             edited=[],
             arrival=none,
-            models=self._models,
-            evicted={},
-            threads=1,
+            evicted=[],
+            threads=self._threads,
             is_last=True,
         )
 

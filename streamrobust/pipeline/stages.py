@@ -6,21 +6,17 @@ in each key's part. Both are msgspec structs, with their own `_migrations`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, ClassVar, Generic, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
-from .keys import KeyRows
-from .models import KeyModel, KeyModels
+from .keys import KeyRows, key_rows
+from .models import KeyModel
 from .read.cells import Cells, Floats, Ints, Mask
 from .rows import Rows
-
-THREAD_ROWS = 2_000  # Fewer rows than this are not worth handing to a thread.
+from .threads import Threads
 
 K = TypeVar("K")  # what a stage keeps for one key
 R = TypeVar("R", bound=Rows)
@@ -89,7 +85,7 @@ class KeyStage(Stage, ABC, Generic[K, R, F]):
 
 
 class FleetStage(Stage, ABC, Generic[R, F]):
-    """Sees the findings of all keys together."""
+    """Sees the findings of all keys together. It touches no model, since those may be at the next batch."""
 
     @abstractmethod
     def run(self, batch: "KeyedBatch[R]", found: F) -> None:
@@ -107,7 +103,10 @@ class Output(ABC, Generic[R, F]):
 
 @dataclass(frozen=True, kw_only=True)
 class Stages(Generic[R, F]):
-    """A processor's stages, in running order. `rows` and `findings` make the values that they hand on."""
+    """A processor's stages, in running order. `rows` and `findings` make the values that they hand on.
+
+    No `KeyedBatch` has more than `most_cells` values, which bounds the memory of its findings.
+    """
 
     rows: type[R]
     read: Sequence[ReadStage[Any]]
@@ -116,6 +115,7 @@ class Stages(Generic[R, F]):
     for_each_key: Sequence[KeyStage[Any, R, F]]
     across_keys: Sequence[FleetStage[R, F]] = ()
     output: Output[R, F]
+    most_cells: int = 2**62
 
 
 @dataclass(kw_only=True)
@@ -130,10 +130,8 @@ class KeyedBatch(Generic[R]):
         The keys, where the rows of each start and those of the last end, and their models.
     arrival
         The indices of the rows in the order in which they came.
-    models
-        Those of all keys. A stage that changes one outside `keys` gets it from `models.edit`.
     evicted
-        The models that were dropped just before these rows.
+        The keys whose models were dropped just before these rows.
     is_last
         Whether the stream has ended. Such a batch has no rows, and only the stages across keys see it.
     """
@@ -144,16 +142,14 @@ class KeyedBatch(Generic[R]):
     bounds: Ints
     edited: list[KeyModel]
     arrival: Ints
-    models: KeyModels
-    evicted: Models
-    threads: int
+    evicted: list[str]
+    threads: Threads
     is_last: bool = False
 
     @cached_property
     def key_rows(self) -> list[KeyRows]:
         """Each key, with the slice of its rows."""
-        starts = self.bounds.tolist()
-        return list(map(KeyRows, self.keys, map(slice, starts, starts[1:])))
+        return key_rows(self.keys, self.bounds)
 
     def in_input_order(self, wanted: Mask | None = None) -> Ints:
         """Return the indices of the wanted rows, by default all, in the order in which they came."""
@@ -172,15 +168,4 @@ class KeyedBatch(Generic[R]):
             for i in keys:
                 step(states[i], self.key_rows[i].rows)
 
-        self.share_keys(run)
-
-    def share_keys(self, work: Callable[[range], None]) -> None:
-        """Give each thread a range of `keys`. Keys share nothing, so threads change no result."""
-        count = min(self.threads, len(self.keys), len(self.rows) // THREAD_ROWS)
-        if count < 2:
-            return work(range(len(self.keys)))
-        middles = (self.bounds[:-1] + self.bounds[1:]) / 2
-        cuts = np.searchsorted(middles, np.linspace(0, len(self.rows), count + 1)).tolist()
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(work, [range(start, stop) for start, stop in pairwise(cuts)]))
-        return None
+        self.threads.share_keys(run, self.bounds)

@@ -5,9 +5,10 @@ import pytest
 from scipy import stats
 
 from streamrobust.anomaly import RobustDetector
-from streamrobust.anomaly.covariance import Covariance, fit_covariance
+from streamrobust.anomaly.covariance import Covariance, fit_covariance, squared_lengths
 from streamrobust.anomaly.field_scale import standardise, unstandardise
-from streamrobust.anomaly.neighbours import measure
+from streamrobust.anomaly.neighbours import Probe, measure
+from streamrobust.anomaly.sample import Sample
 from streamrobust.core.calibration import Calibration, calibrated_score, distance_at, learn_distance
 from streamrobust.drift import MONK
 from streamrobust.drift.comparison import blocks_past
@@ -31,7 +32,7 @@ def test_distance_is_a_median_of_minima(neighbours, missing):
     nearest = sorted(min(distances[block::24]) for block in range(24))
     row[missing] = np.nan
     neighbours.fields.row[:] = row
-    assert measure(neighbours) == pytest.approx(nearest[11])
+    assert measure(neighbours, Probe(fields=11, dealt=120)) == pytest.approx(nearest[11])
 
 
 def test_scales_find_the_centre_and_the_median_gap(neighbours):
@@ -59,12 +60,23 @@ def test_only_the_long_side_of_a_skewed_field_is_bent():
     assert unstandardise(scales, 1, standardise(scales, 1, value)) == pytest.approx(value)
 
 
+def test_squared_lengths_are_quadratic_forms(neighbours):
+    precision, vectors, lengths = (
+        neighbours.covariance.precision,
+        correlated(2, 24, 11).T.copy(),
+        np.zeros(19),
+    )
+    squared_lengths(lengths, precision, vectors)
+    assert lengths == pytest.approx([vector @ precision @ vector for vector in vectors.T[:19]])
+
+
 def test_covariance_is_the_correlation_within_a_mode():
     rows = correlated(0, 500, 3, rho=0.8)
     rows[np.random.default_rng(1).random(500) < 0.3] += [8, -8, 8]
     rows[every(20, 500), 0] = 40
-    covariance = Covariance(fields=3)
-    fit_covariance(covariance, rows, np.full(3, 1e-4), 3.0, np.empty((2, 500)))
+    covariance, sample = Covariance(fields=3), Sample(fields=3, size=500)
+    sample.columns[:, :500] = rows.T
+    fit_covariance(covariance, sample, np.full(3, 1e-4), 3.0)
     scatter = np.linalg.inv(covariance.precision)
     spreads = np.sqrt(np.diag(scatter))
     assert spreads == pytest.approx(1, abs=0.5)

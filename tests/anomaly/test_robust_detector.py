@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 import streamrobust
 from streamrobust.anomaly import RobustDetector, robust
 from streamrobust.anomaly.answers import Answers
+from streamrobust.anomaly.sample import Sample
 from tests.anomaly.samples import correlated, events, every, replay
 
 ROWS, WARM = 30_000, 3000
@@ -147,7 +148,7 @@ def test_batch_explanations_are_those_of_single_events():
         Answers(threshold=3.0, scores=found, expected=expected, shares=shares),
     )
     state.neighbours.fields.read(dict.fromkeys((4, 3, 2, 1, 0), 0.0), state)
-    robust._run(state, *robust.working_space(5), X[:, ::-1], 0, len(X), True, out)
+    robust._run(state, Sample(fields=5), X[:, ::-1], 0, len(X), True, out)
     for item in trained(X[:1000]).explain_one(events(X)[1000]):
         assert (expected[1000, 4 - item.field], shares[1000, 4 - item.field]) == (item.expected, item.share)
     assert not shares[found < 3].any()

@@ -90,3 +90,20 @@ def test_copies_of_a_packed_state_go_their_own_ways():
     copies = copy.deepcopy(packed), pickle.loads(pickle.dumps(packed)), Packed(grown), grown, packed
     assert [note(States[Plant]([it]), 5.0) for it in copies] == [16] * 5
     assert (packed.view().ring[3000], len(packed.view().inner.sensors)) == (4, 2)
+
+
+def test_every_member_starts_on_a_word():
+    """A misaligned number is slow to load, and some processors refuse it."""
+
+    class Pair(Record):
+        flag: bool
+        value: float
+
+    class Nest(Record):
+        flag: bool
+        pair: Pair
+        last: bool
+
+    dtype = Nest._numba_type_.dtype
+    assert [dtype.fields[name][1] for name in dtype.names] == [0, 8, 24]
+    assert dtype.itemsize == 32

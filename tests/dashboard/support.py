@@ -17,7 +17,6 @@ import numpy as np
 from streamrobust.dashboard.points import Points
 from streamrobust.dashboard.views import Views
 from streamrobust.monitor import Incident, Scored
-from streamrobust.pipeline.keys import KeyRows
 
 THRESHOLD = 3.0
 PATIENCE = 180  # seconds, which a first run may spend compiling
@@ -33,7 +32,8 @@ def show(dashboard, values, scores=None, *, keys=("",), first=0, **more):
     shares = np.zeros(values.shape)
     shares[:, :1] = 1
     defaults = {
-        "key_rows": [KeyRows(key, slice(i * each, (i + 1) * each)) for i, key in enumerate(keys)],
+        "keys": list(keys),
+        "bounds": each * np.arange(len(keys) + 1),
         "positions": first + np.arange(len(values)),
         "partition": None,
         "times": None,

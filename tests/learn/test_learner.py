@@ -11,7 +11,6 @@ from streamrobust.learn import targets, tasks
 from streamrobust.learn.model import merged
 from streamrobust.linear_model import RobustClassifier, RobustRegressor
 from streamrobust.monitor import Learner, Predictor
-from streamrobust.pipeline import stages
 from streamrobust_connectors import Batch, StreamError
 from tests.streaming import as_batches, feed, feed_with_restarts
 
@@ -144,7 +143,7 @@ def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, target, id)
         coverage = 0.8 if target == "fare" else None
         return Learner(target=target, key="city", id=id, max_waiting=12, coverage=coverage, threads=threads)
 
-    monkeypatch.setattr(stages, "THREAD_ROWS", 5)
+    monkeypatch.setattr("streamrobust.pipeline.threads.THREAD_ROWS", 5)
     rng, columns = np.random.default_rng(0), trips(400)
     columns[target] = [rng.choice([None, "odd"]) if rng.random() < 0.05 else str(y) for y in columns[target]]
     columns["km"] = ["far" if rng.random() < 0.02 else str(km) for km in columns["km"]]

@@ -7,7 +7,6 @@ import pytest
 
 from streamrobust.anomaly import RobustDetector
 from streamrobust.monitor import Monitor
-from streamrobust.pipeline import stages
 from streamrobust.pipeline.keys import KeyTable
 from streamrobust.pipeline.read import fields
 from streamrobust_connectors import Batch, StreamError, transform
@@ -76,11 +75,12 @@ def test_nothing_depends_on_batches_threads_or_restarts(monkeypatch, emit, seed)
     def make(threads=1):
         return Monitor(key="pump", time="at", emit=emit, max_keys=5, threads=threads)
 
-    monkeypatch.setattr(stages, "THREAD_ROWS", 5)
+    monkeypatch.setattr("streamrobust.pipeline.threads.THREAD_ROWS", 5)
     columns, rng = untidy(1500, seed), np.random.default_rng(seed)
     whole = feed(monitor := make(), as_batches(columns))
     assert min(map(len, whole)) > 5
     assert feed(make(threads=3), as_batches(columns, [*range(30), *rng.integers(1500, size=20)])) == whole
+    monkeypatch.setattr("streamrobust.monitor.monitor.MOST_CELLS", 300)
     shuffled = dict(reversed(columns.items()))
     *restarted, last = feed_with_restarts(make, as_batches(shuffled, rng.integers(1500, size=8)))
     assert tuple(restarted) == whole

@@ -8,6 +8,8 @@ from tests.conformance.cases import flatten
 # Where a method has changed since a folder was recorded, so that its answers on loading are only close:
 # by how much they may differ on average, as a share of the recorded answers' mean size.
 CHANGED: dict[tuple[str, str], float] = {("1", "SeriesDetector"): 0.2, ("0.2.0", "SeriesDetector"): 1e-6}
+# The detectors now keep in single precision some of what these folders have in double.
+DOUBLE = {"1", "0.2.0", "0.3.0"}
 
 
 def assert_recorded_answers(case, model, events, recorded, folder):
@@ -15,7 +17,8 @@ def assert_recorded_answers(case, model, events, recorded, folder):
     if allowed := CHANGED.get((folder, case.name)):
         assert np.abs(found - recorded).mean() <= allowed * np.abs(recorded).mean()
     else:
-        np.testing.assert_allclose(found, recorded, rtol=1e-9, atol=1e-12)
+        is_rounded = folder in DOUBLE and isinstance(case, cases.Detector)
+        np.testing.assert_allclose(found, recorded, rtol=1e-9, atol=1e-6 if is_rounded else 1e-12)
 
 
 def assert_as_accurate(case, model, events, recorded):

@@ -10,6 +10,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
+from streamrobust.compiler.bits import bit_length
 from streamrobust.compiler.jit import inline
 
 Halves = Annotated[NDArray[np.int16], types.int16[:, ::1]]
@@ -22,9 +23,8 @@ _BITS, _ONE, _STEPS, _LARGEST = 9, 512, 2048.0, 5e8
 @inline
 def to_half(value: float, flag: bool) -> int:
     """Round a finite value."""
-    steps, exponent = int(min(abs(value), _LARGEST) * _STEPS + 0.5) + _ONE, 0
-    while steps >> exponent >= 2 * _ONE:
-        exponent += 1
+    steps = int(min(abs(value), _LARGEST) * _STEPS + 0.5) + _ONE
+    exponent = bit_length(steps >> _BITS) - 1
     size = (exponent << _BITS) + ((steps + (1 << exponent >> 1)) >> exponent) - _ONE
     code = 2 * (size + 1) + int(flag)
     return code if value >= 0.0 else -code

@@ -5,13 +5,10 @@ one.
 """
 
 import math
-from typing import Annotated
 
 import numpy as np
-from numba import types
-from numpy.typing import NDArray
 
-from streamrobust.compiler.jit import Floats, compiled, inline
+from streamrobust.compiler.jit import Floats, SingleMatrix, compiled, inline
 from streamrobust.compiler.records import Record, on_stack
 from streamrobust.compiler.state import array
 
@@ -40,7 +37,7 @@ class History(Record):
     bar: float  # A gap must exceed `NOVEL_GAP` by this share, where such gaps are common.
     current: Floats = array(CHANNELS)  # This is the block that is being filled.
     extremes: Floats = array(REACH)  # These are the first channels' highest, over all blocks.
-    blocks: Annotated[NDArray[np.float32], types.float32[:, ::1]] = array(CHANNELS, BLOCKS)  # Oldest first.
+    blocks: SingleMatrix = array(CHANNELS, BLOCKS)  # Oldest first.
 
 
 class _Work(Record):

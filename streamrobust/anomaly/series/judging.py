@@ -54,8 +54,8 @@ class Field(Record):
     is_faulty: bool  # Its readings have all missed since two in a row made a gross departure.
     magnitudes: Magnitudes
     forecast: Forecast
-    history: History
     months: Months
+    history: History  # It comes last, since it ends in blocks that few readings touch.
 
 
 class Finding(Record):

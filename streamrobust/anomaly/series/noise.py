@@ -7,11 +7,10 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from streamrobust.compiler.jit import compiled, inline
+from streamrobust.compiler.jit import Singles, compiled, inline
 from streamrobust.compiler.records import Record
 from streamrobust.compiler.state import array
 
-Singles = Annotated[NDArray[np.float32], types.float32[::1]]
 Counts = Annotated[NDArray[np.int16], types.int16[::1]]
 
 CLIP = 3.0  # An error beyond this many deviations is a miss, and counts for no more in any scale.

@@ -43,11 +43,13 @@ def find_period(cycle: Cycle, ring: Ring) -> int:
     for i in range(SLOTS):
         mean = mean_at(cycle, ring, cycle.slot + i)
         ordered[i] = mean if mean == mean else ordered[i - 1]
-    for lag in range(0, LONGEST_LAG + 1, LANES):
-        sums = splat(0.0)
+    for lag in range(0, LONGEST_LAG + 1, 2 * LANES):
+        near = far = splat(0.0)
         for i in range(SLOTS - LONGEST_LAG):
-            sums += abs(load_whole(ordered, i + lag) - ordered[i])
-        store(differences, lag, sums)
+            near = near + abs(load_whole(ordered, i + lag) - ordered[i])
+            far = far + abs(load_whole(ordered, i + lag + LANES) - ordered[i])
+        store(differences, lag, near)
+        store(differences, lag + LANES, far)
     best, total = 0, differences[1]
     for lag in range(2, LONGEST_LAG + 1):
         total += differences[lag]

@@ -211,7 +211,9 @@ def _write_findings(state: Series, i: int, band: float, normal: float, out: Answ
         slot = state.fields.slots[column]
         found = state.findings[slot]
         if slot < 0 or found.expected != found.expected:
-            out.expected[i, column] = math.nan
+            out.expected[i, column], out.shares[i, column] = math.nan, 0.0
+            for detail in range(DETAILS if len(out.details) else 0):
+                out.details[i, column, detail] = 0.0
             continue
         out.expected[i, column], out.shares[i, column] = found.expected, found.share * portion
         if len(out.margins):

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamrobust.compiler.jit import Floats, Ints
 from streamrobust.compiler.state import State, array, scratch, setting, upto
-from streamrobust.pipeline.keys import MAX_KEYS
+from streamrobust.pipeline.keys import MAX_KEYS, places_in
 
 DEFAULT_STEP = 60.0  # A step has this many seconds until the stamps show otherwise, or if there are none.
 LEAP = 5.0  # A move of more steps than this is a leap. Of Poisson arrivals, one gap in 150 is so long.
@@ -73,11 +73,12 @@ class KeyedClock(msgspec.Struct):
 
 def slots_of(keys: list[str], slots: dict[str, int], state: Any) -> Ints:
     """Return each key's slot in a state's arrays. A new key takes one whose `stamps` is NaN, or adds one."""
-    if new := [key for key in keys if key not in slots]:
+    found = places_in(slots, keys)
+    if new := [keys[i] for i in np.flatnonzero(found < 0).tolist()]:
         is_free, present = np.isnan(state.stamps).tolist(), set(keys)
         for key in [key for key, slot in slots.items() if is_free[slot] and key not in present]:
             del slots[key]
         if len(slots) + len(new) > len(is_free):
             state.resize("keys", len(slots) + len(new))
         slots.update(zip(new, sorted(set(range(len(state.stamps))) - set(slots.values())), strict=False))
-    return np.array([slots[key] for key in keys], np.int64)
+    return places_in(slots, keys) if new else found

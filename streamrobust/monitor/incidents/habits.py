@@ -40,4 +40,6 @@ class Habits(KeyStage[KeyHabits, MonitorRows, Findings]):
     KeyState = KeyHabits
 
     def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
-        found.habits = lambda key: batch.models[key].states.pop(self.name, None)
+        for key, model in zip(batch.keys, batch.edited, strict=True):
+            if self.name in model.states:
+                found.habits[key] = model.states.pop(self.name)

@@ -42,6 +42,7 @@ class Readings(State):
     i: int
     key: int
     first: int  # The place of its key's first slot, among records that are laid out by key and slot.
+    next_first: int  # This is the same for the next row's key.
     fleet: int
     policy: int
     is_alert: bool
@@ -56,6 +57,10 @@ class Readings(State):
 def fetch_row(rows: Readings, i: int) -> None:
     """Ask for a row that is due soon. The arrays are sorted by key, so it lies far from the one in hand."""
     size = 8 * rows.values.shape[1]
+    for numbers in (rows.times, rows.now, rows.uptime, rows.step, rows.scores, rows.evidence):
+        prefetch(numbers[i:], 8)
+    for counts in (rows.keys, rows.fleets, rows.positions, rows.sweep):
+        prefetch(counts[i:], 8)
     prefetch(rows.values[i], size)
     prefetch(rows.forecasts[i], size)
     if rows.timed:

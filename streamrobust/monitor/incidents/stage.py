@@ -5,6 +5,7 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
+from streamrobust.pipeline.keys import places_in
 from streamrobust.pipeline.stages import FleetStage, KeyedBatch, Models
 
 from ..findings import Findings
@@ -76,6 +77,7 @@ class Tracking(FleetStage[MonitorRows, Findings]):
             i = batch.arrival.item(min(place, len(batch.arrival) - 1))
             state.at = self._moment(batch, i)
             if place == len(batch.arrival):
+                self._rows.resize("rows", 0)  # The batch's arrays must go before the next one's are made.
                 return
             own = replace(state.at, time=found.scores.times.item(i)) if self._stream.timed else state.at
             publisher.publish(own, found.scores.categories.get(i, [None])[0])
@@ -100,13 +102,14 @@ class Tracking(FleetStage[MonitorRows, Findings]):
             state.watch.resize("fleets", fleets)
         if self._table_fields != state.fields:
             readings.table, self._table_fields = self._policies.table(state.fields), state.fields
-        keys = batch.keys
-        if new := [key for key in keys if key not in state.indices]:
+        indices = places_in(state.indices, batch.keys)
+        if new := [batch.keys[i] for i in np.flatnonzero(indices < 0).tolist()]:
             for key, index in zip(new, state.admit(new), strict=True):
                 state.watch.policy[index] = self._policies.index_of(key)
-                if habits := found.habits(key):
+                if habits := found.habits.get(key):
                     habits.give_to(state.watch, index, state.fields)
-        readings.keys = np.repeat([state.indices[key] for key in keys], np.diff(batch.bounds))
+            indices = places_in(state.indices, batch.keys)
+        readings.keys = np.repeat(indices, np.diff(batch.bounds))
         readings.fleets = found.fleets
         for name in ("now", "uptime", "sweep", "step", "planned"):
             setattr(readings, name, np.ascontiguousarray(getattr(rows, name)))

@@ -2,12 +2,13 @@
 
 from streamrobust.anomaly.series.magnitude import NOTABLE
 from streamrobust.compiler.jit import Flags, Floats, Ints, compiled, inline, kernel
-from streamrobust.compiler.records import Records
+from streamrobust.compiler.prefetch import prefetch
+from streamrobust.compiler.records import Records, size_of
 from streamrobust.compiler.state import State, array, scratch
 
 from ..fleet.peers import Peers, Unlikeness, compare
 from ..fleet.routine import LASTING, SPIKE, Routine, count_row, is_fleet, note_departure, routine_level
-from .departures import LARGE, NAMED_SHARE, Departures, follow_whole_row, measure, report
+from .departures import LARGE, NAMED_SHARE, Course, Departures, follow_whole_row, measure, report
 from .episodes import NONE, Episodes, clear_news, count_alert
 from .pauses import Pauses
 from .readings import WHOLE_ROW, Readings, fetch_row, may_be_critical, take_row
@@ -23,6 +24,7 @@ from .stuck import Runs, follow_runs
 
 MEMBER_ROWS = 16.0  # A key counts in its fleet from here: before it is judged, but not if it is a stray.
 SCORE_MEMORY, SCORE_CAP = 24.0, 8.0  # The running mean is of so many rows, and no score counts for more.
+RUNS_BYTES, COURSE_BYTES = size_of(Runs), size_of(Course)
 
 
 class Watch(State):
@@ -57,7 +59,9 @@ def advance(watch: Watch, routine: Routine, rows: Readings, order: Ints, start: 
     arrivals, episodes = watch.arrivals, watch.episodes
     clear_news(episodes)
     for place in range(start, len(order)):
-        fetch_row(rows, order[min(place + 2, len(order) - 1)])
+        if place + 2 < len(order) and order[place + 2] != order[place] + 2:
+            fetch_row(rows, order[place + 2])
+            _fetch_key(watch, rows, rows.keys[order[place + 1]])
         take_row(rows, order[place], watch.policy)
         key, uptime = rows.key, rows.uptime[rows.i]
         watch.is_birth = arrivals.rows[key] == 0.0
@@ -74,6 +78,16 @@ def advance(watch: Watch, routine: Routine, rows: Readings, order: Ints, start: 
 
 
 @inline
+def _fetch_key(watch: Watch, rows: Readings, key: int) -> None:
+    """Ask for what is kept of the key that is due next, since a fleet's is too much for the cache."""
+    slots = watch.episodes.newest.shape[1]
+    prefetch(watch.episodes.newest[key], 8 * slots)
+    prefetch(watch.pauses.ended[key], 16 * slots)
+    prefetch(watch.pauses.longest[key], 8)
+    rows.next_first = key * slots  # Its records follow field by field: a burst of requests would be dropped.
+
+
+@inline
 def _judge(watch: Watch, routine: Routine, rows: Readings) -> None:
     state, episodes, key = watch.departures, watch.episodes, rows.key
     is_member = watch.arrivals.rows[key] >= MEMBER_ROWS or rows.scores[rows.i] > 0.0
@@ -86,6 +100,8 @@ def _judge(watch: Watch, routine: Routine, rows: Readings) -> None:
         follow_whole_row(state, episodes, rows)
     for slot in range(1, 1 + rows.values.shape[1]):
         value = rows.values[rows.i, slot - 1]
+        prefetch(watch.runs[rows.next_first + slot], RUNS_BYTES)
+        prefetch(state.courses[rows.next_first + slot], COURSE_BYTES)
         if slot == 1 or not rows.is_empty:  # An empty interval's other fields are missing for that reason.
             follow_runs(watch.runs[rows.first + slot], watch.pauses, episodes, routine, rows, slot)
         measure(state, episodes, routine, rows, slot)

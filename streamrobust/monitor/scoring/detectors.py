@@ -7,30 +7,42 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamrobust.anomaly import robust
+from streamrobust.anomaly import detection
 from streamrobust.anomaly.answers import Answers
-from streamrobust.anomaly.neighbours import CAPACITY
+from streamrobust.anomaly.neighbours import Probe, anchors_for
+from streamrobust.anomaly.sample import CAPACITY, Sample
 from streamrobust.anomaly.series import scoring
+from streamrobust.anomaly.series.history import BLOCKS, CHANNELS
 from streamrobust.anomaly.series.judging import Field
-from streamrobust.compiler.jit import Column, Ints, Matrix, Table, kernel
+from streamrobust.compiler.jit import Column, Ints, Table, kernel
 from streamrobust.compiler.packed import Packed
 from streamrobust.compiler.prefetch import prefetch
 from streamrobust.compiler.records import size_of
 from streamrobust.compiler.state import State
 from streamrobust.compiler.states import States
+from streamrobust.core.values import check_count
 from streamrobust.pipeline.read.cells import fold
 from streamrobust.saving.migrations.series_records import without_estimators
 
 from ..policy import KeyPolicy, for_each
 
+CONTAMINATION = 0.1
 SEED = 0  # A resumed or replayed run must give the same scores.
-FEW_FIELDS, SMALL_CAPACITY = 12, 256  # With a time, the relations of so few fields need only so many events.
-SMALL_BYTES = 16_384  # A packed key's scalars and small arrays lie within about this many bytes.
-FIELD_BYTES = size_of(Field)
+FEW_FIELDS, SMALL_CAPACITY = 12, 240  # With a time, the relations of so few fields need only so many events.
+SMALL_BYTES = 8192  # A packed key's scalars and small arrays lie within about this many bytes.
+FIELD_BYTES = size_of(Field) - 4 * CHANNELS * BLOCKS  # Each reading touches this much of its field.
 
 
-def _multivariate(capacity: int) -> robust.Detection:
-    return robust.Detection(contamination=0.1, window=2000, absent="missing", seed=SEED, capacity=capacity)
+def _multivariate(capacity: int) -> detection.Detection:
+    check_count("capacity", capacity, SMALL_CAPACITY, CAPACITY)
+    return detection.Detection(
+        contamination=CONTAMINATION, window=2000, absent="missing", seed=SEED, capacity=capacity
+    )
+
+
+def working_space(fields: int) -> tuple[Probe, Sample]:
+    """Return what a thread needs to run `score_multivariate`."""
+    return Probe(fields=fields, dealt=anchors_for(CONTAMINATION)), Sample(fields=fields)
 
 
 def capacity_for(names: tuple[str, ...], *, timed: bool) -> int:
@@ -41,13 +53,13 @@ def capacity_for(names: tuple[str, ...], *, timed: bool) -> int:
 class Detectors(State):
     """The states of a `RobustDetector`, which checks the relations between fields, and a `SeriesDetector`."""
 
-    multivariate: robust.Detection
+    multivariate: detection.Detection
     seasonal: scoring.Series
 
     def __init__(self, capacity: int = CAPACITY) -> None:
         super().__init__(
             multivariate=_multivariate(capacity),
-            seasonal=scoring.Series(timed=True, contamination=0.1, absent="missing"),
+            seasonal=scoring.Series(timed=True, contamination=CONTAMINATION, absent="missing"),
         )
 
     def export(self) -> dict[str, Any]:
@@ -55,11 +67,8 @@ class Detectors(State):
         return {"multivariate": self.multivariate.export(), "seasonal": self.seasonal.export()}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        if (
-            "multivariate" in saved
-            and len(saved["multivariate"]["values"]["neighbours"]["events"]) < CAPACITY
-        ):
-            self.multivariate = _multivariate(SMALL_CAPACITY)
+        if "multivariate" in saved:
+            self.multivariate = _multivariate(len(saved["multivariate"]["values"]["neighbours"]["events"]))
         for name in saved.keys() & {"multivariate", "seasonal"}:
             getattr(self, name).restore(saved[name])
 
@@ -134,16 +143,23 @@ def score_seasonal(
     for i in range(len(keys)):
         state = keys[i].seasonal
         prefetch(keys[i], SMALL_BYTES)
-        prefetch(state.known, FIELD_BYTES * len(state.sizes))
+        for slot in range(len(state.sizes)):
+            prefetch(state.known[slot], FIELD_BYTES)
         scoring.score_rows(state, times, offsets, table, starts[i], stops[i], True, out)
 
 
 @kernel
 def score_multivariate(
-    keys: States[Detectors], starts: Ints, stops: Ints, table: Table, room: Matrix, work: Matrix, out: Answers
+    keys: States[Detectors],
+    starts: Ints,
+    stops: Ints,
+    table: Table,
+    probe: Probe,
+    sample: Sample,
+    out: Answers,
 ) -> None:
     for i in range(len(keys)):
         state = keys[i].multivariate
         prefetch(keys[i], SMALL_BYTES)
-        prefetch(state.neighbours.anchors, 8 * state.neighbours.anchors.size)
-        robust.score_rows(state, room, work, table, starts[i], stops[i], True, out)
+        prefetch(state.neighbours.anchors, 4 * state.neighbours.anchors.size)
+        detection.score_rows(state, probe, sample, table, starts[i], stops[i], True, out)

@@ -8,12 +8,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamrobust.anomaly.answers import Answers
-from streamrobust.anomaly.neighbours import working_space
 from streamrobust.anomaly.series.scoring import DETAILS
 from streamrobust.compiler.states import States
-from streamrobust.pipeline.read.cells import Floats, Ints
+from streamrobust.pipeline.read.cells import Floats, Ints, Mask
 
-from .detectors import Detectors, folded_names, has_relations, score_multivariate, score_seasonal
+from .detectors import (
+    Detectors,
+    folded_names,
+    has_relations,
+    score_multivariate,
+    score_seasonal,
+    working_space,
+)
 from .explanations import Reason, explain_row
 
 TWO_CHANCES = math.log10(2)  # Two detectors raise twice the false alarms of one (Bonferroni's correction).
@@ -42,15 +48,15 @@ class Scores:
         self.times = np.full(len(values), np.nan) if times is None else times
         self.offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
         self.margins = np.full(values.shape, np.nan) if margins and self.timed else None
-        self.details = np.zeros((*values.shape, DETAILS) if self.timed else (0, 0, DETAILS))
+        self.details = np.empty((*values.shape, DETAILS) if self.timed else (0, 0, DETAILS))
         self._both = self.timed and has_relations(names, timed=True)
         own_threshold = threshold + TWO_CHANCES * self._both
-        self._main = _answers(values, own_threshold)
+        self._main = _answers(values, own_threshold, np.empty if self.timed else np.zeros)
         self._main.details = self.details
         if self.margins is not None:
             self._main.margins = self.margins
         # This threshold is a little lower, so that no rounding in `close` leaves an alert unexplained.
-        self._multivariate = _answers(values, own_threshold - 1e-9) if self._both else self._main
+        self._multivariate = _answers(values, own_threshold - 1e-9, np.empty) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.scores, self._main.expected, self._main.shares
         self.evidence = np.zeros(len(values))  # These are the scores of all but the seasonal detector.
         self.categories: dict[int, list[Reason]] = {}  # These explain the alerts that have a rare category.
@@ -76,6 +82,12 @@ class Scores:
             seasonal()
         if self._both or not self.timed:
             multivariate()
+
+    def pass_over(self, rows: Mask) -> None:
+        """Give no verdict on the rows that no key's detectors will `fill`."""
+        self.expected[rows], self.shares[rows] = np.nan, 0.0
+        if self.timed:
+            self.details[rows] = 0.0
 
     def close(self) -> None:
         """Keep the higher score of each row. The seasonal detector explains the alerts that it raised."""
@@ -105,8 +117,7 @@ class Scores:
         return self.categories.get(i) or explain_row(self.names, *numbers)
 
 
-def _answers(values: Floats, threshold: float) -> Answers:
-    shape = values.shape
-    return Answers(
-        threshold=threshold, scores=np.zeros(shape[0]), expected=np.zeros(shape), shares=np.zeros(shape)
-    )
+def _answers(values: Floats, threshold: float, make: Callable[[tuple[int, ...]], Floats]) -> Answers:
+    """A matrix need not be cleared if a detector writes all of it, or if only what it wrote is read."""
+    expected, shares = make(values.shape), make(values.shape)
+    return Answers(threshold=threshold, scores=np.zeros(len(values)), expected=expected, shares=shares)

@@ -6,7 +6,8 @@ import numpy as np
 
 from streamrobust.compiler.packed import Packed
 from streamrobust.compiler.states import States
-from streamrobust.pipeline.stages import THREAD_ROWS, KeyedBatch, KeyStage, Models
+from streamrobust.pipeline.read.cells import Mask
+from streamrobust.pipeline.stages import KeyedBatch, KeyStage, Models
 
 from ..findings import Findings
 from ..policy import Policies
@@ -46,39 +47,40 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
         found.close()
 
     def _score(self, batch: KeyedBatch[MonitorRows], found: Scores) -> None:
-        states, names = batch.states(self), found.folded
-        due = [
-            (state, self._policies.index_of(batch.keys[i]))
-            for i, state in enumerate(states)
-            if state.names != names and not self._holds(state, found, batch.key_rows[i].rows)
-        ]
+        states, names, bounds = batch.states(self), found.folded, batch.bounds
+        is_due = np.array([state.names != names for state in states])
+        is_held = self._hold(states, np.flatnonzero(is_due).tolist(), bounds.tolist(), found)
         folded = dict(zip(found.names, names, strict=True))
         pairs = ((folded.get(new), folded.get(old)) for new, old in batch.rows.initialise_from.items())
         initialise_from = {new: old for new, old in pairs if new and old}
-        for first in range(0, len(due), PREPARED_KEYS):
-            self._prepare(due[first : first + PREPARED_KEYS], names, initialise_from)
-        has_spare_thread = batch.threads > len(states) and len(batch.rows) >= THREAD_ROWS
+        has_spare_thread = batch.threads.count > len(states) and batch.threads.are_worth(len(batch.rows))
 
         def score(keys: range) -> None:
-            built = {i: it for i in keys if (it := states[i].detectors)}
-            at = np.fromiter(built, np.int64, len(built))
-            bounds = batch.bounds[at], batch.bounds[at + 1]
-            found.fill(States[Detectors](built.values()), *bounds, side_by_side=has_spare_thread)
+            at = keys.start + np.flatnonzero(~is_held[keys.start : keys.stop])
+            due = [(states[i], self._policies.index_of(batch.keys[i])) for i in at[is_due[at]].tolist()]
+            for first in range(0, len(due), PREPARED_KEYS):
+                self._prepare(due[first : first + PREPARED_KEYS], names, initialise_from)
+            detectors = States[Detectors]([it for i in at.tolist() if (it := states[i].detectors)])
+            found.fill(detectors, bounds[at], bounds[at + 1], side_by_side=has_spare_thread)
 
-        batch.share_keys(score)
+        batch.threads.share_keys(score, bounds)
 
-    def _holds(self, state: KeyDetectors, found: Scores, at: slice) -> bool:
-        """Keep a young key's rows for later, or else return False."""
-        if state.trained_to > -math.inf:
-            state.is_behind, state.trained_to = found.times.item(at.start) <= state.trained_to, -math.inf
-        if state.detectors or at.stop - at.start + sum(len(it.rows) for it in state.held) > HELD_ROWS:
-            return False
-        rows = np.column_stack([found.times[at], found.offsets[at], found.values[at]])
-        if state.held and state.held[-1].names == found.folded:
-            rows = np.concatenate([state.held.pop().rows, rows])
-        state.held.append(HeldRows(found.folded, rows))
-        found.expected[at] = np.nan
-        return True
+    def _hold(self, states: list[KeyDetectors], due: list[int], bounds: list[int], found: Scores) -> Mask:
+        """Keep the rows of young keys for later, and return which keys those are."""
+        is_held, table = np.zeros(len(states), bool), None
+        for i in due:
+            state, start, stop = states[i], bounds[i], bounds[i + 1]
+            if state.trained_to > -math.inf:
+                state.is_behind, state.trained_to = found.times.item(start) <= state.trained_to, -math.inf
+            if state.detectors or stop - start + sum(len(it.rows) for it in state.held) > HELD_ROWS:
+                continue
+            table = np.column_stack([found.times, found.offsets, found.values]) if table is None else table
+            earlier = [state.held.pop().rows] if state.held and state.held[-1].names == found.folded else []
+            state.held.append(HeldRows(found.folded, np.concatenate([*earlier, table[start:stop]])))
+            is_held[i] = True
+        if table is not None:
+            found.pass_over(np.repeat(is_held, np.diff(bounds)))
+        return is_held
 
     def _prepare(
         self, keys: list[tuple[KeyDetectors, int]], names: tuple[str, ...], initialise_from: dict[str, str]
@@ -106,11 +108,12 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
             aligned(*key, names)
 
     def _blank(self, names: tuple[str, ...], policy: int) -> Packed[Detectors]:
-        if policy not in self._blanks or self._blanks[policy][0] != names:
+        fields, blank = self._blanks.get(policy, ((), None))
+        if blank is None or fields != names:
             new = Detectors(capacity_for(names, timed=self._timed))
             new.align(names, {}, self._policies.all[policy], timed=self._timed)
-            self._blanks[policy] = names, Packed(new)
-        return self._blanks[policy][1]
+            self._blanks[policy] = names, (blank := Packed(new))
+        return blank
 
     def adopt(self, state: KeyDetectors) -> None:
         """What `align` sets is not saved, so it is due again."""

@@ -46,7 +46,8 @@ class KeyColumns(Stage):
         parts = [to_labels(cells.column(name)) for name in self.names]
         most = MAX_LABELS_LENGTH if self.is_labels else MAX_KEY_LENGTH
         for codes, texts in parts:
-            if too_long := [code for code, text in enumerate(texts) if len(text) > most]:
+            if max(map(len, texts), default=0) > most:
+                too_long = [code for code, text in enumerate(texts) if len(text) > most]
                 cells.reject(np.isin(codes, too_long), f"the key is longer than {most} characters")
         rows.keys = _combined(parts, len(rows))
 

@@ -30,13 +30,13 @@ def described(columns, cuts=(), **settings):
     found = []
 
     class Spy(Monitor):
-        def _judge(self, batch):
+        def _across_keys(self, batch, findings):
             rows = batch.rows
             for i in batch.arrival:
                 key, position = rows.keys.texts[rows.keys.codes[i]], rows.positions[i]
                 group = [*rows.peers.texts, None][rows.peers.codes[i]] if len(rows.peers.codes) else None
                 found.append((key, group, self._tags.of(key, position), self._tags.of("h0", position)))
-            return super()._judge(batch)
+            return super()._across_keys(batch, findings)
 
     monitor = feed_with_restarts(
         lambda: Spy(time="at", **{"key": "host"} | settings), as_batches(columns, cuts)
