@@ -70,7 +70,7 @@ class Record(_Entry):
                 setattr(cls, name, property(operator.itemgetter(name), _setter(name)))
         # Each member starts on a word. NumPy's `align` would not do, since it takes a record for bytes.
         *offsets, size = accumulate((-(-it.itemsize // 8) * 8 for it in formats), initial=0)
-        layout = {"names": [*fills], "formats": formats, "offsets": offsets, "itemsize": size}
+        layout: Any = {"names": [*fills], "formats": formats, "offsets": offsets, "itemsize": size}
         dtype = np.dtype((cls, np.dtype(layout)), metadata={"fills": fills})
         members = tuple(zip(fills, offsets, kinds, strict=True))
         cls._numba_type_ = _RecordType(f"{cls.__module__}.{cls.__qualname__}", members, dtype)

@@ -36,9 +36,10 @@ def size_in_fleet(
     lasting = max(0.0, min(error, last, before), -max(error, last, before))
     errors.sustained += SUSTAINED_RATE * (lasting - errors.sustained)
     latest = scale_of(detail(rows, slot, SPREAD), detail(rows, slot, BASELINE))
-    if 0.0 < latest < 1e300:
+    # A key's first row after a saved model's last may follow a long gap, which widens that row's spread.
+    if 0.0 < latest < 1e300 and (errors.scale or rows.elapsed):
         errors.scale += (SCALE_RATE if errors.scale else 1.0) * (latest - errors.scale)
-    scale = errors.scale
+    scale = errors.scale or min(latest, 1e300)
     weight, relative = weight_in_fleet(routine, fleet, slot, scale), lasting / scale if scale else 0.0
     # These are the first four of the routine's measures.
     departures = weight * abs(error), weight * lasting, weight * errors.sustained, relative

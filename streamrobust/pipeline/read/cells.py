@@ -173,8 +173,8 @@ def to_labels(column: pa.Array, missing: Collection[str] = ("",)) -> Labels:
         column = pa.array(map(as_text, column.to_pylist()), pa.string())
     encoded = column.dictionary_encode()
     texts: dict[str, int] = {}
-    labels = map(as_label, encoded.dictionary.to_pylist())
-    codes = [texts.setdefault(it, len(texts)) if it.lower() not in missing else -1 for it in labels]
+    spelt = map(as_label, encoded.dictionary.to_pylist())
+    codes = [texts.setdefault(it, len(texts)) if it.lower() not in missing else -1 for it in spelt]
     return Labels(np.array([*codes, -1])[encoded.indices.fill_null(-1).to_numpy()], list(texts))
 
 
