@@ -37,7 +37,7 @@ from .incidents.life_cycle import Stream
 from .incidents.readings import Readings
 from .incidents.record import Incident
 from .incidents.stage import Tracking
-from .incidents.watch import advance
+from .incidents.tracker import track_rows
 from .model import MonitorModel, as_model
 from .outputs import IncidentLines, ScoreLines
 from .policy import Policies
@@ -176,7 +176,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
             feed.planned,
             counted=emit == "incidents",
         )
-        self._observers = Observers(observers, keys, self._every)
+        shown = [Observers(observers, keys, self._every)] if observers else []
         scorer = Scoring(timed=timed, rate=rate, policies=policies, margins=bool(observers))
         explanation = CATEGORY_EXPLANATION if feed.categories else EXPLANATION
         stages = Stages(
@@ -185,7 +185,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
             gather=feed.gather,
             findings=scorer.no_scores,
             for_each_key=[scorer, *feed.categories, Habits()],
-            across_keys=[Alerts(threshold), fleets, self._tracking, self._observers],
+            across_keys=[Alerts(threshold), fleets, self._tracking, *shown],
             output=IncidentLines(keys, explanation, timed=timed)
             if emit == "incidents"
             else ScoreLines(keys, explanation, timed=timed, every_row=emit == "all"),
@@ -204,28 +204,28 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     def _compile_ahead(self) -> None:
         """On a first run, compile the two detectors side by side."""
         if self._settings["time"]:
-            kernels: list[list[Any]] = [[score_seasonal], [score_multivariate, advance]]
+            kernels: list[list[Any]] = [[score_seasonal], [score_multivariate, track_rows]]
             compile_ahead(kernels)
 
     def process(self, batch: Batch) -> Result:
-        self._observers.latest = []
+        self._tracking.latest = []
         self._tags.begin_batch()
         return super().process(batch)
 
     def finish(self) -> Result:
-        self._observers.latest = []
+        self._tracking.latest = []
         return super().finish()
 
     def latest_incidents(self) -> list[Incident]:
         """Return the records that the latest `process` or `finish` gave, whatever `emit` is."""
-        return self._observers.latest
+        return self._tracking.latest
 
     def latest_time(self) -> tuple[float, float] | None:
         """Return the time that this run's rows have reached, or NaN, and their usual step, in seconds.
 
         A monitor without a time returns None.
         """
-        return self._observers.time if self._settings["time"] else None
+        return self._tracking.time if self._settings["time"] else None
 
     def open_incidents(self) -> list[Incident]:
         """Return an "ongoing" record for each incident that is open now."""

@@ -1,6 +1,5 @@
 """What those who watch a monitor are shown."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -85,24 +84,16 @@ class Scored:
 
 
 class Observers(FleetStage[MonitorRows, Findings]):
-    """Shows each batch to the observers, and keeps its records in `latest` and its clock in `time`."""
+    """Shows each batch to the observers."""
 
     name = "observers"
 
     def __init__(
         self, observers: Sequence[Callable[[Scored], None]], keys: KeyColumns, every: float | None
     ) -> None:
-        self.latest: list[Incident] = []
-        self.time = math.nan, 0.0
         self._observers, self._keys, self._every = observers, keys, every
 
     def run(self, batch: KeyedBatch[MonitorRows], findings: Findings) -> None:
-        self.latest += findings.incidents
-        if len(batch.arrival):
-            last = batch.arrival[-1]
-            self.time = float(batch.rows.now[last]), float(batch.rows.step[last])
-        if not self._observers:
-            return
         found = findings.scores
         scored = Scored(
             keys=batch.keys,

@@ -64,7 +64,7 @@ class Groups:
         """Return the records that an update gives at once."""
         record, state = update.record, self.state
         if record.status == "closed":
-            earlier = self.release(at) if record.id in state.waiting else []
+            earlier = self.group_waiting(at) if record.id in state.waiting else []
             closed = self.stamped(record)
             if paged := state.paged.pop(record.id, None):
                 self._leave(state.groups[paged.group], record, paged.cause, at)
@@ -75,9 +75,9 @@ class Groups:
                 replace(record, status="open", end=None, end_row=None) if is_untold else record
             )
             return []
-        return [self.stamped(record)] if update.is_news else []
+        return [self.stamped(record)] if update.is_reported else []
 
-    def release(self, at: Moment) -> list[Incident]:
+    def group_waiting(self, at: Moment) -> list[Incident]:
         """Put the waiting incidents in their groups, the worst first, and return their records."""
         state = self.state
         waiting = sorted(state.waiting.values(), key=lambda it: -it.magnitude)

@@ -16,11 +16,11 @@ from ..incidents.episodes import (
     NONE,
     UNLIKE,
     Episodes,
-    announce,
     begin,
     describe,
     extend,
     find,
+    note_update,
     worsen,
 )
 from ..incidents.readings import Readings, detail, is_worth, may_be_critical
@@ -89,7 +89,7 @@ def compare(peers: Peers, unlike: Unlikeness, episodes: Episodes, routine: Routi
         elif episode != NONE:
             episodes.calm[episode] += 1.0
             if episodes.calm[episode] >= CALM_ROWS:
-                announce(episodes, episode, ENDED)
+                note_update(episodes, episode, ENDED)
 
 
 @inline

@@ -7,13 +7,13 @@ import numpy as np
 from ..fleet.replacement import Families
 from ..fleet.routine import Routine
 from ..planned import Planned
-from .episodes import ENDED, NONE, SILENT, announce, begin, find
+from .episodes import ENDED, NONE, SILENT, begin, find, note_update
 from .pauses import SHORTEST_FAULT
-from .publisher import Publisher
 from .readings import WHOLE_ROW, Readings
+from .recorder import Recorder
 from .severity import FACTORS
 from .state import TrackingState
-from .watch import leave_fleet
+from .tracker import leave_fleet
 
 SILENCE_MAGNITUDE = 1 / min(FACTORS)  # A silent key is critical at every sensitivity.
 
@@ -25,24 +25,26 @@ class Absences:
         self,
         state: TrackingState,
         routine: Routine,
-        rows: Readings,
+        readings: Readings,
         planned: Planned,
-        publisher: Publisher,
+        recorder: Recorder,
         retired: list[str],
     ) -> None:
-        self._state, self._watch, self._arrivals = state, state.watch, state.watch.arrivals
-        self._routine, self._rows, self._planned = routine, rows, planned
-        self._publisher, self._retired = publisher, retired
+        self._state, self._tracker, self._arrivals = state, state.tracker, state.tracker.arrivals
+        self._routine, self._readings, self._planned = routine, readings, planned
+        self._recorder, self._retired = recorder, retired
 
     def review_overdue(self, uptime: float) -> None:
         state, arrivals, at = self._state, self._arrivals, self._state.at
         overdue = np.flatnonzero((arrivals.deadline <= uptime) & (arrivals.origin == at.origin)).tolist()
         grace, families = SHORTEST_FAULT * at.step, Families(self._established)
-        self._watch.episodes.make_room(len(overdue))
+        self._tracker.episodes.make_room(len(overdue))
         for key, index in sorted((state.keys[index], index) for index in overdue):
-            retirement = arrivals.heard_at[index] + self._rows.table.retire_after[self._watch.policy[index]]
+            retirement = (
+                arrivals.heard_at[index] + self._readings.table.retire_after[self._tracker.policy[index]]
+            )
             # With `--every`, a key's empty intervals have told of its silence long before.
-            pages = arrivals.is_expected[index] and not (self._is_silent(index) or self._rows.gathered)
+            pages = arrivals.is_expected[index] and not (self._is_silent(index) or self._readings.gathered)
             if self._planned.covers(key, (at.time - grace) * 1e6, at.time * 1e6):
                 arrivals.deadline[index] = uptime + grace
             elif self._is_replaced(index, families) or (uptime >= retirement and not pages):
@@ -50,46 +52,46 @@ class Absences:
             else:
                 arrivals.deadline[index] = max(retirement, uptime + grace)
                 if pages:
-                    episodes, (row, time) = self._watch.episodes, arrivals.last[index]
+                    episodes, (row, time) = self._tracker.episodes, arrivals.last[index]
                     episode = begin(episodes, index, WHOLE_ROW, SILENT, row, time, arrivals.age[index])
                     episodes.magnitude[episode] = SILENCE_MAGNITUDE
-        self._publisher.publish(at)
+        self._recorder.record_updates(at)
 
     def welcome(self, uptime: float) -> None:
         """Note the birth of the key in hand. It may be the late heir of one whose silence has paged."""
-        state, episodes, families = self._state, self._watch.episodes, Families(self._established)
-        state.births.note(self._fleet_name(self._rows.fleet), state.keys[self._rows.key], uptime)
+        state, episodes, families = self._state, self._tracker.episodes, Families(self._established)
+        state.births.note(self._fleet_name(self._readings.fleet), state.keys[self._readings.key], uptime)
         silent = set(episodes.key[episodes.kind == SILENT].tolist()) if state.incidents else ()
         for _, index in sorted((state.keys[index], index) for index in silent):
             if self._is_silent(index) and self._is_replaced(index, families):
                 self.retire(index)
-                return self._publisher.publish(state.at)
+                return self._recorder.record_updates(state.at)
         return None
 
     def spare_replaced(self) -> None:
         """With `--every`, a key that has been replaced shows as a fall in its count. That is no page."""
         state, families = self._state, Families(self._established)
-        for record in list(state.groups.waiting.values()) if self._rows.gathered else ():
+        for record in list(state.groups.waiting.values()) if self._readings.gathered else ():
             lead, index = record.fields[0], state.indices[record.key]
             has_fallen = lead.field == state.fields[0] and (lead.value or 0) < (lead.expected or 0)
             if has_fallen and self._is_replaced(index, families):
-                self._publisher.spare(record.id)
+                self._recorder.spare(record.id)
                 self.retire(index)
-                self._publisher.publish(state.at)
+                self._recorder.record_updates(state.at)
 
     def retire(self, index: int) -> None:
         """End a key's episodes, and expect no more of it. Its model stays until its room is needed."""
-        episodes, at = self._watch.episodes, self._state.at
+        episodes, at = self._tracker.episodes, self._state.at
         for episode in episodes.of_key(index):
             if episodes.kind[episode] == SILENT:
                 episodes.end[episode] = at.row, at.time
-            announce(episodes, episode, ENDED)
-        leave_fleet(self._watch, self._routine, index)
-        self._watch.is_retired[index], self._arrivals.deadline[index] = True, math.inf
+            note_update(episodes, episode, ENDED)
+        leave_fleet(self._tracker, self._routine, index)
+        self._tracker.is_retired[index], self._arrivals.deadline[index] = True, math.inf
         self._retired.append(self._state.keys[index])
 
     def _is_silent(self, index: int) -> bool:
-        return find(self._watch.episodes, index, WHOLE_ROW, SILENT) != NONE
+        return find(self._tracker.episodes, index, WHOLE_ROW, SILENT) != NONE
 
     def _is_replaced(self, index: int, families: Families) -> bool:
         arrivals, step = self._arrivals, self._state.at.step

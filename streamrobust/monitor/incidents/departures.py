@@ -12,7 +12,19 @@ from ..fleet.routine import Routine, is_fleet
 from ..fleet.standing_out import Errors, drift_in_fleet, scale_of, size_in_fleet
 from . import episodes as pool
 from .collapse import Lows, collapse_size
-from .episodes import DEPARTED, ENDED, NONE, ROW, STUCK, TIME, UNLIKE, Episodes, announce, find, is_critical
+from .episodes import (
+    DEPARTED,
+    ENDED,
+    NONE,
+    ROW,
+    STUCK,
+    TIME,
+    UNLIKE,
+    Episodes,
+    find,
+    is_critical,
+    note_update,
+)
 from .readings import WHOLE_ROW, Readings, detail, is_worth, may_be_critical
 from .recovery import (
     BACK,
@@ -68,12 +80,15 @@ class Departures(State):
 def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readings, slot: int) -> None:
     """Follow a field's open episodes, and leave its size."""
     course, value = state.courses[rows.first + slot], rows.values[rows.i, slot - 1]
+    state.is_known[slot], state.growth[slot] = False, 1.0
+    if not (rows.timed or rows.is_alert or episodes.newest[rows.key, slot] != NONE or _is_unsettled(course)):
+        state.size[slot], state.drifts[slot] = 0.0, False  # Without a time, only an alert has errors.
+        return
     error = value - rows.forecasts[rows.i, slot - 1] if rows.timed or rows.is_alert else 0.0
     error = error if abs(error) < math.inf else 0.0
     size, drift = detail(rows, slot, MAGNITUDE), detail(rows, slot, DRIFT)
     fall = collapse_size(course.lows, rows, value)
     size = -fall if fall > abs(size) else size
-    state.is_known[slot], state.growth[slot] = False, 1.0
     if episodes.newest[rows.key, slot] != NONE:
         drift = _follow_open(state, episodes, rows, slot, error, drift)
     _note_onset(course, rows, QUICK, abs(size))
@@ -105,6 +120,16 @@ def measure(state: Departures, episodes: Episodes, routine: Routine, rows: Readi
     if state.is_known[slot]:  # Only a further jump counts.
         quick = quick if _has_jumped(state, rows, slot, error) else 0.0
     state.size[slot], state.drifts[slot] = max(quick, slow), slow > quick
+
+
+@inline
+def _is_unsettled(course: Course) -> bool:
+    """Tell whether anything is still running down. A peak under half of `NOTABLE` can hide nothing."""
+    return (
+        2.0 * course.recent_peak >= NOTABLE
+        or course.sudden + course.resting + course.muted > 0.0
+        or course.returning != 0.0
+    )
 
 
 @inline
@@ -161,11 +186,11 @@ def _follow_open(
             course.resting, course.muted = 1.0, DRIFT_ROWS
         if kind == DEPARTED and stuck != NONE and not episodes.stands[episode]:
             pool.worsen(episodes, stuck, rows, episodes.peak[episode])  # It was the start of the stuck value.
-            announce(episodes, episode, ENDED)
+            note_update(episodes, episode, ENDED)
         elif kind == DEPARTED:
             _follow_departure(state, episodes, episode, rows, error, episode == newest)
             drift = 0.0 if has_paged and drift * episodes.depth[episode] < 0.0 else drift
-        if episodes.news[episode] & ENDED and kind != UNLIKE and (has_paged or episodes.stands[episode]):
+        if episodes.updates[episode] & ENDED and kind != UNLIKE and (has_paged or episodes.stands[episode]):
             # The baseline needs about as long to recover as the field was away. An older drift is still news.
             was_drifting = course.onset[GRADUAL, TIME] < episodes.start[episode, TIME]
             was_drifting &= episodes.older[episode] != NONE and not episodes.stands[episode]
@@ -206,7 +231,7 @@ def _follow_departure(
         and is_away
         and abs(error) > CLEAR * spread
     ):
-        announce(episodes, episode, ENDED)  # It was over, and this is another.
+        note_update(episodes, episode, ENDED)  # It was over, and this is another.
         return
     if is_newest:
         state.move[slot] = note_move(episodes, episode, rows.values[rows.i, slot - 1], departure)
@@ -215,7 +240,7 @@ def _follow_departure(
     else:
         weigh_evidence(episodes, episode, departure, reference, spread)
     follow(episodes, episode, rows, departure, reference)
-    if episodes.news[episode] & ENDED and abs(departure) < 0.5 * abs(episodes.depth[episode]):
+    if episodes.updates[episode] & ENDED and abs(departure) < 0.5 * abs(episodes.depth[episode]):
         _end_those_on_top(episodes, episode)
 
 
@@ -226,7 +251,7 @@ def _end_those_on_top(episodes: Episodes, episode: int) -> None:
     while newer != episode:
         is_on_top = abs(episodes.level[newer] - episodes.level[episode]) > 0.5 * abs(episodes.depth[episode])
         if episodes.kind[newer] == DEPARTED and is_on_top:
-            announce(episodes, newer, ENDED)
+            note_update(episodes, newer, ENDED)
         newer = episodes.older[newer]
 
 

@@ -12,7 +12,7 @@ from .readings import Readings
 from .severity import CRITICAL_MAGNITUDE, grade
 
 DEPARTED, UNLIKE, STUCK, MISSING, SILENT, GAP = range(6)  # These are the kinds. UNLIKE is unlike its peers.
-BEGAN, GRADED, WORSENED, SETTLED, ENDED = 1, 2, 4, 8, 16  # These are the bits of an episode's news.
+BEGAN, GRADED, WORSENED, SETTLED, ENDED = 1, 2, 4, 8, 16  # These are the bits of an episode's updates.
 NONE = 0  # The first entry of the pool is never used.
 ROW, TIME = range(2)
 HOURS = 24
@@ -40,7 +40,7 @@ class Episodes(State):
     value: Floats = array("episodes")  # Its worst reading,
     expected: Floats = array("episodes")
     weight: Floats = array("episodes")  # and how much that matters beside other fields'.
-    told: Floats = array("episodes")  # The greatest departure that has been news.
+    told: Floats = array("episodes")  # The greatest departure that has been reported.
     stands: Flags = array("episodes")  # It has lasted for `--baseline-after`.
 
     # `recovery.py` keeps these for a departure.
@@ -55,9 +55,9 @@ class Episodes(State):
     profile: Matrix = array("episodes", HOURS)
 
     # What the last row did.
-    news: Ints = scratch("episodes")
-    changed: Ints = scratch("episodes")
-    changes: int = scratch()
+    updates: Ints = scratch("episodes")
+    updated: Ints = scratch("episodes")
+    update_count: int = scratch()
 
     def make_room(self, count: int) -> None:
         """Let so many episodes begin. A kernel cannot allocate, so this comes before each call of one."""
@@ -76,18 +76,18 @@ class Episodes(State):
 
 
 @inline
-def announce(episodes: Episodes, episode: int, news: int) -> None:
-    if not episodes.news[episode]:
-        episodes.changed[episodes.changes] = episode
-        episodes.changes += 1
-    episodes.news[episode] |= news
+def note_update(episodes: Episodes, episode: int, update: int) -> None:
+    if not episodes.updates[episode]:
+        episodes.updated[episodes.update_count] = episode
+        episodes.update_count += 1
+    episodes.updates[episode] |= update
 
 
 @inline
 def find(episodes: Episodes, key: int, slot: int, kind: int) -> int:
     """Return a field's newest episode of a kind that has not ended, or `NONE`."""
     episode = episodes.newest[key, slot]
-    while episode != NONE and (episodes.kind[episode] != kind or episodes.news[episode] & ENDED):
+    while episode != NONE and (episodes.kind[episode] != kind or episodes.updates[episode] & ENDED):
         episode = episodes.older[episode]
     return episode
 
@@ -106,7 +106,7 @@ def begin(episodes: Episodes, key: int, slot: int, kind: int, row: float, time: 
     episodes.peak[episode] = episodes.magnitude[episode] = episodes.told[episode] = 0.0
     episodes.alerts[episode] = episodes.peak_score[episode] = episodes.weight[episode] = 0.0
     episodes.value[episode] = episodes.expected[episode] = math.nan
-    announce(episodes, episode, BEGAN)
+    note_update(episodes, episode, BEGAN)
     return episode
 
 
@@ -128,20 +128,20 @@ def worsen(episodes: Episodes, episode: int, rows: Readings, magnitude: float) -
     peak = episodes.peak[episode] = max(episodes.peak[episode], min(magnitude, 1e30))
     if episodes.away[episode] >= rows.table.lasting[rows.policy]:
         if grade(peak) > grade(episodes.magnitude[episode]):
-            announce(episodes, episode, GRADED)
+            note_update(episodes, episode, GRADED)
         episodes.magnitude[episode] = peak
 
 
 @compiled
 def describe(episodes: Episodes, episode: int, value: float, expected: float, weight: float) -> None:
-    """Keep the reading that departs most. It is news if it departs twice as far as the last that was."""
+    """Keep the reading that departs most. It is an update if it departs twice as far as the last that was."""
     departure = abs(value - expected)
     if not departure <= abs(episodes.value[episode] - episodes.expected[episode]) and value == value:
         episodes.value[episode], episodes.expected[episode] = value, expected
     episodes.weight[episode] = max(episodes.weight[episode], min(weight, 1e300))
     if departure > 2.0 * episodes.told[episode]:
         episodes.told[episode] = departure
-        announce(episodes, episode, WORSENED)
+        note_update(episodes, episode, WORSENED)
 
 
 @inline
@@ -156,11 +156,11 @@ def is_critical(episodes: Episodes, episode: int) -> bool:
 
 
 @compiled
-def clear_news(episodes: Episodes) -> None:
-    """Forget the news once it has been read, and give the episodes that ended back to the pool."""
-    for change in range(episodes.changes):
-        episode = episodes.changed[change]
-        if episodes.news[episode] & ENDED:
+def clear_updates(episodes: Episodes) -> None:
+    """Forget the updates once they have been read, and give the episodes that ended back to the pool."""
+    for place in range(episodes.update_count):
+        episode = episodes.updated[place]
+        if episodes.updates[episode] & ENDED:
             key, slot = episodes.key[episode], episodes.slot[episode]
             newer = episodes.newest[key, slot]
             if newer == episode:
@@ -171,5 +171,5 @@ def clear_news(episodes: Episodes) -> None:
                 episodes.older[newer] = episodes.older[episode]
             episodes.older[episode], episodes.free = episodes.free, episode
             episodes.used -= 1
-        episodes.news[episode] = 0
-    episodes.changes = 0
+        episodes.updates[episode] = 0
+    episodes.update_count = 0

@@ -7,7 +7,7 @@ from streamrobust.pipeline.stages import KeyedBatch, KeyStage
 
 from ..findings import Findings
 from ..rows import MonitorRows
-from .watch import Watch
+from .tracker import Tracker
 
 
 class KeyHabits(msgspec.Struct):
@@ -20,17 +20,20 @@ class KeyHabits(msgspec.Struct):
     longest: np.ndarray
 
     @classmethod
-    def of(cls, watch: Watch, key: int, fields: tuple[str, ...]) -> "KeyHabits":
-        pauses, arrivals = watch.pauses, watch.arrivals
+    def of(cls, tracker: Tracker, key: int, fields: tuple[str, ...]) -> "KeyHabits":
+        pauses, arrivals = tracker.pauses, tracker.arrivals
         return cls(
             fields, arrivals.age.item(key), arrivals.totals[key], pauses.ended[key], pauses.longest[key]
         )
 
-    def give_to(self, watch: Watch, key: int, fields: tuple[str, ...]) -> None:
+    def give_to(self, tracker: Tracker, key: int, fields: tuple[str, ...]) -> None:
         shared = [name for name in fields if name in self.fields]
         slots, own = ([0, *(1 + names.index(name) for name in shared)] for names in (fields, self.fields))
-        watch.arrivals.age[key], watch.arrivals.totals[key] = self.age, self.totals
-        watch.pauses.ended[key, slots], watch.pauses.longest[key, slots] = self.ended[own], self.longest[own]
+        tracker.arrivals.age[key], tracker.arrivals.totals[key] = self.age, self.totals
+        tracker.pauses.ended[key, slots], tracker.pauses.longest[key, slots] = (
+            self.ended[own],
+            self.longest[own],
+        )
 
 
 class Habits(KeyStage[KeyHabits, MonitorRows, Findings]):

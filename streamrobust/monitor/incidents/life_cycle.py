@@ -1,4 +1,4 @@
-"""An incident's life: which episodes make it, when it is news, and when it closes.
+"""An incident's life: which episodes make it, when it gets a record, and when it closes.
 
 `LifeCycle.update` is the whole of it. How severe the incident is, and to whom that matters, comes later.
 """
@@ -16,7 +16,7 @@ from .episodes import BEGAN, DEPARTED, ENDED, GAP, MISSING, SETTLED, SILENT, STU
 from .readings import WHOLE_ROW
 from .record import Incident, Kind, Status
 from .severity import CRITICAL_MAGNITUDE
-from .watch import Watch
+from .tracker import Tracker
 
 # A field joins an incident within so many rows of its opening or turning critical. In a fleet the groups
 # gather what belongs together, and a longer time would hide a key's next fault.
@@ -63,10 +63,10 @@ class IncidentState(msgspec.Struct):
 
 
 class IncidentUpdate(NamedTuple):
-    """An incident as a warning in a group of its own. Unless it `is_news`, only its magnitude has risen."""
+    """An incident as a warning in a group of its own. Unless it `is_reported`, only its size has risen."""
 
     record: Incident
-    is_news: bool
+    is_reported: bool
 
 
 class Stream(NamedTuple):
@@ -86,39 +86,39 @@ class LifeCycle:
     def __init__(
         self,
         incidents: dict[str, list[IncidentState]],
-        watch: Watch,
+        tracker: Tracker,
         fields: tuple[str, ...],
         stream: Stream,
         *,
         is_fleet: bool,
     ) -> None:
-        self._incidents, self._watch, self._episodes = incidents, watch, watch.episodes
+        self._incidents, self._tracker, self._episodes = incidents, tracker, tracker.episodes
         self._names = stream.time_column, *fields  # The time's column stands for the whole row.
         self._describe, self._timed, self._is_fleet = stream.describe, stream.timed, is_fleet
 
     def update(self, key: str, changed: list[int], at: Moment, rare: Reason | None) -> list[IncidentUpdate]:
-        """Take in the news of one key's episodes. `rare` is the category that the row's alert names."""
+        """Take in the updates of one key's episodes. `rare` is the category that the row's alert names."""
         episodes, incidents = self._episodes, self._incidents.setdefault(key, [])
-        known, touched, is_news = len(incidents), dict[int, IncidentState](), set[int]()
+        known, touched, is_reported = len(incidents), dict[int, IncidentState](), set[int]()
 
         # An episode that begins joins an incident, or else opens one.
         for episode in changed:
-            if episodes.news.item(episode) & BEGAN:
+            if episodes.updates.item(episode) & BEGAN:
                 incident = self._joined_by(episode, incidents)
                 if incident is None:
                     incidents.append(incident := self._open(key, episode, at))
                 incident.open.append(episode)
         opened = {incident.number for incident in incidents[known:]}
 
-        # It is news that an incident has gained a field, doubled or become the baseline.
+        # An incident is reported when it has gained a field, doubled or become the baseline.
         for episode in changed:
             incident = next(it for it in incidents if episode in it.open)
-            touched[incident.number], news = incident, episodes.news.item(episode)
+            touched[incident.number], update = incident, episodes.updates.item(episode)
             if episodes.slot.item(episode) == WHOLE_ROW and episodes.kind.item(episode) == DEPARTED:
                 incident.category = rare or incident.category
-            if news & (BEGAN | WORSENED | SETTLED):
-                is_news.add(incident.number)
-            if news & ENDED:
+            if update & (BEGAN | WORSENED | SETTLED):
+                is_reported.add(incident.number)
+            if update & ENDED:
                 incident.open.remove(episode)
                 incident.ended = _merged([*incident.ended, self._copy(episode, incident)])
 
@@ -129,11 +129,11 @@ class LifeCycle:
             statuses += ["closed"] if not incident.open else [] if statuses else ["ongoing"]
             for status in statuses:
                 record = self.record(key, incident, status, at)
-                updates.append(IncidentUpdate(record, status != "ongoing" or number in is_news))
+                updates.append(IncidentUpdate(record, status != "ongoing" or number in is_reported))
             if not incident.open:
                 incidents.remove(incident)
             elif incident.magnitude < CRITICAL_MAGNITUDE <= record.magnitude:
-                incident.fresh = self._watch.arrivals.rows.item(episodes.key.item(incident.open[0]))
+                incident.fresh = self._tracker.arrivals.rows.item(episodes.key.item(incident.open[0]))
             incident.magnitude = record.magnitude
         if not incidents:
             del self._incidents[key]
@@ -145,7 +145,7 @@ class LifeCycle:
         kind, slot = episodes.kind.item(episode), episodes.slot.item(episode)
         if kind in (SILENT, GAP):
             return None
-        rows = self._watch.arrivals.rows.item(episodes.key.item(episode))
+        rows = self._tracker.arrivals.rows.item(episodes.key.item(episode))
         for incident in incidents if kind in (STUCK, UNLIKE) else ():
             for other in incident.open:
                 is_same = episodes.slot[other] == slot and episodes.kind[other] == DEPARTED
@@ -163,12 +163,12 @@ class LifeCycle:
 
     def _open(self, key: str, episode: int, at: Moment) -> IncidentState:
         """The id comes from where the incident is and from all that its key has read, so no other has it."""
-        watch, index = self._watch, self._episodes.key.item(episode)
-        watch.incidents[index] += 1
-        number, start = watch.incidents.item(index), self._episodes.start[episode].tolist()
-        facts = repr((key, at.partition, at.row, number, start, watch.checksum.item(index)))
+        tracker, index = self._tracker, self._episodes.key.item(episode)
+        tracker.incidents[index] += 1
+        number, start = tracker.incidents.item(index), self._episodes.start[episode].tolist()
+        facts = repr((key, at.partition, at.row, number, start, tracker.checksum.item(index)))
         id = hashlib.blake2b(facts.encode(), digest_size=8).hexdigest()
-        return IncidentState(id, number, watch.arrivals.rows.item(index))
+        return IncidentState(id, number, tracker.arrivals.rows.item(index))
 
     def _copy(self, episode: int, incident: IncidentState) -> Episode:
         episodes = self._episodes

@@ -11,7 +11,7 @@ from streamrobust.anomaly.series.cycles import DAY
 from streamrobust.anomaly.series.scoring import SPREAD
 from streamrobust.compiler.jit import compiled, inline
 
-from .episodes import ENDED, HOURS, SETTLED, Episodes, announce, extend, is_critical
+from .episodes import ENDED, HOURS, SETTLED, Episodes, extend, is_critical, note_update
 from .readings import Readings, detail
 
 WEEK = 7 * DAY
@@ -81,7 +81,7 @@ def follow(episodes: Episodes, episode: int, rows: Readings, departure: float, r
         if episodes.stands[episode]:
             _follow_depth(episodes, episode, rows, departure, reference)
     if episodes.calm[episode] >= CALM_ROWS and episodes.back[episode] >= BACK:
-        announce(episodes, episode, ENDED)
+        note_update(episodes, episode, ENDED)
     else:
         _review(episodes, episode, rows)
 
@@ -147,9 +147,9 @@ def _review(episodes: Episodes, episode: int, rows: Readings) -> None:
             is_away = episodes.back[episode] < BACK and episodes.depth[episode] == episodes.depth[episode]
             episodes.stands[episode] = is_away
             stays = is_away and is_critical(episodes, episode)
-            announce(episodes, episode, SETTLED * is_away + ENDED * (not stays))
+            note_update(episodes, episode, SETTLED * is_away + ENDED * (not stays))
     elif age // DAY > (age - rows.elapsed) // DAY:
         depth = abs(episodes.depth[episode])
         if age >= STANDS_FOR and depth < GROWTH * episodes.depth_before[episode]:
-            announce(episodes, episode, ENDED)
+            note_update(episodes, episode, ENDED)
         episodes.depth_before[episode] = depth

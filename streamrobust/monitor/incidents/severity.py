@@ -6,7 +6,7 @@
 | fall | How far below all its recent values a field is. | `collapse.py` |
 | routine | The fleet's usual largest departure of that length. | `fleet/routine.py` |
 | breadth | How many of the key's fields depart together. | `magnitude_of` |
-| length | How long a field has been stuck or missing, or a score has stayed high. | `stuck.py`, `watch.py` |
+| length | How long a field has been stuck or missing,, or a score high. | `stuck.py`, `tracker.py` |
 
 A *magnitude* includes the sensitivity, so an incident is critical from 1.
 """
@@ -39,7 +39,7 @@ def magnitude_of(sizes: Floats, among: int) -> float:
 
 @inline
 def grade(magnitude: float) -> int:
-    """Count the factors at which a magnitude is critical. Only a rise of this is news for the severity."""
+    """Count the factors at which a magnitude is critical. Only a rise of this can change a severity."""
     count = 0
     for factor in FACTORS:
         count += int(magnitude * factor >= CRITICAL_MAGNITUDE)

@@ -5,7 +5,7 @@ import math
 from streamrobust.compiler.jit import Flags, Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from .episodes import ENDED, GAP, NONE, ROW, SILENT, TIME, Episodes, announce, begin, find
+from .episodes import ENDED, GAP, NONE, ROW, SILENT, TIME, Episodes, begin, find, note_update
 from .pauses import ABSENCES, FEWEST_PAUSES, GAPS, SHORTEST_FAULT, Pauses, fault_length, learn_pause
 from .readings import WHOLE_ROW, Readings
 from .recovery import DAY, WEEK
@@ -78,7 +78,7 @@ def _end_silence(episodes: Episodes, rows: Readings) -> bool:
     episode = find(episodes, rows.key, WHOLE_ROW, SILENT)
     if episode != NONE:
         episodes.end[episode, ROW], episodes.end[episode, TIME] = rows.positions[rows.i], rows.times[rows.i]
-        announce(episodes, episode, ENDED)
+        note_update(episodes, episode, ENDED)
     return episode != NONE
 
 
@@ -105,7 +105,7 @@ def _follow_stamps(
         episodes.end[episode, ROW], episodes.end[episode, TIME] = rows.positions[rows.i], time
         if time - reach <= doubted[TIME] <= time:
             episodes.end[episode, ROW], episodes.end[episode, TIME] = doubted[ROW], doubted[TIME]
-        announce(episodes, episode, ENDED)
+        note_update(episodes, episode, ENDED)
         arrivals.last_gap = last[TIME]
     last[ROW], last[TIME] = rows.positions[rows.i], time
     return gap if gap > 0.0 else 0.0

@@ -7,7 +7,20 @@ from streamrobust.compiler.records import Record
 from streamrobust.compiler.state import array
 
 from ..fleet.routine import RUN, Routine, note_departure, routine_level
-from .episodes import ENDED, MISSING, NONE, ROW, STUCK, TIME, Episodes, announce, begin, extend, find, worsen
+from .episodes import (
+    ENDED,
+    MISSING,
+    NONE,
+    ROW,
+    STUCK,
+    TIME,
+    Episodes,
+    begin,
+    extend,
+    find,
+    note_update,
+    worsen,
+)
 from .pauses import BLANKS, FEWEST_PAUSES, REPEATS, Pauses, fault_length, learn_pause
 from .readings import Readings, may_be_critical
 from .recovery import DAY
@@ -56,7 +69,7 @@ def _end_run(runs: Runs, pauses: Pauses, episodes: Episodes, key: int, slot: int
     learn_pause(pauses, key, slot, run, runs.length[run] + 1.0, episode != NONE)
     runs.length[run] = 0.0
     if episode != NONE:
-        announce(episodes, episode, ENDED)
+        note_update(episodes, episode, ENDED)
 
 
 @compiled

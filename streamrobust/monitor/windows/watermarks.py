@@ -158,7 +158,7 @@ def _end_track(tracks: Tracks, key: int, end: float, closings: Matrix) -> None:
 def _follow_watermark(tracks: Tracks, clock: Clock, key: int, closings: Matrix) -> None:
     """Close a key's intervals that are due. While it is silent, its own time goes on with the uptime."""
     own, silence, now = tracks.stamps[key], _silence(tracks, clock, key), _now(tracks, clock)
-    sure_silence = max(silence - LEAP * clock.step, 0.0)  # The last round's advance may be in both.
+    sure_silence = max(silence - LEAP * clock.step, 0.0)  # The last round's track_rows may be in both.
     at_least = -math.inf if tracks.is_mixed else own + sure_silence - STREAM_LAG * tracks.every
     closed = _due(tracks, min(max(now, at_least), own + silence))
     if not tracks.empties[key] and sure_silence > tracks.lateness:

@@ -1,4 +1,4 @@
-"""The kernel that takes the rows of all keys in the order in which they came, until one of them is news."""
+"""The kernel that takes the rows of all keys in the order in which they came, until one needs Python."""
 
 from streamrobust.anomaly.series.magnitude import NOTABLE
 from streamrobust.compiler.jit import Flags, Floats, Ints, compiled, inline, kernel
@@ -9,7 +9,7 @@ from streamrobust.compiler.state import State, array, scratch
 from ..fleet.peers import Peers, Unlikeness, compare
 from ..fleet.routine import LASTING, SPIKE, Routine, count_row, is_fleet, note_departure, routine_level
 from .departures import LARGE, NAMED_SHARE, Course, Departures, follow_whole_row, measure, report
-from .episodes import NONE, Episodes, clear_news, count_alert
+from .episodes import NONE, Episodes, clear_updates, count_alert
 from .pauses import Pauses
 from .readings import WHOLE_ROW, Readings, fetch_row, may_be_critical, take_row
 from .severity import (
@@ -27,7 +27,7 @@ SCORE_MEMORY, SCORE_CAP = 24.0, 8.0  # The running mean is of so many rows, and 
 RUNS_BYTES, COURSE_BYTES = size_of(Runs), size_of(Course)
 
 
-class Watch(State):
+class Tracker(State):
     """All that is kept of each key and field, beside the detectors."""
 
     arrivals: Arrivals
@@ -46,97 +46,102 @@ class Watch(State):
     sweep: int
     is_retired: Flags = array("keys")
 
-    # Why `advance` stopped, if not for the episodes' news.
+    # Why `track_rows` stopped, if not for the episodes' updates.
     is_birth: bool = scratch()
     is_overdue: bool = scratch()
     ends_sweep: bool = scratch()
-    is_awaited: bool = scratch()  # This is set from outside: the end of a sweep is news.
+    is_awaited: bool = scratch()  # This is set from outside: the end of a sweep stops it too.
 
 
 @kernel
-def advance(watch: Watch, routine: Routine, rows: Readings, order: Ints, start: int) -> int:
-    """Take in the rows `order[start:]`. Return the place of the first that is news, or else their number."""
-    arrivals, episodes = watch.arrivals, watch.episodes
-    clear_news(episodes)
+def track_rows(tracker: Tracker, routine: Routine, rows: Readings, order: Ints, start: int) -> int:
+    """Take in `order[start:]`. Return the place of the row at which it stopped, or their number."""
+    arrivals, episodes = tracker.arrivals, tracker.episodes
+    clear_updates(episodes)
     for place in range(start, len(order)):
         if place + 2 < len(order) and order[place + 2] != order[place] + 2:
             fetch_row(rows, order[place + 2])
-            _fetch_key(watch, rows, rows.keys[order[place + 1]])
-        take_row(rows, order[place], watch.policy)
+            _fetch_key(tracker, rows, rows.keys[order[place + 1]])
+        take_row(rows, order[place], tracker.policy)
         key, uptime = rows.key, rows.uptime[rows.i]
-        watch.is_birth = arrivals.rows[key] == 0.0
-        if not (rows.is_empty and watch.is_retired[key]):
-            watch.is_retired[key] = False
-            arrive(arrivals, watch.pauses, episodes, rows)
+        tracker.is_birth = arrivals.rows[key] == 0.0
+        if not (rows.is_empty and tracker.is_retired[key]):
+            tracker.is_retired[key] = False
+            arrive(arrivals, tracker.pauses, episodes, rows)
             if not rows.planned[rows.i]:
-                _judge(watch, routine, rows)
-        watch.is_overdue = uptime >= arrivals.soonest and has_overdue(arrivals, rows.origin, uptime)
-        watch.ends_sweep, watch.sweep = rows.sweep[rows.i] != watch.sweep, rows.sweep[rows.i]
-        if episodes.changes or watch.is_birth or watch.is_overdue or (watch.ends_sweep and watch.is_awaited):
+                _judge(tracker, routine, rows)
+        tracker.is_overdue = uptime >= arrivals.soonest and has_overdue(arrivals, rows.origin, uptime)
+        tracker.ends_sweep, tracker.sweep = rows.sweep[rows.i] != tracker.sweep, rows.sweep[rows.i]
+        if (
+            episodes.update_count
+            or tracker.is_birth
+            or tracker.is_overdue
+            or (tracker.ends_sweep and tracker.is_awaited)
+        ):
             return place
     return len(order)
 
 
 @inline
-def _fetch_key(watch: Watch, rows: Readings, key: int) -> None:
+def _fetch_key(tracker: Tracker, rows: Readings, key: int) -> None:
     """Ask for what is kept of the key that is due next, since a fleet's is too much for the cache."""
-    slots = watch.episodes.newest.shape[1]
-    prefetch(watch.episodes.newest[key], 8 * slots)
-    prefetch(watch.pauses.ended[key], 16 * slots)
-    prefetch(watch.pauses.longest[key], 8)
+    slots = tracker.episodes.newest.shape[1]
+    prefetch(tracker.episodes.newest[key], 8 * slots)
+    prefetch(tracker.pauses.ended[key], 16 * slots)
+    prefetch(tracker.pauses.longest[key], 8)
     rows.next_first = key * slots  # Its records follow field by field: a burst of requests would be dropped.
 
 
 @inline
-def _judge(watch: Watch, routine: Routine, rows: Readings) -> None:
-    state, episodes, key = watch.departures, watch.episodes, rows.key
-    is_member = watch.arrivals.rows[key] >= MEMBER_ROWS or rows.scores[rows.i] > 0.0
-    if is_member and watch.member_of[key] != rows.fleet + 1:
-        _join_fleet(watch, routine, rows)
+def _judge(tracker: Tracker, routine: Routine, rows: Readings) -> None:
+    state, episodes, key = tracker.departures, tracker.episodes, rows.key
+    is_member = tracker.arrivals.rows[key] >= MEMBER_ROWS or rows.scores[rows.i] > 0.0
+    if is_member and tracker.member_of[key] != rows.fleet + 1:
+        _join_fleet(tracker, routine, rows)
     if rows.has_peers:
-        compare(watch.peers, watch.unlikeness, episodes, routine, rows)
+        compare(tracker.peers, tracker.unlikeness, episodes, routine, rows)
     state.is_explained, present, largest = False, 0, 0.0
     if episodes.newest[key, WHOLE_ROW] != NONE:
         follow_whole_row(state, episodes, rows)
     for slot in range(1, 1 + rows.values.shape[1]):
         value = rows.values[rows.i, slot - 1]
-        prefetch(watch.runs[rows.next_first + slot], RUNS_BYTES)
+        prefetch(tracker.runs[rows.next_first + slot], RUNS_BYTES)
         prefetch(state.courses[rows.next_first + slot], COURSE_BYTES)
         if slot == 1 or not rows.is_empty:  # An empty interval's other fields are missing for that reason.
-            follow_runs(watch.runs[rows.first + slot], watch.pauses, episodes, routine, rows, slot)
+            follow_runs(tracker.runs[rows.first + slot], tracker.pauses, episodes, routine, rows, slot)
         measure(state, episodes, routine, rows, slot)
         largest = max(largest, state.size[slot])
         if value == value:
-            present, watch.checksum[key] = present + 1, watch.checksum[key] + value
-    certainty = _certainty(watch, routine, rows)
+            present, tracker.checksum[key] = present + 1, tracker.checksum[key] + value
+    certainty = _certainty(tracker, routine, rows)
     if rows.is_alert or largest * max(rows.table.sensitivity[rows.policy], 1.0) >= NOTABLE:
-        _report(watch, rows, present, largest, certainty)
+        _report(tracker, rows, present, largest, certainty)
     if rows.scores[rows.i] > 0.0 and is_fleet(routine, rows.fleet):
         count_row(routine, rows.fleet, rows.step[rows.i])
 
 
 @compiled
-def _join_fleet(watch: Watch, routine: Routine, rows: Readings) -> None:
-    leave_fleet(watch, routine, rows.key)
-    watch.member_of[rows.key] = rows.fleet + 1
+def _join_fleet(tracker: Tracker, routine: Routine, rows: Readings) -> None:
+    leave_fleet(tracker, routine, rows.key)
+    tracker.member_of[rows.key] = rows.fleet + 1
     routine.keys[rows.fleet] += 1.0
 
 
 @compiled
-def leave_fleet(watch: Watch, routine: Routine, key: int) -> None:
-    if 0 < watch.member_of[key] <= len(routine.keys):
-        routine.keys[watch.member_of[key] - 1] -= 1.0
-    watch.member_of[key] = 0
+def leave_fleet(tracker: Tracker, routine: Routine, key: int) -> None:
+    if 0 < tracker.member_of[key] <= len(routine.keys):
+        routine.keys[tracker.member_of[key] - 1] -= 1.0
+    tracker.member_of[key] = 0
 
 
 @inline
-def _certainty(watch: Watch, routine: Routine, rows: Readings) -> float:
+def _certainty(tracker: Tracker, routine: Routine, rows: Readings) -> float:
     """Return the magnitude of a broken relation or a rare category, which have a score but no size."""
     key, fleet, score = rows.key, rows.fleet, rows.evidence[rows.i]
     # A relation that a fault broke stays broken until it has been learned anew, however old that fault is.
-    is_explained = watch.departures.is_explained or watch.known_score[key] >= 0.5 * LASTING_SCORE
-    watch.known_score[key] = _running_mean(watch.known_score[key], score) if is_explained else 0.0
-    mean = watch.mean_score[key] = 0.0 if is_explained else _running_mean(watch.mean_score[key], score)
+    is_explained = tracker.departures.is_explained or tracker.known_score[key] >= 0.5 * LASTING_SCORE
+    tracker.known_score[key] = _running_mean(tracker.known_score[key], score) if is_explained else 0.0
+    mean = tracker.mean_score[key] = 0.0 if is_explained else _running_mean(tracker.mean_score[key], score)
     note_departure(routine, fleet, WHOLE_ROW, LASTING, mean)
     note_departure(routine, fleet, WHOLE_ROW, SPIKE, 0.0 if is_explained else score)
     if score < rows.alert_score:
@@ -152,9 +157,9 @@ def _running_mean(mean: float, score: float) -> float:
 
 
 @compiled
-def _report(watch: Watch, rows: Readings, present: int, largest: float, certainty: float) -> None:
+def _report(tracker: Tracker, rows: Readings, present: int, largest: float, certainty: float) -> None:
     """Give the episodes the fields that an alert names, and those of a row that is large enough."""
-    state, episodes, i, slots = watch.departures, watch.episodes, rows.i, 1 + rows.values.shape[1]
+    state, episodes, i, slots = tracker.departures, tracker.episodes, rows.i, 1 + rows.values.shape[1]
     sensitivity = rows.table.sensitivity[rows.policy]
     magnitude, most = sensitivity * magnitude_of(state.size[1:slots], present), 0.0
     for slot in range(1, slots if rows.is_alert else 0):

@@ -1,11 +1,11 @@
-"""The one way from the episodes' news to records: through the life cycle, and then the groups."""
+"""The one way from the episodes' updates to records: through the life cycle, and then the groups."""
 
 from collections.abc import Sequence
 
 from ..fleet.groups import Groups
 from ..fleet.routine import Routine
 from ..scoring.explanations import Reason
-from .episodes import clear_news
+from .episodes import clear_updates
 from .life_cycle import LifeCycle, Moment, Stream
 from .record import Incident
 from .state import TrackingState
@@ -13,7 +13,7 @@ from .state import TrackingState
 Trial = tuple[Groups, list[Incident]]
 
 
-class Publisher:
+class Recorder:
     """Adds to `records`. Each of a backtest's `trials` has groups of its own, and a list for its records."""
 
     def __init__(
@@ -32,23 +32,24 @@ class Publisher:
         """Tell whether a critical incident waits for the end of the sweep."""
         return any(groups.state.waiting for groups, _ in self._all)
 
-    def publish(self, at: Moment, rare: Reason | None = None) -> None:
-        """Take in the episodes' news. `rare` is the category that the row's alert names."""
-        episodes, by_key = self._state.watch.episodes, dict[int, list[int]]()
-        if not episodes.changes:
+    def record_updates(self, at: Moment, rare: Reason | None = None) -> None:
+        """Take in the episodes' updates. `rare` is the category that the row's alert names."""
+        episodes, by_key = self._state.tracker.episodes, dict[int, list[int]]()
+        if not episodes.update_count:
             return
-        for episode in episodes.changed[: episodes.changes].tolist():
+        for episode in episodes.updated[: episodes.update_count].tolist():
             by_key.setdefault(episodes.key.item(episode), []).append(episode)
         life_cycle = self._life_cycle()
         for key, changed in sorted((self._state.keys[index], it) for index, it in by_key.items()):
             for update in life_cycle.update(key, changed, at, rare):
                 for groups, records in self._all:
                     records += groups.take(update, at)
-        clear_news(episodes)
+        clear_updates(episodes)
 
-    def release(self) -> None:
+    def page_waiting(self) -> None:
+        """End a sweep: the incidents that have turned critical in it get their groups, and their records."""
         for groups, records in self._all:
-            records += groups.release(self._state.at) if groups.state.waiting else []
+            records += groups.group_waiting(self._state.at) if groups.state.waiting else []
 
     def spare(self, id: str) -> None:
         """Let an incident that was about to page stay a warning."""
@@ -67,4 +68,4 @@ class Publisher:
 
     def _life_cycle(self) -> LifeCycle:
         state, is_fleet = self._state, sum(self._routine.keys.tolist()) > 1
-        return LifeCycle(state.incidents, state.watch, state.fields, self._stream, is_fleet=is_fleet)
+        return LifeCycle(state.incidents, state.tracker, state.fields, self._stream, is_fleet=is_fleet)
