@@ -3,7 +3,7 @@
     python benchmarks/serve.py [--rows N] [--pairs N]
 
 Each pair times the whole `monitor` command on one Parquet file, without and then with `--serve`. While it
-serves, a client asks each second for what an open page asks for, and for /metrics.
+serves, a client asks each second for what an open dashboard asks for, and for /metrics.
 """
 
 import argparse

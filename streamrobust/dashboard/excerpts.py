@@ -70,11 +70,9 @@ class Excerpts:
             excerpt, key = self.kept.setdefault(new.id, new), self._history.stats[new.slot]
             excerpt.end_row, excerpt.rank = new.end_row, new.rank
             # It is due when the ring is about to lose the row that is `REACH` before the one with news.
-            row = new.start_row if excerpt is new else new.end_row
-            if row is not None:
-                excerpt.due = min(
-                    excerpt.due, self._history.number(new.slot, row, positions) - REACH + length
-                )
+            if (row := new.start_row if excerpt is new else new.end_row) is not None:
+                due = self._history.number(new.slot, row, positions) - REACH + length
+                excerpt.due = min(excerpt.due, due)
             key.due = min(key.due, excerpt.due)
             self._growing.setdefault(new.slot, {})[new.id] = excerpt
 
@@ -109,11 +107,9 @@ class Excerpts:
 
     def rows(self, excerpt: Excerpt) -> Matrix:
         """Return an excerpt's rows as far as they have come."""
-        return (
-            excerpt.with_latest(self._history.latest(excerpt.slot))[0]
-            if excerpt.due < NEVER
-            else excerpt.rows
-        )
+        if excerpt.due == NEVER:
+            return excerpt.rows
+        return excerpt.with_latest(self._history.latest(excerpt.slot))[0]
 
     def _set_rows(self, excerpt: Excerpt, rows: Matrix) -> None:
         self._bytes += rows.nbytes - excerpt.rows.nbytes

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from streamrobust.dashboard import excerpts
+from streamrobust.dashboard import excerpts, history
 from streamrobust.dashboard.dashboard import Dashboard
 from streamrobust.dashboard.points import POSITION, Points
 from tests.dashboard.support import THRESHOLD, detail, latest_rows, record, show
@@ -178,3 +178,32 @@ def test_when_room_runs_out_the_worst_incidents_keep_their_rows(monkeypatch):
     kept = [i for i in range(100) if kept_rows(dashboard, i)]
     copied = [it for it in dashboard.excerpts.kept.values() if len(it.rows)]  # The ring has the last five.
     assert (15 <= len(copied) <= 20, kept[0], kept[-1]) == (True, 3, 99)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_short_rings_lose_no_row_of_an_incident_while_keys_and_fields_join(seed, monkeypatch):
+    """The rings shrink from 120 rows to 16. Key a's value in each row is that row's number among its own."""
+    monkeypatch.setattr(history, "ROWS_BYTES", 120 * 56)
+    rng, dashboard, scores = np.random.default_rng(seed), Dashboard("test"), np.ones(1500)
+    start, peak, end = 100, rng.integers(400, 900), rng.integers(1000, 1300).item()
+    scores[start : end + 1], scores[peak] = 5, 9
+    first = 0
+    while first < len(scores):
+        own = np.arange(first, min(first + rng.choice([1, 3, 40, 200]), len(scores)))
+        keys, fields = "abcdefgh"[: 1 + first // 180], 1 + first // 700
+        records = [record("a", "open", start)] * (start in own)
+        records += [record("a", "closed", end + 5, start_row=start, end_row=end)] * (end + 5 in own)
+        rows = np.tile(own, len(keys))
+        show(
+            dashboard,
+            rows[:, None].repeat(fields, 1),
+            scores[rows],
+            keys=keys,
+            positions=rows,
+            incidents=records,
+        )
+        first += len(own)
+    (found,) = detail(dashboard, "a", incident="a#1")["excerpts"]
+    wanted = {*range(start - 32, start + 228), *range(peak - 32, peak + 33), *range(end - 27, end + 33)}
+    assert wanted <= set(found["position"]) <= wanted | set(range(end - 32, end))
+    assert (found["fields"][0]["low"], dashboard.history.rings.shape[1]) == (found["position"], 16)
