@@ -150,8 +150,7 @@ class Dashboard:
 
     def _take(self, scored: Scored) -> None:
         load(record_rows)  # before taking the lock, so that the dashboard answers while it compiles
-        texts = [it.key for it in scored.key_rows]
-        bounds = np.array([0, *(it.rows.stop for it in scored.key_rows)])
+        texts, bounds = scored.keys, scored.bounds
         partition = scored.incidents[0].partition if scored.incidents else scored.partition
         with self.lock:
             slots = self.admit(texts + [it.key for it in scored.incidents], partition, scored.names)
