@@ -31,11 +31,12 @@ DISTINCT = 500_000  # messages, which then repeat: each key has long forgotten t
 WARM_UP = 200_000  # messages that are left out of every figure: kernels load, and models leave their warm-up
 PLAIN_MESSAGES, AVRO_DISTINCT = 40_000, 100_000
 LIVE_RATE, LIVE_SECONDS, LIVE_TICK = 5_000, 12, 0.002
+SNAPSHOT_KEYS = 2_000
 
 Message = tuple[int, bytes]
 
 
-def make_messages(count: int) -> list[Message]:
+def make_messages(count: int, keys: int = KEYS) -> list[Message]:
     """Return each message's partition and JSON: correlated readings, with now and then a spike."""
     rng = np.random.default_rng(0)
     values = rng.normal(size=(count, FIELDS)) @ rng.normal(size=(FIELDS, FIELDS)) + 100
@@ -43,7 +44,7 @@ def make_messages(count: int) -> list[Message]:
     names = [f"sensor{j}" for j in range(FIELDS)]
     return [
         (key % PARTITIONS, msgspec.json.encode({"device": f"d{key}", **dict(zip(names, row, strict=True))}))
-        for key, row in zip(rng.integers(KEYS, size=count).tolist(), values.round(3).tolist(), strict=True)
+        for key, row in zip(rng.integers(keys, size=count).tolist(), values.round(3).tolist(), strict=True)
     ]
 
 
@@ -188,6 +189,14 @@ def avro_rate(broker: Broker, client: str, messages: list[Message]) -> float:
     return steady_rate(trace, DISTINCT)
 
 
+def snapshot_pause(broker: Broker, client: str) -> float:
+    """Return the seconds for which a partition reads nothing while all of its keys are saved."""
+    messages = [(0, value) for _, value in make_messages(SNAPSHOT_KEYS * 50, SNAPSHOT_KEYS)]
+    fill(broker, topic := f"keys-{client}", messages, len(messages))
+    rows, seconds, _ = alone(monitor, broker.url(topic), client, until_end=True).T
+    return max(np.ptp(seconds[rows == count]) for count in set(rows) - {0})
+
+
 def steady_rate(trace: np.ndarray, count: int) -> float:
     first, last = trace[np.searchsorted(trace[:, 0], [WARM_UP, count]), :2]
     rows, seconds = last - first
@@ -209,6 +218,7 @@ def measure(broker: Broker, client: str, messages: list[Message], count: int, pl
         f"Times kafka-python with HalfSpaceTrees ({plain:,.0f} a second)": f"{rate / plain:.1f}",
         f"Delay at {LIVE_RATE:,} events a second, median": f"{np.median(waits):.0f} ms",
         "Delay, 99th percentile": f"{np.quantile(waits, 0.99):.0f} ms (of {len(waits)} alerts)",
+        f"Pause for a snapshot of {SNAPSHOT_KEYS:,} keys": f"{snapshot_pause(broker, client):.1f} s",
         f"Peak memory after each fifth of {count:,} messages": f"{', '.join(fifths)} MB",
     }
 

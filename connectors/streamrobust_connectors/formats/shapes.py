@@ -3,9 +3,10 @@
 The shape becomes a msgspec struct, which decodes about twice as fast as a dict and is kind to the cache.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import msgspec
@@ -37,9 +38,9 @@ def read_columns(messages: Sequence[Any], max_cells: int) -> Columns | None:
     shape: Shape = ()
     try:
         for _ in range(MAX_WIDENINGS + 1):
-            events, skipped, misfit = _decode(messages, _decoder(shape))
+            cells, skipped, misfit = _decode(messages, _decoder(shape))
             if misfit is None:
-                values = dict(_columns(events, shape))
+                values = dict(_columns(cells, shape))
                 return Columns(values, skipped) if len(values) == _width(shape) else None
             shape = _widen(shape, misfit, 1)
             if _width(shape) > min(MAX_FIELDS, max_cells // len(messages)):
@@ -50,19 +51,18 @@ def read_columns(messages: Sequence[Any], max_cells: int) -> Columns | None:
 
 
 def _decode(messages: Sequence[Any], decode: Callable[[Any], Any]) -> tuple[list[Any], list[int], Any]:
-    """Decode up to the first object that does not fit, and return that too."""
-    events: list[Any] = []
+    """Decode into cells up to the first object that does not fit, and return that too."""
+    cells: list[Any] = []
     skipped: list[int] = []
     rest = iter(messages)
     while True:
         try:
-            events.extend(map(decode, rest))  # keeps those before a failure
-            return events, skipped, None
+            return _add_cells(cells, map(decode, rest)), skipped, None
         except (TypeError, ValueError):
-            index = len(events) + len(skipped)
+            index = len(messages) - length_hint(rest) - 1
         try:
             if isinstance(misfit := msgspec.json.decode(messages[index]), dict):
-                return events, skipped, misfit
+                return cells, skipped, misfit
         except (TypeError, ValueError):
             pass
         skipped.append(index)
@@ -97,15 +97,21 @@ def _struct(shape: Shape) -> Any:
     return msgspec.defstruct("Event", fields, forbid_unknown_fields=True, frozen=True, gc=False)
 
 
-def _columns(events: list[Any], shape: Shape) -> Iterator[tuple[str, list[Any]]]:
-    """Yield each dotted name with its values. Reading the structs whole is faster than by attribute."""
-    cells = list(chain.from_iterable(map(msgspec.structs.astuple, events)))
+def _add_cells(cells: list[Any], events: Iterable[Any]) -> list[Any]:
+    """Add each event's members in turn. It is then freed while it is still in the cache."""
+    deque(map(cells.extend, map(msgspec.structs.astuple, events)), maxlen=0)
+    return cells
+
+
+def _columns(cells: list[Any], shape: Shape) -> Iterator[tuple[str, list[Any]]]:
+    """Yield each dotted name with its values."""
     for number, (name, inner) in enumerate(shape):
         column = cells[number :: len(shape)]
         if inner is None:
             yield name, column
         else:
-            yield from ((f"{name}.{leaf}", values) for leaf, values in _columns(column, inner))
+            leaves = _columns(_add_cells([], column), inner)
+            yield from ((f"{name}.{leaf}", values) for leaf, values in leaves)
 
 
 def _width(shape: Shape) -> int:

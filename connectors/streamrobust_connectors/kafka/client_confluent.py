@@ -3,11 +3,12 @@
 import logging
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import Any
 
-import numpy as np
 from confluent_kafka import (
     Consumer,
     IsolationLevel,
@@ -88,12 +89,10 @@ class ConfluentReader:
                 if error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # a reader needs no group
                     raise KafkaException(error)
             messages = [message for message in messages if not message.error()]
-        partitions = np.fromiter(map(Message.partition, messages), np.int32, len(messages))
-        boxed = np.fromiter(messages, object, len(messages))
-        return [
-            Fetched.of(at, boxed[partitions == at].tolist(), Message.offset, Message.value, Message.key)
-            for at in np.unique(partitions).tolist()
-        ]
+        found = defaultdict[Any, list[Message]](list)
+        for partition, run in groupby(messages, Message.partition):
+            found[partition] += run
+        return [Fetched.of(*its, Message.offset, Message.value, Message.key) for its in found.items()]
 
     @translated()
     def position(self, partition: int) -> int:
@@ -205,6 +204,8 @@ class ConfluentClient:
             "check.crcs": True,
             "fetch.queue.backoff.ms": 10,  # the default idles for a second whenever the queue fills
             "queued.max.messages.kbytes": 16 << 10,
+            "max.partition.fetch.bytes": 4
+            << 20,  # A poll is then one or two batches, and each has a fixed cost.
             **settings,
             "bootstrap.servers": servers,
             "allow.auto.create.topics": False,

@@ -92,11 +92,6 @@ def _with_hint(fetched: Fetched, reject: Reject) -> Reject:
     return Reject(reject.position, FRAMED_HINT) if is_framed(value) else reject
 
 
-def _distinct(rows: pa.RecordBatch) -> Iterable[Sequence[Any]]:
-    table = pa.table(rows.drop_null()).group_by(rows.schema.names, use_threads=False).aggregate([])
-    return zip(*table.to_pydict().values(), strict=True)
-
-
 class KeyPlacement:
     """Passes batches on, and warns once if a key is spread over partitions."""
 
@@ -105,22 +100,23 @@ class KeyPlacement:
         self._advice = f"give each message its {key} as the message key"
         if key == LABELS:
             self._advice = "key the messages, by partition_metrics_by_resource_attributes or routing_tag"
-        self._partitions: dict[str, int] = {}
+        self._partitions: dict[tuple[Any, ...], int] = {}
 
     def __call__(self, batches: Iterable[Batch], partition: int) -> Iterator[Batch]:
         for batch in batches:
             columns = {fold(name): name for name in batch.rows.schema.names}
             names = [columns.get(fold(name)) for name in key_columns(self._key, columns)]
             if names and None not in names:
-                self._note(_distinct(batch.rows.select(names)), partition)
+                self._note(batch.rows.select(names), partition)
             yield batch
 
-    def _note(self, keys: Iterable[Sequence[Any]], partition: int) -> None:
-        for key in (join_key(list(map(as_label, values))) for values in keys):
+    def _note(self, keys: pa.RecordBatch, partition: int) -> None:
+        distinct = pa.table(keys.drop_null()).group_by(keys.schema.names, use_threads=False).aggregate([])
+        for key in zip(*distinct.to_pydict().values(), strict=True):
             if (first := self._partitions.get(key, partition)) != partition:
                 log.warning(
                     "the key %.80r is in partitions %d and %d, and gets a model in each: %s",
-                    *(key, first, partition, self._advice),
+                    *(join_key(list(map(as_label, key))), first, partition, self._advice),
                 )
                 self._key = None
                 return
