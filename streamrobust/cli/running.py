@@ -1,5 +1,6 @@
 """From flags to a running stream, with its progress and its summary."""
 
+import itertools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -47,13 +48,14 @@ def run(
     if options.is_between_topics and not options.dead_letter:
         options.dead_letter = default_dead_letters(place(options.out))
     started = next_summary = time.monotonic()
+    numbers = itertools.count()
 
     def make() -> Processor:
         try:
             processor = make_processor()
         except ValueError as error:
             raise StreamError(str(error)) from None
-        if prepare := getattr(processor, "_compile_ahead", None):
+        if next(numbers) == 0 and (prepare := getattr(processor, "_compile_ahead", None)):
             prepare()
         return processor
 
@@ -67,9 +69,12 @@ def run(
         if dashboard:
             dashboard.on_progress(progress)
             if progress.rows and (now := time.monotonic()) >= next_summary:
+                spent = (
+                    time.thread_time()
+                )  # By the clock, one stall would hold the next summary up for minutes.
                 lines = [line for held in progress.processors.values() for line in held.summary()]
                 tell(dashboard, _describe(progress, now - started, options) + lines)
-                next_summary = now + (time.monotonic() - now) / SUMMARY_SHARE
+                next_summary = now + (time.thread_time() - spent) / SUMMARY_SHARE
 
     try:
         with Display() as display:
