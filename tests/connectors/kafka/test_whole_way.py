@@ -136,7 +136,7 @@ def test_a_saved_model_needs_no_warm_up_and_a_silent_key_is_critical(bench, tmp_
     assert critical == {("a", "outlier"), ("c", "missing")}
 
 
-def test_the_page_follows_a_rebalance(bench):
+def test_the_dashboard_follows_a_rebalance(bench):
     for partition, device in enumerate("ab"):
         bench.send(readings(range(200), device), partition=partition)
     flags = ("--key", "device")

@@ -66,7 +66,7 @@ def read(server, *listed, **options):
 WHOLE = [(minute, f"host={host},job=shop", minute) for minute in range(100) for host in "ab"]
 
 
-def test_queries_are_fields_and_any_page_can_be_resumed():
+def test_queries_are_fields_and_any_span_can_be_resumed():
     def value(query, host, minute):
         return minute if "x" in query else "+Inf" if host == "b" and minute % 2 else None
 
