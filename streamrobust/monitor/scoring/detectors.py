@@ -28,7 +28,7 @@ from ..policy import KeyPolicy, for_each
 
 CONTAMINATION = 0.1
 SEED = 0  # A resumed or replayed run must give the same scores.
-FEW_FIELDS, SMALL_CAPACITY = 12, 240  # With a time, the relations of so few fields need only so many events.
+FEW_FIELDS, SMALL_CAPACITY = 12, 256  # With a time, the relations of so few fields need only so many events.
 SMALL_BYTES = 8192  # A packed key's scalars and small arrays lie within about this many bytes.
 FIELD_BYTES = size_of(Field) - 4 * CHANNELS * BLOCKS  # Each reading touches this much of its field.
 
