@@ -18,7 +18,7 @@ REACH = 32  # This many rows are kept before and after the opening, the peak and
 OPENING_ROWS = 195  # The opening lasts this long, so that an excerpt's first 260 rows have no gap.
 MOST_FOLLOWED = 1_000  # In one batch, at most this many excerpts begin or change, the worst.
 FAVOURED = 200  # This many of the latest and worst incidents are the last to lose their rows.
-NEW_WARNINGS = 16  # Once that many have rows, a batch adds those of at most this many warnings.
+NEW_WARNINGS, NEW_IN_BACKLOG = 16, 4  # Once that many have rows, a batch adds at most this many warnings.
 BY_RANK = attrgetter("rank")
 
 
@@ -63,7 +63,8 @@ class Excerpts:
 
         A backlog has warnings by the hundred in each batch, whose rows would only push one another out.
         """
-        room, length = max(NEW_WARNINGS, FAVOURED - len(self.kept)), self._history.rings.shape[1]
+        keys, length, _ = self._history.rings.shape
+        room = max(NEW_IN_BACKLOG if len(positions) > 2 * keys else NEW_WARNINGS, FAVOURED - len(self.kept))
         for new in heapq.nlargest(MOST_FOLLOWED, excerpts, BY_RANK):
             if not (new.rank[0] or new.id in self.kept) and (room := room - 1) < 0:
                 continue

@@ -166,6 +166,7 @@ class Views:
         return {
             **self._name(key),
             **dict(zip(COUNTS, self._stats.item(slot), strict=False)),
+            "lately": round(self._stats["lately"].item(slot), 2),  # Its last bits depend on the batches.
             "open": worst and self.card(worst),
             "moved": self._dashboard.has_moved(key),
             "spark": np.maximum.reduceat(peaks, np.arange(bars) * len(peaks) // max(bars, 1))

@@ -108,12 +108,16 @@ def test_the_band_stays_on_the_forecast_when_another_check_raises_the_alert():
     )
     list(transform(monitor, [rows]))
     dashboard.catch_up()
-    scored = next(it for it in reversed(seen) if it.key_rows)
-    replaced = np.flatnonzero((np.abs(scored.forecasts - scored.expected) > 0).any(axis=1))[-1]
-    key, own = next(group for group in scored.key_rows if group.rows.stop > replaced)
-    got = latest_rows(dashboard, key)
-    assert own.stop - replaced <= 500
-    np.testing.assert_allclose((got.band_low + got.band_high) / 2, scored.forecasts[own][-500:])
+    replaced = 0
+    for key in dashboard.keys.slots:
+        own = [(it, dict(it.key_rows)[key]) for it in seen if key in it.keys]
+        forecasts = np.concatenate([it.forecasts[rows] for it, rows in own])[-500:]
+        replaced += (
+            np.abs(forecasts - np.concatenate([it.expected[rows] for it, rows in own])[-500:]) > 0
+        ).any()
+        got = latest_rows(dashboard, key)
+        np.testing.assert_allclose((got.band_low + got.band_high) / 2, forecasts)
+    assert replaced
 
 
 def test_when_room_runs_out_pages_and_the_latest_stay(monkeypatch):
