@@ -30,6 +30,7 @@ class Case(NamedTuple):
     threads: int = 1
     timed: bool = False  # and then it writes incidents
     every: str | None = None  # and then it reads a request log
+    step: int = 60  # the mean seconds between a key's rows
 
 
 CASES = {
@@ -40,11 +41,12 @@ CASES = {
     "with a time, 2 threads": Case(timed=True, threads=2),
     "with a time, rows x10": Case(rows=10_000_000, timed=True),
     "with a time, fields x10": Case(rows=200_000, fields=100, timed=True),
-    "--every 1m, 100 keys": Case(keys=100, timed=True, every="1m"),
-    "--every 1m, rows x10": Case(rows=10_000_000, keys=100, timed=True, every="1m"),
+    "--every 1m, 100 keys": Case(keys=100, timed=True, every="1m", step=1),
+    "--every 1m, rows x10": Case(rows=10_000_000, keys=100, timed=True, every="1m", step=1),
     "1,000 keys": Case(rows=4_000_000, keys=1_000),
     "1,000 keys, 2 threads": Case(rows=4_000_000, keys=1_000, threads=2),
     "10,000 keys, with a time": Case(rows=8_000_000, keys=10_000, timed=True),
+    "10,000 keys, over a week": Case(rows=8_000_000, keys=10_000, timed=True, step=900),
 }
 
 
@@ -65,7 +67,7 @@ def write(path: Path, case: Case) -> None:
 
     def block(start: int) -> pa.Table:
         key = {"device": rng.integers(case.keys, size=BLOCK_ROWS)} if case.keys > 1 else {}
-        seconds = np.arange(start, start + BLOCK_ROWS) * (1 if case.every else 60) / case.keys
+        seconds = np.arange(start, start + BLOCK_ROWS) * case.step / case.keys
         at = {"at": 1_700_000_000 + seconds} if case.timed else {}
         fields = requests(rng, BLOCK_ROWS) if case.every else readings(rng, BLOCK_ROWS, case.fields)
         return pa.table(key | at | fields)

@@ -44,9 +44,8 @@ from .policy import Policies
 from .rows import MonitorRows
 from .scored import Observers, Scored
 from .scoring.alerts import Alerts
-from .scoring.categories import CATEGORY_EXPLANATION
 from .scoring.detectors import score_multivariate, score_seasonal
-from .scoring.explanations import EXPLANATION
+from .scoring.explanations import CATEGORY_EXPLANATION, EXPLANATION
 from .scoring.stage import Scoring
 
 MOST_CELLS = 700_000  # The findings take about 100 bytes for each value.

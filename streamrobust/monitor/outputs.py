@@ -12,7 +12,6 @@ from streamrobust.pipeline.stages import KeyedBatch, Output
 from .findings import Findings
 from .incidents.record import Incident
 from .rows import MonitorRows
-from .scoring.explanations import explain
 
 
 class ScoreLines(Output[MonitorRows, Findings]):
@@ -30,14 +29,13 @@ class ScoreLines(Output[MonitorRows, Findings]):
         is_alert = found.scores >= found.threshold
         chosen = batch.in_input_order(None if self._every_row else is_alert)
         flags = is_alert[chosen]
-        at = chosen[flags]
         columns = self._keys.columns(rows.positions, rows.keys, chosen)
         if self._timed:
             columns["time"] = pa.array(rows.times[chosen], TIME)
-        fields = explain(found.names, found.values[at], found.expected[at], found.shares[at], flags)
-        if fields.type != self._explanation:
-            explained = [found.explain(i) if flag else None for i, flag in zip(chosen, flags, strict=True)]
-            fields = pa.array(msgspec.to_builtins(explained), self._explanation)
+        explained = pa.array(
+            msgspec.to_builtins([*map(found.explain, chosen[flags].tolist())]), self._explanation
+        )
+        fields = explained.take(pa.array(flags.cumsum() - 1, mask=~flags))
         return pa.record_batch(columns | {"score": found.scores[chosen], "alert": flags, "fields": fields})
 
 

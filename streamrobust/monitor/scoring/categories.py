@@ -5,7 +5,6 @@ import math
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from streamrobust.compiler.jit import Floats, Ints, compiled, kernel
 from streamrobust.compiler.state import State, array, upto
@@ -14,14 +13,12 @@ from streamrobust.pipeline.stages import KeyedBatch, KeyStage, Models, ReadStage
 
 from ..findings import Findings
 from ..rows import MonitorRows
-from .explanations import EXPLANATION, Reason
+from .explanations import Reason
 
 MAX_VALUES = 256  # This many values are counted apart for each key and column: enough for the countries.
 MAX_TOTAL = 200_000  # Counts are halved here, so that an old value is forgotten and a score can pass 5.
 MAX_SHOWN = 256  # An explanation shows this many characters of a value.
 NO_VALUE = -1
-
-CATEGORY_EXPLANATION = pa.list_(pa.struct([*EXPLANATION.value_type, pa.field("category", pa.string())]))
 
 
 class Frequencies(State):

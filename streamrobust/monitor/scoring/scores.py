@@ -20,7 +20,7 @@ from .detectors import (
     score_seasonal,
     working_space,
 )
-from .explanations import Reason, explain_row
+from .explanations import Reason, explain
 
 TWO_CHANCES = math.log10(2)  # Two detectors raise twice the false alarms of one (Bonferroni's correction).
 
@@ -114,7 +114,7 @@ class Scores:
     def explain(self, i: int) -> list[Reason]:
         """Return an alert's explanation."""
         numbers = (rows[i].tolist() for rows in (self.values, self.expected, self.shares))
-        return self.categories.get(i) or explain_row(self.names, *numbers)
+        return self.categories.get(i) or explain(self.names, *numbers)
 
 
 def _answers(values: Floats, threshold: float, make: Callable[[tuple[int, ...]], Floats]) -> Answers:
