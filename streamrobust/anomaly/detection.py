@@ -118,4 +118,4 @@ def score_rows(
                 out.expected[i, column] = probe.expected[slot] if slot >= 0 else math.nan
                 out.shares[i, column] = probe.shares[slot] if slot >= 0 else 0.0
         if learn and learn_scored(state, probe, table[i]):
-            fit_neighbours(state.neighbours, sample)
+            fit_neighbours(state.neighbours, probe, sample)

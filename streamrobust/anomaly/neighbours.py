@@ -15,7 +15,7 @@ from streamrobust.saving.migrations.singles import with_single_anchors
 from streamrobust.saving.versions import renamed
 
 from ..core.algebra import add_scaled, copy, multiply
-from ..core.fields import ABSENT, Fields
+from ..core.fields import ABSENT, Fields, absent_value
 from ..core.random import permute, seeded
 from ..core.reservoir import Places, admit, held
 from .covariance import Covariance, fit_covariance, squared_lengths
@@ -32,6 +32,9 @@ STRATA = 64  # Anchors are drawn in proportion from strata of log(1 + squared di
 FIRST_FIT = 32  # The first fit comes after this many events.
 FIT_INTERVAL, EARLY_INTERVAL = 0.75, 0.6
 HASTE, MOST_SURPRISE = 1.5, 3.0
+WIDE, HELD_OUT = 24, 8  # With more than 24 fields, 8 events are held out of a young fit.
+LEAST_WIDTH = 8.0  # Distances stay as long as those of this many fields, so the calibration can resolve them.
+MOST_RISE = 1.2  # A fit that has caught up with a change finds them nearer, which must not undo the factor.
 
 
 class Neighbours(State):
@@ -50,6 +53,7 @@ class Neighbours(State):
     events: Matrix = array("capacity", "fields", fill=ABSENT)
     anchors: SingleMatrix = array("fields", "dealt")
     norms: Floats = array("dealt")  # Each is aᵀ P a.
+    factor: float = 1.0  # The precision is multiplied by this.
     urgency: float  # This sum decides on a refit.
     fitted: int  # The last fit came after this many events.
     stale: bool  # The fit leans on fields that have been dropped, or lacks one.
@@ -222,16 +226,44 @@ def learn_event(neighbours: Neighbours, probe: Probe, surprise: float) -> bool:
 
 
 @compiled
-def fit_neighbours(neighbours: Neighbours, sample: Sample) -> None:
-    """Fit to the reservoir."""
+def fit_neighbours(neighbours: Neighbours, probe: Probe, sample: Sample) -> None:
+    """Fit to the reservoir.
+
+    While that of a wide stream fills, each fit gives longer distances than the last, which would
+    pass for a fault. So the latest events are held out, and the fit is scaled to leave them as far as before.
+    """
     reservoir, fields, scales = neighbours.reservoir, neighbours.fields, neighbours.scales
-    order = sample.order[: held(reservoir)]
+    judged = 0
+    for scale in scales.scale:
+        judged += scale > 0.0
+    is_young = judged > WIDE and neighbours.fitted <= reservoir.seen <= reservoir.capacity
+    size = held(reservoir) - (min(HELD_OUT, reservoir.seen - neighbours.fitted) if is_young else 0)
+    order, before = sample.order[:size], _typical_distance(neighbours, probe, size)
     permute(reservoir.random, order)
     varying = fit_scales(scales, fields, neighbours.events, order, sample)
     fit_covariance(neighbours.covariance, sample, scales.noise, varying)
     _deal_anchors(neighbours, sample)
+    if is_young:
+        ratio = before / _typical_distance(neighbours, probe, size)
+        factor = min(ratio * ratio, MOST_RISE * neighbours.factor)
+        neighbours.factor = min(max(factor, LEAST_WIDTH / max(varying, 1.0)), 1.0)
+    multiply(neighbours.norms, neighbours.factor)
+    for j in range(len(fields.row)):
+        multiply(neighbours.covariance.precision[j], neighbours.factor)
     count_values(neighbours.sparse, fields, reservoir, neighbours.events)
     neighbours.urgency, neighbours.fitted, neighbours.stale = 0.0, reservoir.seen, False
+
+
+@compiled
+def _typical_distance(neighbours: Neighbours, probe: Probe, start: int) -> float:
+    """Return the geometric mean of the distances of the stored events from this place on."""
+    row, stop, mean = neighbours.fields.row, held(neighbours.reservoir), 0.0
+    for place in range(start, stop):
+        for j in range(len(row)):
+            value = neighbours.events[place, j]
+            row[j] = absent_value(neighbours.fields, j) if value == ABSENT else value
+        mean += math.log(max(measure(neighbours, probe), 1.0)) / (stop - start)
+    return math.exp(mean)
 
 
 class _Strata(Record):

@@ -157,7 +157,7 @@ def _learn_one(state: _Single) -> bool:
 
 @kernel
 def _fit(state: _Single, sample: Sample) -> None:
-    fit_neighbours(state.neighbours, sample)
+    fit_neighbours(state.neighbours, state.probe, sample)
 
 
 @kernel

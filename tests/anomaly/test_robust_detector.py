@@ -272,3 +272,12 @@ def test_of_two_fields_that_disagree_the_one_with_a_record_is_blamed(fault, seed
 def test_the_steps_between_small_counts_are_no_gap_of_faults(mean):
     counts = np.random.default_rng(0).poisson(mean, (12_000, 1)).astype(float)
     assert (RobustDetector(seed=0).score_learn_many(counts)[2000:] >= 3).mean() < 0.0025
+
+
+@pytest.mark.parametrize(("fields", "rho"), [(60, 0.9), (100, 0.5), (200, 0.9)])
+def test_a_wide_stream_is_quiet_while_its_reservoir_fills_and_still_shows_faults(fields, rho):
+    X = correlated(0, 900, fields, rho=rho)
+    X[[300, 800], : fields // 4] += 4
+    scores = RobustDetector(seed=0).score_learn_many(X)
+    assert scores[[300, 800]].min() > 3
+    assert np.count_nonzero(scores > 3) <= 6
