@@ -10,7 +10,6 @@ import numpy as np
 from streamrobust.pipeline.checkpoint import pack_part
 from streamrobust.pipeline.durations import parse_duration
 from streamrobust.pipeline.keys import MAX_KEYS
-from streamrobust.pipeline.models import KeyModel
 from streamrobust.pipeline.pipeline import Pipeline
 from streamrobust.pipeline.read.cells import fold, listing
 from streamrobust.pipeline.read.key_columns import KeyColumns
@@ -183,7 +182,7 @@ class Learner(Pipeline[LabelledRows, Answers]):
             output=PredictionLines(keys, self._targets, recipe, with_id=bool(id)),
         )
         super().__init__(settings, reader, stages, threads)
-        parts = {key: pack_part(KeyModel({Predictions.name: one})) for key, one in self._inherited.items()}
+        parts = {key: pack_part({Predictions.name: one}) for key, one in self._inherited.items()}
         self._start_from({}, parts)
 
     def process(self, batch: Batch) -> Result:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from streamrobust.linear_model.base import IntervalRegressor
-from streamrobust.pipeline.models import KeyModel, KeyModels
+from streamrobust.pipeline.models import KeyModels
 from streamrobust.pipeline.pipeline import Pipeline
 from streamrobust.pipeline.read.cells import Cells, listing, no_such_field
 from streamrobust.pipeline.read.key_columns import KeyColumns
@@ -165,7 +165,7 @@ class Predictor(Pipeline[LabelledRows, Answers]):
         )
         super().__init__(settings, reader, stages, threads)
         estimators = model._estimators()
-        self._models = KeyModels({key: KeyModel({Predictions.name: one}) for key, one in estimators.items()})
+        self._models = KeyModels({key: {Predictions.name: one} for key, one in estimators.items()})
 
     def snapshot(self) -> Snapshot:
         """The models never change, so they are no part of the state."""

@@ -1,4 +1,4 @@
-"""Processors with one model for each key: Arrow batches in, Arrow batches out."""
+"""The monitor: Arrow batches in, alerts or incidents out. It exports `learn`'s processors too."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -111,7 +111,8 @@ class Monitor(Pipeline[MonitorRows, Findings]):
     threads
         How many threads share the keys; by default one for each processor, up to 8. Results are the same.
     observers
-        Each is called with every batch of `Scored` rows, whatever `emit` is.
+        Each is called with every batch of `Scored` rows, whatever `emit` is. It must not call the monitor,
+        whose models may be at the next batch already.
 
     Examples
     --------
@@ -182,7 +183,7 @@ class Monitor(Pipeline[MonitorRows, Findings]):
             rows=MonitorRows,
             read=feed.read,
             gather=feed.gather,
-            findings=scorer.no_scores,
+            findings=scorer.new_findings,
             for_each_key=[scorer, *feed.categories, Habits()],
             across_keys=[Alerts(threshold), fleets, self._tracking, *shown],
             output=IncidentLines(keys, explanation, timed=timed)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamrobust.pipeline.keys import KeyRows, key_rows
 from streamrobust.pipeline.read.cells import Floats, Ints
 from streamrobust.pipeline.read.key_columns import KeyColumns
-from streamrobust.pipeline.stages import FleetStage, KeyedBatch
+from streamrobust.pipeline.stages import AcrossKeysStage, KeyedBatch
 
 from .findings import Findings
 from .incidents.record import Incident
@@ -20,6 +20,8 @@ from .scoring.explanations import Reason
 @dataclass(frozen=True, kw_only=True)
 class Scored:
     """A batch of scored rows, sorted by key and then by position. The arrays are never changed again.
+
+    When the stream ends, one more has the last records, and no rows or fields.
 
     Attributes
     ----------
@@ -83,7 +85,7 @@ class Scored:
         return key_rows(self.keys, self.bounds)
 
 
-class Observers(FleetStage[MonitorRows, Findings]):
+class Observers(AcrossKeysStage[MonitorRows, Findings]):
     """Shows each batch to the observers."""
 
     name = "observers"

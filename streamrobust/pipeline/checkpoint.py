@@ -27,7 +27,7 @@ def pack_head(stages: Sequence[Stage]) -> bytes:
 
 
 def pack_part(model: KeyModel) -> bytes:
-    return pack({"states": export_struct(model.states), "fields": list(model.fields)})
+    return pack({"states": export_struct(model)})
 
 
 def unpack_state(
@@ -61,4 +61,4 @@ def restore_model(part: Export, stages: Sequence[KeyStage[Any, Any, Any]]) -> Ke
         if stage.name in part["states"]:
             states[stage.name] = restore_struct(stage.KeyState, part["states"][stage.name])
             stage.adopt(states[stage.name])
-    return KeyModel(states, tuple(part["fields"]))
+    return states

@@ -2,24 +2,9 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-
-@dataclass(slots=True)
-class KeyModel:
-    """All that is kept for one key.
-
-    Attributes
-    ----------
-    states
-        Each stage's `KeyState`, by the stage's name.
-    fields
-        The fields of its last row, in their order.
-    """
-
-    states: dict[str, Any] = field(default_factory=dict)
-    fields: tuple[str, ...] = ()
+KeyModel = dict[str, Any]  # All that is kept for one key: each stage's `KeyState`, by the stage's name.
 
 
 class KeyModels(Mapping[str, KeyModel]):
@@ -53,7 +38,7 @@ class KeyModels(Mapping[str, KeyModel]):
         for key in self._shared.intersection(keys) if self._shared else ():
             self._shared.remove(key)
             models[key] = copy.deepcopy(models[key])
-        return [models.get(key) or models.setdefault(key, KeyModel()) for key in keys]
+        return [models.get(key) or models.setdefault(key, {}) for key in keys]
 
     def drop(self, key: str) -> None:
         (self._changed.add if key in self._stored else self._changed.discard)(key)

@@ -24,8 +24,7 @@ from .read.reader import Reader
 from .stages import F, KeyedBatch, R, Stage, Stages
 from .threads import Threads
 
-# This share of the rows is judged while the stages across keys, which have one thread, take the rest.
-OVERLAP = 0.25
+LAST_SHARE = 0.25  # With threads, the last piece is this small, since its stages across keys run alone.
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +69,8 @@ class Pipeline(Generic[R, F]):
         judged = (self._for_each_key(batch) for rows in batches for batch in self._by_key(rows))
         is_overlapped = self._stages.across_keys and self._threads.are_worth(sum(map(len, batches)))
         with closing(self._threads.one_ahead(judged) if is_overlapped else judged) as pairs:
-            return list(
-                starmap(self._across_keys, pairs)
-            )  # A loop would keep one batch alive beside the next.
+            # A loop's variables would keep one batch alive beside the next.
+            return list(starmap(self._across_keys, pairs))
 
     def _for_each_key(self, batch: KeyedBatch[R]) -> tuple[KeyedBatch[R], F]:
         found = self._stages.findings(batch)
@@ -149,8 +147,8 @@ class Pipeline(Generic[R, F]):
     def _breaks(self, rows: R) -> list[int]:
         """Break where a field joins, and so that the findings fit in memory and the threads stay busy."""
         count, most = len(rows), self._stages.most_cells // max(len(rows.names), 1)
-        tail = int(OVERLAP * min(count, most))
-        tail *= bool(self._stages.across_keys) and self._threads.are_worth(tail)
+        tail = int(LAST_SHARE * min(count, most))
+        tail = tail if self._stages.across_keys and self._threads.are_worth(tail) else 0
         even = np.linspace(0, count - tail, 1 + math.ceil((count - tail) / most), dtype=int).tolist()
         return sorted({*even, *rows.joined, count})
 
@@ -169,10 +167,6 @@ class Pipeline(Generic[R, F]):
         for key in cut.keys if self._trained else ():
             if key not in self._models and key in self._trained:
                 self._models.add(key, self._transplanted(key))
-        edited = self._models.edit_all(cut.keys)
-        for model in edited:
-            if model.fields != rows.names:
-                self._move_fields(model, rows.names)
         places = np.full(len(cut.order) + len(cut.refused), -1)
         places[cut.order - cut.refused.min(initial=cut.order.min())] = np.arange(len(cut.order))
         return KeyedBatch(
@@ -180,7 +174,7 @@ class Pipeline(Generic[R, F]):
             values=values,
             keys=cut.keys,
             bounds=cut.bounds,
-            edited=edited,
+            models=self._models.edit_all(cut.keys),
             arrival=places[places >= 0],
             evicted=evicted,
             threads=self._threads,
@@ -193,18 +187,12 @@ class Pipeline(Generic[R, F]):
             values=np.zeros((0, 0)),
             keys=[],
             bounds=np.zeros(1, np.int64),
-            edited=[],
+            models=[],
             arrival=none,
             evicted=[],
             threads=self._threads,
             is_last=True,
         )
-
-    def _move_fields(self, model: KeyModel, names: tuple[str, ...]) -> None:
-        for stage in self._stages.for_each_key if model.fields != names[: len(model.fields)] else ():
-            if stage.name in model.states:
-                stage.move_fields(model.states[stage.name], model.fields, names)
-        model.fields = names
 
     # What the processor says of itself.
 
@@ -228,7 +216,7 @@ class Pipeline(Generic[R, F]):
 
     def part(self, name: str) -> bytes | None:
         model = self._models.hand_over(name)
-        return checkpoint.pack_part(model) if model else None
+        return None if model is None else checkpoint.pack_part(model)
 
     def restore(self, head: bytes, parts: Iterable[tuple[str, bytes]]) -> None:
         try:
@@ -250,10 +238,7 @@ class Pipeline(Generic[R, F]):
     def _learned(self, more: Callable[[str], dict[str, Any]]) -> tuple[dict[str, Any], dict[str, bytes]]:
         """Return what holds for any source: the portable states, and each key's model with `more` states."""
         states = {stage.name: export_struct(stage.state) for stage in self._all_stages() if stage.portable}
-        models = {
-            key: checkpoint.pack_part(KeyModel(model.states | more(key), model.fields))
-            for key, model in self._models.items()
-        }
+        models = {key: checkpoint.pack_part(model | more(key)) for key, model in self._models.items()}
         return states, {**self._trained, **models}
 
     def _start_from(self, states: dict[str, Any], models: Mapping[str, bytes]) -> None:
@@ -271,8 +256,8 @@ class Pipeline(Generic[R, F]):
         except checkpoint.DAMAGE as error:
             raise StreamError(f"cannot use the saved models: {error}") from None
         for stage in self._stages.for_each_key:
-            if stage.name in model.states:
-                stage.transplant(model.states[stage.name])
+            if stage.name in model:
+                stage.transplant(model[stage.name])
         return model
 
     def _all_stages(self) -> list[Stage]:

@@ -76,15 +76,12 @@ class KeyStage(Stage, ABC, Generic[K, R, F]):
     def transplant(self, state: K) -> None:
         """Let a key's state forget what ties it to the source that taught it."""
 
-    def move_fields(self, state: K, before: tuple[str, ...], after: tuple[str, ...]) -> None:
-        """Follow a change of settings or of source. Fields that merely join at the end are not announced."""
-
     def states(self, models: Models) -> Iterator[tuple[str, K]]:
         """Yield the keys for which this stage has a state, with that state."""
-        return ((key, model.states[self.name]) for key, model in models.items() if self.name in model.states)
+        return ((key, model[self.name]) for key, model in models.items() if self.name in model)
 
 
-class FleetStage(Stage, ABC, Generic[R, F]):
+class AcrossKeysStage(Stage, ABC, Generic[R, F]):
     """Sees the findings of all keys together. It touches no model, since those may be at the next batch."""
 
     @abstractmethod
@@ -113,7 +110,7 @@ class Stages(Generic[R, F]):
     gather: Sequence[GatherStage[R]] = ()
     findings: Callable[["KeyedBatch[R]"], F]
     for_each_key: Sequence[KeyStage[Any, R, F]]
-    across_keys: Sequence[FleetStage[R, F]] = ()
+    across_keys: Sequence[AcrossKeysStage[R, F]] = ()
     output: Output[R, F]
     most_cells: int = 2**62
 
@@ -126,7 +123,7 @@ class KeyedBatch(Generic[R]):
     ----------
     rows, values
         The rows, with their numeric fields taken out as a matrix.
-    keys, bounds, edited
+    keys, bounds, models
         The keys, where the rows of each start and those of the last end, and their models.
     arrival
         The indices of the rows in the order in which they came.
@@ -140,7 +137,7 @@ class KeyedBatch(Generic[R]):
     values: Floats
     keys: list[str]
     bounds: Ints
-    edited: list[KeyModel]
+    models: list[KeyModel]
     arrival: Ints
     evicted: list[str]
     threads: Threads
@@ -157,8 +154,8 @@ class KeyedBatch(Generic[R]):
 
     def states(self, stage: KeyStage[K, Any, Any]) -> list[K]:
         """Return a stage's state for each of `keys`."""
-        name, held = stage.name, [model.states for model in self.edited]
-        return [its[name] if name in its else its.setdefault(name, stage.new_key()) for its in held]
+        name = stage.name
+        return [it[name] if name in it else it.setdefault(name, stage.new_key()) for it in self.models]
 
     def for_each_key(self, stage: KeyStage[K, Any, Any], step: Callable[[K, slice], None]) -> None:
         """Call `step` with each key's state and rows."""

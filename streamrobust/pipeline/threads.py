@@ -21,12 +21,15 @@ T = TypeVar("T")
 
 
 class Threads:
-    """At most `count` of them work at a time: by default one for each processor."""
+    """The stages share `count` turns to work: by default one for each processor."""
 
     def __init__(self, count: int | None) -> None:
         self.count = min(os.cpu_count() or 1, MAX_THREADS) if count is None else count
         check_count("threads", self.count, 1, 1024)
         self._turns = Semaphore(self.count)
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Threads, (self.count,)
 
     def are_worth(self, rows: int) -> bool:
         return self.count > 1 and rows >= THREAD_ROWS

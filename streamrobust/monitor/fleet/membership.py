@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from streamrobust.compiler.state import State
-from streamrobust.pipeline.stages import FleetStage, KeyedBatch, Models
+from streamrobust.pipeline.stages import AcrossKeysStage, KeyedBatch, Models
 
 from ..findings import Findings
 from ..rows import MonitorRows
@@ -21,7 +21,7 @@ class FleetsState(msgspec.Struct):
     routine: Routine = msgspec.field(default_factory=Routine)
 
 
-class Fleets(FleetStage[MonitorRows, Findings]):
+class Fleets(AcrossKeysStage[MonitorRows, Findings]):
     """Fills in the findings' `fleets`, and keeps what is routine in each, which holds for any source."""
 
     name = "fleets"

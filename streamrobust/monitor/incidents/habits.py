@@ -43,6 +43,6 @@ class Habits(KeyStage[KeyHabits, MonitorRows, Findings]):
     KeyState = KeyHabits
 
     def run(self, batch: KeyedBatch[MonitorRows], found: Findings) -> None:
-        for key, model in zip(batch.keys, batch.edited, strict=True):
-            if self.name in model.states:
-                found.habits[key] = model.states.pop(self.name)
+        for key, model in zip(batch.keys, batch.models, strict=True):
+            if self.name in model:
+                found.habits[key] = model.pop(self.name)

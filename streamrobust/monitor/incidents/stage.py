@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamrobust.pipeline.keys import places_in
-from streamrobust.pipeline.stages import FleetStage, KeyedBatch, Models
+from streamrobust.pipeline.stages import AcrossKeysStage, KeyedBatch, Models
 
 from ..findings import Findings
 from ..fleet.membership import Fleets, move_fields
@@ -23,11 +23,12 @@ from .recorder import Recorder, Trial
 from .state import TrackingState
 from .tracker import track_rows
 
-SCORED = "positions", "times", "scores", "evidence", "values", "expected", "forecasts", "shares", "details"
+FROM_ROWS = "now", "uptime", "sweep", "step", "planned", "positions"
+FROM_SCORES = "times", "scores", "evidence", "values", "expected", "forecasts", "shares", "details"
 EPISODE_KINDS = 4  # At most so many episodes begin in one field in one row.
 
 
-class Tracking(FleetStage[MonitorRows, Findings]):
+class Tracking(AcrossKeysStage[MonitorRows, Findings]):
     """Fills in the findings' `incidents` and `retired`. `counted` puts their number in the summary.
 
     `latest` gathers the records until it is emptied, and `time` is the last row's time and step. A backtest
@@ -121,9 +122,9 @@ class Tracking(FleetStage[MonitorRows, Findings]):
             indices = places_in(state.indices, batch.keys)
         readings.keys = np.repeat(indices, np.diff(batch.bounds))
         readings.fleets = found.fleets
-        for name in ("now", "uptime", "sweep", "step", "planned"):
+        for name in FROM_ROWS:
             setattr(readings, name, np.ascontiguousarray(getattr(rows, name)))
-        for name in SCORED:
+        for name in FROM_SCORES:
             setattr(readings, name, np.ascontiguousarray(getattr(scores, name)))
         readings.rare = np.zeros(len(rows), bool)
         readings.rare[list(scores.categories)] = True

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from streamrobust.pipeline.stages import FleetStage, KeyedBatch, Models
+from streamrobust.pipeline.stages import AcrossKeysStage, KeyedBatch, Models
 
 from ..findings import Findings
 from ..rows import MonitorRows
@@ -15,7 +15,7 @@ class AlertsState(msgspec.Struct):
     judged: bool = False  # Some score was above 0.
 
 
-class Alerts(FleetStage[MonitorRows, Findings]):
+class Alerts(AcrossKeysStage[MonitorRows, Findings]):
     name = "alerts"
 
     def __init__(self, threshold: float) -> None:

@@ -26,16 +26,14 @@ TWO_CHANCES = math.log10(2)  # Two detectors raise twice the false alarms of one
 
 
 class Scores:
-    """A batch of rows, sorted by key. The keys' detectors `fill` their rows, and then it is `closed`.
+    """A batch of rows, sorted by key. The keys' detectors `fill` their rows, and then `close` joins them.
 
-    Times are in seconds, and NaN if there are none. `expected` and `shares` are sure to mean something only
-    for alerts.
+    Times are in seconds, and NaN if there are none. Without them, only alerts have `expected` and `shares`.
     """
 
     def __init__(
         self,
         names: tuple[str, ...],
-        positions: Ints,
         times: Floats | None,
         values: Floats,
         threshold: float,
@@ -43,7 +41,7 @@ class Scores:
         offsets: Ints | None = None,
         margins: bool = False,
     ) -> None:
-        self.names, self.positions, self.values, self.threshold = names, positions, values, threshold
+        self.names, self.values, self.threshold = names, values, threshold
         self.folded, self.timed = folded_names(names), times is not None
         self.times = np.full(len(values), np.nan) if times is None else times
         self.offsets = np.zeros(len(values)) if offsets is None else offsets.astype(float)
@@ -51,16 +49,18 @@ class Scores:
         self.details = np.empty((*values.shape, DETAILS) if self.timed else (0, 0, DETAILS))
         self._both = self.timed and has_relations(names, timed=True)
         own_threshold = threshold + TWO_CHANCES * self._both
-        self._main = _answers(values, own_threshold, np.empty if self.timed else np.zeros)
+        self._main = _answers(values, own_threshold)
         self._main.details = self.details
         if self.margins is not None:
             self._main.margins = self.margins
         # This threshold is a little lower, so that no rounding in `close` leaves an alert unexplained.
-        self._multivariate = _answers(values, own_threshold - 1e-9, np.empty) if self._both else self._main
+        self._multivariate = _answers(values, own_threshold - 1e-9) if self._both else self._main
         self.scores, self.expected, self.shares = self._main.scores, self._main.expected, self._main.shares
         self.evidence = np.zeros(len(values))  # These are the scores of all but the seasonal detector.
         self.categories: dict[int, list[Reason]] = {}  # These explain the alerts that have a rare category.
         self.forecasts = self.expected  # These stay those of each field's own past, if there is a time.
+        if not self.timed:
+            self.pass_over(slice(None))
 
     def fill(self, keys: States[Detectors], starts: Ints, stops: Ints, *, side_by_side: bool = False) -> None:
         """Score each of these keys' rows, then learn it. A key's two detectors share nothing."""
@@ -83,8 +83,8 @@ class Scores:
         if self._both or not self.timed:
             multivariate()
 
-    def pass_over(self, rows: Mask) -> None:
-        """Give no verdict on the rows that no key's detectors will `fill`."""
+    def pass_over(self, rows: Mask | slice) -> None:
+        """Give no verdict on rows that the detectors may not `fill`."""
         self.expected[rows], self.shares[rows] = np.nan, 0.0
         if self.timed:
             self.details[rows] = 0.0
@@ -117,7 +117,7 @@ class Scores:
         return self.categories.get(i) or explain(self.names, *numbers)
 
 
-def _answers(values: Floats, threshold: float, make: Callable[[tuple[int, ...]], Floats]) -> Answers:
-    """A matrix need not be cleared if a detector writes all of it, or if only what it wrote is read."""
-    expected, shares = make(values.shape), make(values.shape)
+def _answers(values: Floats, threshold: float) -> Answers:
+    """The seasonal detector writes every row. Only the multivariate one's alerts are read."""
+    expected, shares = np.empty(values.shape), np.empty(values.shape)
     return Answers(threshold=threshold, scores=np.zeros(len(values)), expected=expected, shares=shares)

@@ -34,10 +34,10 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
         # New keys get copies of these: for each policy, the latest fields and their detectors.
         self._blanks: dict[int, tuple[tuple[str, ...], Packed[Detectors]]] = {}
 
-    def no_scores(self, batch: KeyedBatch[MonitorRows]) -> Findings:
+    def new_findings(self, batch: KeyedBatch[MonitorRows]) -> Findings:
         rows = batch.rows
         times, offsets = (rows.times / 1e6, rows.offsets) if self._timed else (None, None)
-        given = rows.names, rows.positions, times, batch.values, self._threshold
+        given = rows.names, times, batch.values, self._threshold
         return Findings(Scores(*given, offsets=offsets, margins=self._margins))
 
     def run(self, batch: KeyedBatch[MonitorRows], findings: Findings) -> None:
@@ -102,7 +102,7 @@ class Scoring(KeyStage[KeyDetectors, MonitorRows, Findings]):
             parts = [state.held.pop(0).rows for state, _ in alike]
             rows, bounds = np.concatenate(parts), np.cumsum([0, *map(len, parts)])
             times = rows[:, 0] if self._timed else None
-            early = Scores(fields, np.arange(len(rows)), times, rows[:, 2:], math.inf, offsets=rows[:, 1])
+            early = Scores(fields, times, rows[:, 2:], math.inf, offsets=rows[:, 1])
             early.fill(States[Detectors](aligned(*key, fields) for key in alike), bounds[:-1], bounds[1:])
         for key in keys:
             aligned(*key, names)
