@@ -24,7 +24,7 @@ from .read.reader import Reader
 from .stages import F, KeyedBatch, R, Stage, Stages
 from .threads import Threads
 
-LAST_SHARE = 0.25  # With threads, the last piece is this small, since its stages across keys run alone.
+LAST_SHARE = 0.2  # With threads, the last piece is this small, since its stages across keys run alone.
 
 log = logging.getLogger(__name__)
 
