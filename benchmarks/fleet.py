@@ -21,7 +21,7 @@ HISTORY, LIVE, FAULT_EVERY = 120, 30, 5  # in steps
 
 
 def measure(keys: int) -> tuple[float, float, float, float]:
-    """Return the median seconds of a step, to a page and of processor time in a step, and the peak MB."""
+    """Return the median seconds of a step and to a page, the speed over the peer's, and the peak MB."""
     from streamrobust.monitor import Monitor
     from streamrobust_connectors import Batch
 
@@ -46,17 +46,15 @@ def measure(keys: int) -> tuple[float, float, float, float]:
             pages.append(steps[-1])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     step_time, page_time, own = map(statistics.median, (steps[HISTORY:], pages, busy[HISTORY:]))
-    return step_time, page_time, own, peak / 1e6
+    return step_time, page_time, keys / own / half_space_trees(), peak / 1e6
 
 
 def main() -> None:
-    peer = alone(half_space_trees)
-    print(f"HalfSpaceTrees on 10 fields: {peer:,.0f} rows a second\n")
     print("| Keys | Seconds for a step | Seconds to a page | Times HalfSpaceTrees | Peak memory, MB |")
     print("|--:|--:|--:|--:|--:|")
     for keys in map(int, sys.argv[1:] or (10_000, 100_000)):
-        step, page, own, peak = alone(measure, keys)
-        print(f"| {keys:,} | {step:.2f} | {page:.2f} | {keys / own / peer:.1f} | {peak:,.0f} |", flush=True)
+        step, page, ratio, peak = alone(measure, keys)
+        print(f"| {keys:,} | {step:.2f} | {page:.2f} | {ratio:.1f} | {peak:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

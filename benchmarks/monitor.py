@@ -3,7 +3,8 @@
     python benchmarks/monitor.py [CASE...]
 
 Each case runs in a process of its own, and is timed over the second half of its file, when every key is past
-its warm-up. Reading the file and writing the alerts count. Memory is the process's peak.
+its warm-up. Reading the file and writing the alerts count. Memory is the process's peak. The peer runs
+right after each case, since a shared machine's speed wanders.
 """
 
 import resource
@@ -20,7 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 BLOCK_ROWS = 100_000
-PEER_ROWS = 10_000
+PEER_ROWS = 30_000
 
 
 class Case(NamedTuple):
@@ -78,7 +79,7 @@ def write(path: Path, case: Case) -> None:
 
 
 def measure(path: Path, case: Case) -> tuple[float, float, float]:
-    """Return the rows for each second and for each second of processor time, and the peak memory in MB."""
+    """Return the rows for each second, their ratio to the peer's, and the peak memory in MB."""
     from streamrobust.monitor import Monitor
     from streamrobust_connectors import run
 
@@ -94,11 +95,11 @@ def measure(path: Path, case: Case) -> tuple[float, float, float]:
         monitor,
         path,
         path.with_suffix(".jsonl"),
-        on_progress=lambda progress: marks.append((progress.rows, time.perf_counter(), time.process_time())),
+        on_progress=lambda progress: marks.append((progress.rows, time.perf_counter())),
     )
-    rows, seconds, busy = np.subtract(marks[-1], marks[len(marks) // 2 - 1])
+    rows, seconds = np.subtract(marks[-1], marks[len(marks) // 2 - 1])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return rows / seconds, rows / busy, peak / 1e6
+    return rows / seconds, rows / seconds / half_space_trees(), peak / 1e6
 
 
 def half_space_trees() -> float:
@@ -120,10 +121,8 @@ def alone(function: Any, *arguments: Any) -> Any:
 
 
 def main() -> None:
-    peer = alone(half_space_trees)
-    print(f"HalfSpaceTrees on 10 fields: {peer:,.0f} rows a second\n")
-    print("| Case | Rows | Rows a second | For each CPU second | Times HalfSpaceTrees | Peak memory, MB |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Case | Rows | Rows a second | Times HalfSpaceTrees | Peak memory, MB |")
+    print("|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "readings.parquet")
         for every in (None, "1m"):  # so that no case compiles
@@ -131,11 +130,8 @@ def main() -> None:
             alone(measure, path, warm_up)
         for name in sys.argv[1:] or CASES:
             alone(write, path, case := CASES[name])
-            speed, own, peak = alone(measure, path, case)
-            print(
-                f"| {name} | {case.rows:,} | {speed:,.0f} | {own:,.0f} | {speed / peer:.0f} | {peak:,.0f} |",
-                flush=True,
-            )
+            speed, ratio, peak = alone(measure, path, case)
+            print(f"| {name} | {case.rows:,} | {speed:,.0f} | {ratio:.1f} | {peak:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

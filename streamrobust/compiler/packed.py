@@ -93,7 +93,7 @@ def _view(skeleton: Any, block: Ints, address: int, start: int) -> Any:
     """Return the next state of a skeleton, whose words are those of a block from `start`."""
     kind, members = next(skeleton)
     state = object.__new__(kind)
-    vars(state).update(members, _words=block[start : start + kind._length], _block=block)
+    vars(state).update(members, _words=block[start : start + kind._length], _block=block, _base=address)
     state._address = address + 8 * start
     for name in kind._children:
         child = (block.item(start + kind._members[name].word) - address) // 8
@@ -102,7 +102,7 @@ def _view(skeleton: Any, block: Ints, address: int, start: int) -> Any:
 
 
 def _python_members(state: State) -> dict[str, Any]:
-    views = ("_words", "_floats", "_block")
+    views = ("_words", "_floats", "_block", "_base")
     return {name: it for name, it in vars(state).items() if name not in state._members and name not in views}
 
 

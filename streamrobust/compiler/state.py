@@ -58,7 +58,7 @@ class Member:
         if self.name in vars(state):
             return vars(state)[self.name]
         address, *shape = state._words[self.word : self.word + 1 + len(self.shape)].tolist()
-        return np.ndarray(shape, self.dtype, state._block, address - state._block.ctypes.data)
+        return np.ndarray(shape, self.dtype, state._block, address - state._base)
 
     def write(self, state: "State", value: Any) -> None:
         state._words[self.word] = value.ctypes.data if self.shape else value._address
@@ -122,7 +122,8 @@ class State:
     _length: ClassVar[int]  # in words
     _kind: ClassVar[type]  # It is the class itself, under the name that `Packed` has for it too.
     _numba_type_: ClassVar[StateType]
-    _block: NDArray[Any]  # It holds the whole tree, if that was `Packed`.
+    _block: NDArray[Any]  # It holds the whole tree, if that was `Packed`,
+    _base: int  # and starts at this address.
 
     def __init_subclass__(cls) -> None:
         cls._members = members = dict(cls._members)
@@ -271,7 +272,7 @@ class State:
 
     def __getstate__(self) -> dict[str, Any]:
         """Copy by value: the words hold addresses, which mean nothing to a copy."""
-        own = {name: it for name, it in vars(self).items() if name not in ("_floats", "_block")}
+        own = {name: it for name, it in vars(self).items() if name not in ("_floats", "_block", "_base")}
         members = {name: member.read(self) for name, member in self._members.items()}
         return own | members | {"_words": np.zeros_like(self._words)}
 

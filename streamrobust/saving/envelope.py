@@ -28,6 +28,7 @@ _SECTIONS = b"\xc1"  # follows the header in a model of many keys. No MessagePac
 _LENGTH_BYTES, _DIGEST_BYTES = 4, 32
 _ARRAY, _TUPLE, _MODEL, _BIG_INTEGER = range(4)
 _DTYPES = ("<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "|u1", "|b1")
+_NAMES = {np.dtype(name): name for name in _DTYPES}
 
 
 def dumps(model: Any) -> bytes:
@@ -165,18 +166,18 @@ def _encode(value: Any) -> bytes:
 def _plain(value: Any) -> Any:
     """Rewrite a value in MessagePack's own types, with extensions for the four that it lacks."""
     kind = type(value)
+    if kind is np.ndarray and (name := _NAMES.get(value.dtype)):
+        return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode([name, value.shape, value.tobytes()]))
     if kind is int and not -(2**63) <= value < 2**63:
         return msgspec.msgpack.Ext(_BIG_INTEGER, hex(value).encode())
     if value is None or kind in (str, float, int, bool, bytes):
         return value
     if kind is dict:
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {key if type(key) is str else _plain(key): _plain(item) for key, item in value.items()}
     if kind is list:
         return [_plain(item) for item in value]
     if kind is tuple:
         return msgspec.msgpack.Ext(_TUPLE, _encode(list(value)))
-    if kind is np.ndarray and value.dtype.str in _DTYPES:
-        return msgspec.msgpack.Ext(_ARRAY, _encode([value.dtype.str, list(value.shape), value.tobytes()]))
     if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
         return _plain(value.item())
     if isinstance(value, Saved):
