@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from streamrobust.compiler.jit import Floats, Matrix, kernel
 
 from ..core.blocks import block_size_for
+from ..core.parameters import Contamination, check_parameters, parameters
 from ..core.random import seeded
 from ..core.scales import median_and_scale
-from ..core.selection import Selection, weigh_rows
+from ..core.selection import MEDIAN, Selection, weigh_rows
 from ..core.values import check_contamination, check_count
 
 RandomState = int | np.random.RandomState | None
@@ -80,8 +81,33 @@ def select_rows(selection: Selection, losses: ArrayLike) -> float:
     return _weigh_rows(selection, len(selection.losses))
 
 
+@parameters
+class Blocked(BaseEstimator):
+    """An estimator that cuts the rows into random blocks."""
+
+    contamination: Contamination = 0.05
+    n_blocks: int | None = None
+    random_state: RandomState = None
+
+    def _count_blocks(self, rows: int) -> int:
+        return count_blocks(self.n_blocks, self.contamination, rows)
+
+    def _median_selection(self, targets: Floats, random_state: RandomState) -> Selection:
+        """Return a `Selection` of the median block, for rows with these targets."""
+        n_blocks = self._count_blocks(len(targets))
+        return new_selection(self._groups(targets), n_blocks, random_state, aggregator=MEDIAN)
+
+    def _groups(self, targets: Floats) -> Floats:
+        """Return the group within which each row's loss is judged."""
+        return targets if getattr(self, "per_class", False) else np.zeros_like(targets)
+
+
 def read_task(estimator: Any, X: ArrayLike, y: ArrayLike) -> tuple[Matrix, Floats]:
-    """Check the arguments of `fit`. A classifier gets its `classes_`, and their indices as targets."""
+    """Check the parameters, and the arguments of `fit`.
+
+    A classifier gets its `classes_`, and their indices as targets.
+    """
+    check_parameters(estimator)
     classifies = is_classifier(estimator)
     rows, targets = validate_data(estimator, X, y, dtype=float, y_numeric=not classifies)
     if classifies:
@@ -96,8 +122,3 @@ def read_rows(estimator: Any, X: ArrayLike) -> Matrix:
     """Check the argument of a fitted estimator's method."""
     check_is_fitted(estimator)
     return validate_data(estimator, X, dtype=float, reset=False)
-
-
-def groups_of(estimator: Any, targets: Floats) -> Floats:
-    """Return the group within which each row's loss is judged."""
-    return targets if getattr(estimator, "per_class", False) else np.zeros_like(targets)

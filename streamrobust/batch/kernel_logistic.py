@@ -6,24 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, gen_batches
 
 from streamrobust.compiler.jit import Floats, Matrix
 
-from ..core.selection import MEDIAN
-from ..core.values import check_count, check_range
+from ..core.parameters import Contamination, Positive, Steps, parameters
 from ..kernel.functions import RBF, Kernel, gram
-from .arrays import (
-    RandomState,
-    Units,
-    count_blocks,
-    groups_of,
-    new_selection,
-    read_rows,
-    read_task,
-    select_rows,
-)
+from .arrays import Blocked, Units, read_rows, read_task, select_rows
 from .decisions import Decisions
 
 _LEAST_CURVATURE = 0.01  # of a row's loss: the true one vanishes far out, and Newton's step would explode
@@ -46,7 +35,8 @@ def _log_losses(scores: Floats, targets: Floats) -> Floats:
     return np.logaddexp(0.0, scores * (1 - 2 * targets))
 
 
-class MOMKernelClassifier(Decisions, BaseEstimator):
+@parameters
+class MOMKernelClassifier(Decisions, Blocked):
     """Kernel logistic regression for two classes, in which each Newton step solves one block.
 
     The plain form draws new blocks at each step, solves the median one, and moves the model towards that
@@ -88,21 +78,12 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.3.
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Kernel | None = None,
-        fast: bool = False,
-        contamination: float = 0.01,
-        n_blocks: int | None = None,
-        per_class: bool = True,
-        ridge: float = 1e-4,
-        max_iter: int = 100,
-        random_state: RandomState = None,
-    ) -> None:
-        self.kernel, self.fast, self.contamination, self.n_blocks = kernel, fast, contamination, n_blocks
-        self.per_class, self.ridge = per_class, ridge
-        self.max_iter, self.random_state = max_iter, random_state
+    kernel: Kernel | None = None
+    fast: bool = False
+    contamination: Contamination = 0.01
+    per_class: bool = True
+    ridge: Positive = 1e-4
+    max_iter: Steps = 100
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -113,13 +94,10 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
         rows, targets = read_task(self, X, y)
         if len(self.classes_) > 2:
             raise ValueError("Only binary classification is supported. Wrap this in OneVsRestClassifier.")
-        check_range("ridge", self.ridge, 0, np.inf, ends="()")
-        check_count("max_iter", self.max_iter, 1, 10**9)
-        n_blocks = count_blocks(self.n_blocks, self.contamination, len(rows))
         self._units = Units.of(rows)
         points = self._units.standardise(rows)
         self.kernel_ = RBF(RBF.from_sample(points).bandwidth / 2) if self.kernel is None else self.kernel
-        alpha, self.depth_ = (self._fit_fast if self.fast else self._fit_plain)(points, targets, n_blocks)
+        alpha, self.depth_ = (self._fit_fast if self.fast else self._fit_plain)(points, targets)
         self.support_ = np.flatnonzero(self.depth_)
         self.dual_coef_, self._points = alpha[self.support_], points[self.support_]
         self.n_iter_ = _NEWTON_STEPS if self.fast else self.max_iter
@@ -137,8 +115,8 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
         parts = gen_batches(len(points), 1 + _MOST_PRODUCTS // len(support))
         return np.concatenate([self._products(points[part], support) @ alpha for part in parts])
 
-    def _fit_plain(self, points: Matrix, targets: Floats, n_blocks: int) -> tuple[Floats, Floats]:
-        selection = new_selection(groups_of(self, targets), n_blocks, self.random_state, aggregator=MEDIAN)
+    def _fit_plain(self, points: Matrix, targets: Floats) -> tuple[Floats, Floats]:
+        selection = self._median_selection(targets, self.random_state)
         alpha, scores, visits = np.zeros((3, len(points)))
         for t in range(self.max_iter):
             select_rows(selection, _log_losses(scores, targets))
@@ -152,10 +130,10 @@ class MOMKernelClassifier(Decisions, BaseEstimator):
             visits[block] += 1
         return alpha, visits / self.max_iter
 
-    def _fit_fast(self, points: Matrix, targets: Floats, n_blocks: int) -> tuple[Floats, Floats]:
+    def _fit_fast(self, points: Matrix, targets: Floats) -> tuple[Floats, Floats]:
         order = check_random_state(self.random_state).permutation(len(points))
         order = order[np.argsort(targets[order], kind="stable")]  # deals each class out evenly
-        fits = []
+        fits, n_blocks = [], self._count_blocks(len(points))
         for block in (order[first::n_blocks] for first in range(n_blocks)):
             products, solution = self._products(points[block], points[block]), np.zeros(len(block))
             weights = np.full(len(block), 1 / len(block))

@@ -1,18 +1,18 @@
 """What the linear models share: standardising, the schedule of steps, and coefficients in raw units."""
 
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 
 from streamrobust.compiler.jit import Floats, Matrix, kernel
 
 from ..core.descent import Descent, robust_risk_of, take_step, whiten
-from ..core.losses import CLASS_LOSSES, SQUARED, tolerated_loss
+from ..core.losses import LOSSES, SQUARED, ClassLoss, tolerated_loss
+from ..core.parameters import NotNegative, Range, Steps, parameters
 from ..core.selection import MEDIAN, Selection
-from ..core.values import check_choice, check_count, check_range
-from .arrays import RandomState, Units, central_weights, groups_of, read_rows, read_task
+from .arrays import Blocked, Units, central_weights, read_rows, read_task
 from .decisions import Decisions
 
 _DECAY = 4.0  # the last step is a fifth of the first
@@ -72,15 +72,13 @@ def start_from(descent: Descent, coefficients: Matrix) -> None:
     descent.coefficients[:], descent.importance[:], descent.visits[:] = coefficients, 1.0, 0.0
 
 
-class LinearModel(BaseEstimator):
+@parameters
+class LinearModel(Blocked):
     """A subclass defines `_minimise`, which works on standardised rows."""
 
-    n_blocks: int | None
-    contamination: float
-    ridge: float
-    step: float
-    max_iter: int
-    random_state: RandomState
+    ridge: NotNegative = 0.0
+    step: Annotated[float, Range(0, 2, "()")] = 1.0
+    max_iter: Steps = 1000
 
     def _minimise(self, inputs: Matrix, targets: Floats, loss_unit: float) -> tuple[Matrix, Floats]:
         """Return the coefficients, and how many steps each row had a part in."""
@@ -89,9 +87,6 @@ class LinearModel(BaseEstimator):
     def _loss(self) -> tuple[int, int]:
         """Return the loss and the number of scores that it takes."""
         raise NotImplementedError
-
-    def _groups(self, targets: Floats) -> Floats:
-        return groups_of(self, targets)
 
     def _descent(self, inputs: Matrix, targets: Floats, selection: Selection) -> Descent:
         (loss, classes), (rows, columns) = self._loss(), inputs.shape
@@ -103,9 +98,6 @@ class LinearModel(BaseEstimator):
 
     def _fit(self, X: Matrix, targets: Floats, loss_unit: float) -> tuple[Floats, Matrix]:
         """Return the intercept and the slopes of each score, in the units of X."""
-        check_range("ridge", self.ridge, 0, np.inf, ends="[)")
-        check_range("step", self.step, 0, 2, ends="()")
-        check_count("max_iter", self.max_iter, 1, 10**9)
         units, inputs = Units.of(X), np.ones((len(X), 1 + X.shape[1]))
         inputs[:, 1:] = units.standardise(X)
         coefficients, visits = self._minimise(inputs, targets, loss_unit)
@@ -131,12 +123,14 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return read_rows(self, X) @ self.coef_ + self.intercept_
 
 
+@parameters
 class LinearClassifier(Decisions, LinearModel):
-    loss: Any
+    loss: ClassLoss = "logistic"
+    per_class: bool = True
+    ridge: NotNegative = 1e-4
 
     def _loss(self) -> tuple[int, int]:
-        check_choice("loss", self.loss, CLASS_LOSSES)
-        return CLASS_LOSSES[self.loss], len(self.classes_)
+        return LOSSES[self.loss], len(self.classes_)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn `classes_`, `coef_`, `intercept_` and each row's `depth_`."""

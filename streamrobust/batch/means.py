@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamrobust.compiler.jit import Floats, Matrix
 
-from ..core.scores import SCORES
+from ..core.parameters import NotNegative, Positive, check_parameters, parameters
+from ..core.scores import SCORES, Order, Psi
 from ..core.values import check_choice, check_range
-from .arrays import RandomState, count_blocks
+from .arrays import Blocked, RandomState
 from .location import bootstrap_betas, lepski_beta, m_location, typical_beta
 
 _MEDIAN_BETA = 1e-5  # of the typical β: Huber's estimate is then the geometric median, to about that share
@@ -32,6 +33,7 @@ class _Mean(BaseEstimator):
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Estimate `location_`: a number for a sample of numbers, and a vector for a table of rows."""
+        check_parameters(self)
         numbers = np.asarray(X).ndim == 1
         points = validate_data(self, np.asarray(X)[:, None] if numbers else X, dtype=float)
         location, self.n_samples_ = self._locate(points), len(points)
@@ -45,13 +47,9 @@ class _Mean(BaseEstimator):
             raise ValueError("the deviation bound holds in one dimension only")
 
 
-class _OfMeans(_Mean):
-    contamination: float
-    n_blocks: int | None
-    random_state: RandomState
-
+class _OfMeans(_Mean, Blocked):
     def _block_means(self, points: Matrix) -> Matrix:
-        self.n_blocks_ = count_blocks(self.n_blocks, self.contamination, len(points))
+        self.n_blocks_ = self._count_blocks(len(points))
         shuffled = points[check_random_state(self.random_state).permutation(len(points))]
         edges = np.arange(self.n_blocks_ + 1) * len(points) // self.n_blocks_
         sizes = np.diff(edges)
@@ -93,11 +91,6 @@ class MedianOfMeans(_OfMeans):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.2.2.
     """
 
-    def __init__(
-        self, *, contamination: float = 0.05, n_blocks: int | None = None, random_state: RandomState = None
-    ) -> None:
-        self.contamination, self.n_blocks, self.random_state = contamination, n_blocks, random_state
-
     def _locate(self, points: Matrix) -> Floats:
         means = self._block_means(points)
         if points.shape[1] == 1:
@@ -111,6 +104,7 @@ class MedianOfMeans(_OfMeans):
         return DeviationBound(2 * sigma / math.sqrt(smallest_block), 1 - math.exp(-self.n_blocks_ / 8))
 
 
+@parameters
 class HuberOfMeans(_OfMeans):
     """Huber's estimate of the centre of the means of random blocks (HOME).
 
@@ -134,16 +128,7 @@ class HuberOfMeans(_OfMeans):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §4.4.4.
     """
 
-    def __init__(
-        self,
-        *,
-        beta: float | ArrayLike | None = None,
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.beta, self.contamination, self.n_blocks = beta, contamination, n_blocks
-        self.random_state = random_state
+    beta: float | ArrayLike | None = None
 
     def _locate(self, points: Matrix) -> Floats:
         means = self._block_means(points)
@@ -151,6 +136,7 @@ class HuberOfMeans(_OfMeans):
         return m_location(means, self.beta_)
 
 
+@parameters
 class MEstimator(_Mean):
     """The θ at which the pulls ψ(‖x − θ‖) of the points cancel, by iterative reweighting.
 
@@ -185,22 +171,14 @@ class MEstimator(_Mean):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §4.5.
     """
 
-    def __init__(
-        self,
-        *,
-        psi: Literal["huber", "catoni", "polynomial"] = "huber",
-        beta: float | ArrayLike | Literal["lepski", "bootstrap"] | None = None,
-        p: float = 5,
-        t: float = 1.0,
-        sigma: float = 0.0,
-        random_state: RandomState = None,
-    ) -> None:
-        self.psi, self.beta, self.p, self.t, self.sigma = psi, beta, p, t, sigma
-        self.random_state = random_state
+    psi: Psi = "huber"
+    beta: float | ArrayLike | Literal["lepski", "bootstrap"] | None = None
+    p: Order = 5
+    t: Positive = 1.0
+    sigma: NotNegative = 0.0
+    random_state: RandomState = None
 
     def _locate(self, points: Matrix) -> Floats:
-        check_choice("psi", self.psi, SCORES)
-        check_range("p", self.p, 1, math.inf, ends="[)")
         self.beta_ = (
             self._choose_beta(points) if isinstance(self.beta, str) else _given_beta(self.beta, points)
         )
@@ -210,8 +188,6 @@ class MEstimator(_Mean):
         check_choice("beta, if not a number,", self.beta, ("lepski", "bootstrap"))
         if self.beta == "bootstrap":
             return bootstrap_betas(points, SCORES[self.psi], self.p, check_random_state(self.random_state))
-        check_range("t", self.t, 0, math.inf, ends="()")
-        check_range("sigma", self.sigma, 0, math.inf, ends="[)")
         if self.psi != "huber" or points.shape[1] != 1:
             raise ValueError("Lepski's method is for Huber's score in one dimension")
         return lepski_beta(points, self.t, self.sigma)

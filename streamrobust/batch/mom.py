@@ -1,19 +1,14 @@
 """MOM gradient descent: each step follows the median block of a fresh partition (§5.4.1)."""
 
-from typing import Literal
-
 from streamrobust.compiler.jit import Floats, Matrix
 
-from ..core.selection import MEDIAN
-from .arrays import RandomState, count_blocks, new_selection
+from ..core.parameters import parameters
 from .linear import LinearClassifier, LinearModel, LinearRegressor, descend, find_start
 
 
 class _MedianDescent(LinearModel):
     def _minimise(self, inputs: Matrix, targets: Floats, loss_unit: float) -> tuple[Matrix, Floats]:
-        n_blocks = count_blocks(self.n_blocks, self.contamination, len(inputs))
-        selection = new_selection(self._groups(targets), n_blocks, self.random_state, aggregator=MEDIAN)
-        descent = self._descent(inputs, targets, selection)
+        descent = self._descent(inputs, targets, self._median_selection(targets, self.random_state))
         find_start(descent)
         descend(descent, self.max_iter, self.step, False, self.max_iter)
         return descent.average, descent.visits
@@ -64,20 +59,8 @@ class MOMRegressor(_MedianDescent, LinearRegressor):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.1.
     """
 
-    def __init__(
-        self,
-        *,
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        ridge: float = 0.0,
-        step: float = 1.0,
-        max_iter: int = 1000,
-        random_state: RandomState = None,
-    ) -> None:
-        self.contamination, self.n_blocks, self.ridge = contamination, n_blocks, ridge
-        self.step, self.max_iter, self.random_state = step, max_iter, random_state
 
-
+@parameters
 class MOMClassifier(_MedianDescent, LinearClassifier):
     """A linear classifier of two or more classes by MOM gradient descent, on raw units.
 
@@ -111,19 +94,3 @@ class MOMClassifier(_MedianDescent, LinearClassifier):
     ----------
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.1.
     """
-
-    def __init__(
-        self,
-        *,
-        loss: Literal["logistic", "hinge", "perceptron"] = "logistic",
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        per_class: bool = True,
-        ridge: float = 1e-4,
-        step: float = 1.0,
-        max_iter: int = 1000,
-        random_state: RandomState = None,
-    ) -> None:
-        self.loss, self.per_class = loss, per_class
-        self.contamination, self.n_blocks = contamination, n_blocks
-        self.ridge, self.step, self.max_iter, self.random_state = ridge, step, max_iter, random_state

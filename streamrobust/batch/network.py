@@ -6,24 +6,15 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 
 from streamrobust.compiler.jit import Floats, Matrix, kernel
 
 from ..core.losses import LOGISTIC, SQUARED, differentiate, loss_of
-from ..core.selection import MEDIAN
-from ..core.values import check_count, check_range
-from .arrays import (
-    RandomState,
-    Units,
-    count_blocks,
-    groups_of,
-    new_selection,
-    read_rows,
-    read_task,
-    select_rows,
-)
+from ..core.parameters import NotNegative, Positive, Steps, parameters
+from ..core.values import check_count
+from .arrays import Blocked, Units, read_rows, read_task, select_rows
 from .decisions import Decisions
 
 # Adam's usual constants. A block of a few rows gives too noisy a gradient for a plain step.
@@ -60,31 +51,18 @@ def backward(layers: list[Matrix], values: list[Matrix], slopes: Matrix) -> list
     return gradients
 
 
-class _Network(BaseEstimator):
-    def __init__(
-        self,
-        *,
-        hidden_layer_sizes: Sequence[int] = (32,),
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        ridge: float = 1e-4,
-        step: float = 0.02,
-        max_iter: int = 2000,
-        random_state: RandomState = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.contamination, self.n_blocks = contamination, n_blocks
-        self.ridge, self.step, self.max_iter, self.random_state = ridge, step, max_iter, random_state
+@parameters
+class _Network(Blocked):
+    hidden_layer_sizes: Sequence[int] = (32,)
+    ridge: NotNegative = 1e-4
+    step: Positive = 0.02
+    max_iter: Steps = 2000
 
     def _train(self, X: Matrix, targets: Floats, loss: int, outputs: int) -> None:
         for size in self.hidden_layer_sizes:
             check_count("each of hidden_layer_sizes", size, 1, 10**6)
-        check_range("ridge", self.ridge, 0, np.inf, ends="[)")
-        check_range("step", self.step, 0, np.inf, ends="()")
-        check_count("max_iter", self.max_iter, 1, 10**9)
         rng = check_random_state(self.random_state)
-        n_blocks = count_blocks(self.n_blocks, self.contamination, len(X))
-        selection = new_selection(groups_of(self, targets), n_blocks, rng, aggregator=MEDIAN)
+        selection = self._median_selection(targets, rng)
         self._units = Units.of(X)
         inputs, losses, visits = self._units.standardise(X), np.empty(len(X)), np.zeros(len(X))
 

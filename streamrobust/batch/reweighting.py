@@ -1,26 +1,20 @@
 """Iterative reweighting around any estimator that takes `sample_weight` (§2.6.3)."""
 
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import (
-    BaseEstimator,
-    ClassifierMixin,
-    ClusterMixin,
-    MetaEstimatorMixin,
-    RegressorMixin,
-    clone,
-)
+from sklearn.base import ClassifierMixin, ClusterMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from streamrobust.compiler.jit import Floats, Matrix
 
-from ..core.values import check_choice, check_count, check_range
-from .arrays import RandomState, Units, central_weights, count_blocks, read_rows, read_task
+from ..core.parameters import Positive, Steps, check_parameters, parameters
+from .arrays import Blocked, Units, central_weights, read_rows, read_task
 from .location import m_location
 
 Loss = Callable[[Any, Matrix, Any], ArrayLike]
@@ -56,37 +50,24 @@ def _inner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(self.estimator, method)
 
 
-class _Reweighted(MetaEstimatorMixin, BaseEstimator):
+@parameters
+class _Reweighted(MetaEstimatorMixin, Blocked):
     _least_beta = 0.0
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        weighting: Literal["huber", "mom"] = "huber",
-        loss: Loss | None = None,
-        beta: float | None = None,
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        max_iter: int = 10,
-        random_state: RandomState = None,
-    ) -> None:
-        self.estimator, self.weighting, self.loss, self.beta = estimator, weighting, loss, beta
-        self.contamination, self.n_blocks = contamination, n_blocks
-        self.max_iter, self.random_state = max_iter, random_state
+    estimator: Any = field(kw_only=False)
+    weighting: Literal["huber", "mom"] = "huber"
+    loss: Loss | None = None
+    beta: Positive | None = None
+    max_iter: Steps = 10
 
     def _reweight(self, X: Matrix, y: Any, groups: Floats, central: Floats, usual_loss: Loss) -> Self:
         """Alternate fits and weights, starting from weights that favour the central rows."""
-        check_choice("weighting", self.weighting, ("huber", "mom"))
-        check_count("max_iter", self.max_iter, 1, 10**9)
-        if self.beta is not None:
-            check_range("beta", self.beta, 0, np.inf, ends="()")
         loss = self.loss or usual_loss
         if not callable(loss):
             raise ValueError(f"loss must be a function of the fitted estimator, X and y, not {loss!r}")
         if not has_fit_parameter(self.estimator, "sample_weight"):
             raise ValueError(f"the fit method of {type(self.estimator).__name__} takes no sample_weight")
-        n_blocks = count_blocks(self.n_blocks, self.contamination, len(X))
+        n_blocks = self._count_blocks(len(X))
         rng = check_random_state(self.random_state)
         unseeded = self.estimator.get_params().get("random_state", 0) is None
         seed = {"random_state": rng.randint(2**31)} if unseeded else {}
@@ -223,6 +204,7 @@ class ReweightedKMeans(ClusterMixin, _Reweighted):
     """
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
+        check_parameters(self)
         rows = validate_data(self, X, dtype=float)
         groups = np.zeros(len(rows))
         self._reweight(rows, None, groups, central_weights(rows, groups), _squared_distances)

@@ -1,6 +1,6 @@
 """Robust empirical risk minimisation: descent on Huber's estimate of the blocks' mean losses (§6.7)."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +9,7 @@ from sklearn.utils import check_array, check_random_state
 from streamrobust.compiler.jit import Floats, Matrix
 
 from ..core.descent import Descent
+from ..core.parameters import NotNegative, Positive, Range, Steps, parameters
 from ..core.selection import SHARP_HUBER, SMOOTH_HUBER, Selection
 from ..core.values import check_choice, check_count, check_range
 from .arrays import RandomState, count_blocks, new_selection, select_rows
@@ -23,7 +24,6 @@ from .linear import (
 )
 
 Rho = Literal["huber", "smooth-huber"]
-Partition = Literal["fresh", "fixed"]
 
 _RHOS = {"huber": SHARP_HUBER, "smooth-huber": SMOOTH_HUBER}
 
@@ -67,21 +67,18 @@ def robust_risk(
     return select_rows(selection, values)
 
 
+@parameters
 class _HuberDescent(LinearModel):
-    delta: float | None
-    burn_in: int | None
-    rho: Rho
-    partition: Partition
-    n_permutations: int
-    two_step: bool
-    max_excess: float | None
+    delta: Positive | None = None
+    burn_in: Steps | None = None
+    rho: Rho = "huber"
+    partition: Literal["fresh", "fixed"] = "fresh"
+    n_permutations: int = 2
+    two_step: bool = False
+    max_excess: Annotated[float, Range(0, np.inf)] | None = None
+    max_iter: Steps = 200
 
     def _minimise(self, inputs: Matrix, targets: Floats, loss_unit: float) -> tuple[Matrix, Floats]:
-        check_choice("partition", self.partition, ("fresh", "fixed"))
-        if self.burn_in is not None:
-            check_count("burn_in", self.burn_in, 1, 10**9)
-        if self.max_excess is not None:
-            check_range("max_excess", self.max_excess, 0, np.inf)
         rng = check_random_state(self.random_state)
         if not self.two_step:
             descent = self._prepare(inputs, targets, loss_unit, rng)
@@ -106,7 +103,7 @@ class _HuberDescent(LinearModel):
         return _within_excess(first, second.average, allowed), visits
 
     def _prepare(self, inputs: Matrix, targets: Floats, loss_unit: float, rng: RandomState) -> Descent:
-        n_blocks = count_blocks(self.n_blocks, self.contamination, len(inputs))
+        n_blocks = self._count_blocks(len(inputs))
         permutations = self.n_permutations if self.partition == "fresh" else 0
         selection = _selection(self._groups(targets), n_blocks, self.delta, self.rho, permutations, rng)
         selection.delta /= loss_unit
@@ -170,29 +167,8 @@ class RobustRiskRegressor(_HuberDescent, LinearRegressor):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §6.7.
     """
 
-    def __init__(
-        self,
-        *,
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        delta: float | None = None,
-        burn_in: int | None = None,
-        rho: Rho = "huber",
-        partition: Partition = "fresh",
-        n_permutations: int = 2,
-        two_step: bool = False,
-        max_excess: float | None = None,
-        ridge: float = 0.0,
-        step: float = 1.0,
-        max_iter: int = 200,
-        random_state: RandomState = None,
-    ) -> None:
-        self.contamination, self.n_blocks, self.delta, self.burn_in = contamination, n_blocks, delta, burn_in
-        self.rho, self.partition, self.n_permutations = rho, partition, n_permutations
-        self.two_step, self.max_excess = two_step, max_excess
-        self.ridge, self.step, self.max_iter, self.random_state = ridge, step, max_iter, random_state
 
-
+@parameters
 class RobustRiskClassifier(_HuberDescent, LinearClassifier):
     """A linear classifier of two or more classes that minimises the risk of `RobustRiskRegressor`.
 
@@ -212,26 +188,4 @@ class RobustRiskClassifier(_HuberDescent, LinearClassifier):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §6.7.
     """
 
-    def __init__(
-        self,
-        *,
-        loss: Literal["logistic", "hinge", "perceptron"] = "logistic",
-        per_class: bool = True,
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        delta: float | None = None,
-        burn_in: int | None = None,
-        rho: Rho = "huber",
-        partition: Partition = "fresh",
-        n_permutations: int = 2,
-        two_step: bool = False,
-        max_excess: float | None = None,
-        ridge: float = 1e-4,
-        step: float = 1.0,
-        max_iter: int = 200,
-        random_state: RandomState = None,
-    ) -> None:
-        self.loss, self.per_class, self.two_step, self.max_excess = loss, per_class, two_step, max_excess
-        self.contamination, self.n_blocks, self.delta, self.burn_in = contamination, n_blocks, delta, burn_in
-        self.rho, self.partition, self.n_permutations = rho, partition, n_permutations
-        self.ridge, self.step, self.max_iter, self.random_state = ridge, step, max_iter, random_state
+    ridge: NotNegative = 1e-4

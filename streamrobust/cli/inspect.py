@@ -64,7 +64,7 @@ def _describe_model(model: Any) -> tuple[list[str], dict[str, Any]]:
         "Text encoded": listing(list(model.categories)),
         "Missing values": listing(model.missing),
     }
-    return [f"{title}: {fact}" for title, fact in facts.items() if fact], model.models
+    return [f"{title}: {fact}" for title, fact in facts.items() if fact], dict(model.models)
 
 
 def _describe_state(folder: Path) -> tuple[list[str], dict[str, Any]]:

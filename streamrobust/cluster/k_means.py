@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import field
+from typing import Annotated, Any
 
 import numpy as np
 from river import base
@@ -11,15 +12,15 @@ from streamrobust.compiler.jit import Column, Ints, Table, compiled, kernel
 from streamrobust.saving.envelope import Saved
 
 from ..core.fields import Absent, Event, Fields, note_usage, pending, spread
+from ..core.parameters import Contamination, Range, check_parameters, parameters
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
 from ..core.rows import like
 from ..core.schedule import Schedule, is_due
-from ..core.values import as_table, check_contamination, check_count
+from ..core.values import as_table, check_count
 from .search import Clustering, search, standardised
 
 MOST_FIELDS = 1000
-MOST_CLUSTERS = 200
 SAMPLE = 1024  # events kept, at least,
 SAMPLE_PER_CLUSTER = 64  # and for each cluster
 SEARCH_GROWTH = 1 / 16  # the centres are searched for again once the stream is this much longer
@@ -81,6 +82,7 @@ def _learn_one(state: Clustering) -> None:
     _learn(state, pending(state.fields))
 
 
+@parameters
 class RobustKMeans(Saved, base.Clusterer):
     """k-means whose centres outliers can neither drag nor capture, whenever they arrive.
 
@@ -112,31 +114,23 @@ class RobustKMeans(Saved, base.Clusterer):
     False
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 5,
-        *,
-        contamination: float = 0.1,
-        window: int = 5000,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        check_count("n_clusters", n_clusters, 1, MOST_CLUSTERS)
-        check_contamination(contamination)
-        check_count("window", window, n_clusters, 10**15)
-        self.n_clusters = n_clusters
-        self.contamination = contamination
-        self.window = window
-        self.absent = absent
-        self.seed = seed
-        capacity = min(window, max(SAMPLE, SAMPLE_PER_CLUSTER * n_clusters))
+    n_clusters: Annotated[int, Range(1, 200)] = field(default=5, kw_only=False)
+    contamination: Contamination = 0.1
+    window: int = 5000
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_parameters(self)
+        check_count("window", self.window, self.n_clusters, 10**15)
+        capacity = min(self.window, max(SAMPLE, SAMPLE_PER_CLUSTER * self.n_clusters))
         self._state = Clustering(
-            fields=Fields(limit=MOST_FIELDS, absent=absent),
-            reservoir=Reservoir(capacity=capacity, reach=window, random=seeded(seed)),
+            fields=Fields(limit=MOST_FIELDS, absent=self.absent),
+            reservoir=Reservoir(capacity=capacity, reach=self.window, random=seeded(self.seed)),
             capacity=capacity,
-            clusters=n_clusters,
-            contamination=contamination,
-            schedule=Schedule(growth=SEARCH_GROWTH, longest=min(capacity, window // 8)),
+            clusters=self.n_clusters,
+            contamination=self.contamination,
+            schedule=Schedule(growth=SEARCH_GROWTH, longest=min(capacity, self.window // 8)),
         )
 
     @property

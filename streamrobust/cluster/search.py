@@ -11,7 +11,7 @@ from streamrobust.compiler.lanes import LANES, load, splat, store, where
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.versions import renamed
 
-from ..core.algebra import copy, fill
+from ..core.algebra import clamp, copy, fill
 from ..core.blocks import most_outliers
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.order import quantile
@@ -65,7 +65,7 @@ def standardised(state: Clustering, slot: int, value: float) -> float:
     if math.isnan(value):
         return value
     unit = state.unit[slot]
-    return max(-FARTHEST, min((value - state.origin[slot]) / unit, FARTHEST)) if unit > 0.0 else 0.0
+    return clamp((value - state.origin[slot]) / unit, FARTHEST) if unit > 0.0 else 0.0
 
 
 @compiled

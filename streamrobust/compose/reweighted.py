@@ -3,7 +3,8 @@
 import copy
 import inspect
 import math
-from typing import Any, Generic, Literal, TypeVar, overload
+from dataclasses import field
+from typing import Annotated, Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 from river import base, compose
@@ -12,20 +13,12 @@ from streamrobust.saving.envelope import Saved
 
 from ..core.blocks import block_size_for
 from ..core.fields import Event
+from ..core.parameters import Contamination, Range, check_parameters, parameters
 from ..core.random import seeded
 from ..core.reweighting import DOWNWEIGHTED
 from ..core.risk import Losses, absolute_error, log_loss, probability_on
 from ..core.rows import as_events
-from ..core.values import (
-    as_labels,
-    as_number,
-    as_weights,
-    check_choice,
-    check_contamination,
-    check_count,
-    check_weight,
-    is_missing,
-)
+from ..core.values import as_labels, as_number, as_weights, check_weight, is_missing
 from .weights import FEWEST, LEAST_ROOT_LOG_LOSS, Weighing, draw, record, weigh
 
 LONGEST_WINDOW = 100_000  # each event takes time in proportion
@@ -35,6 +28,7 @@ Model = TypeVar("Model")
 Regressor = TypeVar("Regressor", bound=base.Regressor)
 
 
+@parameters
 class Reweighted(Saved, base.Wrapper, base.Estimator, Generic[Model]):
     """Make a regressor or a classifier robust, by weighing each event by the model's own loss on it.
 
@@ -77,33 +71,24 @@ class Reweighted(Saved, base.Wrapper, base.Estimator, Generic[Model]):
 
     _settable = ("model",)
 
-    def __init__(
-        self,
-        model: Model,
-        *,
-        weighting: Literal["huber", "mom"] = "huber",
-        contamination: float = 0.1,
-        window: int = 500,
-        seed: int | None = None,
-    ) -> None:
-        if not isinstance(model, (base.Regressor, base.Classifier)):
-            raise TypeError(f"model must be a river regressor or classifier, not {model!r:.80}")
-        check_choice("weighting", weighting, ("huber", "mom"))
-        check_contamination(contamination)
-        check_count("window", window, FEWEST, LONGEST_WINDOW)
-        self.model: Any = model
-        self.weighting = weighting
-        self.contamination = contamination
-        self.window = window
-        self.seed = seed
-        self._classifier = isinstance(model, base.Classifier)
+    model: Model = field(kw_only=False)
+    weighting: Literal["huber", "mom"] = "huber"
+    contamination: Contamination = 0.1
+    window: Annotated[int, Range(FEWEST, LONGEST_WINDOW)] = 500
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, (base.Regressor, base.Classifier)):
+            raise TypeError(f"model must be a river regressor or classifier, not {self.model!r:.80}")
+        check_parameters(self)
+        self._classifier = isinstance(self.model, base.Classifier)
         self._takes_weights = "w" in inspect.signature(self._last_step.learn_one).parameters
         self._held: list[tuple[Event, Any, float, dict[str, Any], float]] = []
         self._state = Weighing(
-            losses=Losses(window=window, by_class=self._classifier),
-            random=seeded(seed),
-            window=window,
-            block_size=block_size_for(contamination) if weighting == "mom" else 0,
+            losses=Losses(window=self.window, by_class=self._classifier),
+            random=seeded(self.seed),
+            window=self.window,
+            block_size=block_size_for(self.contamination) if self.weighting == "mom" else 0,
             least_unit=LEAST_ROOT_LOG_LOSS * self._classifier,
         )
 
@@ -114,7 +99,7 @@ class Reweighted(Saved, base.Wrapper, base.Estimator, Generic[Model]):
     @property
     def _last_step(self) -> Any:
         """river takes an estimator to be of the same kind as this: a regressor, or a classifier."""
-        step = self.model
+        step = self._wrapped_model
         while isinstance(step, compose.Pipeline):
             step = step._last_step
         return step
@@ -166,14 +151,14 @@ class Reweighted(Saved, base.Wrapper, base.Estimator, Generic[Model]):
         """Return the root of an event's loss, and a regressor's prediction."""
         if self._classifier:
             return math.sqrt(log_loss(probability_on(self.model, x, y))), 0.0
-        prediction = as_number(self.model.predict_one(x), "the prediction")
+        prediction = as_number(self._wrapped_model.predict_one(x), "the prediction")
         return absolute_error(y, prediction), prediction if math.isfinite(prediction) else 0.0
 
     def _teach(self, x: Event, y: Any, weight: float, kwargs: dict[str, Any]) -> None:
         if self._takes_weights and weight > 0.0:
-            self.model.learn_one(x, y, w=weight, **kwargs)
+            self._wrapped_model.learn_one(x, y, w=weight, **kwargs)
         elif not self._takes_weights and draw(self._state) < weight:
-            self.model.learn_one(x, y, **kwargs)
+            self._wrapped_model.learn_one(x, y, **kwargs)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0, **kwargs: Any) -> None:
         """Learn the rows of an Arrow table or batch, a pandas or polars frame, or an array, one by one."""
@@ -188,18 +173,18 @@ class Reweighted(Saved, base.Wrapper, base.Estimator, Generic[Model]):
     def predict_one(self, x: Event, **kwargs: Any) -> Any: ...
 
     def predict_one(self, x: Event, **kwargs: Any) -> Any:
-        return self.model.predict_one(x, **kwargs)
+        return self._wrapped_model.predict_one(x, **kwargs)
 
     def predict_proba_one(self, x: Event, **kwargs: Any) -> Any:
-        return self.model.predict_proba_one(x, **kwargs)
+        return self._wrapped_model.predict_proba_one(x, **kwargs)
 
     def predict_many(self, X: Any, **kwargs: Any) -> Any:
         """Call the model's `predict_many`, where it has one."""
-        return self.model.predict_many(X, **kwargs)
+        return self._wrapped_model.predict_many(X, **kwargs)
 
     def predict_proba_many(self, X: Any, **kwargs: Any) -> Any:
         """Call the model's `predict_proba_many`, where it has one."""
-        return self.model.predict_proba_many(X, **kwargs)
+        return self._wrapped_model.predict_proba_many(X, **kwargs)
 
     def _export(self) -> dict[str, Any]:
         return super()._export() | {"held": list(self._held)}

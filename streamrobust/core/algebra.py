@@ -1,12 +1,28 @@
 """Small dense linear algebra on contiguous arrays, in a fixed order of sums."""
 
 import math
+import sys
 
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store, total
 
 # A pivot this small beside its diagonal is rounding error: the column repeats earlier ones.
 DEPENDENT = 1e-11
+LARGEST = sys.float_info.max
+
+
+@inline
+def clamp(value: float, limit: float) -> float:
+    """Keep a value within ±limit."""
+    return max(-limit, min(value, limit))
+
+
+@inline
+def total_of(values: Floats) -> float:
+    found = 0.0
+    for i in range(len(values)):
+        found += values[i]
+    return found
 
 
 @inline
@@ -37,6 +53,12 @@ def copy(into: Floats, values: Floats) -> None:
 def fill(into: Floats, value: float) -> None:
     for i in range(0, len(into), LANES):
         store(into, i, splat(value))
+
+
+@inline
+def clear(matrix: Matrix) -> None:
+    for j in range(len(matrix)):
+        fill(matrix[j], 0.0)
 
 
 @inline
@@ -129,3 +151,10 @@ def solve_upper(factor: Matrix, vector: Floats) -> None:
         add_scaled(vector[:whole], factor[j], -solved)
         for k in range(whole, j):
             vector[k] -= factor[j, k] * solved
+
+
+@inline
+def solve_factored(factor: Matrix, vector: Floats) -> None:
+    """Replace a vector v by A⁻¹v, given the result of `cholesky` for the matrix A."""
+    solve_lower(factor, vector)
+    solve_upper(factor, vector)

@@ -11,8 +11,8 @@ from .algebra import (
     dot,
     fill,
     multiply,
-    solve_lower,
-    solve_upper,
+    solve_factored,
+    total_of,
 )
 from .losses import curvature, differentiate, loss_of
 from .selection import Selection, weigh_rows
@@ -53,9 +53,7 @@ def whiten(descent: Descent, rows: int, damping: float) -> None:
     Otherwise correlated fields slow the descent by their condition number. Directions whose variance is
     under `damping`, in that of one standardised input, stay slow.
     """
-    metric, mass = descent.metric, 0.0
-    for i in range(rows):
-        mass += descent.importance[i]
+    metric, mass = descent.metric, total_of(descent.importance[:rows])
     for j in range(len(metric)):
         fill(metric[j], 0.0)
         metric[j, j] = mass * (damping + descent.ridge)
@@ -90,8 +88,7 @@ def take_step(descent: Descent, rows: int, step: float, averaging: float) -> flo
     for c in range(len(descent.scores)):
         direction = descent.direction[c]
         copy(direction, descent.gradient[c])
-        solve_lower(descent.metric, direction[: len(descent.metric)])
-        solve_upper(descent.metric, direction[: len(descent.metric)])
+        solve_factored(descent.metric, direction[: len(descent.metric)])
         slope += dot(direction, descent.gradient[c])
         bend += 2.0 * ridge * dot(direction[1:], direction[1:])
     bend += _bend_along_direction(descent, rows, risk)

@@ -12,7 +12,7 @@ from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.migrations import learners
 
-from .algebra import fill, multiply
+from .algebra import clear, fill, multiply, total_of
 from .blocks import most_outliers
 
 BINS, UNIT_BIN = 128, 48  # of half an octave: sizes from 2⁻²⁴ to 2⁴⁰ units
@@ -86,9 +86,7 @@ def count_residual(fences: Fences, residual: float, tied: bool) -> None:
 @compiled
 def place_fences(fences: Fences, level: float) -> None:
     """Find the gaps. `level` is the value of the tied targets, in the residuals' units."""
-    untied = 0.0
-    for b in range(BINS):
-        untied += fences.counts[0, b] + fences.counts[1, b]
+    untied = total_of(fences.counts[0]) + total_of(fences.counts[1])
     fences.mostly_tied = 2.0 * untied < fences.events
     first = _end_of_bulk(fences, level, untied)
     if first:
@@ -180,6 +178,5 @@ def fade_fences(fences: Fences, kept: float) -> None:
 @compiled
 def clear_fences(fences: Fences, unit: float) -> None:
     fences.unit, fences.events, fences.low, fences.high = unit, 0.0, -math.inf, math.inf
-    fill(fences.counts[0], 0.0)
-    fill(fences.counts[1], 0.0)
+    clear(fences.counts)
     fill(fences.tied, 0.0)

@@ -4,14 +4,21 @@ With two classes they are the usual losses of the margin scores[1] − scores[0]
 """
 
 import math
+from typing import Literal
 
 from streamrobust.compiler.jit import Floats, compiled, inline
 
 from .algebra import fill
 
 SQUARED, ABSOLUTE, LOGISTIC, HINGE, PERCEPTRON = range(5)
-TARGET_LOSSES = {"squared": SQUARED, "absolute": ABSOLUTE}
-CLASS_LOSSES = {"logistic": LOGISTIC, "hinge": HINGE, "perceptron": PERCEPTRON}
+ClassLoss = Literal["logistic", "hinge", "perceptron"]
+LOSSES = {
+    "squared": SQUARED,
+    "absolute": ABSOLUTE,
+    "logistic": LOGISTIC,
+    "hinge": HINGE,
+    "perceptron": PERCEPTRON,
+}
 
 # Most losses of a classifier are near 0, so their MAD would make outliers of the rows at the boundary.
 # A logistic loss of 4 is a label that had a chance of 2%: rare, and yet to be learned from.

@@ -63,14 +63,8 @@ def admit(reservoir: Places) -> int:
 
 @inline
 def place_of(reservoir: Reservoir, age: int) -> int:
-    """In a `ring`, return the place of the event that came so many before the latest."""
+    """In a `ring`, return the place of the event that came so many before the latest, or the reverse."""
     return (reservoir.seen - 1 - age) % reservoir.capacity
-
-
-@inline
-def age_of(reservoir: Reservoir, place: int) -> int:
-    """Undo `place_of`, which is its own inverse."""
-    return place_of(reservoir, place)
 
 
 @inline

@@ -4,7 +4,6 @@ Most blocks hold no example of a rare class, so blocks that mixed the classes wo
 """
 
 import math
-import sys
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 from streamrobust.saving.versions import renamed
 
+from .algebra import LARGEST
 from .blocks import EARLY_BLOCKS, huber_of_means, median_of_means
 from .groups import members_of, sort_by_group
 from .reservoir import Reservoir, admit, block_means, held, place_of, ring
@@ -21,7 +21,6 @@ MOST_CLASSES = 1000  # the classes that appear after these are judged as one
 LONGEST_WINDOW = 10_000_000
 LEAST_PROBABILITY = 1e-15  # as in river's log loss
 LARGEST_LOSS = 1e300  # leaves room to add and subtract losses
-_LARGEST = sys.float_info.max
 
 
 class Losses(State):
@@ -77,7 +76,7 @@ def log_loss(probability: float) -> float:
 @inline
 def absolute_error(true: float, predicted: float) -> float:
     """A missing prediction is as wrong as can be."""
-    return min(abs(true - predicted), _LARGEST) if math.isfinite(predicted) else _LARGEST
+    return min(abs(true - predicted), LARGEST) if math.isfinite(predicted) else LARGEST
 
 
 def error_on(model: Any, x: Any, y: float) -> float:

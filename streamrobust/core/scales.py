@@ -7,11 +7,11 @@
 """
 
 import math
-import sys
 
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, setting
 
+from .algebra import LARGEST, clamp
 from .order import MAD_TO_SIGMA, median, quantile, select
 
 TRUSTED_SHARE = 0.75  # of the values, nearest their median: the rest may be outliers
@@ -20,7 +20,6 @@ LEAST_SCALE = 0.5  # of the typical deviation that is not 0: a flag has that sca
 SQUARES_MEMORY = 4000.0  # events: the mean square of a long tail settles far more slowly than its median
 _SMALLEST_STEPS = 10  # among ties, the bulk starts from the smallest tenth of the other deviations
 _MOST_ROUNDS = 30
-_LARGEST = sys.float_info.max
 
 
 @compiled
@@ -38,7 +37,7 @@ def median_and_scale(values: Floats) -> tuple[float, float]:
         values[count] = 0.0
         count += 1
     share = 0.25 + 0.25 * count / len(values)
-    return centre, min(MAD_TO_SIGMA * quantile(values[:count], share), _LARGEST)
+    return centre, min(MAD_TO_SIGMA * quantile(values[:count], share), LARGEST)
 
 
 @compiled
@@ -57,7 +56,7 @@ def bulk_mean_and_scale(values: Floats, work: Floats) -> tuple[float, float]:
     """Take finite values, which are reordered, and `work` at least as long. Only a constant has scale 0."""
     centre, deviations = median(values), work[: len(values)]
     for i in range(len(values)):
-        deviations[i] = min(abs(values[i] - centre), _LARGEST)
+        deviations[i] = min(abs(values[i] - centre), LARGEST)
     unit = _first_radius(deviations)
     if not unit > 0.0:
         return centre, 0.0
@@ -66,7 +65,7 @@ def bulk_mean_and_scale(values: Floats, work: Floats) -> tuple[float, float]:
         inside = moved = 0
         mean = square = 0.0
         for i in range(len(values)):
-            gap = max(-_LARGEST, min(values[i] - centre, _LARGEST)) / unit
+            gap = clamp(values[i] - centre, LARGEST) / unit
             if abs(gap) <= radius:
                 inside += 1
                 moved += int(gap != 0.0)
@@ -78,7 +77,7 @@ def bulk_mean_and_scale(values: Floats, work: Floats) -> tuple[float, float]:
             break
         radius = GAP * step
     scale = max(math.sqrt(max(square - mean * mean, 0.0)), LEAST_SCALE * step)
-    return centre + mean * unit, min(scale * unit, _LARGEST)
+    return centre + mean * unit, min(scale * unit, LARGEST)
 
 
 class RunningScale(State):

@@ -1,13 +1,17 @@
 """Score functions ψ, the weights ψ(r)/r that they give, and the M-estimate of a mean (§2.2.1)."""
 
 import math
+from typing import Annotated, Literal
 
 from streamrobust.compiler.jit import Floats, compiled, inline
 
-from .algebra import copy
+from .algebra import clamp, copy
 from .order import median_and_mad
+from .parameters import Range
 
 HUBER, CATONI, POLYNOMIAL = range(3)
+Psi = Literal["huber", "catoni", "polynomial"]
+Order = Annotated[float, Range(1, math.inf, "[)")]  # of the polynomial score
 SCORES = {"huber": HUBER, "catoni": CATONI, "polynomial": POLYNOMIAL}
 
 EFFICIENT_BETA = 1.345  # in deviations: Huber's estimate then keeps 95% of the mean's efficiency
@@ -40,7 +44,7 @@ def reweighted_mean(values: Floats, start: float, beta: float, score: int, p: fl
     for _ in range(_MAX_STEPS if 0.0 < beta < math.inf else 0):
         pull = mass = 0.0
         for i in range(len(values)):
-            ratio = max(-_FARTHEST, min((values[i] - centre) / beta, _FARTHEST))
+            ratio = clamp((values[i] - centre) / beta, _FARTHEST)
             weight = score_weight(score, abs(ratio), p)
             pull += weight * ratio
             mass += weight

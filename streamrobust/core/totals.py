@@ -10,7 +10,7 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.state import State, scratch
 
-from .algebra import copy
+from .algebra import clamp, copy, total_of
 from .blocks import EARLY_BLOCKS, BlockMeans, add_value, closed_means
 from .fences import Fences, clear_fences, count_residual, is_plausible, place_fences
 from .order import median_and_mad
@@ -61,7 +61,7 @@ def track_tails(fences: Fences, skew: Skew, residual: float, sigma: float, from_
     else:  # the nearer fence holds on both sides, or the fences themselves would make a skew
         is_counted = abs(residual) <= min(fences.high, -fences.low) and sigma > 0.0
         deviations = residual / sigma if is_counted else 0.0
-    wide, narrow = max(-WIDE_CLIP, min(deviations, WIDE_CLIP)), max(-1.0, min(deviations, 1.0))
+    wide, narrow = clamp(deviations, WIDE_CLIP), clamp(deviations, 1.0)
     skew.seen, skew.open_count = skew.seen + 1, skew.open_count + 1
     skew.open_sum += wide - BALANCE * narrow
     if skew.open_count >= min(SKEW_BLOCK, skew.seen // YOUNG_BLOCKS):
@@ -126,7 +126,7 @@ def fenced_mean(values: Floats, size: int, fences: Fences, work: Floats) -> tupl
         return centre, 0.0
     clear_fences(fences, 1.0)
     for i in range(len(values)):
-        work[i] = max(-1e150, min((values[i] - centre) / unit, 1e150))
+        work[i] = clamp((values[i] - centre) / unit, 1e150)
         count_residual(fences, work[i], False)
     place_fences(fences, centre / unit)
     count, squares = 0, 0.0
@@ -134,11 +134,9 @@ def fenced_mean(values: Floats, size: int, fences: Fences, work: Floats) -> tupl
         if is_plausible(fences, work[i], False):
             work[count], count, squares = work[i], count + 1, squares + work[i] * work[i]
     blocks = max(1, min(count * size // BLOCK_SIZE, count, BLOCKS))
-    for block in range(blocks):
-        start, stop, total = block * count // blocks, (block + 1) * count // blocks, 0.0
-        for i in range(start, stop):
-            total += work[i]
-        work[block] = total / (stop - start)
+    for index in range(blocks):
+        members = work[index * count // blocks : (index + 1) * count // blocks]
+        work[index] = total_of(members) / len(members)
     copy(work[blocks : 2 * blocks], work)
     middle, scale = median_and_mad(work[blocks : 2 * blocks])
     error = math.sqrt(squares) / count  # the MAD of a few blocks is often far below what this implies

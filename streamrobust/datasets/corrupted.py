@@ -6,19 +6,22 @@ import numbers
 import random
 import statistics
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any
+from dataclasses import field
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from river.datasets import base
 
-from ..core.values import check_count, check_range
+from ..core.parameters import Range, Share, check_parameters, parameters
+from ..core.values import check_range
 
 PREVIEW = 500  # rows read ahead, to learn the labels and the usual size of each number
 SPIKE = (10.0, 1000.0)  # the least and the most deviations by which a spike moves a number
 LEVERAGE = 10.0  # deviations from the centre, in every field, of the point where leverage rows lie
 
 
+@parameters
 class Corrupted(base.Dataset):
     """Any river dataset, or any sequence of `(x, y)`, with some rows spoiled.
 
@@ -52,37 +55,26 @@ class Corrupted(base.Dataset):
     True
     """
 
-    def __init__(
-        self,
-        dataset: Iterable[tuple[Any, ...]],
-        *,
-        targets: float = 0.0,
-        flips: float = 0.0,
-        leverage: float = 0.0,
-        cells: float = 0.0,
-        burst: int = 1,
-        seed: int | None = None,
-    ) -> None:
-        for name, share in {"targets": targets, "flips": flips, "leverage": leverage, "cells": cells}.items():
-            check_range(name, share, 0, 1)
-        check_range("targets + flips + leverage", math.fsum([targets, flips, leverage]), 0, 1)
-        check_count("burst", burst, 1, 10**12)
-        if isinstance(dataset, Iterator):
+    dataset: Iterable[tuple[Any, ...]] = field(kw_only=False)
+    targets: Share = 0.0
+    flips: Share = 0.0
+    leverage: Share = 0.0
+    cells: Share = 0.0
+    burst: Annotated[int, Range(1, 10**12)] = 1
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_parameters(self)
+        check_range("targets + flips + leverage", math.fsum([self.targets, self.flips, self.leverage]), 0, 1)
+        if isinstance(self.dataset, Iterator):
             raise TypeError("dataset can be read only once: pass the dataset itself, or a list of its rows")
         described = ("task", "n_features", "n_samples", "n_classes", "n_outputs", "sparse")
-        super().__init__(**{name: getattr(dataset, name, None) for name in described})
-        if targets and self.task not in (None, base.REG):
+        super().__init__(**{name: getattr(self.dataset, name, None) for name in described})
+        if self.targets and self.task not in (None, base.REG):
             raise ValueError(f"targets is for regression, not for {self.task.lower()}: use flips")
-        if flips and self.task not in (None, base.BINARY_CLF, base.MULTI_CLF):
+        if self.flips and self.task not in (None, base.BINARY_CLF, base.MULTI_CLF):
             raise ValueError(f"flips is for classification, not for {self.task.lower()}: use targets")
-        self.dataset = dataset
-        self.targets = targets
-        self.flips = flips
-        self.leverage = leverage
-        self.cells = cells
-        self.burst = burst
-        self.seed = seed
-        self._entropy = int(np.random.default_rng(seed).integers(2**62))
+        self._entropy = int(np.random.default_rng(self.seed).integers(2**62))
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return (row for row, _ in self._rows())

@@ -1,6 +1,7 @@
 """Streams from a linear or a logistic model of correlated fields."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 from river.datasets import base
@@ -8,14 +9,19 @@ from scipy import optimize, special
 
 from streamrobust.compiler.jit import Floats, Matrix
 
-from ..core.values import check_count, check_range
+from ..core.parameters import NotNegative, Range, parameters
+from ..core.values import check_count
 from .generated import MOST_CELLS, Generated
 
 CORRELATION = 0.6  # between neighbouring fields
 SIGNAL = 4.0  # the deviation of a noise-free target or of a logit: the best classifier errs about 1 in 8
 
 
+@parameters
 class _Linear(Generated):
+    n_features: int = 10
+    change_at: int | None = None
+
     def _correlated(self) -> Matrix:
         """Draw standard normal fields, each correlated with the one before."""
         Z = self._rng.normal(size=(self.n_samples, self.n_features))
@@ -28,13 +34,14 @@ class _Linear(Generated):
         slope, index = self._rng.normal(size=self.n_features), np.arange(self.n_features)
         return SIGNAL * slope / math.sqrt(slope @ CORRELATION ** abs(index[:, None] - index) @ slope)
 
-    def _regimes(self, change_at: int | None) -> list[slice]:
-        if change_at is None:
+    def _regimes(self) -> list[slice]:
+        if (change_at := self.change_at) is None:
             return [slice(None)]
         check_count("change_at", change_at, 1, self.n_samples - 1)
         return [slice(change_at), slice(change_at, None)]
 
 
+@parameters
 class Regression(_Linear):
     """A target that is linear in correlated fields, plus normal noise.
 
@@ -70,29 +77,21 @@ class Regression(_Linear):
     1.0
     """
 
-    def __init__(
-        self,
-        n_samples: int = 10_000,
-        *,
-        n_features: int = 10,
-        noise: float = 1.0,
-        change_at: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(base.REG, n_samples, n_features, seed)
-        check_range("noise", noise, 0, math.inf, ends="[)")
-        self.noise = noise
-        self.change_at = change_at
+    noise: NotNegative = 1.0
+
+    def __post_init__(self) -> None:
+        self._begin(base.REG)
         Z, level = self._correlated(), self._rng.uniform(-20, 20)
-        self.truth = np.empty(n_samples)
-        for rows in self._regimes(change_at):
+        self.truth = np.empty(len(Z))
+        for rows in self._regimes():
             slope = self._slope()
             self.truth[rows] = Z[rows] @ slope + level
         self.weights = dict(zip(self.fields, (slope / self._unit).tolist(), strict=True))
         self.intercept = float(level - slope / self._unit @ self._offset)
-        self._X, self._y = self._in_raw_units(Z), self.truth + noise * self._rng.normal(size=n_samples)
+        self._X, self._y = self._in_raw_units(Z), self.truth + self.noise * self._rng.normal(size=len(Z))
 
 
+@parameters
 class Classification(_Linear):
     """Labels drawn from a logistic model of correlated fields: False and True, or 0, 1, 2, …
 
@@ -125,28 +124,19 @@ class Classification(_Linear):
     0.01
     """
 
-    def __init__(
-        self,
-        n_samples: int = 10_000,
-        *,
-        n_features: int = 10,
-        n_classes: int = 2,
-        rare: float | None = None,
-        change_at: int | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(base.BINARY_CLF if n_classes == 2 else base.MULTI_CLF, n_samples, n_features, seed)
-        check_count("n_classes", n_classes, 2, MOST_CELLS // n_samples)
-        self.n_classes = n_classes
-        self.rare = rare
-        self.change_at = change_at
-        Z, logits = self._correlated(), np.zeros((n_samples, n_classes))
-        for rows in self._regimes(change_at):
+    n_classes: int = 2
+    rare: Annotated[float, Range(1e-9, 0.5)] | None = None
+
+    def __post_init__(self) -> None:
+        n_classes = self.n_classes
+        self._begin(base.BINARY_CLF if n_classes == 2 else base.MULTI_CLF, n_classes)
+        check_count("n_classes", n_classes, 2, MOST_CELLS // self.n_samples)
+        Z, logits = self._correlated(), np.zeros((self.n_samples, n_classes))
+        for rows in self._regimes():
             for label in range(1 if n_classes == 2 else 0, n_classes):
                 logits[rows, label] = Z[rows] @ self._slope()
-            if rare is not None:
-                check_range("rare", rare, 1e-9, 0.5)
-                logits[rows, -1] += _shift_for(rare, logits[rows])
+            if self.rare is not None:
+                logits[rows, -1] += _shift_for(self.rare, logits[rows])
         self.truth = special.softmax(logits, axis=1)
         labels = np.argmax(logits + self._rng.gumbel(size=logits.shape), axis=1)
         self._X, self._y = self._in_raw_units(Z), labels.astype(bool if n_classes == 2 else np.int64)

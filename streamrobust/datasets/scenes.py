@@ -1,16 +1,18 @@
 """Streams of clusters, of text and of sensor readings."""
 
-import math
+from typing import Annotated
 
 import numpy as np
 from river.datasets import base
 
-from ..core.values import check_count, check_range
+from ..core.parameters import NotNegative, Range, Share, parameters
+from ..core.values import check_count
 from .generated import MOST_CELLS, Generated
 
 FAULT = 8.0  # deviations by which a fault moves a reading, at least
 
 
+@parameters
 class Clusters(Generated):
     """Normal clusters of equal shares. An event's target is the number of its cluster.
 
@@ -40,32 +42,26 @@ class Clusters(Generated):
     (4, 2)
     """
 
-    def __init__(
-        self,
-        n_samples: int = 10_000,
-        *,
-        n_features: int = 2,
-        n_clusters: int = 3,
-        separation: float = 8.0,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(base.MULTI_CLF, n_samples, n_features, seed)
-        check_count("n_clusters", n_clusters, 2, 1000)
-        check_range("separation", separation, 0, math.inf, ends="[)")
-        self.n_classes = self.n_clusters = n_clusters
-        self.separation = separation
+    n_features: int = 2
+    n_clusters: Annotated[int, Range(2, 1000)] = 3
+    separation: NotNegative = 8.0
+
+    def __post_init__(self) -> None:
+        n_samples, n_features, n_clusters = self.n_samples, self.n_features, self.n_clusters
+        self._begin(base.MULTI_CLF, n_clusters)
         # Of many candidates, each centre is the farthest from those before it, so that they lie evenly.
         candidates = self._rng.uniform(-1, 1, (10 * n_clusters, n_features))
         chosen, gaps = [0], np.full(len(candidates), np.inf)
         while len(chosen) < n_clusters:
             gaps = np.minimum(gaps, np.linalg.norm(candidates - candidates[chosen[-1]], axis=1))
             chosen.append(int(gaps.argmax()))
-        centers = candidates[chosen] * separation / gaps.max()
+        centers = candidates[chosen] * self.separation / gaps.max()
         self.centers = self._in_raw_units(centers)
         self._y = self._rng.integers(n_clusters, size=n_samples)
         self._X = self._in_raw_units(centers[self._y] + self._rng.normal(size=(n_samples, n_features)))
 
 
+@parameters
 class Text(Generated):
     """Messages in the field "text", labelled True when the meanings of their words sum to more than usual.
 
@@ -89,15 +85,15 @@ class Text(Generated):
     4
     """
 
-    def __init__(
-        self, n_samples: int = 10_000, *, n_words: int = 100_000, length: int = 30, seed: int | None = None
-    ) -> None:
-        super().__init__(base.BINARY_CLF, n_samples, 1, seed)
-        check_count("n_words", n_words, 2, MOST_CELLS)
+    n_words: Annotated[int, Range(2, MOST_CELLS)] = 100_000
+    length: int = 30
+    n_features = 1
+
+    def __post_init__(self) -> None:
+        n_samples, n_words, length = self.n_samples, self.n_words, self.length
+        self._begin(base.BINARY_CLF, 2)
         check_count("length", length, 1, MOST_CELLS // n_samples)
-        self.n_words = n_words
-        self.length = length
-        self.fields, self.n_classes, self.sparse = ["text"], 2, True
+        self.fields, self.sparse = ["text"], True
         often = 1 / (10 + np.arange(n_words))  # the law of Zipf and Mandelbrot
         words = self._rng.choice(n_words, (n_samples, length), p=often / often.sum())
         meaning = self._rng.normal(size=n_words)[words].sum(axis=1)
@@ -105,6 +101,7 @@ class Text(Generated):
         self._y = meaning > np.median(meaning)
 
 
+@parameters
 class Sensors(Generated):
     """Readings that all follow one machine's load. An event's target says whether it holds a fault.
 
@@ -137,16 +134,16 @@ class Sensors(Generated):
     True
     """
 
-    def __init__(
-        self, n_samples: int = 10_000, *, n_features: int = 5, faults: float = 0.01, seed: int | None = None
-    ) -> None:
-        super().__init__(base.BINARY_CLF, n_samples, n_features, seed)
-        check_range("faults", faults, 0, 1)
-        self.faults, self.n_classes = faults, 2
+    n_features: int = 5
+    faults: Share = 0.01
+
+    def __post_init__(self) -> None:
+        n_samples, n_features = self.n_samples, self.n_features
+        self._begin(base.BINARY_CLF, 2)
         rng, noise = self._rng, 1 / FAULT
         Z = rng.normal(size=(n_samples, 1)) + noise * rng.normal(size=(n_samples, n_features))
         self.truth = self._in_raw_units(Z)
-        self._y = rng.random(n_samples) < faults
+        self._y = rng.random(n_samples) < self.faults
         rows = np.flatnonzero(self._y)
         columns = rng.integers(n_features, size=len(rows))
         spike = rng.choice([-1, 1], len(rows)) * FAULT * 10 ** rng.random(len(rows))

@@ -22,10 +22,8 @@ WARNING_BLOCKS, WARNING_COUNT = 4, 3  # a warning: of the newest four blocks, th
 DECILE = 0.1  # the reference is judged by its outer deciles, which a burst does not reach
 DECILES_APART = 2.563  # in normal deviations
 DECILE_EFFICIENCY = 0.62  # of a deviation measured so, beside the standard one
-MEDIAN_VARIANCE, MIDPOINT_VARIANCE = (
-    1.51,
-    1.63,
-)  # of the window's median and the deciles' midpoint, to a mean's
+MEDIAN_VARIANCE = 1.51  # of the window's median, over that of a mean
+MIDPOINT_VARIANCE = 1.63  # the same, of the deciles' midpoint
 CLUMPING = 0.2  # alarms for each feature past its limit, since windows overlap and features move together
 WIDEST_MARGIN = 1.2  # features lie in [−1, 1], so however slow the signal, wild values are past it
 NEW_MARGIN = 0.25  # for a field that the reference never saw, and whose features were therefore 0

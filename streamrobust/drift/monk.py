@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import Any
+from dataclasses import field
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +14,13 @@ from streamrobust.compiler.state import State, array, setting
 from streamrobust.saving.envelope import Saved
 
 from ..anomaly.field_scale import any_value
-from ..core.algebra import add_scaled, copy, fill, multiply
+from ..core.algebra import add_scaled, clear, copy, multiply
 from ..core.fields import Absent, Fields, note_usage, pending, spread
 from ..core.frames import as_frame
+from ..core.parameters import Contamination, Range, check_parameters, parameters
 from ..core.random import seeded
 from ..core.reservoir import Reservoir, admit
-from ..core.values import as_column, as_table, check_contamination, check_count, check_range
+from ..core.values import as_column, as_table
 from .attribution import moved_slots
 from .comparison import (
     BLOCKS,
@@ -60,6 +62,7 @@ class _Monk(State):
             self.departures[:] = 0.0
 
 
+@parameters
 class MONK(Saved, base.DriftAndWarningDetector):
     """Detects a lasting change in the mean, spread or correlation of one or more fields.
 
@@ -99,34 +102,22 @@ class MONK(Saved, base.DriftAndWarningDetector):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, chapter 7.
     """
 
-    def __init__(
-        self,
-        run_length: float = 10_000,
-        *,
-        window: int = 176,
-        contamination: float = 0.1,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        check_range("run_length", run_length, 100, 1e15)
-        check_count("window", window, 8 * BLOCKS, 10**9)
-        check_contamination(contamination)
-        self.run_length = run_length
-        self.window = window
-        self.contamination = contamination
-        self.absent = absent
-        self.seed = seed
-        block_size = round(window / BLOCKS)
-        usual_odd = contamination * block_size
-        self._fields = Fields(limit=MAX_FIELDS, absent=absent)
+    run_length: Annotated[float, Range(100, 1e15)] = field(default=10_000, kw_only=False)
+    window: Annotated[int, Range(8 * BLOCKS, 10**9)] = 176
+    contamination: Contamination = 0.1
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_parameters(self)
+        block_size, capacity = round(self.window / BLOCKS), min(self.window, CAPACITY)
+        usual_odd = self.contamination * block_size
+        reservoir = Reservoir(capacity=capacity, reach=self.window, random=seeded(self.seed))
         self._state = _Monk(
-            fields=self._fields,
-            embedding=Embedding(
-                capacity=min(window, CAPACITY),
-                reservoir=Reservoir(capacity=min(window, CAPACITY), reach=window, random=seeded(seed)),
-            ),
+            fields=Fields(limit=MAX_FIELDS, absent=self.absent),
+            embedding=Embedding(capacity=capacity, reservoir=reservoir),
             comparison=Comparison(
-                window=BLOCKS, history=MOST_REFERENCE, block_size=block_size, run_length=run_length
+                window=BLOCKS, history=MOST_REFERENCE, block_size=block_size, run_length=self.run_length
             ),
             most_odd=int(min(usual_odd + 2 * math.sqrt(usual_odd), 0.75 * block_size)),
         )
@@ -144,7 +135,7 @@ class MONK(Saved, base.DriftAndWarningDetector):
     @property
     def drifted_fields(self) -> list[Hashable]:
         """The fields that had moved at the last alarm, clearest first."""
-        names = self._fields.names
+        names = self._state.fields.names
         return [names[slot] for slot in moved_slots(self._state.departures)]
 
     def update(self, x: Any) -> None:
@@ -154,7 +145,7 @@ class MONK(Saved, base.DriftAndWarningDetector):
         only a rise in its share is then a drift.
         """
         bare = type(x) is not dict and not isinstance(x, Mapping)
-        self._fields.read({BARE_NAME: x} if bare else x, self._state)
+        self._state.fields.read({BARE_NAME: x} if bare else x, self._state)
         _step(self._state, bare and isinstance(x, bool | np.bool_))
 
     def update_many(self, X: Any) -> NDArray[np.bool_]:
@@ -164,7 +155,7 @@ class MONK(Saved, base.DriftAndWarningDetector):
         else:
             names, table, errors = (BARE_NAME,), as_column(X, BARE_NAME)[:, None], _holds_booleans(X)
         statuses = np.zeros(len(table))
-        for rows, _, learn in self._fields.plan(names, len(table), self._state, answer=False):
+        for rows, _, learn in self._state.fields.plan(names, len(table), self._state, answer=False):
             if learn:
                 _run(self._state, table[rows], errors, statuses[rows])
         return statuses == DRIFT
@@ -185,9 +176,8 @@ def _restart(state: _Monk) -> None:
 @compiled
 def _open_block(state: _Monk) -> None:
     state.count = state.odd = 0
-    for kind in range(len(state.sums)):
-        fill(state.sums[kind], 0.0)
-        fill(state.odd_sums[kind], 0.0)
+    clear(state.sums)
+    clear(state.odd_sums)
 
 
 @compiled

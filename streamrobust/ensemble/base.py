@@ -9,11 +9,11 @@ import numpy as np
 from streamrobust.compiler.jit import Column, Matrix, Table
 from streamrobust.saving.versions import Export
 
-from ..core.debug import debug_table
 from ..core.fields import Event
 from ..core.rows import as_table_or_events
-from ..core.values import Names
-from ..linear_model.base import Learner, first_lesson
+from ..core.values import Names, check_weight
+from ..linear_model.base import first_lesson
+from ..linear_model.explained import Explained
 from . import steps
 from .categories import FIRST_CODE, as_column_or_codes, with_codes
 from .model import Boosted
@@ -23,11 +23,13 @@ def _holds_codes(values: Table | Column) -> bool:
     return bool(((values >= FIRST_CODE) & (values < math.inf)).any())
 
 
-class BoostedLearner(Learner):
+class BoostedLearner(Explained):
     """`_linear` gets every event, with its texts missing, and its answer is a term of the blend."""
 
     _state: Boosted
     _linear: Any
+    _answer = staticmethod(steps.answer_pending)
+    _weigh = staticmethod(steps.weigh_pending)
 
     @property
     def importances(self) -> dict[Hashable, float]:
@@ -39,16 +41,6 @@ class BoostedLearner(Learner):
         shares = zip(self._state.fields.names, (gains / (gains.sum() or 1.0)).tolist(), strict=True)
         return dict(sorted(shares, key=lambda item: -item[1]))
 
-    @property
-    def n_learned(self) -> int:
-        """How many events have been learned."""
-        return self._state.booster.sample.reservoir.seen
-
-    @property
-    def n_downweighted(self) -> int:
-        """How many of those got less than half of the full weight when they came."""
-        return self._state.downweighted
-
     def clipped_one(self, x: Event) -> dict[Hashable, float]:
         """Return the fields that lie outside their trusted range, each with the value that is used instead.
 
@@ -57,34 +49,44 @@ class BoostedLearner(Learner):
         """
         return self._linear.clipped_one(with_codes(x)[1])
 
-    def debug_one(self, x: Event, decimals: int = 5) -> str:
-        """Return a table of each field's value, the one used if it was clipped, and its contribution."""
-        parts, whole = self._explain(x)
-        return debug_table(x, parts, self.clipped_one(x), whole - sum(parts.values()), decimals)
+    def _occluded(self, x: Event, answer: Callable[[Event], float]) -> tuple[dict[Hashable, float], float]:
+        """Explain an answer by how far each field moves it from that with the field's usual value."""
+        usual, whole = (
+            dict(zip(self._state.fields.names, self._state.trees.usual.tolist(), strict=True)),
+            answer(x),
+        )
+        parts = {name: whole - answer({**x, name: usual[name]}) if name in usual else 0.0 for name in x}
+        return parts, whole - sum(parts.values())
 
-    def _explain(self, x: Event) -> tuple[dict[Hashable, float], float]:
+    def learn_one(self, x: Event, y: Any, w: float = 1.0) -> None:
+        """Learn one event. A missing target, or a weight of 0, teaches nothing."""
+        check_weight(w)
+        target = self._target(x, y, w)
+        numbers = self._lay_out(x, learn=target is not None)
+        if target is not None:
+            steps.learn_pending(self._state, target, w)
+            self._linear.learn_one(numbers, y, w)
+
+    def _target(self, x: Event, y: Any, w: float) -> float | None:
+        """Return a target as the kernels take it, or None if it teaches nothing."""
         raise NotImplementedError
 
-    def _occluded(self, x: Event, answer: Callable[[Event], float]) -> tuple[dict[Hashable, float], float]:
-        """Return by how much each field moves the answer from that with its usual value, and the answer."""
-        whole, usual = (
-            answer(x),
-            dict(zip(self._state.fields.names, self._state.trees.usual.tolist(), strict=True)),
-        )
-        return {name: whole - answer({**x, name: usual[name]}) if name in usual else 0.0 for name in x}, whole
+    def _ask_linear(self, numbers: Event) -> Any:
+        raise NotImplementedError
 
-    def _read(self, x: Event, *, learn: bool = False) -> Event:
-        """Lay out an event, and return it as the linear learner takes it."""
-        coded, numbers = with_codes(x)
+    def _lay_out(self, x: Event, *, learn: bool = False) -> Event:
+        """Lay out an event with the linear learner's answer, and return it as that learner takes it."""
+        state, (coded, numbers) = self._state, with_codes(x)
         if (
             learn
             and coded is not x
-            and not self._state.has_categories()
+            and not state.has_categories()
             and _holds_codes(np.array([*coded.values()]))
         ):
-            self._state.fields.read(coded)  # which refuses an event before anything has changed
-            self._state.expect_categories()
-        self._state.fields.read(coded, self._state if learn else None)
+            state.fields.read(coded)  # which refuses an event before anything has changed
+            state.expect_categories()
+        state.fields.read(coded, state if learn else None)
+        state.linear[:] = self._ask_linear(numbers)
         return numbers
 
     def _read_table(self, X: Any) -> tuple[Names, Table | list[Event]]:

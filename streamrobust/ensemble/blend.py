@@ -7,18 +7,15 @@ count only as far as they have helped on new events, and the later ones, which o
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from ..core.algebra import add_scaled, cholesky, copy, dot, fill, multiply, solve_lower, solve_upper
+from ..core.algebra import add_scaled, cholesky, clear, copy, dot, fill, multiply, solve_factored
 from .levels import KINDS
 
 CONSTANT, LINEAR, EARLY, MIDDLE, LATE, LEVELS = range(6)
 TERMS = LEVELS + KINDS
 BATCH = 8  # events between solves
 MEMORY, SHORTEST_MEMORY = 2000.0, 100.0  # events
-TREE_SHARE, TREE_PRIOR, OTHER_PRIOR = (
-    0.5,
-    4.0,
-    20.0,
-)  # the prior's mean for trees, 0 for the rest; its precisions
+TREE_SHARE = 0.5  # the prior's mean for trees; for the other terms it is 0
+TREE_PRIOR, OTHER_PRIOR = 4.0, 20.0  # its precisions
 
 
 class Blend(State):
@@ -56,8 +53,7 @@ def add_label(blend: Blend, chances: Floats, label: int, weight: float) -> None:
 def forget_blend(blend: Blend) -> None:
     blend.seen = 0
     fill(blend.evidence, 0.0)
-    for j in range(TERMS):
-        fill(blend.information[j], 0.0)
+    clear(blend.information)
 
 
 @compiled
@@ -74,5 +70,4 @@ def update_shares(blend: Blend) -> None:
         blend.factor[j, j] += prior
         blend.shares[j] = blend.evidence[j] + (prior * TREE_SHARE if EARLY <= j <= LATE else 0.0)
     cholesky(blend.factor)
-    solve_lower(blend.factor, blend.shares)
-    solve_upper(blend.factor, blend.shares)
+    solve_factored(blend.factor, blend.shares)

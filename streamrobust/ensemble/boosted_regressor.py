@@ -7,16 +7,18 @@ from typing import Any
 from streamrobust.saving.migrations import learners
 
 from ..core.fields import Absent, Event
-from ..core.values import MAX_WEIGHT, as_number, check_weight
+from ..core.parameters import parameters
+from ..core.values import as_number
 from ..linear_model import RobustRegressor, regression
-from ..linear_model.base import IntervalRegressor
-from ..linear_model.robust_regressor import Estimate
+from ..linear_model.explained import ExplainedRegressor
+from ..linear_model.robust_regressor import Estimate, Horizon
 from . import steps
 from .base import BoostedLearner
 from .model import Boosted
 
 
-class BoostedRegressor(BoostedLearner, IntervalRegressor):
+@parameters
+class BoostedRegressor(BoostedLearner, ExplainedRegressor):
     """Gradient-boosted trees that learn one event at a time, from raw tables and dirty targets.
 
     Text values are categories, and missing values need no filling. The trees are regrown, a few at a time,
@@ -24,17 +26,8 @@ class BoostedRegressor(BoostedLearner, IntervalRegressor):
 
     Parameters
     ----------
-    estimate
-        `"auto"` and `"mean"` predict the mean, and `"typical"` the usual target, as in `RobustRegressor`.
-    follow_bursts
-        Whether a sudden change is followed within tens of events, rather than after some 250.
-    horizon
-        How many events are predicted before a target comes.
-    absent
-        What an absent key means: `"zero"` or `"missing"`. By default, zero for an indicator or a usually
-        absent field, and missing for a reading.
-    seed
-        Fixes all randomness.
+    estimate, follow_bursts, horizon, absent, seed
+        As in `RobustRegressor`.
 
     Examples
     --------
@@ -55,56 +48,30 @@ class BoostedRegressor(BoostedLearner, IntervalRegressor):
     """
 
     _migrations = learners.BOOSTED_REGRESSOR
-    _answer = staticmethod(steps.answer_pending)
     _bound = staticmethod(steps.bound_pending)
 
-    def __init__(
-        self,
-        *,
-        estimate: Estimate = "auto",
-        follow_bursts: bool = True,
-        horizon: int = 0,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
+    estimate: Estimate = "auto"
+    follow_bursts: bool = True
+    horizon: Horizon = 0
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
         self._linear = RobustRegressor(
-            estimate=estimate, follow_bursts=False, horizon=horizon, absent=absent, seed=seed
+            estimate=self.estimate,
+            follow_bursts=False,
+            horizon=self.horizon,
+            absent=self.absent,
+            seed=self.seed,
         )
-        self.estimate = estimate
-        self.follow_bursts = follow_bursts
-        self.horizon = horizon
-        self.absent = absent
-        self.seed = seed
-        self._state = Boosted(
-            estimate=estimate, follow_bursts=follow_bursts, horizon=horizon, absent=absent, seed=seed
-        )
+        self._state = Boosted(self, self.estimate, self.follow_bursts)
 
-    def _lay_out(self, x: Event, *, learn: bool = False) -> Event:
-        numbers, linear = self._read(x, learn=learn), self._linear._state
-        linear.fields.read(numbers)
-        self._state.linear[0], self._state.linear[1] = regression.both_answers_pending(linear)
-        return numbers
+    def _ask_linear(self, numbers: Event) -> tuple[float, float]:
+        self._linear._lay_out(numbers)
+        return regression.both_answers_pending(self._linear._state)
 
-    def learn_one(self, x: Event, y: Any, w: float = 1.0) -> None:
-        """Learn one event. A missing target, or a weight of 0, teaches nothing."""
-        target = as_number(y, "y")
-        if 0.0 < w <= MAX_WEIGHT and math.isfinite(target):
-            numbers = self._lay_out(x, learn=True)
-            steps.learn_pending(self._state, target, w)
-            self._linear.learn_one(numbers, target, w)
-        else:
-            check_weight(w)
-            self._read(x)
-
-    def weight_one(self, x: Event, y: Any) -> float:
-        """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no target."""
-        self._lay_out(x)
-        target = as_number(y, "y")
-        return steps.weigh_pending(self._state, target) if math.isfinite(target) else math.nan
-
-    def contributions_one(self, x: Event) -> dict[Hashable, float]:
-        """Return by how much each field moves the prediction from that with its usual value."""
-        return self._explain(x)[0]
+    def _target(self, x: Event, y: Any, w: float) -> float | None:
+        return target if math.isfinite(target := as_number(y, "y")) and w else None
 
     def _explain(self, x: Event) -> tuple[dict[Hashable, float], float]:
         return self._occluded(x, self.predict_one)

@@ -11,7 +11,7 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints, compiled, inline
 from streamrobust.compiler.state import State, array, scratch, setting
 
-from ..core.algebra import fill
+from ..core.algebra import clamp, fill, total_of
 from ..core.fences import Fences
 from ..core.fields import ABSENT, Fields, absent_value
 from ..core.reservoir import admit, held, partition
@@ -29,6 +29,7 @@ from .losses import (
     fit_label_leaves,
     fit_residual_leaves,
     fit_spread_leaves,
+    label_at,
     label_slopes,
     residual_slopes,
     spread_slopes,
@@ -116,7 +117,7 @@ def _fit_stored(booster: Booster, place: int, count: int) -> None:
     if booster.classifies:
         for k in range(len(trees.start)):
             logit = trees.start[k] + sum_leaves(trees, leaves, 0, count, k)
-            sample.fits[k, place] = math.exp(max(-WIDEST_LOGIT, min(logit, WIDEST_LOGIT)))
+            sample.fits[k, place] = math.exp(clamp(logit, WIDEST_LOGIT))
     elif count < TREES:
         sample.fits[0, place] = standard(trees, sample.targets[place]) - sum_leaves(
             trees, leaves, 0, count, 0
@@ -172,12 +173,9 @@ def _start(booster: Booster) -> None:
     fill(booster.credit, 0.0)
     if booster.classifies:
         fill(trees.start, 0.5)
-        total = 0.5 * len(trees.start)
         for place in range(count):
-            trees.start[min(max(int(sample.targets[place]), 0), len(trees.start) - 1)] += np.float64(
-                sample.live[place]
-            )
-            total += np.float64(sample.live[place])
+            trees.start[label_at(sample, place)] += np.float64(sample.live[place])
+        total = total_of(trees.start)
         for k in range(len(trees.start)):
             trees.start[k] = math.log(trees.start[k] / total)
     else:

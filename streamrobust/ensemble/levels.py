@@ -11,7 +11,7 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
-from ..core.algebra import fill, multiply
+from ..core.algebra import clamp, fill, multiply
 from .arrays import Shorts, SingleCube
 from .categories import FIRST_CODE, bucket_of
 from .trees import LEAVES
@@ -90,7 +90,7 @@ def track_levels(levels: Levels, gradients: Floats, curvatures: Floats, prior: f
             _track_slope(levels, levels.slopes[levels.owners[i]], cell, gradients, curvatures, prior)
         kept, most = KEPT[kind], math.inf if kind == CATEGORY else cap
         for k in range(len(gradients)):
-            gradient = max(-most, min(gradients[k], most))
+            gradient = clamp(gradients[k], most)
             levels.sums[cell, k, 0] = kept * np.float64(levels.sums[cell, k, 0]) + gradient
             levels.sums[cell, k, 1] = kept * np.float64(levels.sums[cell, k, 1]) + curvatures[k]
 

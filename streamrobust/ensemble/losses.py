@@ -7,10 +7,11 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
+from ..core.algebra import clamp, clear, total_of
 from ..core.fences import Fences
 from ..core.fields import ABSENT
-from ..core.random import seeded, uniform
-from ..core.reservoir import Reservoir, held
+from ..core.random import uniform
+from ..core.reservoir import Reservoir, held, ring
 from ..core.reweighting import residual_weight
 from ..core.scores import huber_weight
 from ..core.totals import MOST_RELATIVE_NOISE, far_excess
@@ -49,23 +50,12 @@ class Sample(State):
     side: Floats = scratch("classes")
 
     def __init__(self, seed: int | None) -> None:
-        reservoir = Reservoir(capacity=CAPACITY, reach=CAPACITY, random=seeded(seed))
-        super().__init__(
-            capacity=CAPACITY,
-            leaves=LEAVES,
-            reservoir=reservoir,
-        )
-
-
-@inline
-def _clear(sums: Matrix) -> None:
-    for leaf in range(len(sums)):
-        sums[leaf, 0] = sums[leaf, 1] = sums[leaf, 2] = 0.0
+        super().__init__(capacity=CAPACITY, leaves=LEAVES, reservoir=ring(CAPACITY, seed))
 
 
 @inline
 def standard(trees: Trees, target: float) -> float:
-    return max(-FARTHEST, min((target - trees.origin) / trees.unit, FARTHEST))
+    return clamp((target - trees.origin) / trees.unit, FARTHEST)
 
 
 @inline
@@ -109,7 +99,7 @@ def residual_slopes(sample: Sample, chosen: Ints, slopes: SingleMatrix) -> None:
 @compiled
 def fit_residual_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
     sums, residuals, values = sample.sums, sample.fits[0], trees.values[trees.count]
-    _clear(sums)
+    clear(sums)
     for place in range(held(sample.reservoir)):
         leaf, trust = nodes[place] & (len(sums) - 1), np.float64(sample.trust[place])
         sums[leaf, 0] += trust * np.float64(residuals[place])
@@ -124,18 +114,16 @@ def fit_residual_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
 
 
 @inline
+def label_at(sample: Sample, place: int) -> int:
+    """Return a stored event's class. A damaged file must not lead outside the arrays."""
+    return min(max(int(sample.targets[place]), 0), len(sample.fits) - 1)
+
+
+@inline
 def label_weight(flips: Floats, flipped: float, label: int, chance: float) -> float:
     """Return the chance that a label was not drawn at random."""
     genuine = (1.0 - flipped) * chance
     return genuine / (genuine + flips[label] + 1e-300)
-
-
-@inline
-def total_of(values: Floats) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    return total
 
 
 @compiled
@@ -152,7 +140,7 @@ def weigh_labels(sample: Sample) -> None:
         for place in range(count):
             fits[k, place] = max(fits[k, place] / totals[place], np.float32(LEAST_CHANCE))
     for place in range(count):
-        label = min(max(int(sample.targets[place]), 0), len(fits) - 1)
+        label = label_at(sample, place)
         weight = label_weight(sample.flips, flipped, label, np.float64(fits[label, place]))
         sample.trust[place] = np.float64(sample.live[place]) * weight
 
@@ -178,7 +166,7 @@ def label_slopes(sample: Sample, chosen: Ints, slopes: SingleMatrix) -> None:
             slopes[i, 1] += fits[k, chosen[i]]
     for i in range(len(chosen)):
         place, chance = chosen[i], min(np.float64(slopes[i, 1]), 1.0 - 1e-7)
-        trust, label = np.float64(sample.trust[place]), min(max(int(sample.targets[place]), 0), len(side) - 1)
+        trust, label = np.float64(sample.trust[place]), label_at(sample, place)
         slopes[i, 0], slopes[i, 1] = trust * (side[label] - chance), trust * chance * (1.0 - chance)
 
 
@@ -187,7 +175,7 @@ def fit_label_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
     sums, values, classes = sample.sums, trees.values[trees.count], len(sample.fits)
     for k in range(1 if classes == 2 else 0, classes):
         chances = sample.fits[k]
-        _clear(sums)
+        clear(sums)
         for place in range(held(sample.reservoir)):
             leaf, trust = nodes[place] & (len(sums) - 1), np.float64(sample.trust[place])
             chance = np.float64(chances[place])
@@ -195,7 +183,7 @@ def fit_label_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
             sums[leaf, 1] += trust * chance * (1.0 - chance)
         for leaf in range(len(sums)):
             step = sums[leaf, 0] / (sums[leaf, 1] + CLASS_L2)
-            values[leaf, k] = CLASS_RATE * max(-LONGEST_STEP, min(step, LONGEST_STEP))
+            values[leaf, k] = CLASS_RATE * clamp(step, LONGEST_STEP)
             sums[leaf, 2] = math.exp(np.float64(values[leaf, k]))
             if classes == 2:
                 values[leaf, 0] = 0.0
@@ -206,8 +194,7 @@ def fit_label_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
 @inline
 def _spread_slopes(sample: Sample, place: int) -> tuple[float, float]:
     """Return the gradient and expected curvature of the exponential likelihood, in log size."""
-    ratio = np.float64(sample.fits[0, place])
-    live = np.float64(sample.live[place])
+    ratio, live = np.float64(sample.fits[0, place]), np.float64(sample.live[place])
     return live * (min(ratio, SPREAD_CAP) - 1.0), live
 
 
@@ -220,7 +207,7 @@ def spread_slopes(sample: Sample, chosen: Ints, slopes: SingleMatrix) -> None:
 @compiled
 def fit_spread_leaves(sample: Sample, trees: Trees, nodes: Bytes) -> None:
     sums, ratios, values = sample.sums, sample.fits[0], trees.values[trees.count]
-    _clear(sums)
+    clear(sums)
     for place in range(held(sample.reservoir)):
         leaf = nodes[place] & (len(sums) - 1)
         gradient, curvature = _spread_slopes(sample, place)

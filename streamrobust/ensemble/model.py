@@ -1,6 +1,7 @@
 """All that a boosted learner has learned: the trees in use, those being grown, and their blend."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.versions import Export
 
 from ..core.blocks import BlockMeans
-from ..core.fields import Absent, Fields
+from ..core.fields import Fields
 from ..core.reservoir import Reservoir, ring
 from ..core.scales import RunningScale
 from ..core.totals import Skew
@@ -64,22 +65,14 @@ class Boosted(State):
     coverage: float = scratch()  # of the intervals that a batch asks for, or 0
     audit: bool = scratch()  # whether a batch of labels asks for the weights
 
-    def __init__(
-        self,
-        *,
-        estimate: str | None,
-        follow_bursts: bool = False,
-        horizon: int = 0,
-        absent: Absent,
-        seed: int | None,
-    ) -> None:
-        """A classifier has no `estimate`."""
+    def __init__(self, model: Any, estimate: str | None, follow_bursts: bool) -> None:
+        """Take the parameters of a boosted learner. A classifier has no `estimate`."""
         super().__init__(
             automatic=estimate == "auto",
-            late=horizon > 0,
-            fields=Fields(limit=SLOTS, absent=absent),
-            booster=Booster(estimate, seed),
-            short=ShortMemory(follow_bursts, horizon),
+            late=model.horizon > 0,
+            fields=Fields(limit=SLOTS, absent=model.absent),
+            booster=Booster(estimate, model.seed),
+            short=ShortMemory(follow_bursts, model.horizon),
             noise=RunningScale(memory=SCALE_MEMORY),
             recent=ring(RESIDUALS),
             losses=BlockMeans(blocks=BLOCKS, size=BLOCK_SIZE),

@@ -35,10 +35,7 @@ class Splitter(State):
     candidates: Ints = scratch("fields")
 
     def __init__(self, capacity: int) -> None:
-        super().__init__(
-            capacity=capacity,
-            splits=LEAVES // 2,
-        )
+        super().__init__(capacity=capacity, splits=LEAVES // 2)
 
 
 @compiled

@@ -6,17 +6,18 @@ import numpy as np
 
 from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, inline, kernel
 
-from ..core.algebra import copy, dot, fill, multiply
+from ..core.algebra import clamp, copy, dot, fill, multiply, total_of
 from ..core.blocks import add_value, closed_means, median_of_means
 from ..core.fences import fade_fences
 from ..core.fields import note_usage, pending, spread
+from ..core.losses import softmax
 from ..core.reservoir import held, place_of
 from ..core.reweighting import DOWNWEIGHTED, TRUSTED
 from ..linear_model.short_memory import forget_change, has_lasted, is_convincing
 from .blend import CONSTANT, EARLY, LATE, LEVELS, LINEAR, MIDDLE, add_label, forget_blend, update_shares
 from .booster import FINISHED, advance, begin, store, trees_of
 from .levels import LEVEL_EVENTS, find_cells, read_levels, renew_levels, track_levels
-from .losses import CAPACITY, label_weight, standard, total_of
+from .losses import CAPACITY, label_weight, standard
 from .model import BLOCK_SIZE, BLOCKS, Boosted
 from .targets import (
     HUGE,
@@ -39,16 +40,6 @@ LEAST_CHANCE = 1e-4  # added to the linear learner's, so that its logarithm is b
 FLIP_MEMORY = 2000.0
 FEWEST_FLIPS, MOST_FLIPS = 0.01, 0.5  # of a class's labels
 RISE = 0.2  # of the events that were predicted well: if so many no longer are, the regime has changed
-
-
-@compiled
-def _softmax(values: Floats) -> None:
-    highest = -math.inf
-    for k in range(len(values)):
-        highest = max(highest, values[k])
-    for k in range(len(values)):
-        values[k] = math.exp(values[k] - highest)
-    multiply(values, 1.0 / total_of(values))
 
 
 @compiled
@@ -76,9 +67,9 @@ def _blend(model: Boosted, linear: Floats) -> None:
         terms[k, EARLY] = sum_leaves(trees, model.leaves, 0, TREES // 8, k) - terms[k, LINEAR]
         if trees.count == 0:
             fill(terms[k], 0.0)
-        model.blended[k] = offset + max(-HUGE, min(trees.unit * dot(terms[k], model.blend.shares), HUGE))
+        model.blended[k] = offset + clamp(trees.unit * dot(terms[k], model.blend.shares), HUGE)
     if classifies:
-        _softmax(model.blended)
+        softmax(model.blended)
 
 
 @inline
@@ -124,7 +115,7 @@ def _learn_label(model: Boosted, label: int, w: float, weight: float) -> None:
     if model.trees.count:
         for k in range(len(chances)):
             model.gradients[k] = model.offsets[k] + dot(blend.terms[k, :LEVELS], blend.shares)
-        _softmax(model.gradients)
+        softmax(model.gradients)
         for k in range(len(chances)):
             chance = model.gradients[k]
             model.gradients[k] = w * weight * (int(k == label) - chance)
@@ -222,8 +213,9 @@ def bound_pending(model: Boosted, coverage: float) -> tuple[float, float]:
 
 @kernel
 def weigh_pending(model: Boosted, y: float) -> float:
+    """A new label is −1."""
     _answer(model, pending(model.fields))
-    return _weight(model, y)
+    return 1.0 if model.booster.classifies and y < 0.0 else _weight(model, y)
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 
 from streamrobust.compiler.jit import compiled, inline
 
-from ..core.algebra import dot
+from ..core.algebra import clamp, dot
 from ..core.conformal import bounds_within, good_reach
 from ..core.fences import clear_fences, fade_fences, is_plausible, place_fences, plausible_sigma
 from ..core.reservoir import admit, held, place_of
@@ -63,7 +63,7 @@ def _corrected(model: Boosted) -> float:
     """Add the short memory's correction, unless it overshoots because the blend has just caught up."""
     _describe(model)
     sample, blended = model.booster.sample, model.blended[0]
-    corrected = blended + max(-HUGE, min(short_correction(model.short, model.design), HUGE))
+    corrected = blended + clamp(short_correction(model.short, model.design), HUGE)
     count = min(model.short.count, WINDOW)
     for age in range(count):
         model.work[age] = sample.targets[place_of(sample.reservoir, age)]
@@ -127,9 +127,9 @@ def _far_spread(model: Boosted, y: float) -> float:
 def learn_target(model: Boosted, y: float, w: float, weight: float) -> float:
     """Update the blend and the levels, and return the size of the error."""
     blend, unit, mean = model.blend, model.trees.unit, model.booster.mean
-    error, expected = max(-HUGE, min(y - model.blended[0], HUGE)), expected_error(model)
+    error, expected = clamp(y - model.blended[0], HUGE), expected_error(model)
     if weight > 0.0 and expected > 0.0:
-        model.residuals[admit(model.recent)] = max(-HUGE, min(error / expected, HUGE))
+        model.residuals[admit(model.recent)] = clamp(error / expected, HUGE)
     spread = _far_spread(model, y)
     usual = max(model.noise.sigma * spread, expected)
     if model.trees.count and is_of_interest(model.short, error, usual):
@@ -140,7 +140,7 @@ def learn_target(model: Boosted, y: float, w: float, weight: float) -> float:
     model.signed |= y < 0.0 and weight >= DOWNWEIGHTED
     if model.trees.count and model.noise.sigma > 0.0:
         sigma = max(1.0 / FARTHEST, min(model.noise.sigma / unit, FARTHEST))
-        residual, terms = max(-FARTHEST, min(error / unit, FARTHEST)), blend.terms[0]
+        residual, terms = clamp(error / unit, FARTHEST), blend.terms[0]
         pull = w * weight * (1.0 if mean else huber_weight(residual / (sigma * spread), HUBER))
         noise, wildness = sigma * spread, dot(terms[EARLY:], terms[EARLY:]) / (WILD_TERMS * WILD_TERMS)
         precision = pull / (noise * noise + wildness)
@@ -148,7 +148,7 @@ def learn_target(model: Boosted, y: float, w: float, weight: float) -> float:
         model.gradients[0] = pull / spread * (residual + dot(terms[LEVELS:], blend.shares[LEVELS:]))
         track_levels(model.levels, model.gradients, model.curvatures, LEVEL_EVENTS, LARGE_ERROR * sigma)
         cap = LARGE_ERROR * noise
-        capped = max(-cap, min(residual, cap)) if mean else residual
+        capped = clamp(residual, cap) if mean else residual
         add_evidence(blend, terms, precision * capped, precision)
         blend.evidence[CONSTANT] += precision * (residual - capped)  # which keeps the totals right
         update_shares(blend)

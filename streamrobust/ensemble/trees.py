@@ -72,12 +72,8 @@ def sum_leaves(trees: Trees, leaves: Shorts, first: int, stop: int, output: int)
 
 @compiled
 def copy_trees(into: Trees, trees: Trees) -> None:
-    into.count, into.origin, into.unit, into.usual_error = (
-        trees.count,
-        trees.origin,
-        trees.unit,
-        trees.usual_error,
-    )
+    into.count, into.usual_error = trees.count, trees.usual_error
+    into.origin, into.unit = trees.origin, trees.unit
     copy(into.usual, trees.usual)
     copy(into.gains, trees.gains)
     copy(into.start, trees.start)

@@ -1,14 +1,14 @@
 """Kernel classification of a stream, in bounded memory."""
 
-from ..core.fields import Absent
-from ..core.losses import CLASS_LOSSES
-from ..core.values import check_count, check_range
+from typing import Annotated
+
+from ..core.losses import ClassLoss
+from ..core.parameters import Range, parameters
 from ..linear_model.base import CompiledClassifier
-from ..linear_model.mom import Aggregator, ClassLoss, DescentLearner
-
-MAX_WAVES = 512
+from ..linear_model.mom import DescentLearner, Events, Ridge
 
 
+@parameters
 class KernelClassifier(DescentLearner, CompiledClassifier):
     """A classifier with curved boundaries: `linear_model.MOMClassifier`, with a Gaussian kernel added.
 
@@ -38,27 +38,8 @@ class KernelClassifier(DescentLearner, CompiledClassifier):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.3, §6.7.
     """
 
-    def __init__(
-        self,
-        *,
-        bandwidth: float | None = None,
-        n_waves: int = 48,
-        aggregator: Aggregator = "huber",
-        loss: ClassLoss = "logistic",
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        step: float = 1.0,
-        interval: int = 8,
-        ridge: float = 1e-4,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        if bandwidth is not None:
-            check_range("bandwidth", bandwidth, 1e-6, 1e6)
-        check_count("n_waves", n_waves, 1, MAX_WAVES)
-        self.bandwidth, self.n_waves = bandwidth, n_waves
-        self.aggregator, self.loss = aggregator, loss
-        self.contamination, self.n_blocks = contamination, n_blocks
-        self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
-        self._start(CLASS_LOSSES, n_waves, bandwidth or 0.0)
+    bandwidth: Annotated[float, Range(1e-6, 1e6)] | None = None
+    n_waves: Annotated[int, Range(1, 512)] = 48
+    loss: ClassLoss = "logistic"
+    interval: Events = 8
+    ridge: Ridge = 1e-4

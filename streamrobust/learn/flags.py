@@ -1,5 +1,7 @@
 """Columns with thousands of values, for the linear learner: one-hot encoding that lists only the 1s."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamrobust.pipeline.read.cells import Cells
@@ -38,7 +40,7 @@ class SparseFlags(ReadStage[LabelledRows]):
             rows.flags = as_labels([None] * start + joined_flags(columns)[start:])
 
 
-def flags_of(cells: Cells, name: str, dense: list[str]) -> np.ndarray:
+def flags_of(cells: Cells, name: str, dense: Sequence[str]) -> np.ndarray:
     """Return the name of each row's flag in a column, or "" if it has no value or one of the `dense` ones."""
     (codes, texts), skipped = cells.categories(cells.column(name)), set(dense)
     return np.array([*("" if text in skipped else f"{name}={text}" for text in texts), ""], object)[codes]

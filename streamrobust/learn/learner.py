@@ -38,7 +38,7 @@ from .categories import EncodedFields
 from .events import BareRows, Ids, read_labels
 from .flags import SparseFlags
 from .join import MAX_WAITING, Join
-from .model import KeyedModel, as_keyed, describe_coefficients
+from .model import KEPT_SETTINGS, KeyedModel, as_keyed, describe_coefficients
 from .predictions import KeyEstimator, PredictionLines, Predictions
 from .rows import LabelledRows
 from .settings import as_trained, check, recipe_of, task_of
@@ -137,7 +137,7 @@ class Learner(Pipeline[LabelledRows, Answers]):
             settings = as_trained(settings, trained, Learner.__init__)
         check(settings)
         recipe, target, unlabelled = recipe_of(settings), settings["target"], settings["unlabelled"]
-        times = (trained and trained.time) or texts(time)
+        times = list(trained.time if trained else ()) or texts(time)
         keys, nominal = KeyColumns(settings["key"]), (trained and trained.nominal) or texts(categories)
         self._fields = EncodedFields(
             keys,
@@ -200,9 +200,7 @@ class Learner(Pipeline[LabelledRows, Answers]):
             raise StreamError(
                 f"nothing was learned, since no row had both {self._settings['target']!r} and a field"
             )
-        named = {
-            name: self._settings[name] for name in ("target", "key", "missing", "time_format", "time_zone")
-        }
+        named = {name: self._settings[name] for name in ("missing", *KEPT_SETTINGS)}
         return KeyedModel(
             {key: one.model for key, one in taught.items()},
             numbers=self._fields.used(),

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
+from streamrobust.core.parameters import parameters
 from streamrobust.ensemble.base import BoostedLearner
 from streamrobust.linear_model.base import CompiledClassifier, CompiledRegressor
 from streamrobust.pipeline.read.cells import listing
@@ -15,7 +17,11 @@ from .intervals import Sample
 from .predictions import KeyEstimator
 from .tasks import class_name
 
+KINDS = (CompiledRegressor, CompiledClassifier)
+KEPT_SETTINGS = ("target", "key", "time_format", "time_zone")
 
+
+@parameters
 class KeyedModel(Saved):
     """An estimator for each key, with the way from a table's columns to its fields.
 
@@ -43,49 +49,33 @@ class KeyedModel(Saved):
     """
 
     _by_key = "models"
-    _settable = (
-        "models",
-        "numbers",
-        "categories",
-        "nominal",
-        "target",
-        "key",
-        "missing",
-        "time",
-        "time_format",
-        "time_zone",
-        "samples",
-    )
+    models: Mapping[str, Any] = field(kw_only=False)
+    numbers: Sequence[str]
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    nominal: Sequence[str] = ()
+    target: str | None = None
+    key: str | None = None
+    missing: Sequence[str] = ()
+    time: Sequence[str] = ()
+    time_format: str | None = None
+    time_zone: str | None = None
+    samples: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        models: Mapping[str, Any],
-        *,
-        numbers: Sequence[str],
-        categories: Mapping[str, Sequence[str]] | None = None,
-        nominal: Sequence[str] = (),
-        target: str | None = None,
-        key: str | None = None,
-        missing: Sequence[str] = (),
-        time: Sequence[str] = (),
-        time_format: str | None = None,
-        time_zone: str | None = None,
-        samples: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> None:
-        self.models = dict(models)
-        kinds = (CompiledRegressor, CompiledClassifier)
-        if not any(models and all(isinstance(m, kind) for m in self.models.values()) for kind in kinds):
+    _settable = ("models", "numbers", "categories", "nominal", "missing", "time", "samples", *KEPT_SETTINGS)
+
+    def __post_init__(self) -> None:
+        self.models, self.samples = dict(self.models), dict(self.samples or {})
+        if not any(
+            self.models and all(isinstance(it, kind) for it in self.models.values()) for kind in KINDS
+        ):
             raise ValueError("the models must be all regressors or all classifiers")
-        self.numbers = list(numbers)
-        self.categories = {name: list(values) for name, values in dict(categories or {}).items()}
-        self.nominal = list(nominal)
-        self.target = target
-        self.key = key
-        self.missing = list(missing)
-        self.time = list(time)
-        self.time_format = time_format
-        self.time_zone = time_zone
-        self.samples = dict(samples or {})
+        self.categories = {name: list(values) for name, values in dict(self.categories or {}).items()}
+        for name in ("numbers", "nominal", "missing", "time"):
+            setattr(self, name, list(getattr(self, name)))
+
+    @property
+    def _first(self) -> Any:
+        return next(iter(self.models.values()))
 
     def _estimators(self) -> dict[str, KeyEstimator]:
         """Return each key's model as the stage that predicts keeps it."""
@@ -98,25 +88,20 @@ class KeyedModel(Saved):
 
     def _flags(self) -> dict[str, Any]:
         """Return the parameters of the `Learner` that would have trained these models."""
-        first = next(iter(self.models.values()))
         names = ("estimate", "horizon") if self.task == "regression" else ("denoise",)
-        flags = {name: getattr(first, name) for name in names}
-        flags |= {name: getattr(self, name) for name in ("target", "task", "key", "time_format", "time_zone")}
+        flags = {name: getattr(self._first, name) for name in names}
+        flags |= {name: getattr(self, name) for name in ("task", *KEPT_SETTINGS)}
         flags |= {"learner": "boosted" if self.is_boosted else "linear", "time": ",".join(self.time) or None}
         return flags | {"categories": ",".join(self.nominal) or None}
 
     @property
     def is_boosted(self) -> bool:
-        return isinstance(next(iter(self.models.values())), BoostedLearner)
+        return isinstance(self._first, BoostedLearner)
 
     @property
     def task(self) -> str:
         """Either "regression" or "classification"."""
-        return (
-            "regression"
-            if isinstance(next(iter(self.models.values())), CompiledRegressor)
-            else "classification"
-        )
+        return "regression" if isinstance(self._first, CompiledRegressor) else "classification"
 
 
 def as_keyed(model: Any) -> KeyedModel:
@@ -124,7 +109,7 @@ def as_keyed(model: Any) -> KeyedModel:
     model = load(model) if isinstance(model, str | Path) else model
     if isinstance(model, KeyedModel):
         return model
-    if not isinstance(model, CompiledRegressor | CompiledClassifier):
+    if not isinstance(model, KINDS):
         raise ValueError(f"the model is a {type(model).__name__}, and not a regressor or a classifier")
     names = model._state.fields.names
     if not names or not all(isinstance(name, str) for name in names):
@@ -145,12 +130,8 @@ def merged(parts: Sequence[KeyedModel]) -> KeyedModel:
     for name, values in (item for part in parts for item in part.categories.items()):
         categories[name] = list(dict.fromkeys([*categories.get(name, ()), *values]))
     numbers = list(dict.fromkeys(name for part in parts for name in part.numbers))
-    named = {
-        name: getattr(parts[0], name)
-        for name in ("nominal", "target", "key", "missing", "time", "time_format", "time_zone")
-    }
     samples = {key: sample for part in parts for key, sample in part.samples.items()}
-    return KeyedModel(models, numbers=numbers, categories=categories, samples=samples, **named)
+    return replace(parts[0], models=models, numbers=numbers, categories=categories, samples=samples)
 
 
 def coefficients(model: Any) -> dict[str, dict[str, float]]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamrobust.linear_model.base import IntervalRegressor
+from streamrobust.linear_model.explained import ExplainedRegressor
 from streamrobust.pipeline.models import KeyModels
 from streamrobust.pipeline.pipeline import Pipeline
 from streamrobust.pipeline.read.cells import Cells, listing, no_such_field
@@ -139,7 +139,7 @@ class Predictor(Pipeline[LabelledRows, Answers]):
         settings |= {"missing": [*model.missing, *settings["missing"]], "max_keys": len(model.models)}
 
         if coverage is not None and not all(
-            isinstance(it, IntervalRegressor) for it in model.models.values()
+            isinstance(it, ExplainedRegressor) for it in model.models.values()
         ):
             raise ValueError("this model gives no intervals")
         recipe = Recipe(coverage=coverage, explain=explain)

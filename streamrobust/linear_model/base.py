@@ -3,7 +3,8 @@
 A subclass builds `_state`, with a `Fields` member named `fields`, and sets as static methods:
 
 - `_answer(state)`, for the event that `fields.read` laid out. It returns a regressor's prediction; a
-  classifier's fills `state.probabilities`, which has the growing axis "classes".
+  classifier's fills `state.probabilities`, which has the growing axis "classes". Its state hears of each
+  new class in `on_new_class`.
 - `_learn(state, y, w)`, where `y` is finite (for a classifier, the index of the class) and `w` is above 0.
 - `_run(state, X, y, w, out, answer, learn)`, which does the same for each row of a table, with answers in
   the first columns of `out`. It must skip learning where `w` is 0.
@@ -11,18 +12,17 @@ A subclass builds `_state`, with a `Fields` member named `fields`, and sets as s
 
 import itertools
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 import numpy as np
 from river import base
-from river.conf import Interval
 
 from streamrobust.compiler.atomic import atomic
 from streamrobust.compiler.jit import Column, Floats, Matrix, Table
 from streamrobust.saving.envelope import Saved
 
-from ..core.conformal import check_coverage
 from ..core.fields import Event
+from ..core.parameters import check_parameters
 from ..core.rows import PandasFrame, as_table_or_events, like
 from ..core.values import (
     MAX_WEIGHT,
@@ -42,6 +42,12 @@ class Learner(Saved):
     _answer: Callable[..., Any]
     _learn: Callable[..., None]
     _run: Callable[..., None]
+
+    def __post_init__(self) -> None:
+        check_parameters(self)
+
+    def _lay_out(self, x: Event) -> Any:
+        self._state.fields.read(x)
 
     def _read_table(self, X: Any) -> tuple[Names, Table | list[Event]]:
         return as_table_or_events(X)
@@ -82,9 +88,8 @@ class CompiledRegressor(Learner, base.MiniBatchRegressor):
 
     def predict_one(self, x: Event) -> float:
         """Predict the target, which is 0 before anything has been learned."""
-        state = self._state
-        state.fields.read(x)
-        return self._answer(state)
+        self._lay_out(x)
+        return self._answer(self._state)
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn the rows of an Arrow table or batch, a pandas or polars frame or an array, in order."""
@@ -110,54 +115,9 @@ class CompiledRegressor(Learner, base.MiniBatchRegressor):
         return out
 
 
-class IntervalRegressor(CompiledRegressor):
-    """Also gives its intervals as river's `conf` models do, which is what a pipeline passes on."""
-
-    _bound: Callable[[Any, float], tuple[float, float]]  # like `_answer`, given the coverage
-
-    def _lay_out(self, x: Event) -> Any:
-        self._state.fields.read(x)
-
-    def predict_interval_one(self, x: Event, coverage: float = 0.9) -> tuple[float, float]:
-        """Return bounds that hold the target of a good event with that chance, which is at most 0.99.
-
-        They come from the latest residuals, and are infinite until there are enough of them.
-        """
-        check_coverage(coverage)
-        self._lay_out(x)
-        return self._bound(self._state, coverage)
-
-    def predict_interval_many(self, X: Any, coverage: float = 0.9) -> Any:
-        """Return the lower and upper bound of each row, as two columns."""
-        check_coverage(coverage)
-        self._state.coverage = coverage
-        return like(X, self._answer_many(X, 4)[:, 1:3], ["lower", "upper"])
-
-    def _audit_learn_many(self, X: Any, y: Any, w: Any = 1.0, coverage: float | None = 0.9) -> Matrix:
-        """Like `predict_learn_many`, with four columns: the prediction, its two bounds and the weight.
-
-        The weight is NaN for a row that is not learned, and so are the bounds with no `coverage`.
-        """
-        if coverage is not None:
-            check_coverage(coverage)
-        self._state.coverage = coverage or 0.0
-        return self._learn_many(X, y, w, answer=True, columns=4)
-
-    @overload
-    def predict_one(self, x: Event, with_interval: Literal[False] = False) -> float: ...
-    @overload
-    def predict_one(self, x: Event, with_interval: Literal[True], coverage: float = 0.9) -> Interval: ...
-
-    def predict_one(self, x: Event, with_interval: bool = False, coverage: float = 0.9) -> float | Interval:
-        """Predict the target, which is 0 before anything has been learned, or `with_interval` its bounds."""
-        if with_interval:
-            return Interval(*self.predict_interval_one(x, coverage))
-        self._lay_out(x)
-        return self._answer(self._state)
-
-
 class CompiledClassifier(Learner, base.MiniBatchClassifier):
-    def __init__(self) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._index_of: dict[Hashable, int] = {}
 
     @property
@@ -177,7 +137,6 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
             state.fields.read(x)
             return
         if index is None:
-            check_classes(len(self._index_of) + 1, y)
             state.fields.read(x)
             index = self._add_class(y)
         state.fields.read(x, state)
@@ -193,10 +152,9 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
         return dict(zip(self._index_of, self._probabilities(x).tolist(), strict=True))
 
     def _probabilities(self, x: Event) -> Floats:
-        state = self._state
-        state.fields.read(x)
-        self._answer(state)
-        return state.probabilities
+        self._lay_out(x)
+        self._answer(self._state)
+        return self._state.probabilities
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn the rows of an Arrow table or batch, a pandas or polars frame or an array, in order."""
@@ -232,6 +190,7 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
             self._state.audit = False
 
     def _add_class(self, label: Hashable) -> int:
+        check_classes(len(self._index_of) + 1, label)
         with self._state.fields.claimed(), atomic(*self._with_classes()):
             self._make_room_for(label)
         return self._index_of[label]
@@ -243,6 +202,7 @@ class CompiledClassifier(Learner, base.MiniBatchClassifier):
     def _make_room_for(self, label: Hashable) -> None:
         self._index_of[label] = len(self._index_of)
         self._state.resize("classes", len(self._index_of))
+        self._state.on_new_class()
 
     def _learn_many(self, X: Any, y: Any, w: Any, answer: bool, extra: int = 0) -> Matrix:
         names, table = self._read_table(X)

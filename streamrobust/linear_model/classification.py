@@ -6,6 +6,7 @@ then a challenger is fitted to the reservoir, and takes over if it is right far 
 """
 
 import math
+from typing import Any
 
 from streamrobust.compiler.dicts import Dict, zipped
 from streamrobust.compiler.jit import Column, Cube, Cubes, Floats, Matrix, Table, compiled, inline, kernel
@@ -13,7 +14,7 @@ from streamrobust.compiler.state import array, scratch, setting
 
 from ..core.algebra import add_scaled, copy, dot, fill, times_symmetric
 from ..core.challenger import HELD_OUT, is_right_more_often
-from ..core.fields import Absent, pending
+from ..core.fields import pending
 from ..core.order import median
 from ..core.reservoir import held, place_of
 from .linear import (
@@ -56,6 +57,8 @@ from .scaler import (
 )
 from .sparse import calibrate, kalman_update, offset_variance, track_fields
 
+HEADROOM = 1.5  # a flip rate only nears its ceiling, so that lies this far above `contamination`
+MOST_FLIPS = 0.45  # at a half, a model and its opposite would be one
 SPARSE_PRIOR = 12.0  # the variance that an event's unknown sparse fields add to its logit
 # A refit starts on the central half of each class, away from leverage points. It frees the flip rates last,
 # or they would explain away what the slopes have yet to learn.
@@ -81,11 +84,11 @@ class Classification(Linear):
     leverages: Floats = scratch("capacity")
     distances: Floats = scratch("capacity")
 
-    def __init__(
-        self, *, most_flips: float, l2: float, memory: float | None, absent: Absent, seed: int | None
-    ) -> None:
-        logistic = Logistic(capacity=CAPACITY, most_flips=most_flips, l2=l2)
-        super().__init__(seed=seed, absent=absent, prior=SPARSE_PRIOR, memory=memory, logistic=logistic)
+    def __init__(self, model: Any) -> None:
+        """Take the parameters of a `RobustClassifier`."""
+        most_flips = min(HEADROOM * model.contamination, MOST_FLIPS)
+        logistic = Logistic(capacity=CAPACITY, most_flips=most_flips, l2=model.l2)
+        super().__init__(model, SPARSE_PRIOR, logistic=logistic, denoise=bool(model.denoise))
 
     def dense_terms(self) -> tuple[Matrix, Floats]:
         return self.scaler.in_raw_units(self.parameters[self.best, :, INTERCEPT:].T)

@@ -7,7 +7,7 @@ events before it, when its prediction had to be made.
 from streamrobust.compiler.jit import Floats, Matrix, inline
 from streamrobust.compiler.state import State, array, below
 
-from ..core.algebra import fill, multiply
+from ..core.algebra import clear, multiply
 
 FAST, SLOW = 0.6, 0.06  # the shares of a residual that move the two levels
 MEMORY = 2000.0  # events over which the levels are judged
@@ -52,8 +52,7 @@ def past_correction(level: Level) -> float:
 @inline
 def forget_level(level: Level) -> None:
     level.fast = level.slow = 0.0
-    fill(level.past[0], 0.0)
-    fill(level.past[1], 0.0)
+    clear(level.past)
 
 
 @inline

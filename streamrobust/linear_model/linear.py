@@ -4,7 +4,9 @@ Normal equations cost the square of the fields. So past `DENSE_LIMIT` names they
 readings, and every other name goes to the sparse part.
 """
 
-from typing import ClassVar
+import math
+from collections.abc import Hashable
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -15,11 +17,12 @@ from streamrobust.saving.versions import Migrations
 
 from ..core.algebra import add_scaled, copy, multiply
 from ..core.challenger import RefitTrigger, calls_for_challenge, challenge_soon
-from ..core.fields import Absent, Fields, note_usage, spread_over
+from ..core.fields import Event, Fields, note_usage, spread_over
+from ..core.parameters import Range
 from ..core.reweighting import DOWNWEIGHTED
-from ..core.values import check_range
-from .scaler import CAPACITY, CLIP, FieldScaler, is_outdated, standardise, store_row
-from .sparse import PROVEN, STEADY, Sparse, sum_offsets
+from .scaler import CAPACITY, CLIP, FieldScaler, is_outdated, reaches, standardise, store_row
+from .sparse import PROVEN, STEADY, Sparse, clipped_gap, sum_offsets
+from .tails import tamed
 
 DENSE_LIMIT = 256
 MAX_FIELDS = 1 << 17
@@ -28,9 +31,7 @@ COMPARED_OVER = 2000.0  # events over which the memories are compared
 DOMINATED = 15.0  # nats by which a long memory must trail, after losing a reservoir's worth of batches
 BATCH = 64  # events between solves, once the stream is mature
 
-
-def count_memories(memory: float | None) -> int:
-    return 1 if memory else len(MEMORIES)
+Memory = Annotated[float, Range(10, 1e12)]
 
 
 class Linear(State):
@@ -55,20 +56,16 @@ class Linear(State):
     downweighted: int  # events so far
     leverage: float = scratch()  # the weight that the fields of the event at hand allow it
 
-    def __init__(
-        self, *, seed: int | None, absent: Absent, prior: float, memory: float | None, **given: object
-    ) -> None:
-        if memory is not None:
-            check_range("memory", memory, 10, 1e12)
+    def __init__(self, model: Any, prior: float, **given: object) -> None:
         super().__init__(
-            fields=Fields(limit=MAX_FIELDS, absent=absent, spare_room=True),
-            scaler=FieldScaler(seed),
+            fields=Fields(limit=MAX_FIELDS, absent=model.absent, spare_room=True),
+            scaler=FieldScaler(model.seed),
             sparse=Sparse(prior=prior),
             trigger=RefitTrigger(CAPACITY),
             capacity=CAPACITY,
             rebuild_until=CAPACITY,
-            memory=memory or 0.0,
-            memories=count_memories(memory),
+            memory=model.memory or 0.0,
+            memories=1 if model.memory else len(MEMORIES),
             batch_size=BATCH,
             **given,
         )
@@ -87,6 +84,35 @@ class Linear(State):
         return np.vstack([slopes, weights]), intercepts - (weights * self.sparse.centre[rest, None]).sum(
             axis=0
         )
+
+    def clipped(self, x: Event) -> dict[Hashable, float]:
+        """Return the value that stands for each far field of the event at hand."""
+        clipped = {}
+        for name, slot, value in self._listed(x):
+            is_dense = slot < self.fields.pinned
+            part = self.scaler if is_dense else self.sparse
+            centre, scale = float(part.centre[slot]), float(part.scale[slot])
+            if scale > 0.0:  # or it has been constant, and so has no slope yet
+                z = (value - centre) / scale
+                trusted, tail = reaches(self.scaler, slot, z) if is_dense else (CLIP, self.sparse.tails[slot])
+                if abs(z) > trusted:
+                    clipped[name] = centre + scale * tamed(z, float(trusted), float(tail))
+        return clipped
+
+    def parts(self, x: Event, dense: Floats, outputs: Floats) -> dict[Hashable, float]:
+        """Name the dense fields' contributions to the event at hand, and add those of the sparse ones."""
+        parts: dict[Any, float] = dict.fromkeys(x, 0.0)
+        parts |= {name: part for name, part in zip(self.fields.names, dense.tolist(), strict=False) if part}
+        for name, slot, value in self._listed(x):
+            if slot >= self.fields.pinned:
+                slope = self.sparse.gain * (self.sparse.weights[slot, : len(outputs)] @ outputs)
+                parts[name] = float(slope * clipped_gap(self.sparse, slot, value))
+        return parts
+
+    def _listed(self, x: Event) -> list[tuple[Hashable, int, float]]:
+        """Return the name, slot and value of each known field that has a value in the event at hand."""
+        listed = zip(x, self.fields.slots.tolist(), self.fields.values.tolist(), strict=False)
+        return [(name, slot, value) for name, slot, value in listed if slot >= 0 and math.isfinite(value)]
 
     def on_new_fields(self) -> None:
         fields = self.fields

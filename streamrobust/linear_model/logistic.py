@@ -17,12 +17,12 @@ from ..core.algebra import (
     add_outer_products,
     add_scaled,
     cholesky,
+    clear,
     copy,
     dot,
     fill,
     multiply,
-    solve_lower,
-    solve_upper,
+    solve_factored,
 )
 
 INTERCEPT = 2  # its place among a class's parameters
@@ -149,8 +149,7 @@ def sum_evidence(logistic: Logistic, count: int, k: int, parameters: Floats) -> 
         pull_b += trust * score * by_b
         add_scaled(gradient[INTERCEPT:], design[i, INTERCEPT:], trust * score * slope)
     gradient[0], gradient[1] = pull_a, pull_b
-    for j in range(len(gradient)):
-        fill(logistic.information[j], 0.0)
+    clear(logistic.information)
     add_outer_products(logistic.information, design, logistic.weights[:count])
 
 
@@ -166,8 +165,7 @@ def step(
         factor[j, j] += penalty
         gradient[j] -= prior * penalty * parameters[j]
     cholesky(factor)
-    solve_lower(factor, gradient)
-    solve_upper(factor, gradient)
+    solve_factored(factor, gradient)
     size = min(size, REACH / math.sqrt(dot(gradient[INTERCEPT:], gradient[INTERCEPT:]) + _SUREST))
     for j in range(INTERCEPT):
         theta = parameters[j]

@@ -1,26 +1,27 @@
 """The papers' descents on a stream, with their settings exposed."""
 
 import copy
-from collections.abc import Hashable, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Hashable
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..core.blocks import block_size_for
 from ..core.descent import Descent
 from ..core.fields import Absent
-from ..core.losses import CLASS_LOSSES, TARGET_LOSSES, tolerated_loss
+from ..core.losses import LOSSES, ClassLoss, tolerated_loss
+from ..core.parameters import Contamination, Range, parameters
 from ..core.random import seeded
 from ..core.reservoir import held
 from ..core.selection import AGGREGATORS, Selection
-from ..core.values import check_choice, check_contamination, check_count, check_range
+from ..core.values import check_count
 from . import reservoir_descent
 from .base import CompiledClassifier, CompiledRegressor, Learner
 from .reservoir_descent import ReservoirDescent
 from .scaler import CAPACITY
 
-Aggregator = Literal["median", "huber", "smooth-huber"]
-ClassLoss = Literal["logistic", "hinge", "perceptron"]
+Ridge = Annotated[float, Range(0, 1e12)]
+Events = Annotated[int, Range(1, CAPACITY)]
 
 
 class EventDepth(NamedTuple):
@@ -32,46 +33,39 @@ class EventDepth(NamedTuple):
     depth: float
 
 
+@parameters
 class DescentLearner(Learner):
-    """What the learners on a `ReservoirDescent` share. Each sets its parameters and calls `_start`."""
+    """What the learners on a `ReservoirDescent` share."""
 
-    aggregator: Aggregator
+    aggregator: Literal["median", "huber", "smooth-huber"] = "huber"
     loss: str
-    contamination: float
-    n_blocks: int | None
-    step: float
-    interval: int
-    ridge: float | None
-    absent: Absent
-    seed: int | None
+    contamination: Contamination = 0.05
+    n_blocks: Events | None = None
+    step: Annotated[float, Range(0, 2, "()")] = 1.0
+    interval: Events = 4
+    ridge: Ridge | None = None
+    absent: Absent = "auto"
+    seed: int | None = None
 
-    _state: ReservoirDescent
     _answer = staticmethod(reservoir_descent.answer_pending)
     _learn = staticmethod(reservoir_descent.learn_pending)
     _run = staticmethod(reservoir_descent.run)
 
-    def _start(self, losses: Mapping[str, int], waves: int = 0, bandwidth: float = 0.0) -> None:
-        check_choice("aggregator", self.aggregator, AGGREGATORS)
-        check_choice("loss", self.loss, losses)
-        check_contamination(self.contamination)
-        if self.n_blocks is not None:
-            check_count("n_blocks", self.n_blocks, 1, CAPACITY)
-        check_range("step", self.step, 0, 2, ends="()")
-        check_count("interval", self.interval, 1, CAPACITY)
-        if self.ridge is not None:
-            check_range("ridge", self.ridge, 0, 1e12)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        loss = LOSSES[self.loss]
         selection = Selection(
             rows=CAPACITY,
             aggregator=AGGREGATORS[self.aggregator],
             block_size=block_size_for(self.contamination),
             n_blocks=self.n_blocks or 0,
-            tolerated=tolerated_loss(losses[self.loss]),
+            tolerated=tolerated_loss(loss),
             random=seeded(self.seed),
         )
-        self._state = ReservoirDescent(
-            Descent(rows=CAPACITY, loss=losses[self.loss], ridge=self.ridge or 0.0, selection=selection),
-            waves=waves,
-            bandwidth=bandwidth,
+        self._state: ReservoirDescent = ReservoirDescent(
+            Descent(rows=CAPACITY, loss=loss, ridge=self.ridge or 0.0, selection=selection),
+            waves=getattr(self, "n_waves", 0),
+            bandwidth=getattr(self, "bandwidth", None) or 0.0,
             follows_noise=self.ridge is None,
             step=self.step,
             interval=self.interval,
@@ -109,6 +103,7 @@ class DescentLearner(Learner):
         return [dict(zip(names, row, strict=True)) for row in slopes.T.tolist()], intercepts.tolist()
 
 
+@parameters
 class MOMRegressor(DescentLearner, CompiledRegressor):
     """Linear regression by the papers' descents, on raw units.
 
@@ -155,23 +150,7 @@ class MOMRegressor(DescentLearner, CompiledRegressor):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.1, §6.7.
     """
 
-    def __init__(
-        self,
-        *,
-        aggregator: Aggregator = "huber",
-        loss: Literal["squared", "absolute"] = "squared",
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        step: float = 1.0,
-        interval: int = 4,
-        ridge: float | None = None,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        self.aggregator, self.loss = aggregator, loss
-        self.contamination, self.n_blocks = contamination, n_blocks
-        self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
-        self._start(TARGET_LOSSES)
+    loss: Literal["squared", "absolute"] = "squared"
 
     @property
     def weights(self) -> dict[Hashable, float]:
@@ -184,6 +163,7 @@ class MOMRegressor(DescentLearner, CompiledRegressor):
         return float(self._state.origin + self._state.unit * self._terms()[1][0])
 
 
+@parameters
 class MOMClassifier(DescentLearner, CompiledClassifier):
     """A linear classifier of two or more classes by the descents of `MOMRegressor`, on raw units.
 
@@ -214,24 +194,8 @@ class MOMClassifier(DescentLearner, CompiledClassifier):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §5.4.1, §6.7.
     """
 
-    def __init__(
-        self,
-        *,
-        aggregator: Aggregator = "huber",
-        loss: ClassLoss = "logistic",
-        contamination: float = 0.05,
-        n_blocks: int | None = None,
-        step: float = 1.0,
-        interval: int = 4,
-        ridge: float = 1e-4,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self.aggregator, self.loss = aggregator, loss
-        self.contamination, self.n_blocks = contamination, n_blocks
-        self.step, self.interval, self.ridge, self.absent, self.seed = step, interval, ridge, absent, seed
-        self._start(CLASS_LOSSES)
+    loss: ClassLoss = "logistic"
+    ridge: Ridge = 1e-4
 
     @property
     def weights(self) -> dict[Hashable, dict[Hashable, float]]:

@@ -4,7 +4,7 @@ import math
 
 from streamrobust.compiler.jit import Column, Matrix, Table, compiled, inline, kernel
 
-from ..core.algebra import copy, dot
+from ..core.algebra import clamp, copy, dot
 from ..core.conformal import bounds_within, good_reach
 from ..core.fences import fence_reach
 from ..core.fields import pending
@@ -31,9 +31,7 @@ from .regression_state import (
 )
 from .scaler import CLIP, narrow_range, scale_new_fields, standardise, unclipped, widen_range
 from .short_memory import has_lasted, is_in_burst, is_of_interest, short_correction, track_change
-from .snapshots import as_predicted
 from .sparse import kalman_update, offset_variance, track_fields
-from .stuck import stuck_weight, track_runs
 
 FADING = 0.99  # of the largest weight, with each event
 MATURE = 16_384  # events, after which the test of skew has seen as many as it remembers
@@ -56,12 +54,10 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
         fitted = _extend_scaler(model, target)
     t = model.design[0] = standard_target(model, target)
     residual, sigma = t - fitted - past_correction(model.level), noise_sigma(model)
-    variance, unstuck = relative_variance(model) if scaler.irregular else 1.0, 1.0
+    variance = relative_variance(model) if scaler.irregular else 1.0
     if model.wide:
         track_fields(model.sparse, model.fields, values)
         variance += offset_variance(model.sparse, model.fields, values)
-    if track_runs(model.runs, scaler.row):
-        unstuck = stuck_weight(model.runs, scaler.row, model.coefficients[model.best, 1:], sigma)
     scaled = residual if variance == 1.0 else residual / math.sqrt(variance)
     excess, spread = far_excess(fitted, t), 1.0
     if excess:
@@ -69,7 +65,7 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
         track_scale(model.relative_noise, scaled / excess)
         scaled /= spread
     fitting = target_weight(model, y, scaled, sigma, model.leverage)
-    weight = fitting * model.leverage * unstuck
+    weight = fitting * model.leverage
 
     if model.wide:
         model.sparse.pulls[0] = w * fitting * residual * model.unit
@@ -77,12 +73,12 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
     model.largest_weight = max(w, FADING * model.largest_weight)
     share = w / model.largest_weight
     if not is_in_burst(model.short):
-        _track_noise(model, y, scaled, sigma, unstuck > DOWNWEIGHTED and spread == 1.0)
+        _track_noise(model, y, scaled, sigma, spread == 1.0)
     smoothing = weight
     if model.mean and is_inside_fences(model, y, scaled):
         _track_bias(model, y, t - residual, share)
         if model.level.fast_gain:
-            smoothing = model.leverage * unstuck
+            smoothing = model.leverage
         else:  # a claim or a burst must not pass for autocorrelation
             smoothing *= residual_weight(abs(scaled) / sigma, FLOOR)
     if is_of_interest(model.short, scaled, sigma):
@@ -91,21 +87,13 @@ def _learn(model: Regression, values: Column, fitted: float, y: float, w: float)
     model.signed |= y < 0.0 and weight >= DOWNWEIGHTED
     copy(model.batch[model.batched], model.design)
     model.batch_weights[model.batched] = w * weight / (variance * spread)
-    late = _staleness(model, fitted) / (spread * math.sqrt(variance)) if model.snapshots.horizon else 0.0
-    model.residuals[store_event(model, values, y, w * unstuck, weight)] = scaled + late
+    model.residuals[store_event(model, values, y, w, weight)] = scaled
     # A fall in the noise is a change too: the old fit is then too rough.
     changed = abs(scaled) > TRUSTED * model.reference_sigma or TRUSTED * sigma < model.reference_sigma
     due, rescale, challenge = updates_due(model, changed)
     if due or has_lasted(model.short):
         update(model, rescale, challenge)
     return weight
-
-
-@compiled
-def _staleness(model: Regression, fitted: float) -> float:
-    """Return how far the fit of the event at hand has moved since it had to be predicted."""
-    earlier = as_predicted(model.snapshots, model.coefficients, model.scaler.reservoir.seen)
-    return fitted - dot(earlier[model.best], model.design[1:])
 
 
 @inline
@@ -130,7 +118,7 @@ def _track_bias(model: Regression, y: float, expected: float, share: float) -> N
     if model.unit > 0.0:
         expected += short_correction(model.short, model.design[1:])
         error = (y - floored(model, in_raw_units(model, expected))) / model.unit
-        track_bias(model.bias, share * max(-FARTHEST, min(error, FARTHEST)))
+        track_bias(model.bias, share * clamp(error, FARTHEST))
 
 
 @compiled
@@ -144,7 +132,7 @@ def _far_evidence(model: Regression, target: float) -> tuple[int, float]:
     near = far = coefficients[0]
     for j in range(len(model.scaler.row)):
         z = unclipped(model.scaler, j)
-        near += coefficients[1 + j] * max(-LEVERAGE, min(z, LEVERAGE))
+        near += coefficients[1 + j] * clamp(z, LEVERAGE)
         far += coefficients[1 + j] * z
     t, sigma = standard_target(model, target) - correction(model.level), noise_sigma(model)
     holds = abs(t - far) + sigma < 0.5 * abs(t - near) < FARTHEST**0.1
@@ -195,9 +183,8 @@ def answer_pending(model: Regression) -> float:
 
 @inline
 def _as_predicted(model: Regression, fitted: float) -> float:
-    """Return the prediction that the event at hand got, if its target comes only now."""
-    stale = _staleness(model, fitted) if model.snapshots.horizon else 0.0
-    return prediction(model, fitted - stale + (past_correction(model.level) - correction(model.level)))
+    """Return the prediction with the correction that the event at hand got, if its target comes only now."""
+    return prediction(model, fitted + (past_correction(model.level) - correction(model.level)))
 
 
 @kernel
@@ -228,8 +215,7 @@ def weigh_pending(model: Regression, y: float) -> float:
     residual /= far_spread(model, far_excess(fitted, t))
     if model.unit == 0.0 and model.scaler.reservoir.seen and target != model.origin:
         residual = 1.0
-    unstuck = stuck_weight(model.runs, model.scaler.row, model.coefficients[model.best, 1:], sigma)
-    return target_weight(model, y, residual, sigma, leverage) * leverage * unstuck
+    return target_weight(model, y, residual, sigma, leverage) * leverage
 
 
 @kernel

@@ -9,7 +9,7 @@ import math
 from streamrobust.compiler.jit import Floats, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, splat, total, where
 
-from ..core.algebra import add_outer_products, add_scaled, copy, dot, fill, multiply
+from ..core.algebra import add_outer_products, add_scaled, clear, copy, dot, fill, multiply
 from ..core.challenger import HELD_OUT, challenge_soon, has_lower_risk
 from ..core.fences import clear_fences, count_residual, fence_reach, place_fences
 from ..core.order import MAD_TO_SIGMA, median
@@ -34,7 +34,6 @@ from .regression_state import (
 from .ridge import BASE_RIDGE, FIRST_RIDGE, fit_weighted, solve, tune
 from .scaler import CAPACITY, refit_scaler, rescale_coefficients, rescale_products, stored_row
 from .short_memory import forget_change, has_lasted, is_convincing
-from .snapshots import as_predicted, take_snapshot
 from .trimmed_fit import allow_for_ties, challenger, held_out_loss, tied_sigma
 
 RISE = 1.3  # of σ between two challenges, which may be the start of a new regime
@@ -58,8 +57,6 @@ def update(model: Regression, rescale: bool, challenge: bool) -> None:
         for index in range(len(model.products)):
             rescale_products(model.scaler, model.products[index])
             rescale_coefficients(model.scaler, model.coefficients[index])
-            for k in range(len(model.snapshots.times)):
-                rescale_coefficients(model.scaler, model.snapshots.coefficients[k, index])
     if challenge:
         _challenge(model)
 
@@ -83,19 +80,17 @@ def _add_batch(model: Regression) -> None:
     """Score each memory on the batch, which none has seen, then add it to their equations and solve them."""
     count, sigma, fresh = model.batched, noise_sigma(model), model.fit.products
     model.batched = 0
-    for j in range(len(fresh)):
-        fill(fresh[j], 0.0)
+    clear(fresh)
     add_outer_products(fresh, model.batch, model.batch_weights[:count])
     model.ridge.base = BASE_RIDGE * sigma
     shares, residuals = model.batch_weights[:count], model.fit.work[:count]
     for i in range(0 if model.mean else count):
         shares[i] = model.scaler.weights[place_of(model.scaler.reservoir, count - 1 - i)]
     cap = min(fence_reach(model.fences) / sigma, FARTHEST) if model.mean else CAPPED
-    predicting = as_predicted(model.snapshots, model.coefficients, model.scaler.reservoir.seen - count // 2)
     for index in range(len(model.products)):
         memory = memory_of(model, index)
         for i in range(count):
-            residuals[i] = model.batch[i, 0] - dot(predicting[index], model.batch[i, 1:])
+            residuals[i] = model.batch[i, 0] - dot(model.coefficients[index], model.batch[i, 1:])
         loss = _capped_huber_loss(residuals, shares, sigma, cap if model.mean else TRUSTED, cap)
         model.losses[index] = loss / model.largest_weight
         fade_in(model.products[index], fresh, memory / (memory + count))
@@ -106,7 +101,6 @@ def _add_batch(model: Regression) -> None:
         solve(model.ridge, model.products[index], model.coefficients[index])
         if index == model.best and is_due(model.tuning, model.scaler.reservoir.seen):
             tune(model.ridge, model.products[index], model.coefficients[index], sigma)
-    take_snapshot(model.snapshots, model.coefficients, model.scaler.reservoir.seen, False)
     choose_gains(model.level, count, sigma)
     seen = model.scaler.reservoir.seen
     if model.mean or (model.automatic and (seen < CAPACITY or seen % CAPACITY < count)):
@@ -230,7 +224,6 @@ def _rebuild(model: Regression, count: int, from_median: bool) -> None:
         for j in range(len(fit.products)):
             copy(model.products[index, j], fit.products[j])
             multiply(model.products[index, j], min(1.0, memory_of(model, index) / count))
-    take_snapshot(model.snapshots, model.coefficients, scaler.reservoir.seen, True)
 
 
 @inline

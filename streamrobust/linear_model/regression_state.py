@@ -3,23 +3,23 @@
 Targets are held as t = (y − offset − origin) / unit, with an origin and a unit from the last rebuild.
 """
 
+from typing import Any
+
 from streamrobust.compiler.jit import Cube, Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import array, scratch, setting
 from streamrobust.saving.migrations import learners
 
+from ..core.algebra import clamp
 from ..core.fences import Fences, is_plausible
-from ..core.fields import Absent
 from ..core.reweighting import FLOOR, residual_weight
 from ..core.scales import RunningScale
 from ..core.schedule import Schedule
 from ..core.totals import MOST_RELATIVE_NOISE, Bias, Skew
 from .level import Level, correction
-from .linear import Linear, count_memories
+from .linear import Linear
 from .ridge import FIRST_RIDGE, Ridge
 from .scaler import CAPACITY
 from .short_memory import ShortMemory, follows_below_zero, is_following, is_in_burst, short_correction
-from .snapshots import Snapshots
-from .stuck import Runs
 from .trimmed_fit import TrimmedFit
 
 LEAST_SIGMA = 1e-12  # an exact fit would otherwise give no weight to anything new
@@ -52,42 +52,27 @@ class Regression(Linear):
     bias: Bias
     level: Level
     short: ShortMemory
-    snapshots: Snapshots
-    runs: Runs
     ridge: Ridge
     tuning: Schedule
     fit: TrimmedFit
     design: Floats = scratch("2+dense", fill=1.0)  # of the event at hand: t, 1, z
     coverage: float = scratch()  # of the intervals that a batch asks for, or 0
 
-    def __init__(
-        self,
-        *,
-        estimate: str,
-        follow_bursts: bool,
-        horizon: int,
-        contamination: float,
-        l2: float | None,
-        memory: float | None,
-        absent: Absent,
-        seed: int | None,
-    ) -> None:
+    def __init__(self, model: Any) -> None:
+        """Take the parameters of a `RobustRegressor`."""
         super().__init__(
-            seed=seed,
-            absent=absent,
-            prior=SPARSE_PRIOR,
-            memory=memory,
-            automatic=estimate == "auto",
-            mean=estimate == "mean",
+            model,
+            SPARSE_PRIOR,
+            automatic=model.estimate == "auto",
+            mean=model.estimate == "mean",
             noise=RunningScale(memory=CAPACITY),
             relative_noise=RunningScale(memory=FAR_MEMORY),
-            fences=Fences(contamination=contamination, valleys=estimate == "auto"),
-            short=ShortMemory(follow_bursts, horizon),
-            level=Level(horizon=horizon),
-            snapshots=Snapshots(horizon, count_memories(memory)),
-            ridge=Ridge(automatic=l2 is None, strength=FIRST_RIDGE if l2 is None else l2),
+            fences=Fences(contamination=model.contamination, valleys=model.estimate == "auto"),
+            short=ShortMemory(model.follow_bursts, model.horizon),
+            level=Level(horizon=model.horizon),
+            ridge=Ridge(automatic=model.l2 is None, strength=FIRST_RIDGE if model.l2 is None else model.l2),
             tuning=Schedule(growth=0.3, longest=4096),
-            fit=TrimmedFit(CAPACITY, contamination),
+            fit=TrimmedFit(CAPACITY, model.contamination),
         )
 
     def coefficients_in_use(self) -> Floats:
@@ -110,7 +95,7 @@ def noise_sigma(model: Regression) -> float:
 
 @inline
 def standard_target(model: Regression, target: float) -> float:
-    return max(-FARTHEST, min((target - model.origin) / model.unit, FARTHEST)) if model.unit > 0.0 else 0.0
+    return clamp((target - model.origin) / model.unit, FARTHEST) if model.unit > 0.0 else 0.0
 
 
 @inline

@@ -6,7 +6,6 @@ and its standardised fields. A regression's targets are held as (y − origin) /
 """
 
 import math
-import sys
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from streamrobust.compiler.jit import Column, Floats, Matrix, Table, compiled, i
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.versions import renamed
 
-from ..core.algebra import copy, fill, multiply
+from ..core.algebra import LARGEST, clamp, clear, copy, fill, multiply
 from ..core.challenger import has_lower_risk
 from ..core.descent import Descent, robust_risk_of, score_row, take_step, whiten
 from ..core.fields import ABSENT, Absent, Fields, absent_value, note_usage, pending, spread_over
@@ -44,7 +43,6 @@ CHALLENGE_EVERY = 32  # steps
 CHALLENGER_STEPS = 6
 CENTRAL = 8  # the power of its leverage weight that an event has for a challenger: 5% at six deviations
 DAMPING = 0.01  # keeps the noise of a few blocks out of the directions in which the fields hardly vary
-_LARGEST = sys.float_info.max
 _FARTHEST = 1e30  # in units of the target: a step's products of such values are still finite
 
 
@@ -97,6 +95,9 @@ class ReservoirDescent(State):
     def on_new_fields(self) -> None:
         self.fourier.draw()
 
+    def on_new_class(self) -> None:
+        """Its scores start at 0."""
+
 
 @inline
 def _regresses(model: ReservoirDescent) -> bool:
@@ -121,7 +122,7 @@ def _expand(model: ReservoirDescent, inputs: Floats) -> float:
 
 @inline
 def _standard_target(model: ReservoirDescent, target: float) -> float:
-    return max(-_FARTHEST, min((target - model.origin) / model.unit, _FARTHEST)) if model.unit > 0.0 else 0.0
+    return clamp((target - model.origin) / model.unit, _FARTHEST) if model.unit > 0.0 else 0.0
 
 
 @compiled
@@ -192,8 +193,7 @@ def _rescale_targets(model: ReservoirDescent) -> None:
 def _challenge(model: ReservoirDescent, rows: int) -> None:
     """Fit the central events roughly from 0, and start again from there if its median block is far better."""
     descent, weights, aggregator = model.descent, model.scaler.weights, model.descent.selection.aggregator
-    for c in range(len(descent.scores)):
-        fill(descent.coefficients[c], 0.0)
+    clear(descent.coefficients)
     for i in range(rows):
         descent.importance[i] = weights[i] * model.leverages[i] ** CENTRAL
     descent.selection.aggregator = SHARP_HUBER
@@ -248,7 +248,7 @@ def _answer(model: ReservoirDescent, values: Column) -> float:
     _expand(model, model.inputs)
     score_row(scores, model.descent.average, model.inputs)
     if _regresses(model):
-        scores[0] = max(-_LARGEST, min(model.origin + model.unit * scores[0], _LARGEST))
+        scores[0] = clamp(model.origin + model.unit * scores[0], LARGEST)
     elif len(scores):
         softmax(scores)
     return scores[0] if len(scores) else 0.0

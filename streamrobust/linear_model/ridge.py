@@ -7,7 +7,7 @@ from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, scratch, setting
 from streamrobust.saving.migrations import learners
 
-from ..core.algebra import add_outer_products, cholesky, copy, dot, fill, solve_lower, solve_upper
+from ..core.algebra import add_outer_products, cholesky, clear, copy, dot, fill, solve_factored, solve_lower
 from ..core.scores import huber_weight
 
 LEAST_RIDGE, FIRST_RIDGE, MOST_RIDGE = 1e-9, 1.0, 1e3
@@ -54,15 +54,13 @@ def solve(ridge: Ridge, products: Matrix, coefficients: Floats) -> None:
         factor[j, j] += ridge.penalties[j]
         coefficients[j] = products[j + 1, 0]
     cholesky(factor)
-    solve_lower(factor, coefficients)
-    solve_upper(factor, coefficients)
+    solve_factored(factor, coefficients)
 
 
 @compiled
 def fit_weighted(ridge: Ridge, products: Matrix, rows: Matrix, weights: Floats, coefficients: Floats) -> None:
     """Build the equations of as many rows as have weights, and solve them."""
-    for j in range(len(products)):
-        fill(products[j], 0.0)
+    clear(products)
     add_outer_products(products, rows, weights)
     solve(ridge, products, coefficients)
 

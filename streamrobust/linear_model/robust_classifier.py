@@ -1,8 +1,7 @@
 """The default classifier."""
 
-import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -10,17 +9,15 @@ from streamrobust.compiler.jit import Floats, Matrix
 from streamrobust.saving.migrations import learners
 
 from ..core.fields import Absent, Event
-from ..core.values import check_contamination, check_range, is_missing
+from ..core.parameters import Contamination, Range, parameters
 from . import classification
-from .base import CompiledClassifier
-from .explained import Explained
+from .explained import ExplainedClassifier
+from .linear import Memory
 from .logistic import INTERCEPT
 
-HEADROOM = 1.5  # a flip rate only nears its ceiling, so that lies this far above `contamination`
-MOST_FLIPS = 0.45  # at a half, a model and its opposite would be one
 
-
-class RobustClassifier(Explained, CompiledClassifier):
+@parameters
+class RobustClassifier(ExplainedClassifier):
     """Logistic regression for any number of classes, on raw units, that wrong labels cannot ruin.
 
     It estimates how often labels are flipped, so that flips do not move its boundaries. It resists
@@ -61,38 +58,21 @@ class RobustClassifier(Explained, CompiledClassifier):
     """
 
     _migrations = learners.CLASSIFIER
-    _state: classification.Classification
     _answer = staticmethod(classification.answer_pending)
     _learn = staticmethod(classification.learn_pending)
+    _weigh = staticmethod(classification.weigh_pending)
     _run = staticmethod(classification.run)
 
-    def __init__(
-        self,
-        *,
-        denoise: bool = False,
-        contamination: float = 0.3,
-        l2: float = 1.0,
-        memory: float | None = None,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        check_contamination(contamination)
-        check_range("l2", l2, 1e-6, 1e12)
-        self.denoise = denoise
-        self.contamination = contamination
-        self.l2 = l2
-        self.memory = memory
-        self.absent = absent
-        self.seed = seed
-        self._state = classification.Classification(
-            most_flips=min(HEADROOM * contamination, MOST_FLIPS),
-            l2=l2,
-            memory=memory,
-            absent=absent,
-            seed=seed,
-        )
-        self._state.denoise = bool(denoise)
+    denoise: bool = False
+    contamination: Contamination = 0.3
+    l2: Annotated[float, Range(1e-6, 1e12)] = 1.0
+    memory: Memory | None = None
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._state: classification.Classification = classification.Classification(self)
 
     @property
     def weights(self) -> dict[Hashable, dict[Hashable, float]]:
@@ -121,39 +101,12 @@ class RobustClassifier(Explained, CompiledClassifier):
         self._state.fields.read(x)
         return classification.chances_pending(self._state, self._index_of)
 
-    def weight_one(self, x: Event, y: Any) -> float:
-        """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no label.
-
-        It is the chance that the label is no flip, and less where the fields lie far out.
-        """
-        self._state.fields.read(x)
-        if is_missing(y):
-            return math.nan
-        return classification.weigh_pending(self._state, self._index_of.get(y, -1))
-
-    def contributions_one(self, x: Event, label: Hashable | None = None) -> dict[Hashable, float]:
-        """Return what each field adds to the log-odds of a label, by default the likeliest.
-
-        A field at its usual value adds 0. The odds are those of `weights`.
-        """
-        return self._explain(x, label)[0]
-
-    def _explain(self, x: Event, label: Hashable | None = None) -> tuple[dict[Hashable, float], float]:
-        state, likeliest = self._state, self.predict_one(x)
-        if label is not None and label not in self._index_of:
-            raise ValueError(f"the label {label!r:.80} has not been learned")
-        if likeliest is None:
-            return dict.fromkeys(x, 0.0), 0.0
-        k, classes = self._index_of[likeliest if label is None else label], len(self._index_of)
-        contrast = self._contrasts(np.eye(classes))[:, k]
+    def _explain_class(self, x: Event, index: int) -> tuple[dict[Hashable, float], float]:
+        state, contrast = self._state, self._contrasts(np.eye(len(self._index_of)))[:, index]
         dense = contrast @ state.parameters[state.best, :, INTERCEPT:]
-        return self._parts(x, dense[1:] * state.design[1:], contrast), float(dense[0])
+        return state.parts(x, dense[1:] * state.design[1:], contrast), float(dense[0])
 
     def _contrasts(self, terms: Matrix | Floats) -> Matrix | Floats:
         if terms.shape[-1] == 2:
             return terms - terms[..., ::-1]
         return terms - terms.sum(axis=-1, keepdims=True) / max(1, terms.shape[-1])
-
-    def _make_room_for(self, label: Hashable) -> None:
-        super()._make_room_for(label)
-        self._state.on_new_class()

@@ -1,25 +1,26 @@
 """The default regressor."""
 
-import math
 from collections.abc import Hashable
-from typing import Any, Literal, get_args
+from typing import Annotated, Literal
 
 import numpy as np
 
 from streamrobust.saving.migrations import learners
 
 from ..core.fields import Absent, Event
-from ..core.values import as_number, check_choice, check_contamination, check_count, check_range
+from ..core.parameters import Contamination, Range, parameters
 from . import regression
-from .base import IntervalRegressor
-from .explained import Explained
+from .explained import ExplainedRegressor
+from .linear import Memory
 from .regression_state import Regression
 
 Estimate = Literal["auto", "mean", "typical"]
 LONGEST_HORIZON = 100_000
+Horizon = Annotated[int, Range(0, LONGEST_HORIZON)]
 
 
-class RobustRegressor(Explained, IntervalRegressor):
+@parameters
+class RobustRegressor(ExplainedRegressor):
     """Linear regression that dirty data cannot ruin, on raw units and with no learning rate.
 
     It resists wrong targets, wild or missing fields, a bad start and bursts, follows a change, and is
@@ -64,48 +65,25 @@ class RobustRegressor(Explained, IntervalRegressor):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §2.6.3, §6.7.
     """
 
-    _state: Regression
     _migrations = learners.REGRESSOR
     _answer = staticmethod(regression.answer_pending)
     _bound = staticmethod(regression.bound_pending)
     _learn = staticmethod(regression.learn_pending)
+    _weigh = staticmethod(regression.weigh_pending)
     _run = staticmethod(regression.run)
 
-    def __init__(
-        self,
-        *,
-        estimate: Estimate = "auto",
-        follow_bursts: bool = True,
-        horizon: int = 0,
-        contamination: float = 0.3,
-        l2: float | None = None,
-        memory: float | None = None,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        check_choice("estimate", estimate, get_args(Estimate))
-        check_count("horizon", horizon, 0, LONGEST_HORIZON)
-        check_contamination(contamination)
-        if l2 is not None:
-            check_range("l2", l2, 0, 1e12)
-        self.estimate = estimate
-        self.follow_bursts = follow_bursts
-        self.horizon = horizon
-        self.contamination = contamination
-        self.l2 = l2
-        self.memory = memory
-        self.absent = absent
-        self.seed = seed
-        self._state = Regression(
-            estimate=estimate,
-            follow_bursts=follow_bursts,
-            horizon=horizon,
-            contamination=contamination,
-            l2=l2,
-            memory=memory,
-            absent=absent,
-            seed=seed,
-        )
+    estimate: Estimate = "auto"
+    follow_bursts: bool = True
+    horizon: Horizon = 0
+    contamination: Contamination = 0.3
+    l2: Annotated[float, Range(0, 1e12)] | None = None
+    memory: Memory | None = None
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._state: Regression = Regression(self)
 
     @property
     def weights(self) -> dict[Hashable, float]:
@@ -117,17 +95,7 @@ class RobustRegressor(Explained, IntervalRegressor):
         """The prediction that `weights` give when every field is 0."""
         return float(self._state.terms()[1][0])
 
-    def weight_one(self, x: Event, y: Any) -> float:
-        """Return the weight, from 0 to 1, that `learn_one` would give an event. It is NaN with no target."""
-        self._state.fields.read(x)
-        target = as_number(y, "y")
-        return regression.weigh_pending(self._state, target) if math.isfinite(target) else math.nan
-
-    def contributions_one(self, x: Event) -> dict[Hashable, float]:
-        """Return what each field adds to the prediction, in the target's units: 0 at its usual value."""
-        return self._explain(x)[0]
-
     def _explain(self, x: Event) -> tuple[dict[Hashable, float], float]:
         state, predicted = self._state, self.predict_one(x)
-        parts = self._parts(x, state.coefficients_in_use()[1:] * state.design[2:], np.ones(1))
+        parts = state.parts(x, state.coefficients_in_use()[1:] * state.design[2:], np.ones(1))
         return parts, predicted - sum(parts.values())

@@ -10,7 +10,7 @@ import math
 from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch, setting
 
-from ..core.algebra import copy, dot, fill
+from ..core.algebra import clamp, copy, dot, fill
 from ..core.order import MAD_TO_SIGMA, median
 from ..core.reweighting import REJECTED, TRUSTED, residual_weight
 from .ridge import FIRST_RIDGE, Ridge, fit_weighted, tune
@@ -112,7 +112,7 @@ def track_change(short: ShortMemory, design: Floats, target: float, error: float
         return
     short.unit = short.unit if short.count else sigma
     row = short.rows[short.count % WINDOW]
-    row[0] = max(-_FARTHEST, min(error / short.unit, _FARTHEST))
+    row[0] = clamp(error / short.unit, _FARTHEST)
     copy(row[1:], design)
     short.count += 1
     if short.next_fit:

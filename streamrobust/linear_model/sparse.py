@@ -9,7 +9,7 @@ import math
 from streamrobust.compiler.jit import Column, Floats, Matrix, compiled, inline
 from streamrobust.compiler.state import State, array, scratch, setting
 
-from ..core.algebra import dot
+from ..core.algebra import clamp, dot
 from ..core.fields import Fields
 from .scaler import CLIP
 from .tails import extended, tamed
@@ -121,7 +121,7 @@ def _follow(sparse: Sparse, fields: Fields, slot: int, value: float) -> None:
         and fields.graded[slot]
         and listed >= STEADY * (fields.events - fields.first[slot] + 1)
     ):
-        sparse.centre[slot] += max(-scale, min(gap, scale)) * max(0.002, 1.0 / (listed - PROVEN + 1))
+        sparse.centre[slot] += clamp(gap, scale) * max(0.002, 1.0 / (listed - PROVEN + 1))
 
 
 @compiled

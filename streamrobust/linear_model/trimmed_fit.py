@@ -11,7 +11,7 @@ from ..core.algebra import copy, dot, fill
 from ..core.blocks import block_size_for, most_outliers
 from ..core.challenger import HELD_OUT
 from ..core.order import median, quantile
-from ..core.reservoir import Reservoir, age_of, block, block_means, partition
+from ..core.reservoir import Reservoir, block, block_means, partition, place_of
 from .ridge import Ridge, fit_weighted
 
 SCOUTING_STEPS, FINAL_STEPS = 2, 4
@@ -89,7 +89,7 @@ def challenger(fit: TrimmedFit, ridge: Ridge, reservoir: Reservoir, count: int) 
             fit.work[i] = fit.design[i, 0]
         middle = median(fit.work[:count])
         for i in range(count):
-            z, age = fit.design[i, 2:], age_of(reservoir, i)
+            z, age = fit.design[i, 2:], place_of(reservoir, i)
             distance = dot(z, z) + (len(z) + 1) * (fit.design[i, 0] - middle) ** 2
             fit.losses[i] = distance if start == CENTRAL else age if start == NEWEST else 0.0
         loss = _descend(fit, ridge, reservoir, count, 1 + SCOUTING_STEPS)

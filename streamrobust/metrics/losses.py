@@ -10,6 +10,7 @@ from streamrobust.saving.envelope import Saved
 
 from ..core.blocks import block_size_for
 from ..core.frames import as_frame
+from ..core.parameters import Contamination, check_parameters, parameters
 from ..core.risk import (
     LARGEST_LOSS,
     Losses,
@@ -20,14 +21,7 @@ from ..core.risk import (
     robust_mean,
 )
 from ..core.rows import as_events
-from ..core.values import (
-    as_column,
-    as_labels,
-    as_number,
-    check_choice,
-    check_contamination,
-    is_missing,
-)
+from ..core.values import as_column, as_labels, as_number, is_missing
 
 _robust_mean = kernel(robust_mean)
 
@@ -53,25 +47,20 @@ def _update_log_loss(losses: Losses, group: int, probability: float) -> None:
     losses.values[0, next_place(losses, group)] = log_loss(probability)
 
 
+@parameters
 class _RobustLoss(Saved, base.Metric):
     _settable = ("aggregator", "contamination")
 
     _by_class: ClassVar[bool] = False
     _fmt = ",.6f"
 
-    def __init__(
-        self,
-        *,
-        aggregator: Literal["median", "huber"] = "median",
-        contamination: float = 0.1,
-        window: int = 10_000,
-    ) -> None:
-        check_choice("aggregator", aggregator, ("median", "huber"))
-        check_contamination(contamination)
-        self.aggregator = aggregator
-        self.contamination = contamination
-        self.window = window
-        self._state = Losses(window=window, by_class=self._by_class)
+    aggregator: Literal["median", "huber"] = "median"
+    contamination: Contamination = 0.1
+    window: int = 10_000
+
+    def __post_init__(self) -> None:
+        check_parameters(self)
+        self._state = Losses(window=self.window, by_class=self._by_class)
 
     @property
     def bigger_is_better(self) -> bool:
@@ -137,16 +126,7 @@ class RobustMSE(_RobustError):
 class RobustMAE(_RobustError):
     """The mean absolute error, from the means of consecutive blocks.
 
-    By default it reads the MAE of clean normal errors 5% low.
-
-    Parameters
-    ----------
-    aggregator
-        Combines the blocks. Huber's estimate is closer to the plain mean, and outliers move it more.
-    contamination
-        The largest share of outliers to resist. It sets the size of the blocks.
-    window
-        How many of the latest events count.
+    By default it reads the MAE of clean normal errors 5% low. The parameters are those of `RobustMSE`.
 
     Examples
     --------
@@ -164,15 +144,7 @@ class RobustLogLoss(_RobustLoss, base.MultiClassMetric):
 
     Each class counts by its share, so a rare one is not mistaken for outliers. A good classifier's honest
     errors look like wrong labels, so this reads well below the plain loss and is kind to overconfidence.
-
-    Parameters
-    ----------
-    aggregator
-        Combines the blocks. Huber's estimate is closer to the plain mean, and outliers move it more.
-    contamination
-        The largest share of wrong labels to resist in a class. It sets the size of the blocks.
-    window
-        How many of the latest events count.
+    The parameters are those of `RobustMSE`, with `contamination` a share of each class.
 
     Examples
     --------

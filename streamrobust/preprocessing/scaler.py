@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from river import base
@@ -11,13 +11,14 @@ from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, Table, compi
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.envelope import Saved
 
-from ..core.algebra import copy
+from ..core.algebra import clamp, copy
 from ..core.fields import Absent, Event, Fields, absent_value, note_usage, pending
 from ..core.frames import as_frame
+from ..core.parameters import Positive, Range, check_parameters, parameters
 from ..core.random import Random, seeded, uniform
 from ..core.reservoir import choose_place
 from ..core.scales import LEAST_SCALE, bulk_mean_and_scale
-from ..core.values import as_table, check_count, check_range
+from ..core.values import as_table
 
 MOST_FIELDS = 10_000
 SAMPLE = 1024  # values kept of each field
@@ -76,7 +77,7 @@ def _scaled(state: _Scaling, slot: int, value: float) -> float:
         return 0.0
     # The first departure from a constant is read as a flag being set.
     scaled = (value - centre) / scale if scale > 0.0 else math.copysign(1.0 / LEAST_SCALE, value - centre)
-    return max(-state.clip, min(scaled, state.clip))
+    return clamp(scaled, state.clip)
 
 
 @kernel
@@ -104,6 +105,7 @@ def _transform_many(state: _Scaling, X: Table, columns: Matrix) -> None:
             columns[i, row] = _scaled(state, state.fields.slots[i], X[row, i])
 
 
+@parameters
 class RobustScaler(Saved, base.MiniBatchTransformer):
     """Standardise each field by the mean and deviation of its bulk, and clip what lies far out.
 
@@ -134,27 +136,19 @@ class RobustScaler(Saved, base.MiniBatchTransformer):
     ({'hpa': 2.0}, {'hpa': -5.0})
     """
 
-    def __init__(
-        self,
-        *,
-        clip: float | None = 5.0,
-        window: int = 10_000,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        limit = np.finfo(float).max if clip is None else clip
-        check_range("clip", limit, 0, math.inf, ends="()")
-        check_count("window", window, REFRESH_GROWTH, 10**15)
-        self.clip = clip
-        self.window = window
-        self.absent = absent
-        self.seed = seed
+    clip: Positive | None = 5.0
+    window: Annotated[int, Range(REFRESH_GROWTH, 10**15)] = 10_000
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_parameters(self)
         self._state = _Scaling(
-            fields=Fields(limit=MOST_FIELDS, absent=absent, spare_room=True),
-            random=seeded(seed),
-            sample=min(SAMPLE, window),
-            window=window,
-            clip=limit,
+            fields=Fields(limit=MOST_FIELDS, absent=self.absent, spare_room=True),
+            random=seeded(self.seed),
+            sample=min(SAMPLE, self.window),
+            window=self.window,
+            clip=self.clip or np.finfo(float).max,
         )
 
     def learn_one(self, x: Event) -> None:

@@ -1,6 +1,7 @@
 """Three robust running means."""
 
 import math
+from dataclasses import field
 from typing import Literal
 
 import numpy as np
@@ -8,12 +9,12 @@ import numpy as np
 from streamrobust.compiler.jit import Floats, kernel
 from streamrobust.saving.migrations import learners
 
-from ..core.blocks import CLEAN_BLOCKS, BlockMeans, block_size_for, huber_of_means, median_of_means
+from ..core.blocks import CLEAN_BLOCKS, BlockMeans, huber_of_means, median_of_means
 from ..core.fences import Fences
-from ..core.scores import EFFICIENT_BETA, SCORES, m_estimate
+from ..core.parameters import Contamination, Positive, parameters
+from ..core.scores import EFFICIENT_BETA, SCORES, Order, Psi, m_estimate
 from ..core.totals import fenced_mean
-from ..core.values import check_choice, check_contamination, check_range
-from .windowed import Windowed
+from .windowed import BlockSize, Windowed
 
 STRETCHES = 4  # default windows: a mean of rare, large amounts is still off by several percent after one
 AGREEING = 3.0  # standard errors
@@ -24,14 +25,10 @@ _huber_of_means = kernel(huber_of_means)
 _m_estimate = kernel(m_estimate)
 
 
+@parameters
 class _OfMeans(Windowed):
-    def __init__(
-        self, *, contamination: float = 0.05, window: int | None = None, block_size: int | None = None
-    ) -> None:
-        check_contamination(contamination)
-        super().__init__(window, block_size_for(contamination) if block_size is None else block_size)
-        self.contamination = contamination
-        self.block_size = block_size
+    contamination: Contamination = 0.05
+    block_size: BlockSize | None = None
 
 
 class MedianOfMeans(_OfMeans):
@@ -65,6 +62,7 @@ class MedianOfMeans(_OfMeans):
         return _median_of_means(means, work)
 
 
+@parameters
 class HuberOfMeans(_OfMeans):
     """Huber's estimate of the centre of the means of consecutive blocks (HOME).
 
@@ -98,19 +96,12 @@ class HuberOfMeans(_OfMeans):
 
     _migrations = learners.HUBER_OF_MEANS
 
-    def __init__(
-        self,
-        *,
-        estimate: Literal["mean", "typical"] = "mean",
-        contamination: float = 0.05,
-        window: int | None = None,
-        block_size: int | None = None,
-    ) -> None:
-        check_choice("estimate", estimate, ("mean", "typical"))
-        super().__init__(contamination=contamination, window=window, block_size=block_size)
-        self.estimate = estimate
+    estimate: Literal["mean", "typical"] = "mean"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._stretch = len(self._state.means)
-        if estimate == "mean" and window is None:
+        if self.estimate == "mean" and self.window is None:
             self._state = BlockMeans(blocks=STRETCHES * self._stretch, size=self._state.size)
 
     def _combine(self, means: Floats, work: Floats) -> float:
@@ -130,6 +121,7 @@ class HuberOfMeans(_OfMeans):
         return mean
 
 
+@parameters
 class MEstimator(Windowed):
     """The θ at which the scores ψ(value − θ) of the latest values sum to 0.
 
@@ -159,21 +151,9 @@ class MEstimator(Windowed):
 
     _settable = ("psi", "beta", "p")
 
-    def __init__(
-        self,
-        psi: Literal["huber", "catoni", "polynomial"] = "huber",
-        *,
-        beta: float = EFFICIENT_BETA,
-        p: float = 5.0,
-        window: int | None = None,
-    ) -> None:
-        check_choice("psi", psi, SCORES)
-        check_range("beta", beta, 0, math.inf, ends="()")
-        check_range("p", p, 1, math.inf, ends="[)")
-        super().__init__(window, block_size=1)
-        self.psi = psi
-        self.beta = beta
-        self.p = p
+    psi: Psi = field(default="huber", kw_only=False)
+    beta: Positive = EFFICIENT_BETA
+    p: Order = 5.0
 
     def _combine(self, means: Floats, work: Floats) -> float:
         return _m_estimate(means, work, float(self.beta), SCORES[self.psi], float(self.p))

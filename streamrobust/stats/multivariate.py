@@ -11,14 +11,15 @@ from streamrobust.compiler.jit import Column, Floats, Ints, Matrix, Table, compi
 from streamrobust.compiler.state import State, array, scratch, setting
 from streamrobust.saving.envelope import Saved
 
-from ..core.algebra import copy, fill
-from ..core.blocks import BlockMeans, block_size_for, closed_means, closes_block, pool
+from ..core.algebra import clamp, copy, fill
+from ..core.blocks import BlockMeans, closed_means, closes_block, pool
 from ..core.fields import ABSENT, Absent, Event, Fields, absent_value, note_usage, pending, spread
 from ..core.order import median, median_and_mad
+from ..core.parameters import Contamination, parameters
 from ..core.reweighting import leverage_weight
 from ..core.scores import EFFICIENT_BETA, huber_weight
-from ..core.values import as_table, check_contamination
-from .windowed import check_mergeable, count_blocks
+from ..core.values import as_table
+from .windowed import BlockSize, check_mergeable, measure_blocks
 
 MOST_FIELDS = 10_000
 MOST_BLOCKS = 100_000
@@ -80,7 +81,7 @@ def _update_many(state: _VectorBlocks, X: Table) -> None:
 def _deviations(mean: float, absent: float, centre: float, scale: float) -> float:
     """Return how far a block's mean lies from the centre: NaN if it has none."""
     gap = ((absent if mean == ABSENT else mean) - centre) / scale
-    return gap if math.isnan(gap) else max(-_FARTHEST, min(gap, _FARTHEST))
+    return gap if math.isnan(gap) else clamp(gap, _FARTHEST)
 
 
 @compiled
@@ -143,6 +144,7 @@ def _estimate(state: _VectorBlocks, centre: Floats) -> None:
             break
 
 
+@parameters
 class MultivariateMean(Saved, base.Base):
     """Huber's spatial estimate of the centre of the mean vectors of consecutive blocks (HOME).
 
@@ -175,23 +177,14 @@ class MultivariateMean(Saved, base.Base):
     [^1]: Mathieu (2021), M-estimation and Median of Means applied to statistical learning, §4.4 and §4.9.
     """
 
-    def __init__(
-        self,
-        *,
-        contamination: float = 0.05,
-        window: int | None = None,
-        block_size: int | None = None,
-        absent: Absent = "auto",
-    ) -> None:
-        check_contamination(contamination)
-        size = block_size_for(contamination) if block_size is None else block_size
-        blocks = count_blocks(window, size, MOST_BLOCKS)
-        self.contamination = contamination
-        self.window = window
-        self.block_size = block_size
-        self.absent = absent
-        fields = Fields(limit=MOST_FIELDS, absent=absent, spare_room=True)
-        self._state = _VectorBlocks(fields=fields, blocks=blocks, size=size)
+    contamination: Contamination = 0.05
+    window: int | None = None
+    block_size: BlockSize | None = None
+    absent: Absent = "auto"
+
+    def __post_init__(self) -> None:
+        fields = Fields(limit=MOST_FIELDS, absent=self.absent, spare_room=True)
+        self._state = _VectorBlocks(fields=fields, **measure_blocks(self, MOST_BLOCKS))
 
     def update(self, x: Event) -> None:
         """Add an event. `None`, NaN and ±inf are left out of their own field's mean."""

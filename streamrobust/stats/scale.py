@@ -26,9 +26,6 @@ class Scale(Windowed):
     1.48
     """
 
-    def __init__(self, *, window: int | None = None) -> None:
-        super().__init__(window, block_size=1)
-
     def _combine(self, means: Floats, work: Floats) -> float:
         work[:] = means
         return _median_and_mad(work)[1]

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from river import stats
@@ -10,12 +10,14 @@ from river import stats
 from streamrobust.compiler.jit import Column, Floats, kernel
 from streamrobust.saving.envelope import Saved
 
-from ..core.blocks import BlockMeans, add_value, closed_means, pool
+from ..core.blocks import BlockMeans, add_value, block_size_for, closed_means, pool
+from ..core.parameters import Range, check_parameters, parameters
 from ..core.values import as_column, as_number, check_count
 
 DEFAULT_WINDOW = 10_000
 FEWEST_BLOCKS = 32  # in a default window: with fewer, chance alone could spoil half of them
 MOST_BLOCKS = 10_000_000
+BlockSize = Annotated[int, Range(1, 10**12)]
 
 
 @kernel
@@ -31,12 +33,13 @@ def _update_many(blocks: BlockMeans, values: Column) -> None:
             add_value(blocks, values[i])
 
 
-def count_blocks(window: int | None, block_size: int, most: int) -> int:
-    """Return how many blocks cover a window, or the default one."""
-    check_count("block_size", block_size, 1, 10**12)
-    length = max(DEFAULT_WINDOW, FEWEST_BLOCKS * block_size) if window is None else window
-    check_count("window", length, block_size, most * block_size)
-    return -(-length // block_size)
+def measure_blocks(statistic: Any, most: int) -> dict[str, int]:
+    """Return the size of a statistic's blocks, and how many cover its window, or the default one."""
+    check_parameters(statistic)
+    size = getattr(statistic, "block_size", 1) or block_size_for(statistic.contamination)
+    length = max(DEFAULT_WINDOW, FEWEST_BLOCKS * size) if statistic.window is None else statistic.window
+    check_count("window", length, size, most * size)
+    return {"size": size, "blocks": -(-length // size)}
 
 
 def check_mergeable(into: Saved, other: Saved) -> None:
@@ -46,12 +49,14 @@ def check_mergeable(into: Saved, other: Saved) -> None:
         raise ValueError(f"cannot merge the settings {other._parameters()} into {into._parameters()}")
 
 
+@parameters
 class Windowed(Saved, stats.base.Univariate):
     """A statistic of the latest block means."""
 
-    def __init__(self, window: int | None, block_size: int) -> None:
-        self.window = window
-        self._state = BlockMeans(blocks=count_blocks(window, block_size, MOST_BLOCKS), size=block_size)
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        self._state = BlockMeans(**measure_blocks(self, MOST_BLOCKS))
 
     def update(self, x: Any) -> None:
         """Add a value. `None`, NaN and ±inf are skipped."""

@@ -12,7 +12,7 @@ from streamrobust.batch.linear import _whiten, descend
 from streamrobust.batch.network import backward, forward
 from streamrobust.core.descent import Descent
 from streamrobust.core.fourier import Fourier, embed
-from streamrobust.core.losses import CLASS_LOSSES, TARGET_LOSSES
+from streamrobust.core.losses import LOSSES
 from streamrobust.core.random import seeded
 from streamrobust.core.selection import AGGREGATORS, derivatives
 
@@ -108,7 +108,7 @@ def test_a_step_follows_the_whitened_gradient_of_the_median_block(loss, classes)
     targets, start = rng.integers(max(classes, 2), size=60).astype(float), rng.normal(size=(classes, 11))
     selection = new_selection(np.zeros(60), 5, 0, aggregator=AGGREGATORS["median"])
     sizes = {"rows": 60, "features": 10, "whitened": 10, "classes": classes}
-    descent = Descent(loss=(CLASS_LOSSES | TARGET_LOSSES)[loss], selection=selection, **sizes)
+    descent = Descent(loss=LOSSES[loss], selection=selection, **sizes)
     descent.inputs[:], descent.targets[:], descent.coefficients[:] = inputs, targets, start
     _whiten(descent, 60, 0.1)
     descend(descent, 1, 1.0, False, 1)

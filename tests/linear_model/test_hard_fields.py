@@ -1,4 +1,4 @@
-"""Fields with long tails, stuck sensors and thousands of rare names."""
+"""Fields with long tails, long runs and thousands of rare names."""
 
 import numpy as np
 
@@ -19,11 +19,10 @@ def test_log_normal_fields():
     assert distance(X, X, rng) < 0.3
 
 
-def test_a_sensor_that_sticks_at_an_ordinary_value():
+def test_a_flag_that_stays_set_for_a_day_is_learned():
     X = (rng := np.random.default_rng(0)).normal(size=(ROWS, 3))
-    rows, seen = np.arange(ROWS), X.copy()
-    seen[:, 0] = X[np.where(rows % 1500 >= 1350, rows // 1500 * 1500 + 1349, rows), 0]
-    assert distance(X, seen, rng) < 0.15
+    X[:, 0] = 5 * (np.arange(ROWS) % 1500 >= 1452)
+    assert distance(X, X, rng) < 0.1
 
 
 def test_probabilities_add_up_among_thousands_of_names():

@@ -12,13 +12,7 @@ from .departures import LARGE, NAMED_SHARE, Course, Departures, follow_whole_row
 from .episodes import NONE, Episodes, clear_updates, count_alert
 from .pauses import Pauses
 from .readings import WHOLE_ROW, Readings, fetch_row, may_be_critical, take_row
-from .severity import (
-    GROSS_SCORE,
-    LASTING_SCORE,
-    NOTICED_MAGNITUDE,
-    beyond_routine,
-    magnitude_of,
-)
+from .severity import GROSS_SCORE, LASTING_SCORE, NOTICED_MAGNITUDE, beyond_routine, magnitude_of
 from .silence import Arrivals, arrive, has_overdue
 from .stuck import Runs, follow_runs
 
