@@ -1,6 +1,7 @@
 """The selection of blocks and the steps of the descents, against plain NumPy."""
 
 import itertools
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from streamrobust.batch.linear import _whiten, descend
 from streamrobust.batch.network import backward, forward
 from streamrobust.core.descent import Descent
 from streamrobust.core.fourier import Fourier, embed
-from streamrobust.core.losses import LOSSES
+from streamrobust.core.losses import LOSSES, ClassLoss
 from streamrobust.core.random import seeded
 from streamrobust.core.selection import AGGREGATORS, derivatives
 
@@ -100,7 +101,7 @@ def test_algorithm_2_reaches_the_estimate_over_all_blocks():
 
 
 @pytest.mark.parametrize(
-    ("loss", "classes"), [("squared", 1), ("absolute", 1), *itertools.product(CLASS_LOSSES, (2, 4))]
+    ("loss", "classes"), [("squared", 1), ("absolute", 1), *itertools.product(get_args(ClassLoss), (2, 4))]
 )
 def test_a_step_follows_the_whitened_gradient_of_the_median_block(loss, classes):
     rng = np.random.default_rng(1)
