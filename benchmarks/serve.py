@@ -2,8 +2,8 @@
 
     python benchmarks/serve.py [--rows N] [--pairs N]
 
-Each pair times the whole `monitor` command on one Parquet file, without and then with `--serve`. While it
-serves, a client asks each second for what an open dashboard asks for, and for /metrics.
+Each pair times `monitor` on one Parquet file, from its start to its summary, without and then with `--serve`.
+While it serves, a client asks each second for what an open dashboard asks for, and for /metrics.
 """
 
 import argparse
@@ -71,9 +71,9 @@ def monitor(path: Path, *flags: str) -> Run:
         said = process.stderr.readline()
         if said.startswith("Dashboard"):
             Thread(target=look, args=(said.split()[-1], done, views)).start()
-        said += process.stderr.read()
+        for line in process.stderr:
+            said, seconds = said + line, time.perf_counter() - started
         _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
     done.set()
     if status:
         sys.exit(said)

@@ -12,7 +12,7 @@ from streamrobust.compiler.state import State, array
 from .buckets import merge_down
 from .points import BUCKET, POSITION, ROW, Layout
 
-BUCKETS_BYTES, ROWS_BYTES = 40 << 20, 24 << 20  # All keys share these for their buckets and latest rows.
+BUCKETS_BYTES, ROWS_BYTES = 80 << 20, 48 << 20  # All keys share these for their buckets and latest rows.
 MOST_BUCKETS, MOST_ROWS = 1024, 500  # A chart is about a thousand pixels wide.
 FEWEST_POINTS = 16  # Each key gets this many of both, even where that takes more memory.
 MOST_CELLS = 32_768  # A browser redraws this many points, over all fields, each second with ease.
