@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .saving.envelope import FormatError, dumps, load, loads, save
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = ["FormatError", "dumps", "load", "loads", "save"]
 
 

@@ -49,9 +49,8 @@ class NotifyOptions(Flags, panel="Notification"):
     )
 
     def __post_init__(self) -> None:
-        self.notifier(
-            ["-"], None
-        )  # A bad setting is refused now, and not when a quiet source gives its first row.
+        # A bad setting is refused now, and not when a quiet source gives its first row.
+        self.notifier(["-"], None)
 
     def notifier(self, sources: list[str], served_at: str | None) -> Notifier | None:
         if not self.notify:
@@ -103,9 +102,8 @@ def monitor(
         return pooled([it.model() for it in monitors], given.get("model"))
 
     def work(dashboard: "Dashboard | None" = None) -> Progress:
-        arguments = settle(
-            stream, prometheus, given
-        )  # only now, since a quiet pipe must not hold up the dashboard
+        # Only now, since a quiet pipe must not hold up the dashboard.
+        arguments = settle(stream, prometheus, given)
         make: Callable[[], Monitor] = partial(Monitor, **arguments)
         if dashboard:
             from streamrobust.dashboard.saved import WatchedMonitor

@@ -69,9 +69,8 @@ def run(
         if dashboard:
             dashboard.on_progress(progress)
             if progress.rows and (now := time.monotonic()) >= next_summary:
-                spent = (
-                    time.thread_time()
-                )  # By the clock, one stall would hold the next summary up for minutes.
+                # By the clock, one stall would hold the next summary up for minutes.
+                spent = time.thread_time()
                 lines = [line for held in progress.processors.values() for line in held.summary()]
                 tell(dashboard, _describe(progress, now - started, options) + lines)
                 next_summary = now + (time.thread_time() - spent) / SUMMARY_SHARE

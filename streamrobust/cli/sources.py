@@ -18,9 +18,8 @@ from .flags import Flags, flag
 from .options import StreamOptions, headers, length
 from .terminal import say
 
-HISTORY = timedelta(
-    days=7
-)  # long enough for a weekly cycle to show, and within Prometheus's default retention
+# Long enough for a weekly cycle to show, and within Prometheus's default retention.
+HISTORY = timedelta(days=7)
 
 Arguments = dict[str, Any]
 

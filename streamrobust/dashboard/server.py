@@ -25,9 +25,8 @@ from .views import Views
 
 VIEW_SHARE = 0.04  # At most this share of the time goes into views, however many people are looking.
 TIMEOUT_SECONDS = 10.0  # A client has this long to send or take data, and a view to get its turn.
-FAREWELL_SECONDS = (
-    1.5  # An open dashboard asks each second, so in this time it learns that the run has ended.
-)
+# An open dashboard asks each second, so in this time it learns that the run has ended.
+FAREWELL_SECONDS = 1.5
 POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 JSON, SCRIPT, TEXT = "application/json", "text/javascript; charset=utf-8", "text/plain; charset=utf-8"
 _SCRIPT_TAGS = '<script src="_dashboard/plotly.js"></script><script src="_dashboard/app.js"></script>'

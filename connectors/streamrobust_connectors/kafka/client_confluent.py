@@ -40,9 +40,8 @@ from .errors import RetriableError, bad_credentials, classify, unreachable
 
 _log = logging.getLogger("confluent_kafka")  # else librdkafka writes to standard error
 _log.addHandler(logging.NullHandler())
-_log.addFilter(
-    lambda record: "CONFWARN" not in record.getMessage()
-)  # Consumers and producers share settings.
+# Consumers and producers share settings.
+_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
 
 
 def _classified(error: KafkaError, place: str = "") -> StreamError:
