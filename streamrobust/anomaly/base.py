@@ -10,8 +10,9 @@ from streamrobust.compiler.jit import Floats
 from streamrobust.saving.envelope import Saved
 
 from ..core.fields import Fields
+from ..core.parameters import check_parameters
 from ..core.values import Names
-from .explanation import MinChange, min_changes
+from .explanation import MinChange, check_min_change, min_changes
 
 MAX_FIELDS = 512
 
@@ -21,6 +22,10 @@ class Detector(Saved, base.AnomalyDetector):
 
     min_change: MinChange
     _fields: Fields
+
+    def _check_parameters(self) -> None:
+        check_parameters(self)
+        vars(self)["min_change"] = check_min_change(self.min_change)
 
     def learn_many(self, X: Any) -> None:
         """Learn each row of an Arrow table or batch, a pandas or polars frame, or an array."""

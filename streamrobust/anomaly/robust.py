@@ -1,7 +1,7 @@
 """Outliers among several fields."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -9,11 +9,12 @@ from streamrobust.compiler.jit import Floats, Table, kernel
 from streamrobust.compiler.state import scratch
 
 from ..core.fields import Absent, Event, pending, spread
-from ..core.values import as_table, check_contamination, check_count
+from ..core.parameters import Contamination, Range, parameters
+from ..core.values import as_table
 from .answers import NO_ANSWERS, Answers
 from .base import Detector
 from .detection import Detection, explain_event, learn_scored, score_event, score_rows
-from .explanation import Contribution, MinChange, check_min_change, ranked
+from .explanation import Contribution, MinChange, ranked
 from .neighbours import Probe, anchors_for, fit_neighbours
 from .sample import Sample
 
@@ -26,6 +27,7 @@ class _Single(Detection):
     scored_row: Floats = scratch("fields", fill=math.inf)
 
 
+@parameters
 class RobustDetector(Detector):
     """Scores how unusual an event is among the recent ones, on raw units and with no tuning.
 
@@ -74,27 +76,22 @@ class RobustDetector(Detector):
     ('heat', 80.0)
     """
 
-    def __init__(
-        self,
-        *,
-        contamination: float = 0.1,
-        window: int = 2000,
-        min_change: MinChange = None,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        check_contamination(contamination)
-        check_count("window", window, 100, 10**9)
-        self.contamination = contamination
-        self.window = window
-        self.min_change = check_min_change(min_change)
-        self.absent = absent
-        self.seed = seed
-        probe = Probe(dealt=anchors_for(contamination))
+    contamination: Contamination = 0.1
+    window: Annotated[int, Range(100, 10**9)] = 2000
+    min_change: MinChange = None
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check_parameters()
         self._state = _Single(
-            contamination=contamination, window=window, absent=absent, seed=seed, probe=probe
+            contamination=self.contamination,
+            window=self.window,
+            absent=self.absent,
+            seed=self.seed,
+            probe=Probe(dealt=anchors_for(self.contamination)),
         )
-        self._state.lenient = min_change is not None
+        self._state.lenient = self.min_change is not None
         self._fields = self._state.neighbours.fields
 
     def learn_one(self, x: Event) -> None:

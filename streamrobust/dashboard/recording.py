@@ -25,9 +25,8 @@ MARKED_SHARE = 0.5  # An alert marks each field that has at least this much of t
 HALF_LIFE = 300  # After this many rows for each key, an alert's score counts half.
 LOOK_AHEAD = 4  # The memory of the key this many places ahead is asked for.
 BLOCK_ROWS = 64
-PADDING = (
-    0.1  # With this share added on each side, one Gaussian value in a few hundred lies outside the band.
-)
+# With this share added on each side, one Gaussian value in a few hundred lies outside the band.
+PADDING = 0.1
 
 
 class Batch(State):

@@ -11,14 +11,16 @@ from streamrobust.saving.migrations.series import take_over
 from streamrobust.saving.versions import Export, replaced
 
 from ...core.fields import Absent, Event
+from ...core.parameters import Contamination, parameters
 from ...core.times import as_moment, timed_table
-from ...core.values import as_table, check_contamination
+from ...core.values import as_table
 from ..answers import NO_ANSWERS, Answers
 from ..base import Detector
-from ..explanation import Contribution, MinChange, check_min_change, ranked
+from ..explanation import Contribution, MinChange, ranked
 from .scoring import Series, step_many, step_one
 
 
+@parameters
 class SeriesDetector(Detector):
     """Scores how unusual values are for their time, on raw units and with no period to give.
 
@@ -68,22 +70,17 @@ class SeriesDetector(Detector):
 
     _migrations = (replaced,)
 
-    def __init__(
-        self,
-        *,
-        time: Hashable | None = None,
-        contamination: float = 0.1,
-        min_change: MinChange = None,
-        absent: Absent = "auto",
-        seed: int | None = None,
-    ) -> None:
-        check_contamination(contamination)
-        self.time = time
-        self.contamination = contamination
-        self.min_change = check_min_change(min_change)
-        self.absent = absent
-        self.seed = seed
-        self._state = Series(timed=time is not None, contamination=contamination, absent=absent)
+    time: Hashable | None = None
+    contamination: Contamination = 0.1
+    min_change: MinChange = None
+    absent: Absent = "auto"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check_parameters()
+        self._state = Series(
+            timed=self.time is not None, contamination=self.contamination, absent=self.absent
+        )
         self._fields = self._state.fields
 
     def _rebuild_from(self, old: Export, version: int) -> None:

@@ -70,9 +70,8 @@ class Forecast(Record):
     day: float = MOST_READINGS  # A day has this many readings.
     slow_rate: float  # This is the rate of a mean over a day, or over half of the readings.
     lost: float
-    displaced: (
-        float  # The level jumped this many readings ago. It is 0 once the field is back or has settled.
-    )
+    # The level jumped this many readings ago. It is 0 once the field is back or has settled.
+    displaced: float
     adapted: float  # The baseline's level has moved this far in all.
     models: Records[Model] = array(MODELS)
     days: Cycle
@@ -136,9 +135,8 @@ def _find_shapes(forecast: Forecast, ring: Ring, moment: Moment, noise: float, o
     locate(days, ring[:WEEK_SLOTS], moment.clock, noise, out.days)
     usual = usual_shape(days, out.days, reading, daily.level, noise)
     oldest = oldest_shape(days, out.days, usual, reading - weekly.level, noise)
-    if (
-        oldest != oldest
-    ):  # Where last week had a gap or a one-off, the weekly model forecasts as the daily one.
+    # Where last week had a gap or a one-off, the weekly model forecasts as the daily one.
+    if oldest != oldest:
         oldest = usual + (daily.level - daily.moved) - (weekly.level - weekly.moved)
     out.shapes[DAILY], out.shapes[WEEKLY], out.shapes[OWN] = usual, oldest, math.nan
     if own.laps > 1.0:

@@ -20,9 +20,8 @@ RATES = (1.0, 0.5, 0.15, 0.003)
 WEIGHTS = (0.8, 0.8, 1.35, 2.0)  # What lasts counts for more.
 LASTING, SLOW = 2, 3  # These are the magnitude's longest window, and the drift's.
 REACH_SHARE = 0.15
-MOST_REACH = (
-    100.0  # The reach adds at most this many times the noise's part, so a gross error always matters.
-)
+# The reach adds at most this many times the noise's part, so a gross error always matters.
+MOST_REACH = 100.0
 DRIFT_MARGIN = 4.0  # The drift's scale is at least this many times the usual drift.
 FEWEST_BLOCKS = 3  # A shorter history gives no scales.
 FIRST_SCALE = 0.7  # A constant's scale is this share of its first move, which is then large after three rows.
