@@ -51,6 +51,7 @@ class Fields(State):
     graded: Ints = array("fields")  # 1 once it has held a value other than 0 and 1
     row: Floats = scratch("fields")
     cache: IntMatrix = scratch("1+fields", _WAYS)  # see `_find_slots`
+    cached_hashes: Ints = scratch("fields")  # by slot, or 0
     count: int = scratch()
     settled_until: int = scratch()  # up to this event, the model need not hear of names that find room
     reader: int = scratch()  # the thread that laid it out
@@ -233,9 +234,19 @@ def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
     count = unpack(x, fields.hashes, fields.values)
     fits = 0 <= count <= fields.limit - fields.pinned
     fields.count = count if fits else 0
-    new = _find_slots(fields, x, slot_of)
+    new = 0 if _has_same_slots(fields) else _find_slots(fields, x, slot_of)
     fields.busy = False
     return new if fits else -1
+
+
+@inline
+def _has_same_slots(fields: Fields) -> bool:
+    """Say whether the last event's `slots` fit this one's names, as they do in most streams."""
+    for i in range(fields.count):
+        slot, code = fields.slots[i], fields.hashes[i]
+        if not (0 <= slot < len(fields.cached_hashes) and code != 0 and fields.cached_hashes[slot] == code):
+            return False
+    return True
 
 
 @inline
@@ -273,7 +284,7 @@ def _cache_slot(fields: Fields, i: int) -> None:
     """Put a name of the event at hand first in its bucket, if it is text and has a slot."""
     code, slot = fields.hashes[i], fields.slots[i]
     if slot >= 0 and code >> _SLOT_BITS:
-        bucket = _bucket(fields, code)
+        bucket, fields.cached_hashes[slot] = _bucket(fields, code), code
         for way in range(_WAYS - 1, 0, -1):
             bucket[way] = bucket[way - 1]
         bucket[0] = (code & ~_SLOT) | (slot + 1)
