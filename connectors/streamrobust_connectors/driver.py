@@ -23,6 +23,8 @@ from .ports import Sink, Source
 from .protocol import Batch, Processor, Reject, StreamError
 from .stopping import Stopper
 
+TABLE_CELLS = 1 << 22  # A table is fed in batches of about 32 MB.
+
 
 def run(
     processor: Processor,
@@ -120,7 +122,9 @@ def transform(
     A table, a single batch, or a pandas or polars frame will do too.
     A stream that gives no lines yields one empty batch. Bad rows go to `on_reject`, or raise warnings.
     """
-    if hasattr(batches, "__arrow_c_stream__") and not isinstance(batches, pa.RecordBatchReader):
+    if isinstance(batches, pa.Table) and "dictionary" not in str(batches.schema.types):
+        batches = _large_batches(batches)  # Arrow cannot join all chunks that have dictionaries of their own.
+    elif hasattr(batches, "__arrow_c_stream__") and not isinstance(batches, pa.RecordBatchReader):
         batches = pa.RecordBatchReader.from_stream(batches)
     position = lines = 0
     for rows in batches:
@@ -136,3 +140,10 @@ def transform(
             yield result.output
     if len(last := processor.finish().output) or not lines:
         yield last
+
+
+def _large_batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    """Cut a table by its size, however it is stored. A processor's threads are idle between two batches."""
+    size = max(1, TABLE_CELLS // max(table.num_columns, 1))
+    for start in range(0, len(table), size):
+        yield from table.slice(start, size).combine_chunks().to_batches()

@@ -59,7 +59,8 @@ class Packed(Generic[S]):
         """Take a copy of words whose addresses count from `address`."""
         self._block = np.frombuffer(mmap.mmap(-1, words.nbytes, access=mmap.ACCESS_COPY), np.int64)
         pages = words.reshape(-1, _PAGE)
-        np.copyto(self._block.reshape(pages.shape), pages, where=pages.any(axis=1, keepdims=True))
+        used = np.flatnonzero(pages.any(axis=1))
+        self._block.reshape(pages.shape)[used] = pages[used]
         self._address = self._block.ctypes.data
         self._block[self._layout[1]] += self._address - address
 

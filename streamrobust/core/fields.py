@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from streamrobust.compiler.atomic import atomic
-from streamrobust.compiler.dicts import Dict, look_up, unpack
+from streamrobust.compiler.dicts import Dict, unpack
 from streamrobust.compiler.jit import Column, Floats, IntMatrix, Ints, inline, kernel
-from streamrobust.compiler.prefetch import prefetch
 from streamrobust.compiler.state import State, array, scratch, setting, upto
 from streamrobust.compiler.threads import thread_id
 
+from .slots import WAYS, cache_slot, find_slots, has_same_slots
 from .values import Names, as_number, check_choice
 
 Event = Mapping[Any, Any]
@@ -26,9 +26,6 @@ _IN_USE = (
     "an estimator serves one call at a time, and this one is in use: give each thread its own, or a lock"
 )
 _AUTO, _ZERO, _MISSING = range(3)
-_WAYS = 4  # entries in a bucket of the cache
-_SLOT_BITS = 20  # of a cache entry hold 1 + the slot. The other 44 are those of the name's hash.
-_SLOT = (1 << _SLOT_BITS) - 1
 
 
 class Fields(State):
@@ -50,7 +47,7 @@ class Fields(State):
     last: Ints = array("fields")
     graded: Ints = array("fields")  # 1 once it has held a value other than 0 and 1
     row: Floats = scratch("fields")
-    cache: IntMatrix = scratch("1+fields", _WAYS)  # see `_find_slots`
+    cache: IntMatrix = scratch("1+fields", WAYS)  # see `find_slots`
     cached_hashes: Ints = scratch("fields")  # by slot, or 0
     count: int = scratch()
     settled_until: int = scratch()  # up to this event, the model need not hear of names that find room
@@ -234,60 +231,9 @@ def _lay_out(fields: Fields, x: Dict, slot_of: Dict) -> int:
     count = unpack(x, fields.hashes, fields.values)
     fits = 0 <= count <= fields.limit - fields.pinned
     fields.count = count if fits else 0
-    new = 0 if _has_same_slots(fields) else _find_slots(fields, x, slot_of)
+    new = 0 if has_same_slots(fields) else find_slots(fields, x, slot_of)
     fields.busy = False
     return new if fits else -1
-
-
-@inline
-def _has_same_slots(fields: Fields) -> bool:
-    """Say whether the last event's `slots` fit this one's names, as they do in most streams."""
-    for i in range(fields.count):
-        slot, code = fields.slots[i], fields.hashes[i]
-        if not (0 <= slot < len(fields.cached_hashes) and code != 0 and fields.cached_hashes[slot] == code):
-            return False
-    return True
-
-
-@inline
-def _bucket(fields: Fields, code: int) -> Ints:
-    return fields.cache[((code & _SLOT) * len(fields.cache)) >> _SLOT_BITS]
-
-
-@inline
-def _find_slots(fields: Fields, x: Dict, slot_of: Dict) -> int:
-    """Fill `slots` and `fresh` from the `hashes`, and count the new names.
-
-    A look-up in a large dict waits for memory four times in a row. So slots are cached by hash, and an
-    event's buckets are all fetched at once. A new name passes for a known one once in 10¹³ times.
-    """
-    slots, hashes, missed, new = fields.slots[: fields.count], fields.hashes, 0, 0
-    for i in range(len(slots)):
-        prefetch(_bucket(fields, hashes[i]), 1)
-    for i in range(len(slots)):
-        bucket, found = _bucket(fields, hashes[i]), 0
-        for way in range(_WAYS):
-            found |= bucket[way] * int((bucket[way] ^ hashes[i]) >> _SLOT_BITS == 0)
-        slots[i], fields.fresh[missed] = (found & _SLOT) - 1, i
-        missed += int(found == 0)
-    if missed:
-        look_up(x, slot_of, slots)
-    for k in range(missed):
-        i = fields.fresh[new] = fields.fresh[k]
-        new += int(slots[i] < 0)
-        _cache_slot(fields, i)
-    return new
-
-
-@inline
-def _cache_slot(fields: Fields, i: int) -> None:
-    """Put a name of the event at hand first in its bucket, if it is text and has a slot."""
-    code, slot = fields.hashes[i], fields.slots[i]
-    if slot >= 0 and code >> _SLOT_BITS:
-        bucket, fields.cached_hashes[slot] = _bucket(fields, code), code
-        for way in range(_WAYS - 1, 0, -1):
-            bucket[way] = bucket[way - 1]
-        bucket[0] = (code & ~_SLOT) | (slot + 1)
 
 
 @kernel
@@ -309,7 +255,7 @@ def _release(fields: Fields) -> None:
 def _release_named(fields: Fields, count: int) -> None:
     """Like `_release`, once the first `count` of the `fresh` names have slots."""
     for k in range(count):
-        _cache_slot(fields, fields.fresh[k])
+        cache_slot(fields, fields.fresh[k])
     fields.busy = False
 
 

@@ -285,3 +285,19 @@ def test_frames_are_streams_and_their_index_is_no_field():
         for rows in (table, table.to_batches()[0], frame, pl.from_arrow(table))
     )
     assert others == [right] * 3
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_a_table_gives_the_same_lines_however_it_is_stored(monkeypatch, encoded):
+    monkeypatch.setattr("streamrobust_connectors.driver.TABLE_CELLS", 500)
+    table = pa.table(pumps(600, keys=3))
+    chunks = [table.slice(start, 7) for start in range(0, 600, 7)]
+    if encoded:
+        at = table.column_names.index("pump")
+        chunks = [it.set_column(at, "pump", it["pump"].dictionary_encode()) for it in chunks]
+    whole, chunked = (
+        pa.Table.from_batches(transform(Monitor(key="pump", emit="all"), rows))
+        for rows in (table.to_batches(), pa.concat_tables(chunks))
+    )
+    assert len(whole) == 600
+    assert chunked.equals(whole)
