@@ -70,8 +70,10 @@ def loss_of(loss: int, scores: Floats, target: float) -> float:
 
 @compiled
 def softmax(scores: Floats) -> None:
-    """Replace scores by probabilities."""
-    highest, mass = scores[_top(scores, -1)], 0.0
+    """Replace scores by probabilities. A classifier that has yet to see a label has none."""
+    highest, mass = -math.inf, 0.0
+    for score in scores:
+        highest = max(highest, score)
     for c in range(len(scores)):
         scores[c] = math.exp(scores[c] - highest)
         mass += scores[c]
