@@ -2,7 +2,7 @@
 
     python benchmarks/fleet.py [KEYS...]
 
-By default it runs 10,000 keys and ten times as many, which takes about 9 GB. After two hours of history, in
+By default it runs 10,000 keys and ten times as many, which takes about 8 GB. After two hours of history, in
 steps of a minute, one key fails in every fifth step. The time to a page runs from handing the monitor that
 step's rows to getting the critical record back. Memory is the process's peak.
 """
