@@ -9,7 +9,7 @@ from streamrobust.compiler.jit import Floats, Matrix, compiled, inline
 from streamrobust.compiler.lanes import LANES, load, load_whole, splat, store
 from streamrobust.compiler.state import State, array
 
-from ..core.algebra import cholesky, dot, fill, solve_lower, solve_upper
+from ..core.algebra import cholesky, dot, fill, solve_factored
 from ..core.order import select
 from .sample import Sample
 
@@ -97,7 +97,6 @@ def _invert(precision: Matrix, scatter: Matrix) -> None:
     for j in range(len(precision)):
         fill(precision[j], 0.0)
         precision[j, j] = 1.0
-        solve_lower(scatter, precision[j])
-        solve_upper(scatter, precision[j])
+        solve_factored(scatter, precision[j])
         for k in range(j):
             precision[k, j] = precision[j, k]

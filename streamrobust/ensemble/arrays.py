@@ -6,8 +6,6 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-Singles = Annotated[NDArray[np.float32], types.float32[::1]]
-SingleMatrix = Annotated[NDArray[np.float32], types.float32[:, ::1]]
 SingleCube = Annotated[NDArray[np.float32], types.float32[:, :, ::1]]
 Shorts = Annotated[NDArray[np.int16], types.int16[::1]]
 Bytes = Annotated[NDArray[np.uint8], types.uint8[::1]]

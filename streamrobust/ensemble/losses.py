@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamrobust.compiler.jit import Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.jit import Floats, Ints, Matrix, SingleMatrix, Singles, compiled, inline
 from streamrobust.compiler.state import State, array, scratch
 
 from ..core.algebra import clamp, clear, total_of
@@ -15,7 +15,7 @@ from ..core.reservoir import Reservoir, held, ring
 from ..core.reweighting import residual_weight
 from ..core.scores import huber_weight
 from ..core.totals import MOST_RELATIVE_NOISE, far_excess
-from .arrays import ByteMatrix, Bytes, SingleMatrix, Singles
+from .arrays import ByteMatrix, Bytes
 from .trees import LEAVES, Trees
 
 CAPACITY = 8192

@@ -6,11 +6,11 @@ and H of curvatures (Chen and Guestrin 2016, XGBoost, equation 7).
 
 import numpy as np
 
-from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, compiled, inline
+from streamrobust.compiler.jit import Cube, Floats, Ints, Matrix, SingleMatrix, compiled, inline
 from streamrobust.compiler.state import State, scratch
 
 from ..core.random import Random, permute
-from .arrays import ByteMatrix, Bytes, SingleMatrix
+from .arrays import ByteMatrix, Bytes
 from .bins import BINS
 from .trees import LEAVES, Trees, child
 
